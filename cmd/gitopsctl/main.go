@@ -1,0 +1,77 @@
+// Command gitopsctl reconciles Talos Linux and K3s clusters with a git repository.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// The exit codes.
+const (
+	exitOK      = 0
+	exitDiffers = 1
+	exitError   = 2
+)
+
+// errDiffers ends a command that found differences, and has already shown them.
+var errDiffers = errors.New("differences found")
+
+// app is what all commands share.
+type app struct {
+	// root is the fleet's folder, from -C.
+	root   string
+	stdin  io.Reader
+	stdout io.Writer
+	stderr io.Writer
+}
+
+func main() {
+	os.Exit(run())
+}
+
+func run() int {
+	// The first signal asks a command to finish its step; the second one kills.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	err := newRootCommand(a).ExecuteContext(ctx)
+	switch {
+	case err == nil:
+		return exitOK
+	case errors.Is(err, errDiffers):
+		return exitDiffers
+	default:
+		_, _ = fmt.Fprintln(a.stderr, err)
+		return exitError
+	}
+}
+
+func newRootCommand(a *app) *cobra.Command {
+	root := &cobra.Command{
+		Use:           "gitopsctl",
+		Short:         "Reconcile Talos Linux and K3s clusters with a git repository",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.PersistentFlags().StringVarP(&a.root, "directory", "C", ".", "the fleet's root `folder`")
+	for _, command := range commands {
+		root.AddCommand(command(a))
+	}
+	return root
+}
+
+// commands is filled by each command's own file.
+var commands []func(*app) *cobra.Command
+
+func register(command ...func(*app) *cobra.Command) {
+	commands = append(commands, command...)
+}

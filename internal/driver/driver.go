@@ -1,0 +1,122 @@
+// Package driver is the contract between the engine, which orders, gates and runs steps,
+// and the parts that know what a step is: Talos, K3s and the add-ons.
+package driver
+
+import (
+	"context"
+	"io"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// Distribution is the nodes of one cluster. Its methods may be called concurrently.
+type Distribution interface {
+	// Observe reads every node of the spec, in parallel. It never writes. A node that
+	// cannot be read is Unreachable, not an error.
+	Observe(ctx context.Context) (Observation, error)
+	// Health reads one node afresh, within a few seconds.
+	Health(ctx context.Context, node string) Health
+	// Members lists etcd's members. A server without etcd counts as the only member.
+	Members(ctx context.Context) ([]Member, error)
+	// Kubernetes returns an administrator's client, without asking the API server anything.
+	Kubernetes(ctx context.Context) (*kube.Client, error)
+	// Snapshot writes a verified snapshot of the datastore, taken on the given node.
+	Snapshot(ctx context.Context, node string, to io.Writer) error
+	Close() error
+}
+
+// Observation is the nodes at one moment.
+type Observation interface {
+	// Nodes has an entry for each node of the spec, in the spec's order.
+	Nodes() []NodeState
+	Proposer
+}
+
+// Proposer says what it would do. It may read, and never writes.
+type Proposer interface {
+	Propose(ctx context.Context, view View) (Proposal, error)
+}
+
+// Presence is what answered at a node's address.
+type Presence int
+
+// The presences.
+const (
+	// Unreachable means that nothing is known. The engine adds the blocker.
+	Unreachable Presence = iota
+	// Blank is a machine that has joined no cluster: in maintenance mode, or without K3s.
+	Blank
+	// Configured is the machine that the spec names.
+	Configured
+	// Stranger is some other machine. The engine adds the blocker.
+	Stranger
+)
+
+// NodeState is what the engine needs to know of a node.
+type NodeState struct {
+	Name     string
+	Presence Presence
+	// Health.Problem also explains Unreachable and Stranger.
+	Health Health
+	// KubeName is the name of the Node object, if it differs from Name.
+	KubeName          string
+	Version           string
+	KubernetesVersion string
+	// Live and Wanted are digests of the whole config, equal when it is in sync. They
+	// leave out whatever changes by itself. The engine keys them before it stores them.
+	Live, Wanted string
+}
+
+// Health is one node's own view of itself. The engine adds the Node object's readiness.
+type Health struct {
+	// Problem is empty when the node runs, and on a control plane its etcd and API server too.
+	Problem string
+	// Reachable is true when the node answered.
+	Reachable bool
+	// Boot changes when the node comes back from a disruptive step.
+	Boot string
+}
+
+// Member is a member of etcd.
+type Member struct {
+	ID uint64
+	// Node is the name in the spec, or the member's own name if the spec has no such node.
+	Node    string
+	Learner bool
+	Healthy bool
+	Leader  bool
+}
+
+// View is what the engine read from Kubernetes, and what the person asked for.
+type View struct {
+	// Kube is nil when the API does not answer, as before bootstrap.
+	Kube *kube.Client
+	// Nodes and Marks are keyed by the Node object's name.
+	Nodes  map[string]*corev1.Node
+	Marks  map[string]kube.Mark
+	Record kube.Record
+	// Members is empty when etcd does not answer.
+	Members []Member
+	// Key turns a digest into the form that a Mark or the Record may hold.
+	Key func(digest string) string
+	// Bootstrap is true when a person asked to found the cluster.
+	Bootstrap bool
+	// Founding is true when the distribution proposed a bootstrap. Only add-ons see it set.
+	Founding bool
+	// Reboot names nodes to reboot, and then nothing else is to be proposed.
+	Reboot []string
+}
+
+// Proposal is one proposer's share of a plan.
+type Proposal struct {
+	Tasks    []Task
+	Blockers []plan.Blocker
+	Warnings []string
+	// Inputs are digests of whatever else the plan ID must cover, such as unlocked downloads.
+	Inputs            []string
+	CertificateExpiry map[string]time.Time
+}

@@ -1,0 +1,102 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+)
+
+const (
+	// stateName names both the Lease and the record's ConfigMap.
+	stateName     = "gitopsctl"
+	recordKey     = "record.json"
+	recordVersion = 1
+)
+
+// Record is the little that observing a cluster cannot tell.
+type Record struct {
+	Version         int    `json:"version"`
+	AppliedRevision string `json:"appliedRevision,omitempty"`
+	FailedRevision  string `json:"failedRevision,omitempty"`
+	// Nodes holds the keyed digest of each node's config as we left it.
+	Nodes map[string]string `json:"nodes,omitempty"`
+	// Manifests is the inventory, by the manifest's name.
+	Manifests map[string]Inventory `json:"manifests,omitempty"`
+	// Paused is the reason for the brake, and empty when it is off.
+	Paused string `json:"paused,omitempty"`
+	// HeldBy is the pull request that was applied before its merge.
+	HeldBy string `json:"heldBy,omitempty"`
+}
+
+// Inventory is what one manifest put in the cluster.
+type Inventory struct {
+	// Digest is the keyed digest of the content last applied in full.
+	Digest  string   `json:"digest,omitempty"`
+	Objects []Object `json:"objects,omitempty"`
+}
+
+// Object names a Kubernetes object, whatever its API version.
+type Object struct {
+	Group     string `json:"group,omitempty"`
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
+
+// Record reads the record, which is empty in a cluster that we never changed.
+func (c *Client) Record(ctx context.Context) (Record, error) {
+	record, _, err := c.readRecord(ctx)
+	return record, err
+}
+
+// UpdateRecord changes the record. change may run more than once; its error cancels the update.
+func (c *Client) UpdateRecord(ctx context.Context, change func(*Record) error) error {
+	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+	backoff := retry.DefaultRetry
+	backoff.Steps, backoff.Jitter = 30, 5
+	return retry.OnError(backoff, raced, func() error {
+		record, stored, err := c.readRecord(ctx)
+		if err != nil {
+			return err
+		}
+		if err := change(&record); err != nil {
+			return err
+		}
+		text, err := json.Marshal(record)
+		if err != nil {
+			return err
+		}
+		configMaps := c.Typed.CoreV1().ConfigMaps(Namespace)
+		switch {
+		case stored == nil:
+			_, err = configMaps.Create(ctx, &corev1.ConfigMap{
+				ObjectMeta: metav1.ObjectMeta{Name: stateName},
+				Data:       map[string]string{recordKey: string(text)},
+			}, metav1.CreateOptions{})
+		case stored.Data[recordKey] != string(text):
+			stored.Data[recordKey] = string(text)
+			_, err = configMaps.Update(ctx, stored, metav1.UpdateOptions{})
+		}
+		return err
+	})
+}
+
+func (c *Client) readRecord(ctx context.Context) (Record, *corev1.ConfigMap, error) {
+	record := Record{Version: recordVersion, Nodes: map[string]string{}, Manifests: map[string]Inventory{}}
+	stored, err := c.Typed.CoreV1().ConfigMaps(Namespace).Get(ctx, stateName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return record, nil, nil
+	}
+	if err != nil {
+		return record, nil, err
+	}
+	if err := decodeStored([]byte(stored.Data[recordKey]), recordVersion, &record); err != nil {
+		return record, nil, fmt.Errorf("ConfigMap %s/%s: %w", Namespace, stateName, err)
+	}
+	return record, stored, nil
+}

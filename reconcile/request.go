@@ -1,0 +1,70 @@
+// Package reconcile compares a cluster with its spec, and applies the resulting plan
+// without losing quorum. Talos, K3s and the add-ons share its planner and its executor.
+package reconcile
+
+import (
+	"errors"
+
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+type (
+	// Plan is what it takes to bring a cluster to its spec. It holds no secret.
+	Plan = plan.Plan
+	// Event is one moment of an apply.
+	Event = plan.Event
+	// Result is what an apply did with its plan.
+	Result = plan.Result
+)
+
+// Options says where a reconciler keeps files, and what it calls itself.
+type Options struct {
+	// CacheDir holds downloads. It defaults to the user's cache folder.
+	CacheDir string
+	// StateDir holds etcd snapshots, unless the spec names a folder. It defaults to the
+	// user's state folder.
+	StateDir string
+	// Holder is shown to whoever finds the Lease taken. It defaults to the host's name.
+	Holder string
+}
+
+// Request shapes a plan or an apply. Its zero value asks for the whole spec, behind all gates.
+type Request struct {
+	// Revision is the commit that the spec came from.
+	Revision string
+	// Allow lifts blockers by name.
+	Allow []string
+	// Nodes limits the plan to steps on these nodes.
+	Nodes []string
+	// Reboot asks for a reboot of these nodes, and nothing else.
+	Reboot []string
+	// Bootstrap allows founding a new cluster.
+	Bootstrap bool
+	// SkipGates takes no Lease and waits for no health. Identity checks stay.
+	SkipGates bool
+
+	// PlanID, if set, makes Apply refuse any other plan.
+	PlanID string
+	// Unattended makes Apply refuse a plan that needs a person.
+	Unattended bool
+	// PullRequest makes Apply hold the cluster for that pull request, until Release.
+	PullRequest string
+	// Approve sees the plan before Apply's first write, and may refuse it with an error.
+	Approve func(*Plan) error
+	// Progress is called for each event, by one goroutine at a time.
+	Progress func(Event)
+	// Stop, once closed, ends Apply after the steps that are running.
+	Stop <-chan struct{}
+}
+
+// The reasons for which Apply declines or stops, without a step having failed.
+var (
+	ErrBlocked     = errors.New("the plan is blocked")
+	ErrPlanChanged = errors.New("the plan has changed")
+	ErrNeedsPerson = errors.New("the plan needs a person's apply")
+	ErrLocked      = errors.New("another run holds the cluster's Lease")
+	ErrPaused      = errors.New("the cluster is paused")
+	ErrHeld        = errors.New("the cluster is held by a pull request")
+	ErrWindow      = errors.New("no rollout window is open")
+	ErrStopped     = errors.New("stopped on request")
+)

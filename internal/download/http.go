@@ -1,0 +1,131 @@
+package download
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpproxy"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+)
+
+const maxRedirects = 10
+
+// Guard may refuse a request before it is sent. redirect is true when a server chose the URL.
+type Guard func(to *url.URL, redirect bool) error
+
+type guardKey struct{}
+
+// WithGuard puts every download under ctx, and each of its redirects, to the guard.
+// It is for specs that nobody has reviewed yet.
+func WithGuard(ctx context.Context, guard Guard) context.Context {
+	return context.WithValue(ctx, guardKey{}, guard)
+}
+
+func askGuard(ctx context.Context, to *url.URL, redirect bool) error {
+	if guard, ok := ctx.Value(guardKey{}).(Guard); ok {
+		return guard(to, redirect)
+	}
+	return nil
+}
+
+// newHTTPClient uses the spec's proxy, or else the environment's.
+func newHTTPClient(proxy *clusters.Proxy) *http.Client {
+	transport := &http.Transport{
+		Proxy:                 http.ProxyFromEnvironment,
+		DialContext:           (&net.Dialer{Timeout: 15 * time.Second}).DialContext,
+		TLSHandshakeTimeout:   15 * time.Second,
+		ResponseHeaderTimeout: time.Minute,
+		DisableKeepAlives:     true,
+	}
+	if proxy != nil {
+		config := httpproxy.Config{HTTPProxy: proxy.HTTP, HTTPSProxy: proxy.HTTPS, NoProxy: strings.Join(proxy.NoProxy, ",")}
+		choose := config.ProxyFunc()
+		transport.Proxy = func(r *http.Request) (*url.URL, error) { return choose(r.URL) }
+	}
+	return &http.Client{Transport: transport, CheckRedirect: checkRedirect, Timeout: 15 * time.Minute}
+}
+
+func checkRedirect(next *http.Request, via []*http.Request) error {
+	from, to := via[len(via)-1].URL, next.URL
+	switch {
+	case len(via) > maxRedirects:
+		return fmt.Errorf("more than %d redirects", maxRedirects)
+	case to.Scheme != "https" && (from.Scheme == "https" || (isLoopback(from) && !isLoopback(to))):
+		return fmt.Errorf("refusing a redirect to plain HTTP at %s", to.Host)
+	case isLoopback(to) && !isLoopback(from):
+		return fmt.Errorf("refusing a redirect from %s to this machine", from.Host)
+	}
+	return askGuard(next.Context(), to, true)
+}
+
+func (c *Client) copy(ctx context.Context, to io.Writer, source string, allowPlain bool, limit int64) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, source, nil)
+	if err != nil {
+		return withoutURL(err)
+	}
+	if !allowPlain && Plain(source) {
+		return errors.New(`plain HTTP needs a pinned digest: run "gitopsctl lock", or use HTTPS`)
+	}
+	if err := askGuard(ctx, request.URL, false); err != nil {
+		return err
+	}
+	request.Header.Set("User-Agent", "gitopsctl")
+	response, err := c.http.Do(request)
+	if err != nil {
+		return withoutURL(err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("the server answers %d %s", response.StatusCode, http.StatusText(response.StatusCode))
+	}
+	tooLarge := fmt.Errorf("larger than the limit of %d MiB", limit>>20)
+	if response.ContentLength > limit {
+		return tooLarge
+	}
+	size, err := io.Copy(to, io.LimitReader(response.Body, limit+1))
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return fmt.Errorf("truncated: the connection closed after %d bytes", size)
+	case size > limit:
+		return tooLarge
+	}
+	return err
+}
+
+// withoutURL drops the URL that net/http quotes, which after a redirect may be a signed one.
+func withoutURL(err error) error {
+	if quoted, ok := errors.AsType[*url.Error](err); ok {
+		return quoted.Err
+	}
+	return err
+}
+
+// Plain reports whether a URL crosses the network without TLS.
+func Plain(source string) bool {
+	parsed, err := url.Parse(source)
+	return err == nil && parsed.Scheme == "http" && !isLoopback(parsed)
+}
+
+func isLoopback(u *url.URL) bool {
+	address, err := netip.ParseAddr(u.Hostname())
+	return u.Hostname() == "localhost" || (err == nil && address.IsLoopback())
+}
+
+// Display returns a URL without its credentials and its query, either of which may be a token.
+func Display(source string) string {
+	parsed, err := url.Parse(source)
+	if err != nil {
+		return "an invalid URL"
+	}
+	parsed.User, parsed.RawQuery = nil, ""
+	return parsed.String()
+}

@@ -1,0 +1,133 @@
+// Package sim holds the parts of the lab that no distribution owns: a real Kubernetes API
+// server, and around it simulated kubelets, controllers, etcd membership and API addresses.
+package sim
+
+import (
+	"context"
+	"crypto/x509/pkix"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+)
+
+// Kubernetes is a real etcd and kube-apiserver, with no other component.
+type Kubernetes struct {
+	// Address is the server's own host and port, which never goes dark.
+	Address string
+	// CA signs the server's certificate, which is good for the whole subnet, and its clients'.
+	CA KeyPair
+	// Admin is a client certificate in system:masters.
+	Admin KeyPair
+	// Config is an administrator's, for Address.
+	Config *rest.Config
+
+	processes []*Process
+}
+
+// StartKubernetes starts the servers on the subnet's first address, with their files in dir,
+// and returns once they are ready.
+func StartKubernetes(ctx context.Context, dir string, subnet *Subnet, ca KeyPair) (*Kubernetes, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	k := &Kubernetes{Address: subnet.Address(1) + ":6443", CA: ca}
+	if err := k.writeCertificates(dir, subnet); err != nil {
+		return nil, err
+	}
+	k.Config = &rest.Config{
+		Host:            "https://" + k.Address,
+		TLSClientConfig: rest.TLSClientConfig{CAData: ca.Cert, CertData: k.Admin.Cert, KeyData: k.Admin.Key},
+		QPS:             -1,
+		WarningHandler:  rest.NoWarnings{},
+	}
+	if err := k.start(ctx, dir, subnet.Address(1)); err != nil {
+		k.Close()
+		return nil, err
+	}
+	return k, nil
+}
+
+func (k *Kubernetes) writeCertificates(dir string, subnet *Subnet) (err error) {
+	if k.Admin, err = k.CA.Issue(pkix.Name{CommonName: "lab", Organization: []string{"system:masters"}}); err != nil {
+		return err
+	}
+	hosts := []string{"localhost", "127.0.0.1"}
+	for host := 1; host <= SubnetSize; host++ {
+		hosts = append(hosts, subnet.Address(host))
+	}
+	server, err := k.CA.Issue(pkix.Name{CommonName: "kube-apiserver"}, hosts...)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		os.MkdirAll(dir, 0o700),
+		os.WriteFile(filepath.Join(dir, "ca.crt"), k.CA.Cert, 0o600),
+		os.WriteFile(filepath.Join(dir, "server.crt"), server.Cert, 0o600),
+		os.WriteFile(filepath.Join(dir, "server.key"), server.Key, 0o600),
+	)
+}
+
+func (k *Kubernetes) start(ctx context.Context, dir, host string) error {
+	clientURL, peerURL := "http://"+host+":2379", "http://"+host+":2380"
+	_, err := k.run(dir, "etcd", "--data-dir=etcd", "--unsafe-no-fsync",
+		"--heartbeat-interval=20", "--election-timeout=100",
+		"--listen-client-urls="+clientURL, "--advertise-client-urls="+clientURL,
+		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL)
+	if err != nil {
+		return err
+	}
+	server, err := k.run(dir, "kube-apiserver", "--etcd-servers="+clientURL,
+		"--bind-address="+host, "--advertise-address="+host, "--secure-port=6443", "--endpoint-reconciler-type=none",
+		"--tls-cert-file=server.crt", "--tls-private-key-file=server.key", "--client-ca-file=ca.crt",
+		"--service-account-key-file=server.key", "--service-account-signing-key-file=server.key",
+		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=10.96.0.0/16",
+		"--authorization-mode=RBAC", "--allow-privileged",
+		// These leave work for controllers that do not run here.
+		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
+		"--enable-garbage-collector=false",
+		// These only cost time.
+		"--enable-priority-and-fairness=false", "--watch-cache=false", "--profiling=false")
+	if err != nil {
+		return err
+	}
+	client, err := kubernetes.NewForConfig(k.Config)
+	if err != nil {
+		return err
+	}
+	return server.Await(ctx, func() error {
+		if err := client.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error(); err != nil {
+			return err
+		}
+		// The system namespaces come a moment after readiness.
+		for _, name := range []string{metav1.NamespaceSystem, metav1.NamespaceDefault, "kube-node-lease"} {
+			if _, err := client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (k *Kubernetes) run(dir, program string, args ...string) (*Process, error) {
+	command := exec.Command(program, args...)
+	command.Dir = dir
+	// Much of a short life would otherwise go to collecting garbage.
+	command.Env = []string{"GOGC=400"}
+	process, err := StartProcess(command, filepath.Join(dir, program+".log"))
+	if err == nil {
+		k.processes = append(k.processes, process)
+	}
+	return process, err
+}
+
+// Close kills the servers.
+func (k *Kubernetes) Close() {
+	for _, process := range k.processes {
+		process.Kill()
+	}
+}

@@ -61,8 +61,8 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 		return fmt.Errorf("more than %d redirects", maxRedirects)
 	case to.Scheme != "https" && (from.Scheme == "https" || (isLoopback(from) && !isLoopback(to))):
 		return fmt.Errorf("refusing a redirect to plain HTTP at %s", to.Host)
-	case isLoopback(to) && !isLoopback(from):
-		return fmt.Errorf("refusing a redirect from %s to this machine", from.Host)
+	case (isLoopback(to) && !isLoopback(from)) || (isPrivate(to) && !isPrivate(from)):
+		return fmt.Errorf("refusing a redirect from %s to the local address %s", from.Host, to.Host)
 	}
 	return askGuard(next.Context(), to, true)
 }
@@ -118,6 +118,12 @@ func Plain(source string) bool {
 func isLoopback(u *url.URL) bool {
 	address, err := netip.ParseAddr(u.Hostname())
 	return u.Hostname() == "localhost" || (err == nil && address.IsLoopback())
+}
+
+// isPrivate reports whether a URL names, by number, an address that the internet cannot reach.
+func isPrivate(u *url.URL) bool {
+	address, err := netip.ParseAddr(u.Hostname())
+	return isLoopback(u) || (err == nil && (address.IsPrivate() || !address.IsGlobalUnicast()))
 }
 
 // Display returns a URL without its credentials and its query, either of which may be a token.

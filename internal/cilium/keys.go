@@ -1,0 +1,86 @@
+package cilium
+
+import (
+	_ "embed"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// KeysVersion is the chart that the known keys are from.
+const KeysVersion = "1.20.0"
+
+//go:embed keys.txt
+var keyList string
+
+// keyTree maps each key to the keys below it.
+type keyTree map[string]keyTree
+
+var knownKeys = sync.OnceValue(func() keyTree {
+	root := keyTree{}
+	for line := range strings.Lines(keyList) {
+		if strings.HasPrefix(line, "#") {
+			continue
+		}
+		at := root
+		for key := range strings.SplitSeq(strings.TrimSpace(line), ".") {
+			if at[key] == nil {
+				at[key] = keyTree{}
+			}
+			at = at[key]
+		}
+	}
+	return root
+})
+
+// UnknownKey is a value that the chart would silently ignore.
+type UnknownKey struct {
+	Path string
+	// Nearest is the likely meaning, or empty.
+	Nearest string
+	// Dotted is true for a key written as on Helm's command line, which a values file does not split.
+	Dotted bool
+}
+
+// UnknownKeys returns the keys that the chart does not have, sorted.
+func UnknownKeys(values Values) []UnknownKey {
+	return unknownKeys("", values, knownKeys())
+}
+
+func unknownKeys(prefix string, values map[string]any, known keyTree) []UnknownKey {
+	if known["*"] != nil {
+		return nil
+	}
+	var found []UnknownKey
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		if known[key] == nil {
+			found = append(found, UnknownKey{Path: prefix + key, Nearest: nearest(prefix, key, known), Dotted: strings.Contains(key, ".")})
+		} else if below, isMap := values[key].(map[string]any); isMap {
+			found = append(found, unknownKeys(prefix+key+".", below, known[key])...)
+		}
+	}
+	return found
+}
+
+// nearest prefers a similar key in the same place, and then the same key in another.
+func nearest(prefix, key string, siblings keyTree) string {
+	best, limit := "", len(key)/3+2
+	for _, sibling := range slices.Sorted(maps.Keys(siblings)) {
+		if distance := levenshtein.ComputeDistance(strings.ToLower(key), strings.ToLower(sibling)); distance < limit {
+			best, limit = prefix+sibling, distance
+		}
+	}
+	if best != "" {
+		return best
+	}
+	for line := range strings.Lines(keyList) {
+		path := "." + strings.TrimSpace(line) + "."
+		if before, _, has := strings.Cut(path, "."+key+"."); has && (best == "" || len(before)+len(key) < len(best)) {
+			best = strings.TrimPrefix(before+"."+key, ".")
+		}
+	}
+	return best
+}

@@ -1,0 +1,95 @@
+package cilium
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+)
+
+// Trap is a value that is known to break a cluster.
+type Trap struct {
+	// Key is the value's path.
+	Key, Message, Hint string
+	// Doubtful is true when the cluster may still work.
+	Doubtful bool
+}
+
+// Traps checks a cluster's complete values against its nodes.
+func Traps(c *clusters.Cluster, values Values) []Trap {
+	var traps []Trap
+	for _, key := range []string{"kubeProxyReplacement", "l7Proxy"} {
+		if values.UsesGateway() && values.Text(key) == "false" {
+			traps = append(traps, Trap{Key: key, Message: "Cilium's Gateway support does not work with " + key + ": false",
+				Hint: "remove the value, or set gatewayAPI.enabled: false among the values"})
+		}
+	}
+	if !values.UsesGateway() && values.Text("kubeProxyReplacement") == "false" {
+		traps = append(traps, Trap{Key: "kubeProxyReplacement", Doubtful: true,
+			Message: "cilium turns kube-proxy off, so with kubeProxyReplacement: false no Service works",
+			Hint:    "remove the value, or turn kube-proxy on again in the nodes' settings"})
+	}
+	if values.UsesGateway() && c.GatewayAPI == nil {
+		traps = append(traps, Trap{Key: "gatewayAPI.enabled", Doubtful: true,
+			Message: "Cilium's Gateway support is on, but the spec has no gatewayAPI",
+			Hint:    "add gatewayAPI.version, unless something else installs the CRDs before Cilium"})
+	}
+	if values.Text("ipam.mode") == "cluster-pool" && values.At("ipam.operator.clusterPoolIPv4PodCIDRList") == nil &&
+		slices.ContainsFunc(c.Kubernetes.ServiceCIDRs, inDefaultPool) {
+		traps = append(traps, Trap{Key: "ipam.mode", Doubtful: true,
+			Message: "Cilium's default pool, 10.0.0.0/8, overlaps the Service range",
+			Hint:    "set ipam.operator.clusterPoolIPv4PodCIDRList to the pod CIDRs"})
+	}
+	if c.Talos != nil {
+		traps = append(traps, talosTraps(c, values)...)
+	}
+	return traps
+}
+
+func inDefaultPool(cidr string) bool {
+	prefix, err := netip.ParsePrefix(cidr)
+	return err == nil && prefix.Overlaps(netip.MustParsePrefix("10.0.0.0/8"))
+}
+
+func talosTraps(c *clusters.Cluster, values Values) []Trap {
+	anyNode := func(holds func(clusters.Node) bool) bool {
+		return slices.ContainsFunc(c.Nodes, func(n clusters.Node) bool { return n.State != clusters.Absent && holds(n) })
+	}
+	var traps []Trap
+	for _, container := range []string{"ciliumAgent", "cleanCiliumState"} {
+		key := "securityContext.capabilities." + container
+		if list, _ := values.At(key).([]any); slices.Contains(list, any("SYS_MODULE")) {
+			traps = append(traps, Trap{Key: key, Message: "Talos forbids the capability SYS_MODULE, so Cilium's agents would not start",
+				Hint: "remove it from " + key})
+		}
+	}
+	if values.Text("cgroup.autoMount.enabled") == "true" {
+		traps = append(traps, Trap{Key: "cgroup.autoMount.enabled", Doubtful: true,
+			Message: "Talos mounts cgroup v2 itself, and advises against cgroup.autoMount.enabled", Hint: "remove the value"})
+	}
+	if values.Text("bpf.masquerade") == "true" && anyNode(forwardsDNS) {
+		traps = append(traps, Trap{Key: "bpf.masquerade", Doubtful: values.Text("bpf.hostLegacyRouting") == "true",
+			Message: "bpf.masquerade breaks CoreDNS while Talos's forwardKubeDNSToHost is on",
+			Hint:    "patch machine.features.hostDNS.forwardKubeDNSToHost to false on every node"})
+	}
+	host, port := values.Text("k8sServiceHost"), values.Text("k8sServicePort")
+	if (host == "localhost" || host == "127.0.0.1") && anyNode(func(n clusters.Node) bool { return !servesAPI(c, n, port) }) {
+		traps = append(traps, Trap{Key: "k8sServicePort",
+			Message: "Cilium reaches the API at " + host + ":" + port + ", but KubePrism does not listen there on every node",
+			Hint:    "leave machine.features.kubePrism on, and keep k8sServicePort equal to its port"})
+	}
+	return traps
+}
+
+func forwardsDNS(node clusters.Node) bool {
+	return patched(node, "machine.features.hostDNS.enabled", "true") == "true" &&
+		patched(node, "machine.features.hostDNS.forwardKubeDNSToHost", "true") == "true"
+}
+
+func servesAPI(c *clusters.Cluster, node clusters.Node, port string) bool {
+	if node.Role == clusters.ControlPlane && port == apiPort(c) {
+		return true
+	}
+	return patched(node, "machine.features.kubePrism.enabled", "true") == "true" &&
+		patched(node, "machine.features.kubePrism.port", "7445") == port
+}

@@ -1,0 +1,90 @@
+package manifests
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/cilium"
+	"github.com/gitopsctl/gitopsctl/internal/gateway"
+	"github.com/gitopsctl/gitopsctl/internal/objects"
+	"github.com/gitopsctl/gitopsctl/internal/version"
+)
+
+// Validate checks the manifests in the repository, Cilium's values and the pairing of versions.
+// Its error is clusters.Problems.
+func Validate(c *clusters.Cluster) (warnings clusters.Problems, err error) {
+	var problems clusters.Problems
+	for _, m := range c.Manifests {
+		if m.URL != "" {
+			continue
+		}
+		_, err := objects.Parse(m.Content)
+		if syntax, ok := errors.AsType[*objects.SyntaxError](err); ok {
+			problems = append(problems, clusters.Problem{Position: clusters.Position{File: m.Path, Line: syntax.Line}, Message: syntax.Message})
+		}
+	}
+	if c.Cilium != nil {
+		values, err := cilium.ValuesOf(c)
+		if err != nil {
+			return nil, append(problems, clusters.Problem{Position: c.Position("cilium.values"), Message: err.Error()})
+		}
+		warnings = append(misspeltValues(c), pairings(c, values)...)
+		for _, trap := range cilium.Traps(c, values) {
+			problem := clusters.Problem{Position: c.Position("cilium.values." + trap.Key), Message: trap.Message, Hint: trap.Hint}
+			if trap.Doubtful {
+				warnings = append(warnings, problem)
+			} else {
+				problems = append(problems, problem)
+			}
+		}
+	}
+	if len(problems) > 0 {
+		return warnings, problems
+	}
+	return warnings, nil
+}
+
+func misspeltValues(c *clusters.Cluster) (warnings clusters.Problems) {
+	for _, key := range cilium.UnknownKeys(c.Cilium.Values) {
+		warning := clusters.Problem{
+			Position: c.Position("cilium.values." + key.Path),
+			Message:  fmt.Sprintf("the Cilium chart (as of %s) has no value %q, and ignores what it does not know", cilium.KeysVersion, key.Path),
+		}
+		switch {
+		case key.Dotted:
+			warning.Hint = "write it as nested maps: a dot in a key does not nest"
+		case key.Nearest != "":
+			warning.Hint = fmt.Sprintf("did you mean %q?", key.Nearest)
+		}
+		warnings = append(warnings, warning)
+	}
+	return warnings
+}
+
+// pairings only warns: whether a pairing blocks is for a plan to say.
+func pairings(c *clusters.Cluster, values cilium.Values) (warnings clusters.Problems) {
+	chart, err := version.Parse(c.Cilium.Version)
+	if err != nil {
+		return nil
+	}
+	at := c.Position("cilium.version")
+	running := c.Kubernetes.Version
+	if c.K3s != nil {
+		running = c.K3s.Version
+	}
+	if kubernetes, err := version.Parse(running); err == nil {
+		if message := cilium.Untested(chart, kubernetes); message != "" {
+			warnings = append(warnings, clusters.Problem{Position: at, Message: message})
+		}
+	}
+	if c.GatewayAPI == nil || !values.UsesGateway() {
+		return warnings
+	}
+	if bundle, ok := gateway.Named(c.GatewayAPI); ok {
+		if message := cilium.Clash(chart, bundle); message != "" {
+			warnings = append(warnings, clusters.Problem{Position: at, Message: message, Hint: cilium.SafeOrder})
+		}
+	}
+	return warnings
+}

@@ -119,4 +119,6 @@ type Proposal struct {
 	// Inputs are digests of whatever else the plan ID must cover, such as unlocked downloads.
 	Inputs            []string
 	CertificateExpiry map[string]time.Time
+	// Converged, if set, awaits what a killed run's last write to the node set going.
+	Converged func(node string) Probe
 }

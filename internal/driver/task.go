@@ -58,8 +58,6 @@ type Task struct {
 	Disrupts bool
 	// NeedsPerson says why the controller must not run the task on its own.
 	NeedsPerson string
-	// Mark holds what a later plan needs to finish the task. The engine fills in the rest.
-	Mark kube.Mark
 
 	// Check fails unless the target still is what the plan saw.
 	Check func(ctx context.Context, run Run) error

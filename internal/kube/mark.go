@@ -27,6 +27,8 @@ type Mark struct {
 	// Before and After are the node's config around the step.
 	Before string `json:"before,omitempty"`
 	After  string `json:"after,omitempty"`
+	// Staged lists the configs that we may have left waiting for a reboot.
+	Staged []string `json:"staged,omitempty"`
 	// Trial is a config that the node drops again by TrialUntil, unless it is confirmed.
 	Trial      string    `json:"trial,omitempty"`
 	TrialUntil time.Time `json:"trialUntil,omitzero"`

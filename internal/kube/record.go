@@ -27,6 +27,8 @@ type Record struct {
 	Nodes map[string]string `json:"nodes,omitempty"`
 	// Manifests is the inventory, by the manifest's name.
 	Manifests map[string]Inventory `json:"manifests,omitempty"`
+	// SystemManifestsDue is true from a change to Talos's own manifests until they are synced.
+	SystemManifestsDue bool `json:"systemManifestsDue,omitempty"`
 	// Paused is the reason for the brake, and empty when it is off.
 	Paused string `json:"paused,omitempty"`
 	// HeldBy is the pull request that was applied before its merge.

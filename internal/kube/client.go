@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"time"
@@ -34,6 +35,8 @@ type Access struct {
 	CA []byte
 	// Certificate is called for each new connection, so that short-lived ones stay fresh.
 	Certificate func() (*tls.Certificate, error)
+	// Dial, if set, replaces a direct connection, as through a jump host.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Client is one cluster's API. A request goes to whichever of its servers answers.
@@ -70,6 +73,10 @@ func Connect(access Access) (*Client, error) {
 			return access.Certificate()
 		},
 	})
+
+	if access.Dial != nil {
+		servers.next.DialContext = access.Dial
+	}
 
 	config := &rest.Config{
 		Host:           "https://" + servers.hosts[0],

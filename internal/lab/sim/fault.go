@@ -1,0 +1,43 @@
+package sim
+
+// Fault is something that happens to a machine, behind the back of whoever manages it.
+type Fault string
+
+// The faults. One that waits for "the next" something strikes once; the others last until Heal.
+const (
+	PowerOff   Fault = "power-off"
+	Reboot     Fault = "reboot"
+	Disconnect Fault = "disconnect"
+	Hang       Fault = "hang"
+	RollBack   Fault = "roll-back"
+	LoseReply  Fault = "lose-reply"
+	Slow       Fault = "slow"
+	NoKubelet  Fault = "no-kubelet"
+	NoEtcd     Fault = "no-etcd"
+	EtcdAlarm  Fault = "etcd-alarm"
+	Lead       Fault = "lead"
+	Heal       Fault = "heal"
+)
+
+// Faults says what each fault does.
+var Faults = map[Fault]string{
+	PowerOff:   "the machine goes down and stays down",
+	Reboot:     "the machine reboots now",
+	Disconnect: "the machine keeps running, and nothing reaches it",
+	Hang:       "the machine does not come back from its next reboot",
+	RollBack:   "the next upgrade comes back on the old version",
+	LoseReply:  "the next write takes effect, and its reply is lost",
+	Slow:       "each call takes 50 ms longer",
+	NoKubelet:  "the kubelet stops",
+	NoEtcd:     "the etcd member stops",
+	EtcdAlarm:  "the etcd member raises NOSPACE",
+	Lead:       "the etcd member becomes the leader",
+	Heal:       "all faults end, and a machine that is down boots",
+}
+
+// Node is a simulated machine of either distribution.
+type Node interface {
+	// Inject fails for a fault that this kind of machine cannot have.
+	Inject(Fault) error
+	Close()
+}

@@ -1,0 +1,75 @@
+// Package installer names the image that installs or upgrades Talos on a node.
+// Rendering, upgrades and the list of artifacts all resolve it here.
+package installer
+
+import (
+	"cmp"
+	"path"
+	"regexp"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/config"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+)
+
+const (
+	// EmptySchematic is the ID of the factory's build with no customization.
+	EmptySchematic = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"
+
+	publicFactory = "factory.talos.dev"
+	stock         = "ghcr.io/siderolabs/installer"
+)
+
+// Image returns a node's installer at the spec's version, before any patch.
+func Image(talos *clusters.Talos, node clusters.Node) string {
+	if node.InstallImage != "" {
+		if strings.ContainsAny(path.Base(node.InstallImage), ":@") {
+			return node.InstallImage
+		}
+		return node.InstallImage + ":" + talos.Version
+	}
+	if node.Schematic == nil && !node.SecureBoot && hasStock(talos.Version) {
+		return stock + ":" + talos.Version
+	}
+	id, flavour := EmptySchematic, "metal-installer"
+	if node.Schematic != nil {
+		id = node.Schematic.ID
+	}
+	if node.SecureBoot {
+		flavour += "-secureboot"
+	}
+	_, factory, _ := strings.Cut(talos.Factory, "://")
+	return path.Join(cmp.Or(factory, talos.Factory, publicFactory), flavour, id) + ":" + talos.Version
+}
+
+// hasStock reports whether the stock installer exists: it is not published from Talos 1.14.
+func hasStock(version string) bool {
+	minor, err := config.ParseContractFromVersion(version)
+	return err == nil && !minor.Greater(config.TalosVersion1_13)
+}
+
+// Reference is what an installer's name says about it.
+type Reference struct {
+	// Repository is the name without its tag or digest.
+	Repository string
+	// Version is the tag. It is empty when there is only a digest.
+	Version string
+	// Schematic is empty unless a factory built the image.
+	Schematic  string
+	SecureBoot bool
+}
+
+var factoryPath = regexp.MustCompile(`/(?:[\w-]+-)?installer(-secureboot)?/([0-9a-f]{64})$`)
+
+// Parse takes an image's name apart.
+func Parse(image string) Reference {
+	image, _, _ = strings.Cut(image, "@")
+	folder, name := path.Split(image)
+	name, tag, _ := strings.Cut(name, ":")
+	ref := Reference{Repository: folder + name, Version: tag}
+	if match := factoryPath.FindStringSubmatch(ref.Repository); match != nil {
+		ref.SecureBoot, ref.Schematic = match[1] != "", match[2]
+	}
+	return ref
+}

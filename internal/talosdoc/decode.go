@@ -1,0 +1,176 @@
+package talosdoc
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
+	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
+	"go.yaml.in/yaml/v4"
+)
+
+// Mistake is a key or a value that does not fit a document's type.
+type Mistake struct {
+	Error
+	// Key and Value are what does not fit, and Parent holds them. Key is nil in a list.
+	Parent, Key, Value *yaml.Node
+	UnknownKey         bool
+}
+
+// Known reports whether machinery has a type for the document.
+func (d Document) Known() bool { return d.empty() != nil }
+
+var emptyDocuments sync.Map
+
+// empty returns a new value of the document's type, or nil. Machinery's registry is
+// internal, so it is asked by loading a bare document.
+func (d Document) empty() config.Document {
+	if d.Kind == "" {
+		return &v1alpha1.Config{}
+	}
+	if _, listed := kinds[d.Kind]; !listed || d.APIVersion != v1alpha1.Version {
+		return nil
+	}
+	cached, ok := emptyDocuments.Load(d.Kind)
+	if !ok {
+		loaded, err := configloader.NewFromBytes([]byte("apiVersion: v1alpha1\nkind: " + d.Kind))
+		if err != nil {
+			return nil
+		}
+		cached, _ = emptyDocuments.LoadOrStore(d.Kind, loaded.Documents()[0])
+	}
+	return cached.(config.Document).Clone()
+}
+
+// Decode returns a known document as machinery's type, or all that is wrong with it.
+func (d Document) Decode() (config.Document, []Mistake) {
+	typed := d.empty()
+	c := checker{values: decode(d.Node, typed) != nil}
+	c.check(reflect.TypeOf(typed), nil, nil, d.Node, d.ID())
+	if c.values && len(c.mistakes) == 0 {
+		c.add(nil, nil, d.Node, "the document is not valid", "")
+	}
+	if len(c.mistakes) > 0 {
+		return nil, c.mistakes
+	}
+	return typed, nil
+}
+
+func decode(node *yaml.Node, into any) (err error) {
+	// Some of machinery's own unmarshalers panic on a value of the wrong shape.
+	defer func() {
+		if recover() != nil {
+			err = errors.New("not decodable")
+		}
+	}()
+	return node.Decode(into)
+}
+
+// checker walks a document beside its type.
+type checker struct {
+	// values is true when decoding failed, and each value has to be tried alone.
+	values   bool
+	mistakes []Mistake
+}
+
+func (c *checker) add(parent, key, value *yaml.Node, message, hint string) {
+	c.mistakes = append(c.mistakes, Mistake{
+		Error:  Error{Line: cmp.Or(key, value).Line, Message: message, Hint: hint},
+		Parent: parent, Key: key, Value: value,
+	})
+}
+
+func (c *checker) check(t reflect.Type, parent, key, node *yaml.Node, path string) {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	switch {
+	case t == reflect.TypeFor[v1alpha1.Unstructured]() && node.Kind == yaml.MappingNode:
+		c.checkMapping(reflect.TypeFor[map[string]any](), node, path)
+	case node.Kind == yaml.MappingNode && (t.Kind() == reflect.Map || t.Kind() == reflect.Struct && len(fieldsOf(t)) > 0):
+		c.checkMapping(t, node, path)
+	case node.Kind == yaml.MappingNode && t.Kind() == reflect.Struct && t.NumField() == 0:
+		c.checkMapping(t, node, path)
+	case node.Kind == yaml.SequenceNode && t.Kind() == reflect.Slice:
+		for i, item := range node.Content {
+			at := fmt.Sprintf("%s[%d]", path, i)
+			// Machinery keeps such an item as a nil pointer, and trips over it later.
+			if item.ShortTag() == "!!null" && t.Elem().Kind() == reflect.Pointer {
+				c.add(node, nil, item, at+" is empty", "remove the item")
+				continue
+			}
+			c.check(t.Elem(), node, nil, item, at)
+		}
+	case c.values && decode(node, reflect.New(t).Interface()) != nil:
+		c.add(parent, key, node, fmt.Sprintf("%s is not %s", cmp.Or(path, "the document"), describe(t)), "")
+	}
+}
+
+func (c *checker) checkMapping(t reflect.Type, node *yaml.Node, path string) {
+	for key, value := range Fields(node) {
+		at := strings.TrimPrefix(path+"."+key.Value, ".")
+		switch {
+		case c.values && Get(node, key.Value) != value:
+			c.add(node, key, value, at+" is set twice", "")
+		case t.Kind() == reflect.Map:
+			c.check(t.Elem(), node, key, value, at)
+		case fieldsOf(t)[key.Value] != nil:
+			c.check(fieldsOf(t)[key.Value], node, key, value, at)
+		default:
+			hint := ""
+			if best, _ := nearest(key.Value, slices.Sorted(maps.Keys(fieldsOf(t)))); best != "" {
+				hint = fmt.Sprintf("the nearest valid key is %q", best)
+			}
+			c.add(node, key, value, fmt.Sprintf("unknown key %q in %s", key.Value, cmp.Or(path, "the main document")), hint)
+			c.mistakes[len(c.mistakes)-1].UnknownKey = true
+		}
+	}
+}
+
+var structFields sync.Map
+
+// fieldsOf maps the YAML keys of a struct to their types.
+func fieldsOf(t reflect.Type) map[string]reflect.Type {
+	if cached, ok := structFields.Load(t); ok {
+		return cached.(map[string]reflect.Type)
+	}
+	fields := map[string]reflect.Type{}
+	for _, field := range reflect.VisibleFields(t) {
+		name, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		if field.IsExported() && name != "-" && options != "inline" {
+			fields[cmp.Or(name, strings.ToLower(field.Name))] = field.Type
+		}
+	}
+	structFields.Store(t, fields)
+	return fields
+}
+
+// describe names what a field of type t takes.
+func describe(t reflect.Type) string {
+	for _, method := range []string{"UnmarshalYAML", "UnmarshalText"} {
+		if _, ok := reflect.PointerTo(t).MethodByName(method); ok {
+			return "a valid " + t.Name()
+		}
+	}
+	switch zero := reflect.Zero(t); {
+	case t.Name() == "Duration":
+		return "a duration, such as 30s"
+	case zero.CanInt() || zero.CanUint():
+		return "a whole number in range"
+	case t.Kind() == reflect.Bool:
+		return "true or false"
+	case t.Kind() == reflect.String:
+		return "a string"
+	case t.Kind() == reflect.Slice:
+		return "a list"
+	default:
+		return "a mapping"
+	}
+}

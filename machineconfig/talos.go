@@ -1,0 +1,102 @@
+package machineconfig
+
+import (
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/siderolabs/talos/pkg/machinery/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/generate"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/redact"
+)
+
+// talosCluster is what the nodes of one cluster are rendered from. It is safe for concurrent use.
+type talosCluster struct {
+	spec     *clusters.Cluster
+	contract *config.VersionContract
+	// minor is that of the Talos version, which may be newer than the contract.
+	minor    int
+	input    *generate.Input
+	cilium   string
+	redactor func() *redact.Redactor
+	// patches holds each distinct patch, loaded once.
+	patches sync.Map
+	// blamed remembers which patch causes a finding.
+	blamed sync.Map
+}
+
+func renderTalos(c *clusters.Cluster) (*Rendered, error) {
+	t, problems := newTalosCluster(c)
+	if len(problems) > 0 {
+		return nil, problems
+	}
+
+	rendered := &Rendered{Nodes: make([]NodeConfig, len(c.Nodes))}
+	findings := make([][]finding, len(c.Nodes))
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	for range min(runtime.GOMAXPROCS(0), len(c.Nodes)) {
+		workers.Go(func() {
+			var enc encoder
+			for i := int(next.Add(1)) - 1; i < len(c.Nodes); i = int(next.Add(1)) - 1 {
+				node := &c.Nodes[i]
+				file := File{Name: node.Name + ".yaml", Mode: 0o600}
+				file.Content, findings[i] = t.render(node, &enc)
+				rendered.Nodes[i] = NodeConfig{Node: node.Name, Files: []File{file}}
+			}
+		})
+	}
+	workers.Wait()
+
+	if problems, rendered.Warnings = t.summarise(findings); len(problems) > 0 {
+		return nil, problems
+	}
+	return rendered, nil
+}
+
+// render returns a node's config, unless one of the findings is an error.
+func (t *talosCluster) render(node *clusters.Node, enc *encoder) (content []byte, findings []finding) {
+	// A patch is untrusted input, and machinery panics on some.
+	defer func() {
+		if recover() != nil {
+			findings = []finding{{field: "patches", message: "Talos's library cannot process the patches", hint: "look for a null or an empty item"}}
+		}
+	}()
+
+	d, findings := t.build(node, node.Patches)
+	if slices.ContainsFunc(findings, finding.isError) {
+		return nil, findings
+	}
+	for _, f := range t.check(node, d) {
+		if f, real := t.blame(node, f); real {
+			findings = append(findings, f)
+		}
+	}
+	content, err := enc.config(d)
+	if err != nil {
+		findings = append(findings, finding{field: "patches", message: "the config cannot be encoded"})
+	}
+	return content, findings
+}
+
+// build generates a node's config and applies the patches to it.
+func (t *talosCluster) build(node *clusters.Node, patches []clusters.Patch) (*draft, []finding) {
+	d, findings := t.generate(node)
+	if d == nil {
+		return nil, findings
+	}
+	for _, source := range patches {
+		p := t.load(source)
+		findings = append(findings, p.findings...)
+		if !slices.ContainsFunc(p.findings, finding.isError) {
+			findings = append(findings, p.applyTo(d)...)
+		}
+	}
+	if err := t.keepVIPLinkOnDHCP(node, d); err != nil {
+		findings = append(findings, finding{field: "interfaces", message: err.Error()})
+	}
+	return d, findings
+}

@@ -1,0 +1,193 @@
+package machineconfig
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
+	"github.com/siderolabs/talos/pkg/machinery/config/validation"
+	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+)
+
+// forbiddenKubeletArgs pass Talos's validation, and then keep the kubelet from starting.
+var forbiddenKubeletArgs = []string{
+	"bootstrap-kubeconfig", "cert-dir", "config", "container-runtime", "container-runtime-endpoint", "kubeconfig",
+}
+
+// metal is the runtime mode with the most rules.
+type metal struct{}
+
+func (metal) String() string        { return "metal" }
+func (metal) RequiresInstall() bool { return true }
+func (metal) InContainer() bool     { return false }
+
+// check returns what is wrong with a finished config.
+func (t *talosCluster) check(node *clusters.Node, d *draft) []finding {
+	main := d.known.RawV1Alpha1()
+	if main.MachineConfig == nil || main.ClusterConfig == nil {
+		return []finding{{message: "the config needs both machine and cluster"}}
+	}
+	return slices.Concat(validate(node, d), checkRole(node, d), checkLinks(node, d), t.checkArgs(main), checkInstaller(node))
+}
+
+// validate asks machinery.
+func validate(node *clusters.Node, d *draft) []finding {
+	warnings, err := d.known.Validate(metal{}, validation.WithLocal())
+	var findings []finding
+	for _, message := range messagesOf(err) {
+		f := explain(message)
+		// Only a node that is still to be installed needs a disk.
+		f.warning = f.field == "installDisk" && node.Enroll == nil
+		findings = append(findings, f)
+	}
+	for _, message := range warnings {
+		findings = append(findings, finding{warning: true, message: message})
+	}
+	return findings
+}
+
+// explanations relate machinery's messages to the spec.
+var explanations = []struct{ text, field, hint string }{
+	{"install disk or diskSelector", "installDisk", "set installDisk, or machine.install.diskSelector in a patch"},
+	{"node labels", "labels", ""},
+	{"node annotations", "annotations", ""},
+	{"node taints", "taints", `a taint is "value:Effect" or "Effect"`},
+	{"nodeIP subnet", "kubelet.nodeIPSubnets", ""},
+	{"kubelet configuration", "kubelet.extraConfig", ""},
+	{"hostname is already set", "setHostname", "from contract v1.12 the hostname is a HostnameConfig document, which setHostname fills in"},
+	{"nameservers is already set", "nameservers", "set the nameservers in one place"},
+	{"grubUseUKICmdline", "", "put kernel arguments in the schematic"},
+	{"etcd config is only allowed", "", "move the patch to controlPlanes"},
+	{"only be enabled on control plane", "", "move the patch to controlPlanes"},
+	{"networking.os.device", "interfaces", ""},
+	{"LinkConfig/", "interfaces", ""},
+}
+
+var (
+	mentionsSecret = regexp.MustCompile(`(?i)private ?key|preshared|token|passphrase|password`)
+	quotedValue    = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+)
+
+func explain(message string) finding {
+	if mentionsSecret.MatchString(message) {
+		message = quotedValue.ReplaceAllString(message, "(hidden)")
+	}
+	for _, e := range explanations {
+		if strings.Contains(message, e.text) {
+			return finding{message: message, field: e.field, hint: e.hint}
+		}
+	}
+	return finding{message: message}
+}
+
+// messagesOf flattens machinery's nested lists of errors.
+func messagesOf(err error) []string {
+	var children []error
+	switch e := err.(type) { //nolint:errorlint // Each level is taken apart in turn.
+	case nil:
+		return nil
+	case interface{ WrappedErrors() []error }:
+		children = e.WrappedErrors()
+	case interface{ Unwrap() []error }:
+		children = e.Unwrap()
+	}
+	var messages []string
+	for _, child := range children {
+		messages = append(messages, messagesOf(child)...)
+	}
+	if len(children) > 0 {
+		return messages
+	}
+	if inner := errors.Unwrap(err); inner != nil {
+		if prefix, ok := strings.CutSuffix(err.Error(), inner.Error()); ok {
+			for _, message := range messagesOf(inner) {
+				messages = append(messages, strings.TrimPrefix(prefix, "v1alpha1.Config: ")+message)
+			}
+			return messages
+		}
+	}
+	return []string{strings.Join(strings.Fields(err.Error()), " ")}
+}
+
+// checkRole finds what machinery accepts, but does not suit the node's role.
+func checkRole(node *clusters.Node, d *draft) []finding {
+	var findings []finding
+	main := d.known.RawV1Alpha1()
+	if main.MachineConfig.MachineType != string(node.Role) {
+		findings = append(findings, finding{message: "a patch may not change machine.type", hint: "set the node's role"})
+	}
+	if node.Role == clusters.ControlPlane {
+		return findings
+	}
+	const move = "move the patch to controlPlanes"
+	if len(d.known.NetworkVirtualIPConfigs()) > 0 {
+		findings = append(findings, finding{message: "a worker cannot hold a virtual IP", hint: move})
+	}
+	if len(main.ClusterConfig.ExtraManifests) > 0 || len(main.ClusterConfig.ClusterInlineManifests) > 0 {
+		findings = append(findings, finding{warning: true, message: "a worker ignores extraManifests and inlineManifests", hint: move})
+	}
+	return findings
+}
+
+func (t *talosCluster) checkArgs(main *v1alpha1.Config) []finding {
+	var findings []finding
+	components := map[string]v1alpha1.Args{}
+	if kubelet := main.MachineConfig.MachineKubelet; kubelet != nil {
+		components["kubelet"] = kubelet.KubeletExtraArgs
+	}
+	for _, name := range forbiddenKubeletArgs {
+		if _, ok := components["kubelet"][name]; ok {
+			findings = append(findings, finding{
+				field: "kubelet.extraArgs." + name, message: fmt.Sprintf("Talos does not allow the kubelet argument %q", name),
+			})
+		}
+	}
+	if t.minor >= 13 {
+		return findings
+	}
+
+	cluster := main.ClusterConfig
+	if c := cluster.APIServerConfig; c != nil {
+		components["apiServer"] = c.ExtraArgsConfig
+	}
+	if c := cluster.ControllerManagerConfig; c != nil {
+		components["controllerManager"] = c.ExtraArgsConfig
+	}
+	if c := cluster.SchedulerConfig; c != nil {
+		components["scheduler"] = c.ExtraArgsConfig
+	}
+	if c := cluster.ProxyConfig; c != nil {
+		components["proxy"] = c.ExtraArgsConfig
+	}
+	if c := cluster.EtcdConfig; c != nil {
+		components["etcd"] = c.EtcdExtraArgs
+	}
+	for _, component := range slices.Sorted(maps.Keys(components)) {
+		for _, name := range slices.Sorted(maps.Keys(components[component])) {
+			encoded, _ := components[component][name].MarshalYAML()
+			if list, ok := encoded.(*yaml.Node); ok && list.Kind == yaml.SequenceNode {
+				findings = append(findings, finding{
+					message: fmt.Sprintf("a list in %s.extraArgs.%s needs Talos v1.13", component, name), hint: "give one string",
+				})
+			}
+		}
+	}
+	return findings
+}
+
+func checkInstaller(node *clusters.Node) []finding {
+	if node.InstallImage == "" || node.Schematic == nil && !node.SecureBoot {
+		return nil
+	}
+	return []finding{{
+		warning: true, field: "installImage",
+		message: "installImage is used as it is, so schematic and secureBoot have no effect",
+		hint:    "set the one that you do not want to null",
+	}}
+}

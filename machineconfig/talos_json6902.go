@@ -1,0 +1,132 @@
+package machineconfig
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
+	"github.com/siderolabs/talos/pkg/machinery/config/container"
+	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
+	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
+)
+
+var operationNames = []string{"add", "remove", "replace", "move", "copy", "test"}
+
+// operationsStep is a JSON6902 patch. Machinery refuses one on a config of several
+// documents, so it is given the main document alone.
+type operationsStep struct {
+	operations []*yaml.Node
+	at         func(line int) clusters.Position
+	tolerates  func(string) bool
+	// last spares the next node the trip through JSON, when its main document is the same.
+	last atomic.Pointer[operationsResult]
+}
+
+type operationsResult struct {
+	before *v1alpha1.Config
+	after  config.Document
+	text   []byte
+}
+
+func (p *patch) addOperations(list *yaml.Node, tolerates func(string) bool) {
+	step := &operationsStep{at: p.at, tolerates: tolerates}
+	for _, operation := range list.Content {
+		name, path := talosdoc.Text(operation, "op"), talosdoc.Text(operation, "path")
+		switch {
+		case tolerates(name) || tolerates(path):
+		case !slices.Contains(operationNames, name) || !strings.HasPrefix(path, "/"):
+			p.refuse(operation.Line, "a JSON6902 operation needs an op, and a path that starts with /",
+				"op is one of "+strings.Join(operationNames, ", "))
+		case (name == "add" || name == "replace") && talosdoc.Get(operation, "value") == nil:
+			p.refuse(operation.Line, fmt.Sprintf("%s %s has no value", name, path), "")
+		default:
+			step.operations = append(step.operations, operation)
+		}
+	}
+	if len(step.operations) > 0 {
+		p.steps = append(p.steps, step)
+	}
+}
+
+func (s *operationsStep) applyTo(d *draft) *finding {
+	main := d.known.RawV1Alpha1()
+	result := s.last.Load()
+	// The text can hold what the type loses, such as an empty map that this patch adds to.
+	if d.mainText != nil || result == nil || !reflect.DeepEqual(result.before, main) {
+		var f *finding
+		if result, f = s.run(d, s.operations); f != nil {
+			return s.firstFailure(d, f)
+		}
+		if d.mainText == nil {
+			s.last.Store(result)
+		}
+	}
+	known, err := container.New(append([]config.Document{result.after.Clone()}, d.known.Documents()[1:]...)...)
+	if err != nil {
+		return &finding{position: s.at(1), message: err.Error()}
+	}
+	d.known, d.mainText = known, result.text
+	return nil
+}
+
+// firstFailure narrows a failure down to its operation.
+func (s *operationsStep) firstFailure(d *draft, whole *finding) *finding {
+	for n := 1; n < len(s.operations); n++ {
+		if _, f := s.run(d, s.operations[:n]); f != nil {
+			return f
+		}
+	}
+	return whole
+}
+
+// run applies operations to the main document, and blames any failure on the last of them.
+func (s *operationsStep) run(d *draft, operations []*yaml.Node) (*operationsResult, *finding) {
+	last := operations[len(operations)-1]
+	fail := func(message, hint string) (*operationsResult, *finding) {
+		message = fmt.Sprintf("%s %s: %s", talosdoc.Text(last, "op"), talosdoc.Text(last, "path"), message)
+		return nil, &finding{position: s.at(last.Line), message: message, hint: hint}
+	}
+	main := d.known.RawV1Alpha1()
+	input := configpatcher.WithConfig(container.NewV1Alpha1(main))
+	if d.mainText != nil {
+		input = configpatcher.WithBytes(d.mainText)
+	}
+	text, err := applyOperations(input, operations)
+	if err != nil {
+		return fail("the operation does not apply to the main document",
+			"the path, or for add its parent, must exist; a merge patch creates what is missing, and reaches the other documents")
+	}
+	documents, err := talosdoc.Parse(text)
+	if err != nil || len(documents) != 1 || documents[0].Kind != "" {
+		return fail("the result is not a main document", "")
+	}
+	after, mistakes := decodeTolerantly(documents[0], s.tolerates)
+	if len(mistakes) > 0 {
+		return fail(mistakes[0].Message, mistakes[0].Hint)
+	}
+	return &operationsResult{before: main.DeepCopy(), after: after, text: text}, nil
+}
+
+// applyOperations returns errors that may quote the config.
+func applyOperations(input configpatcher.Input, operations []*yaml.Node) ([]byte, error) {
+	text, err := yaml.Marshal(operations)
+	if err != nil {
+		return nil, err
+	}
+	loaded, err := configpatcher.LoadPatch(text)
+	if err != nil {
+		return nil, err
+	}
+	output, err := configpatcher.Apply(input, []configpatcher.Patch{loaded})
+	if err != nil {
+		return nil, err
+	}
+	return output.Bytes()
+}

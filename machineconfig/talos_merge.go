@@ -1,0 +1,172 @@
+package machineconfig
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	coreconfig "github.com/siderolabs/talos/pkg/machinery/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
+	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
+	"github.com/siderolabs/talos/pkg/machinery/config/container"
+	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
+)
+
+// draft is a node's config while it is being patched.
+type draft struct {
+	known coreconfig.Provider
+	// mainText is the main document as a JSON6902 patch left it, until another patch follows.
+	// It is written as it is, so that the output equals talosctl's.
+	mainText []byte
+	unknown  []talosdoc.Document
+}
+
+// merge has machinery apply one document of a strategic merge patch.
+func (d *draft) merge(document config.Document) error {
+	// Machinery lets its result point into the patch.
+	single, err := container.New(document.Clone())
+	if err != nil {
+		return err
+	}
+	merged, err := configpatcher.StrategicMerge(d.known, configpatcher.NewStrategicMergePatch(single))
+	if err != nil {
+		return err
+	}
+	d.known, d.mainText = merged, nil
+	return nil
+}
+
+type mergeStep struct {
+	document config.Document
+	position clusters.Position
+}
+
+func (s mergeStep) applyTo(d *draft) *finding {
+	if err := d.merge(s.document); err != nil {
+		return &finding{position: s.position, message: "the patch does not merge: " + err.Error()}
+	}
+	return nil
+}
+
+type deleteStep struct {
+	selector configloader.Selector
+	id, path string
+	position clusters.Position
+}
+
+func (s deleteStep) applyTo(d *draft) *finding {
+	// Machinery would append the deletion itself, and then fail to encode it.
+	if s.id != "" && !slices.ContainsFunc(d.known.Documents(), func(document config.Document) bool { return idOf(document) == s.id }) {
+		return nothingToDelete(s.position, s.id)
+	}
+	switch err := d.merge(s.selector); {
+	case errors.Is(err, configloader.ErrLookupFailed):
+		return &finding{
+			position: s.position, message: fmt.Sprintf("$patch: delete finds nothing at %s", s.path),
+			hint: "move the patch to the nodes that have it, such as controlPlanes",
+		}
+	case err != nil:
+		return &finding{position: s.position, message: fmt.Sprintf("$patch: delete cannot delete %s", s.path)}
+	}
+	return nil
+}
+
+func nothingToDelete(position clusters.Position, id string) *finding {
+	return &finding{warning: true, position: position, message: fmt.Sprintf("$patch: delete finds no document %s", id)}
+}
+
+func idOf(document config.Document) string {
+	if named, ok := document.(config.NamedDocument); ok && named.Name() != "" {
+		return document.Kind() + "/" + named.Name()
+	}
+	return document.Kind()
+}
+
+// unknownStep merges a document of a kind that machinery does not know.
+type unknownStep struct {
+	document talosdoc.Document
+	position clusters.Position
+}
+
+func (p *patch) addUnknown(document talosdoc.Document, tolerates func(string) bool) {
+	position := p.at(document.Node.Line)
+	p.steps = append(p.steps, unknownStep{document: document, position: position})
+	if tolerates(document.Kind) || tolerates(document.APIVersion) || deletes(document.Node) {
+		return
+	}
+	warning := finding{
+		warning: true, position: position,
+		message: fmt.Sprintf("unknown document kind %s passes through unchecked; the node judges it at apply", document.Kind),
+	}
+	switch similar := talosdoc.SimilarKind(document.Kind); similar {
+	case "":
+	case document.Kind:
+		warning.hint = "its known apiVersion is v1alpha1"
+	default:
+		warning.hint = fmt.Sprintf("did you mean %s?", similar)
+	}
+	p.findings = append(p.findings, warning)
+}
+
+func (s unknownStep) applyTo(d *draft) *finding {
+	i := slices.IndexFunc(d.unknown, func(other talosdoc.Document) bool { return other.ID() == s.document.ID() })
+	switch {
+	case i < 0 && deletes(s.document.Node):
+		return nothingToDelete(s.position, s.document.ID())
+	case i < 0:
+		added := s.document
+		added.Node = mergeNodes(nil, added.Node)
+		d.unknown = append(d.unknown, added)
+	case deletes(s.document.Node):
+		d.unknown = slices.Delete(d.unknown, i, i+1)
+	default:
+		d.unknown[i].Node = mergeNodes(d.unknown[i].Node, s.document.Node)
+	}
+	return nil
+}
+
+func deletes(node *yaml.Node) bool { return talosdoc.Text(node, "$patch") == "delete" }
+
+// mergeNodes follows Talos's default rules: maps merge, lists append, scalars replace.
+// It changes neither argument.
+func mergeNodes(left, right *yaml.Node) *yaml.Node {
+	if right.Kind == yaml.ScalarNode {
+		return right
+	}
+	out := &yaml.Node{Kind: right.Kind}
+	if left != nil && left.Kind == right.Kind {
+		out.Content = slices.Clone(left.Content)
+	}
+	for key, value := range talosdoc.Fields(right) {
+		if deletes(value) {
+			talosdoc.Set(out, key.Value, nil)
+		} else {
+			talosdoc.Set(out, key.Value, mergeNodes(talosdoc.Get(out, key.Value), value))
+		}
+	}
+	if right.Kind != yaml.SequenceNode {
+		return out
+	}
+	for _, item := range right.Content {
+		if deletes(item) {
+			out.Content = slices.DeleteFunc(out.Content, func(other *yaml.Node) bool { return selects(item, other) })
+		} else {
+			out.Content = append(out.Content, mergeNodes(nil, item))
+		}
+	}
+	return out
+}
+
+// selects reports whether a list item has the value that a deletion gives its first key.
+func selects(deletion, item *yaml.Node) bool {
+	for key, value := range talosdoc.Fields(deletion) {
+		if key.Value != "$patch" {
+			return talosdoc.Text(item, key.Value) == value.Value
+		}
+	}
+	return false
+}

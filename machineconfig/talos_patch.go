@@ -1,0 +1,214 @@
+package machineconfig
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
+	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
+)
+
+// patch is a loaded patch. Nodes share it, so applying it never changes it.
+type patch struct {
+	start    clusters.Position
+	steps    []patchStep
+	findings []finding
+}
+
+// patchStep is one document of a patch, or one deletion in it.
+type patchStep interface {
+	applyTo(d *draft) *finding
+}
+
+func (p *patch) applyTo(d *draft) []finding {
+	var findings []finding
+	for _, step := range p.steps {
+		if f := step.applyTo(d); f != nil {
+			findings = append(findings, *f)
+		}
+	}
+	return findings
+}
+
+// at returns the position of one of the patch's lines.
+func (p *patch) at(line int) clusters.Position {
+	return clusters.Position{File: p.start.File, Line: max(p.start.Line, 1) + max(line, 1) - 1}
+}
+
+func (p *patch) refuse(line int, message, hint string) {
+	p.findings = append(p.findings, finding{position: p.at(line), message: message, hint: hint})
+}
+
+type patchKey struct {
+	start clusters.Position
+	text  string
+}
+
+func (t *talosCluster) load(source clusters.Patch) *patch {
+	once, _ := t.patches.LoadOrStore(patchKey{source.Position, string(source.YAML)},
+		sync.OnceValue(func() *patch { return t.parse(source) }))
+	return once.(func() *patch)()
+}
+
+// parse loads each document alone, since one unknown kind makes machinery refuse the whole patch.
+func (t *talosCluster) parse(source clusters.Patch) *patch {
+	p := &patch{start: source.Position}
+	documents, err := talosdoc.Parse(source.YAML)
+	if mistake, ok := errors.AsType[*talosdoc.Error](err); ok {
+		p.refuse(mistake.Line, mistake.Message, "")
+	}
+	for _, document := range documents {
+		line := document.Node.Line
+		switch {
+		case document.Node.Kind == yaml.SequenceNode:
+			p.addOperations(document.Node, t.tolerates)
+		case document.Node.Kind != yaml.MappingNode:
+			p.refuse(line, "a patch is a mapping, or a list of JSON6902 operations", "")
+		case document.Kind != "" && document.APIVersion == "":
+			p.refuse(line, fmt.Sprintf("%s has no apiVersion", document.Kind), "add apiVersion: v1alpha1")
+		case document.Kind == "" && document.APIVersion != "":
+			p.refuse(line, "the document has an apiVersion but no kind", "")
+		case talosdoc.Since(document.Kind) > t.minor:
+			p.refuse(line, fmt.Sprintf("%s needs Talos v1.%d, and talos.version is %s", document.Kind, talosdoc.Since(document.Kind), t.spec.Talos.Version),
+				"upgrade Talos first, and add the document in a later commit")
+		case !document.Known():
+			p.addUnknown(document, t.tolerates)
+		default:
+			p.addDeletions(document, document.Node, nil)
+			p.addMerge(document, t.tolerates)
+		}
+	}
+	return p
+}
+
+// tolerates reports whether a value only stands in for an encrypted one, and so cannot be judged.
+func (t *talosCluster) tolerates(value string) bool {
+	return t.spec.Placeholders && t.redactor().Holds(value)
+}
+
+func (p *patch) addMerge(document talosdoc.Document, tolerates func(string) bool) {
+	if len(document.Node.Content) == 0 {
+		return
+	}
+	typed, mistakes := decodeTolerantly(document, tolerates)
+	for _, mistake := range mistakes {
+		p.refuse(mistake.Line, mistake.Message, mistake.Hint)
+	}
+	if typed != nil {
+		p.steps = append(p.steps, mergeStep{document: typed, position: p.at(document.Node.Line)})
+	}
+}
+
+// decodeTolerantly decodes a document without those placeholders that do not fit their fields.
+func decodeTolerantly(document talosdoc.Document, tolerates func(string) bool) (config.Document, []talosdoc.Mistake) {
+	typed, mistakes := document.Decode()
+	if len(mistakes) == 0 {
+		return typed, nil
+	}
+	mistakes = slices.DeleteFunc(mistakes, func(m talosdoc.Mistake) bool {
+		switch {
+		case m.UnknownKey || m.Parent == nil || !slices.ContainsFunc(talosdoc.Scalars(m.Value), tolerates):
+			return false
+		case m.Key != nil:
+			talosdoc.Set(m.Parent, m.Key.Value, nil)
+		default:
+			m.Parent.Content = slices.DeleteFunc(m.Parent.Content, func(item *yaml.Node) bool { return item == m.Value })
+		}
+		return true
+	})
+	if len(mistakes) > 0 {
+		return nil, mistakes
+	}
+	return document.Decode()
+}
+
+// addDeletions moves each "$patch: delete" out of node into a step of its own, which then
+// has a line to report. It returns true if that leaves nothing of node.
+func (p *patch) addDeletions(document talosdoc.Document, node *yaml.Node, parents []*yaml.Node) bool {
+	if directive := talosdoc.Get(node, "$patch"); directive != nil {
+		p.addDeletion(document, node, parents, directive)
+		node.Content = nil
+		return true
+	}
+	if len(node.Content) == 0 {
+		return false
+	}
+	var kept []*yaml.Node
+	for key, value := range talosdoc.Fields(node) {
+		if !p.addDeletions(document, value, append(parents, key)) {
+			kept = append(kept, key, value)
+		}
+	}
+	if node.Kind == yaml.SequenceNode {
+		kept = slices.DeleteFunc(node.Content, func(item *yaml.Node) bool { return p.addDeletions(document, item, append(parents, nil)) })
+	}
+	node.Content = kept
+	// What only names the document must not create it.
+	if len(parents) == 0 && len(p.steps) > 0 && onlyNames(node) {
+		if last, ok := p.steps[len(p.steps)-1].(deleteStep); ok && last.id == document.ID() {
+			node.Content = nil
+		}
+	}
+	return len(node.Content) == 0
+}
+
+func onlyNames(node *yaml.Node) bool {
+	for key := range talosdoc.Fields(node) {
+		if !slices.Contains([]string{"apiVersion", "kind", "name"}, key.Value) {
+			return false
+		}
+	}
+	return true
+}
+
+// addDeletion has machinery load one deletion. A nil among the parents stands for a list.
+func (p *patch) addDeletion(document talosdoc.Document, node *yaml.Node, parents []*yaml.Node, directive *yaml.Node) {
+	if directive.Value != "delete" {
+		p.refuse(directive.Line, `$patch takes only "delete"`, "to replace a value, delete it in one patch and set it in the next")
+		return
+	}
+	path := document.ID()
+	for _, key := range parents {
+		if key != nil {
+			path = joinPath(path, key.Value)
+		}
+	}
+	for _, key := range slices.Backward(parents) {
+		if key == nil {
+			node = &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{node}}
+		} else {
+			node = &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{key, node}}
+		}
+	}
+	if document.Kind != "" {
+		for _, key := range []string{"apiVersion", "kind", "name"} {
+			talosdoc.Set(node, key, talosdoc.Get(document.Node, key))
+		}
+	}
+	text, err := yaml.Marshal(node)
+	if err == nil && path != "" {
+		if loaded, err := configloader.NewFromBytes(text, configloader.WithAllowPatchDelete()); err == nil {
+			for _, loaded := range loaded.Documents() {
+				if selector, ok := loaded.(configloader.Selector); ok {
+					p.steps = append(p.steps, deleteStep{selector: selector, id: document.ID(), path: path, position: p.at(directive.Line)})
+					return
+				}
+			}
+		}
+	}
+	p.refuse(directive.Line, "$patch: delete cannot be used here",
+		"it deletes a key, a document, or a list item named by one of its keys; for anything inside a list item use JSON6902")
+}
+
+func joinPath(path, key string) string {
+	if path == "" {
+		return key
+	}
+	return path + "." + key
+}

@@ -36,5 +36,8 @@ type File struct {
 // Render generates and validates the configuration of every node.
 // Its error is a [clusters.Problems].
 func Render(c *clusters.Cluster) (*Rendered, error) {
+	if c.K3s != nil {
+		return renderK3s(c)
+	}
 	return renderTalos(c)
 }

@@ -1,7 +1,6 @@
 package manifests
 
 import (
-	"bytes"
 	"fmt"
 	"net/netip"
 	"strconv"
@@ -10,9 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/yaml"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
@@ -33,20 +30,7 @@ func KubeVIP(c *clusters.Cluster) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("vip.address: %w", err)
 	}
-	var documents [][]byte
-	for _, object := range append(kubeVIPAccess(), kubeVIPDaemonSet(c, address)) {
-		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
-		if err != nil {
-			return nil, err
-		}
-		unstructured.RemoveNestedField(fields, "status")
-		document, err := yaml.Marshal(fields)
-		if err != nil {
-			return nil, err
-		}
-		documents = append(documents, document)
-	}
-	return bytes.Join(documents, []byte("---\n")), nil
+	return encode(append(kubeVIPAccess(), kubeVIPDaemonSet(c, address))...)
 }
 
 func kubeVIPAccess() []runtime.Object {

@@ -1,0 +1,242 @@
+package machineconfig
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/version"
+)
+
+const (
+	k3sTokenHint = "put token and agentToken in the file that k3s.secrets names"
+	k3sJoinHint  = "remove it: whether a node founds or joins is decided from the live cluster"
+	k3sResetHint = "run a reset by hand, once: in a config file it would run at every start"
+	k3sSplitHint = "every server must run etcd, the API server and a kubelet"
+)
+
+// k3sReserved holds the keys that k3sConfig may not set, each with the way forward.
+var k3sReserved = map[string]string{
+	"token":                      k3sTokenHint,
+	"token-file":                 k3sTokenHint,
+	"agent-token":                k3sTokenHint,
+	"agent-token-file":           k3sTokenHint,
+	"server":                     k3sJoinHint,
+	"cluster-init":               k3sJoinHint,
+	"cluster-reset":              k3sResetHint,
+	"cluster-reset-restore-path": k3sResetHint,
+	"disable-agent":              k3sSplitHint,
+	"disable-apiserver":          k3sSplitHint,
+	"disable-etcd":               k3sSplitHint,
+	"cluster-cidr":               "use kubernetes.podCIDRs",
+	"service-cidr":               "use kubernetes.serviceCIDRs",
+	"cluster-domain":             "use kubernetes.dnsDomain",
+	"config":                     "the config is always " + k3sconf.ConfigFile,
+	"with-node-id":               "a Node must have the name that the spec gives it",
+	"rootless":                   "K3s runs as a system service",
+}
+
+func k3sKeyPath(node clusters.Node, key string) string {
+	return "nodes." + node.Name + ".k3sConfig." + key
+}
+
+func (r *k3sRenderer) fail(field, message, hint string) { r.note(&r.problems, field, message, hint) }
+func (r *k3sRenderer) warn(field, message, hint string) { r.note(&r.warnings, field, message, hint) }
+
+// note reports a line once, however many nodes share it.
+func (r *k3sRenderer) note(list *clusters.Problems, field, message, hint string) {
+	problem := clusters.Problem{Position: r.cluster.Position(field), Message: message, Hint: hint}
+	if !slices.Contains(*list, problem) {
+		*list = append(*list, problem)
+	}
+}
+
+// checkedConfig returns the valid keys of a node's k3sConfig, each in its flag's own type.
+// K3s itself is no judge: a server skips a wrong key, and an agent dies of it.
+func (r *k3sRenderer) checkedConfig(node clusters.Node) k3sKeys {
+	keys := k3sKeys{}
+	for _, name := range slices.Sorted(maps.Keys(node.K3sConfig)) {
+		given := node.K3sConfig[name]
+		flag, usable := r.checkKey(node, name)
+		if !usable || given == nil {
+			continue
+		}
+		value, err := k3sValue(flag.Type, given)
+		if err == nil {
+			err = k3sCheckValue(name, given)
+		}
+		if err != nil {
+			r.fail(k3sKeyPath(node, name), fmt.Sprintf("k3sConfig.%s %v", name, err), "")
+			continue
+		}
+		keys[name] = value
+	}
+	return keys
+}
+
+func (r *k3sRenderer) checkKey(node clusters.Node, name string) (flag k3sconf.Flag, usable bool) {
+	field := k3sKeyPath(node, name)
+	flag, known := k3sconf.Lookup(name)
+	switch {
+	case !known:
+		hint := ""
+		if nearest := k3sconf.Nearest(name); nearest != "" {
+			hint = fmt.Sprintf("did you mean %q?", nearest)
+		}
+		if r.version.Minor > k3sconf.NewestMinor {
+			r.warn(field, fmt.Sprintf("k3sConfig key %q is unknown up to K3s 1.%d, and is passed on unchecked", name, k3sconf.NewestMinor), hint)
+			return flag, true
+		}
+		r.fail(field, fmt.Sprintf("unknown k3sConfig key %q", name), hint)
+	case k3sReserved[name] != "":
+		r.fail(field, fmt.Sprintf("k3sConfig may not set %q", name), k3sReserved[name])
+	case node.Role == clusters.Worker && !flag.Agent:
+		r.fail(field, fmt.Sprintf("k3sConfig key %q is for servers only, and an agent would not start with it", name), "move it under controlPlanes")
+	case node.Role == clusters.ControlPlane && !flag.Server:
+		r.fail(field, fmt.Sprintf("k3sConfig key %q is for agents only", name), "move it under workers")
+	case r.firstWith(flag) != "":
+		r.fail(field, fmt.Sprintf("k3sConfig key %q needs K3s v%s or later, and k3s.version is %s", name, r.firstWith(flag), r.cluster.K3s.Version), "")
+	default:
+		if typed, has := map[string]string{"node-label": "labels", "node-taint": "taints"}[name]; has {
+			r.warn(field, fmt.Sprintf("K3s never removes what %q once set", name), "use "+typed+", which are kept in sync without a restart")
+		}
+		return flag, true
+	}
+	return flag, false
+}
+
+// firstWith returns the next release that has the flag, or "" if the cluster's own has it.
+func (r *k3sRenderer) firstWith(flag k3sconf.Flag) string {
+	for _, text := range flag.Since {
+		first, err := version.Parse(text)
+		if err != nil || first.Minor < r.version.Minor {
+			continue
+		}
+		if version.Compare(r.version, first) < 0 {
+			return text
+		}
+		break
+	}
+	return ""
+}
+
+// k3sValue converts a value to a flag's type. Its errors never quote the value.
+func k3sValue(kind k3sconf.Type, given any) (any, error) {
+	items, isList := given.([]any)
+	if !isList {
+		items = []any{given}
+	}
+	for _, item := range items {
+		switch item.(type) {
+		case map[string]any, []any, nil:
+			return nil, errors.New("must be a scalar or a flat list")
+		}
+	}
+	if kind == k3sconf.List || kind == "" && isList {
+		return k3sconf.Texts(given), nil
+	}
+	if isList {
+		return nil, fmt.Errorf("takes one %s, not a list", kind)
+	}
+	text := k3sconf.Text(given)
+	switch kind {
+	case k3sconf.Bool:
+		if text != "true" && text != "false" {
+			return nil, errors.New("must be true or false")
+		}
+		return text == "true", nil
+	case k3sconf.Int:
+		number, err := strconv.Atoi(text)
+		if err != nil {
+			return nil, errors.New("must be a whole number")
+		}
+		return number, nil
+	case k3sconf.Duration:
+		if _, err := time.ParseDuration(text); err != nil {
+			return nil, errors.New("must be a duration such as 5m")
+		}
+	case k3sconf.String:
+		if _, isBool := given.(bool); isBool {
+			return nil, errors.New("must be a string, not a boolean")
+		}
+	default:
+		return given, nil
+	}
+	return text, nil
+}
+
+// k3sCheckValue catches the values of the right type that K3s would misread.
+func k3sCheckValue(name string, given any) error {
+	text := k3sconf.Text(given)
+	switch name {
+	case "write-kubeconfig-mode":
+		_, quoted := given.(string)
+		if _, err := strconv.ParseUint(text, 8, 12); err != nil || !quoted {
+			return errors.New(`must be an octal mode in quotes, such as "0640": YAML reads a bare one as another number`)
+		}
+	case "data-dir", "write-kubeconfig", "etcd-snapshot-dir":
+		if !path.IsAbs(text) || path.Clean(text) == "/" || strings.ContainsFunc(text, unicode.IsControl) {
+			return errors.New("must be an absolute path below /, on one line")
+		}
+	case "flannel-backend":
+		if backends := []string{"none", "vxlan", "host-gw", "wireguard-native"}; !slices.Contains(backends, text) {
+			return errors.New("must be one of " + strings.Join(backends, ", "))
+		}
+	case "kubelet-arg":
+		if slices.ContainsFunc(k3sconf.Texts(given), func(arg string) bool { return !strings.Contains(arg, "=") }) {
+			return errors.New("needs name=value in each item: K3s drops the item after a bare name")
+		}
+	}
+	return nil
+}
+
+// checkAgreement compares the critical values of the servers, which K3s does only at a join.
+func (r *k3sRenderer) checkAgreement(configs []k3sKeys) {
+	var first clusters.Node
+	var agreed k3sconf.Settings
+	for i, node := range r.cluster.Nodes {
+		if node.Role != clusters.ControlPlane || node.State == clusters.Absent {
+			continue
+		}
+		critical := k3sCritical(configs[i])
+		if agreed == nil {
+			first, agreed = node, critical
+		}
+		both := maps.Clone(agreed)
+		maps.Copy(both, critical)
+		for _, name := range slices.Sorted(maps.Keys(both)) {
+			if slices.Equal(agreed[name], critical[name]) {
+				continue
+			}
+			field := k3sKeyPath(node, name)
+			if _, set := node.K3sConfig[name]; !set {
+				field = k3sKeyPath(first, name)
+			}
+			r.fail(field, fmt.Sprintf("k3sConfig.%s must be the same on all servers, but %s and %s differ", name, first.Name, node.Name),
+				"set it once, under controlPlanes")
+		}
+	}
+}
+
+func k3sCritical(keys k3sKeys) k3sconf.Settings {
+	critical := k3sconf.Settings{}
+	for name, value := range keys {
+		if flag, _ := k3sconf.Lookup(name); !flag.Critical && name != "datastore-endpoint" {
+			continue
+		}
+		if list, isList := value.([]string); isList {
+			critical[name] = list
+		} else {
+			critical[name] = k3sconf.Texts(value)
+		}
+	}
+	return critical.Normal()
+}

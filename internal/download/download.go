@@ -72,12 +72,17 @@ func NewForLock(c *clusters.Cluster, cacheDir string) *Client {
 // Get returns the file at a URL, which is named as in the lock: before mirrors.
 // A locked file that is in the cache needs no network.
 func (c *Client) Get(ctx context.Context, url string) (File, error) {
-	return c.get(ctx, url, MaxBinary)
+	return c.get(ctx, url, c.digests[url], MaxBinary)
+}
+
+// GetPinned is Get for a file whose digest the caller knows, as from a list of checksums.
+func (c *Client) GetPinned(ctx context.Context, url, sha256 string) (File, error) {
+	return c.get(ctx, url, strings.ToLower(sha256), MaxBinary)
 }
 
 // Read is Get for a text, such as a manifest, and returns its content too.
 func (c *Client) Read(ctx context.Context, url string) ([]byte, File, error) {
-	file, err := c.get(ctx, url, MaxText)
+	file, err := c.get(ctx, url, c.digests[url], MaxText)
 	if err != nil {
 		return nil, File{}, err
 	}
@@ -94,12 +99,11 @@ func (c *Client) Peek(ctx context.Context, url string) ([]byte, error) {
 	})
 }
 
-func (c *Client) get(ctx context.Context, url string, limit int64) (File, error) {
+func (c *Client) get(ctx context.Context, url, want string, limit int64) (File, error) {
 	dir, err := c.dir()
 	if err != nil {
 		return File{}, fmt.Errorf("download cache: %w", err)
 	}
-	want := c.digests[url]
 	if cached := filepath.Join(dir, filepath.Base(want)); want != "" && digestOf(cached) == want {
 		return File{Path: cached, SHA256: want, Locked: true}, nil
 	}

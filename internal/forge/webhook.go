@@ -31,6 +31,7 @@ type Event struct {
 }
 
 // Webhook returns a handler that verifies deliveries and passes them to wake, which must not block.
+// It ignores those about other repositories, unless repository is empty.
 func Webhook(kind Kind, repository, secret string, wake func(Event)) (http.Handler, error) {
 	if strings.TrimSpace(secret) == "" {
 		return nil, errors.New("the webhook secret is empty, so anyone could sign a delivery")
@@ -50,7 +51,7 @@ func Webhook(kind Kind, repository, secret string, wake func(Event)) (http.Handl
 			http.Error(w, "the payload is not a JSON event; set the webhook's content type to application/json", http.StatusBadRequest)
 		default:
 			// Events that are ignored get 202 too: GitLab disables a hook that keeps failing.
-			if name := cmp.Or(p.Project.Path, p.Repository.FullName); name == "" || strings.EqualFold(name, repository) {
+			if name := cmp.Or(p.Project.Path, p.Repository.FullName); name == "" || repository == "" || strings.EqualFold(name, repository) {
 				wake(p.event())
 			}
 			w.WriteHeader(http.StatusAccepted)

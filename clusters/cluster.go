@@ -3,7 +3,11 @@
 // A spec is merged, checked and resolved once, by Load. Nothing here uses the network.
 package clusters
 
-import "time"
+import (
+	"time"
+
+	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+)
 
 // Cluster is one loaded spec: layers merged, variables replaced and defaults filled in.
 // Versions are normalised: Cilium's chart version has no "v", all others have one.
@@ -43,6 +47,9 @@ type Cluster struct {
 	// Placeholders is true when encrypted values were stood in for, not decrypted.
 	Placeholders bool
 	Warnings     Problems
+
+	// origin is the merged spec, with each node's settings and patches in full.
+	origin *yamltree.Node
 }
 
 // Talos holds the settings of a Talos cluster.
@@ -93,6 +100,7 @@ type Cilium struct {
 	Version    string
 	CLIVersion string
 	// Values are the valuesFiles in order, then the inline values, as JSON types.
+	// A nil asks Helm to drop a default of the chart.
 	Values map[string]any
 	Sync   SyncMode
 }
@@ -113,6 +121,8 @@ type Manifest struct {
 	// Path is relative to the fleet root, and Content is what it holds.
 	Path    string
 	Content []byte
+	// Sealed is true when Content stands in for a SOPS file, as in Patch.
+	Sealed  bool
 	SHA256  string
 	WaitFor []WaitFor
 	Sync    SyncMode

@@ -1,9 +1,33 @@
 package clusters
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
+	"maps"
 	"path"
+	"regexp"
+	"slices"
+
+	"github.com/gitopsctl/gitopsctl/internal/spec"
+	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+)
+
+const (
+	clustersFolder = "clusters"
+	specName       = "cluster.yaml"
+)
+
+// The limits of one cluster. yamltree has those of a file's aliases and nesting.
+const (
+	maxFileSize     = 4 << 20
+	maxManifestSize = 16 << 20
+	maxNodes        = 10_000
+	maxExtends      = 100
+	maxProblems     = 1_000
+	// maxWork bounds all that is read and expanded, counted as yamltree's Size.
+	maxWork = 512 << 20
 )
 
 // Options says how to load a spec.
@@ -14,22 +38,163 @@ type Options struct {
 
 // List returns the folders under clusters/ that hold a cluster.yaml, sorted.
 func List(fsys fs.FS) ([]string, error) {
-	matches, err := fs.Glob(fsys, "clusters/*/cluster.yaml")
-	for i, match := range matches {
-		matches[i] = path.Base(path.Dir(match))
+	entries, err := fs.ReadDir(fsys, clustersFolder)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	return matches, err
+	var folders []string
+	for _, entry := range entries {
+		// A spec that cannot be read is listed, so that Load says why.
+		if _, err := fs.Lstat(fsys, specPath(entry.Name())); !entry.Type().IsRegular() && !errors.Is(err, fs.ErrNotExist) {
+			folders = append(folders, entry.Name())
+		}
+	}
+	return folders, nil
 }
 
-// Load reads clusters/folder/cluster.yaml. Its error is Problems.
+// Load reads clusters/folder/cluster.yaml and all that it names. Its error is Problems.
+//
+// The tree may be untrusted: no path leaves it, and nothing in it can name a program or a key service.
 func Load(fsys fs.FS, folder string, opts Options) (*Cluster, error) {
-	return nil, errors.ErrUnsupported
+	l := newLoader(fsys, folder, opts)
+	c := l.load()
+	if len(l.problems) > 0 {
+		return nil, sorted(l.problems)
+	}
+	c.Files = slices.Sorted(maps.Keys(l.files))
+	c.Sensitive = slices.Sorted(maps.Keys(l.sensitive))
+	c.Placeholders = l.placeholders
+	c.Warnings = sorted(l.warnings)
+	return c, nil
 }
 
-// Files returns the paths that a spec depends on.
-func Files(fsys fs.FS, folder string) []string { return nil }
+// Files returns the paths that a spec reads or looks for, even if it does not load. It decrypts nothing.
+func Files(fsys fs.FS, folder string) []string {
+	l := newLoader(fsys, folder, Options{Offline: true})
+	l.load()
+	return slices.Sorted(maps.Keys(l.files))
+}
 
-// Position returns where the spec sets a path.
-func (c *Cluster) Position(path string) Position {
-	return Position{File: "clusters/" + c.Folder + "/cluster.yaml"}
+func specPath(folder string) string {
+	return path.Join(clustersFolder, folder, specName)
+}
+
+// loader is the state of one Load.
+type loader struct {
+	fsys    fs.FS
+	folder  string
+	offline bool
+	decoder spec.Decoder
+
+	files        map[string]bool
+	sensitive    map[string]bool
+	placeholders bool
+	work         int
+
+	variables variables
+	// ciliumValues is the values files and the inline values, merged.
+	ciliumValues *yamltree.Node
+	// Nodes share most of their layers, so each of these is made once.
+	sources    map[string]*source
+	layers     map[string]*yamltree.Node
+	patches    map[*yamltree.Node][]byte
+	schematics map[*yamltree.Node]*Schematic
+
+	problems, warnings map[Problem]bool
+	// rejected holds the values that have a problem already, which explains any further one.
+	rejected map[*yamltree.Node]bool
+}
+
+func newLoader(fsys fs.FS, folder string, opts Options) *loader {
+	l := &loader{
+		fsys: fsys, folder: folder, offline: opts.Offline,
+		files: map[string]bool{}, sensitive: map[string]bool{},
+		sources: map[string]*source{}, layers: map[string]*yamltree.Node{},
+		patches: map[*yamltree.Node][]byte{}, schematics: map[*yamltree.Node]*Schematic{},
+		problems: map[Problem]bool{}, warnings: map[Problem]bool{}, rejected: map[*yamltree.Node]bool{},
+	}
+	l.decoder = spec.Decoder{
+		Invalid: func(at *yamltree.Node, message, hint string) { l.reject(at, hint, "%s", message) },
+		Missing: func(at *yamltree.Node, message, hint string) { l.fail(at, hint, "%s", message) },
+	}
+	return l
+}
+
+var folderPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$`)
+
+// load returns a cluster that is whole only if there are no problems.
+func (l *loader) load() *Cluster {
+	if !folderPattern.MatchString(l.folder) {
+		l.fail(&yamltree.Node{File: clustersFolder}, "use letters, digits, dots, dashes and underscores",
+			"%.120q cannot be the folder of a cluster", l.folder)
+		return nil
+	}
+	root := l.readSpec()
+	if root == nil {
+		return nil
+	}
+	l.chooseDistribution(root)
+	l.defineVariables(root)
+
+	wide := l.substitute(withoutNodes(root), nil)
+	var file spec.File
+	l.decoder.Decode(wide, "", &file)
+	c := l.cluster(&file, wide)
+	c.origin = l.origin(root, wide, l.nodes(c, root))
+	l.checkNodes(c)
+	l.network(c, &file)
+	l.rollout(c, file.Rollout)
+	return c
+}
+
+func (l *loader) chooseDistribution(root *yamltree.Node) {
+	switch talos, k3s := root.Get("talos"), root.Get("k3s"); {
+	case talos.IsSet() && k3s.IsSet():
+		l.fail(k3s, "remove one, or set the inherited one to null", "a cluster has talos or k3s, not both")
+	case talos.IsSet():
+		l.decoder.Distribution = "talos"
+	case k3s.IsSet():
+		l.decoder.Distribution = "k3s"
+	default:
+		l.fail(root, "add talos: {version, contract, secrets} or k3s: {version, secrets}", "talos or k3s is required")
+	}
+}
+
+// spend counts work against the limit, and reports whether to go on.
+func (l *loader) spend(at *yamltree.Node, size int) bool {
+	if l.work > maxWork {
+		return false
+	}
+	if l.work += size; l.work > maxWork {
+		l.problems[Problem{Position: positionOf(at), Message: fmt.Sprintf(
+			"with its files and variables expanded for every node, the spec is past the limit of %d MiB", maxWork>>20)}] = true
+	}
+	return l.work <= maxWork
+}
+
+// fail records a problem once, however many nodes share its cause.
+func (l *loader) fail(at *yamltree.Node, hint, format string, args ...any) {
+	if !l.rejected[at] && len(l.problems) < maxProblems {
+		l.problems[Problem{Position: positionOf(at), Message: fmt.Sprintf(format, args...), Hint: hint}] = true
+	}
+}
+
+// reject is fail for a value that cannot be used, and silences what would follow from that.
+func (l *loader) reject(at *yamltree.Node, hint, format string, args ...any) {
+	l.fail(at, hint, format, args...)
+	l.rejected[at] = true
+}
+
+func (l *loader) warn(at *yamltree.Node, hint, format string, args ...any) {
+	if len(l.warnings) < maxProblems {
+		l.warnings[Problem{Position: positionOf(at), Message: fmt.Sprintf(format, args...), Hint: hint}] = true
+	}
+}
+
+func sorted(problems map[Problem]bool) Problems {
+	return slices.SortedFunc(maps.Keys(problems), func(a, b Problem) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Message, b.Message), cmp.Compare(a.Hint, b.Hint))
+	})
 }

@@ -38,8 +38,10 @@ type Node struct {
 	InstallDisk  string
 	InstallImage string
 	Schematic    *Schematic
-	SecureBoot   bool
-	SetHostname  bool
+	// Platform names the factory's installer, such as "metal".
+	Platform    string
+	SecureBoot  bool
+	SetHostname bool
 
 	Nameservers   []string
 	Interfaces    []Interface
@@ -107,6 +109,9 @@ type Patch struct {
 	// Position is where YAML starts: line 1 of a patch file, or an inline patch's line in the spec.
 	Position Position
 	YAML     []byte
+	// Sealed is true when YAML stands in for a SOPS file that was not decrypted.
+	// Any of its values, even a document's kind, may be a placeholder.
+	Sealed bool
 }
 
 // SSH says how to reach a K3s host.

@@ -1,0 +1,58 @@
+package yamltree
+
+import "slices"
+
+// Merge lays over on base: maps merge, and anything else replaces. Either may be nil.
+// A null stays in the result, so that it can still remove a value from a layer further down.
+func Merge(base, over *Node) *Node {
+	switch {
+	case over == nil:
+		return base
+	case base == nil:
+		return over
+	case !over.fresh && base.Kind == Map && over.Kind == Map:
+		return mergeMaps(base, over)
+	case !over.fresh && base.Kind == List && over.Accumulates:
+		out := over.WithItems(slices.Concat(base.Items, over.Items))
+		out.fresh = base.fresh
+		return out
+	default:
+		out := *over
+		out.Replaces, out.fresh = base, over.fresh || base.Kind == Null
+		return &out
+	}
+}
+
+func mergeMaps(base, over *Node) *Node {
+	entries := append(make([]Entry, 0, len(base.Entries)+len(over.Entries)), base.Entries...)
+	index := make(map[string]int, len(entries))
+	for i, e := range entries {
+		index[e.Key] = i
+	}
+	for _, e := range over.Entries {
+		if i, ok := index[e.Key]; ok {
+			entries[i].Value = Merge(entries[i].Value, e.Value)
+		} else {
+			entries = append(entries, e)
+		}
+	}
+	out := over.WithEntries(entries)
+	out.fresh = base.fresh
+	return out
+}
+
+// Literal returns a copy in which nothing counts as a variable.
+func (n *Node) Literal() *Node {
+	if !n.Templated {
+		return n
+	}
+	out := *n
+	out.Entries, out.Items, out.Templated = slices.Clone(n.Entries), slices.Clone(n.Items), false
+	for i, e := range out.Entries {
+		out.Entries[i].Value, out.Entries[i].Templated = e.Value.Literal(), false
+	}
+	for i, item := range out.Items {
+		out.Items[i] = item.Literal()
+	}
+	return &out
+}

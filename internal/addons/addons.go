@@ -1,0 +1,140 @@
+// Package addons keeps Gateway API, Cilium and a spec's manifests in sync with a running cluster.
+package addons
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/redact"
+)
+
+type proposer struct {
+	cluster   *clusters.Cluster
+	downloads *download.Client
+	redactor  *redact.Redactor
+}
+
+// New returns the proposer of a cluster's add-ons.
+func New(c *clusters.Cluster, d *download.Client, r *redact.Redactor) driver.Proposer {
+	return proposer{cluster: c, downloads: d, redactor: r}
+}
+
+// planner is the state of one proposal.
+type planner struct {
+	proposer
+	view     driver.View
+	proposal driver.Proposal
+	sources  []*source
+	// wanted holds every object of the spec.
+	wanted map[kube.Object]*comparison
+}
+
+func (a proposer) Propose(ctx context.Context, view driver.View) (driver.Proposal, error) {
+	if len(view.Reboot) > 0 || (view.Kube == nil && !view.Founding) {
+		return driver.Proposal{}, nil
+	}
+	p := &planner{proposer: a, view: view, wanted: map[kube.Object]*comparison{}}
+	if err := p.plan(ctx); err != nil {
+		return driver.Proposal{}, a.redactor.Error(err)
+	}
+	return p.proposal, nil
+}
+
+// plan orders the steps: the VIP, Gateway API, Cilium, its operator's restart, the spec's
+// manifests, and last the deletions.
+func (p *planner) plan(ctx context.Context) (err error) {
+	if p.sources, err = sourcesOf(p.cluster); err != nil {
+		return err
+	}
+	p.sources = slices.DeleteFunc(p.sources, p.handedOver)
+	// With a manifest missing, nothing can be said of what left the spec.
+	if err := p.loadAll(ctx, p.sources); err != nil || len(p.proposal.Blockers) > 0 {
+		return err
+	}
+	if err := p.compareAll(ctx); err != nil {
+		return err
+	}
+	live, err := p.observeCilium(ctx)
+	if err != nil {
+		return err
+	}
+	p.checkGateway()
+	restart := p.restartsOperator(live)
+	for _, s := range p.sources {
+		if s.builtIn {
+			p.planManifest(s, restart)
+		}
+	}
+	if err := p.planCilium(live); err != nil {
+		return err
+	}
+	if restart {
+		p.planRestart()
+	}
+	for _, s := range p.sources {
+		if !s.builtIn {
+			p.planManifest(s, false)
+		}
+	}
+	return p.planPrune(ctx)
+}
+
+func (p *planner) add(task driver.Task) {
+	for i := range task.Changes {
+		task.Changes[i].Path = p.redactor.Text(task.Changes[i].Path)
+	}
+	p.proposal.Tasks = append(p.proposal.Tasks, task)
+}
+
+func (p *planner) block(blocker plan.Blocker) {
+	blocker.Message = p.redactor.Text(blocker.Message)
+	p.proposal.Blockers = append(p.proposal.Blockers, blocker)
+}
+
+func (p *planner) warn(format string, args ...any) {
+	p.proposal.Warnings = append(p.proposal.Warnings, p.redactor.Text(fmt.Sprintf(format, args...)))
+}
+
+// session is a running task's access to the cluster. It rides out API outages.
+type session struct {
+	run     driver.Run
+	timeout time.Duration
+}
+
+// in turns a function of a session into one of a task.
+func (p *planner) in(do func(context.Context, session) error) func(context.Context, driver.Run) error {
+	return func(ctx context.Context, run driver.Run) error {
+		return p.redactor.Error(do(ctx, session{run: run, timeout: p.cluster.Rollout.NodeTimeout}))
+	}
+}
+
+// await polls until the probe awaits nothing. An error that may pass is awaited too.
+func (s session) await(ctx context.Context, probe func(context.Context, *kube.Client) (string, error)) error {
+	return s.run.Await(ctx, s.timeout, func(ctx context.Context, run driver.Run) (string, error) {
+		k, err := run.Kube(ctx)
+		if err != nil {
+			return "the Kubernetes API: " + err.Error(), nil
+		}
+		awaiting, err := probe(ctx, k)
+		if isOutage(err) {
+			return "the Kubernetes API: " + err.Error(), nil
+		}
+		return awaiting, err
+	})
+}
+
+// retry runs do until the API has answered it.
+func (s session) retry(ctx context.Context, do func(context.Context, *kube.Client) error) error {
+	return s.await(ctx, func(ctx context.Context, k *kube.Client) (string, error) { return "", do(ctx, k) })
+}
+
+func (s session) record(ctx context.Context, change func(inventories)) error {
+	return s.retry(ctx, func(ctx context.Context, k *kube.Client) error { return updateInventories(ctx, k, change) })
+}

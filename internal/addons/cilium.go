@@ -1,0 +1,265 @@
+package addons
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/cilium"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/gateway"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/objects"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/version"
+)
+
+// The chart's workloads.
+const (
+	agentsName   = "cilium"
+	envoyName    = "cilium-envoy"
+	operatorName = "cilium-operator"
+)
+
+// ciliumState is what a cluster has of Cilium. Each part may be missing.
+type ciliumState struct {
+	// newest is the release's last revision, and running the last one that was deployed, or else newest.
+	newest, running *cilium.Release
+	agents          *appsv1.DaemonSet
+	jobs            []batchv1.Job
+}
+
+func (p *planner) observeCilium(ctx context.Context) (ciliumState, error) {
+	if p.cluster.Cilium == nil || p.view.Kube == nil {
+		return ciliumState{}, nil
+	}
+	return readCilium(ctx, p.view.Kube)
+}
+
+func readCilium(ctx context.Context, k *kube.Client) (state ciliumState, err error) {
+	// Jobs are read first: one that is seen finished has already written its release.
+	jobs, err := k.Typed.BatchV1().Jobs(cilium.Namespace).List(ctx, metav1.ListOptions{LabelSelector: cilium.JobLabel})
+	if err != nil {
+		return state, fmt.Errorf("list Cilium's Jobs: %w", err)
+	}
+	state.jobs = jobs.Items
+	secrets, err := k.Typed.CoreV1().Secrets(cilium.Namespace).List(ctx, metav1.ListOptions{LabelSelector: cilium.ReleaseSelector + ",status!=superseded"})
+	if err != nil {
+		return state, fmt.Errorf("read Cilium's Helm release: %w", err)
+	}
+	for i := range secrets.Items {
+		release, err := cilium.DecodeRelease(&secrets.Items[i])
+		if err != nil {
+			return state, err
+		}
+		if state.newest == nil || release.Revision > state.newest.Revision {
+			state.newest = release
+		}
+		if release.Status == cilium.Deployed && (state.running == nil || release.Revision > state.running.Revision) {
+			state.running = release
+		}
+	}
+	if state.running == nil {
+		state.running = state.newest
+	}
+	state.agents, err = orNil(k.Typed.AppsV1().DaemonSets(cilium.Namespace).Get(ctx, agentsName, metav1.GetOptions{}))
+	return state, err
+}
+
+func orNil[T any](object *T, err error) (*T, error) {
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return object, err
+}
+
+// pending is true while Helm would refuse both verbs.
+func (s ciliumState) pending() bool {
+	return s.newest != nil && s.newest.Status != cilium.Deployed && s.newest.Status != cilium.Failed
+}
+
+// busy names a Job of ours that may still write the release. Once there is a release, the
+// bootstrap Job's retries can only fail.
+func (s ciliumState) busy() string {
+	for _, job := range s.jobs {
+		harmless := job.Name == cilium.BootstrapName && s.newest != nil && s.newest.Status != "pending-install"
+		if jobOutcome(&job) == "" && !harmless {
+			return job.Name
+		}
+	}
+	return ""
+}
+
+func (s ciliumState) digest() string {
+	if s.newest == nil {
+		return ""
+	}
+	return objects.Digest([]any{s.newest.Revision, s.newest.Status, s.newest.Version, s.newest.Values})
+}
+
+// ciliumGoal is the release that the spec asks for.
+type ciliumGoal struct {
+	version version.Version
+	values  cilium.Values
+}
+
+func goalOf(c *clusters.Cluster) (goal ciliumGoal, err error) {
+	if goal.version, err = version.Parse(c.Cilium.Version); err != nil {
+		return goal, fmt.Errorf("cilium.version: %w", err)
+	}
+	goal.values, err = cilium.ValuesOf(c)
+	return goal, err
+}
+
+func (g ciliumGoal) digest() string { return objects.Digest([]any{g.version, g.values}) }
+
+func (g ciliumGoal) releasedAs(r *cilium.Release) bool {
+	return r != nil && r.Status == cilium.Deployed && r.Version == g.version && reflect.DeepEqual(r.Values, g.values)
+}
+
+// runBy reports whether the agents exist and have the goal's image, as far as the values let us know it.
+func (g ciliumGoal) runBy(agents *appsv1.DaemonSet) bool {
+	if agents == nil || g.values.Text("image.tag")+g.values.Text("image.override") != "" {
+		return agents != nil
+	}
+	image, _, _ := strings.Cut(agents.Spec.Template.Spec.Containers[0].Image, "@")
+	return strings.HasSuffix(image, ":"+g.version.String())
+}
+
+// handsOffCilium is true once "sync: bootstrap" has done its part.
+func (p *planner) handsOffCilium(live ciliumState) bool {
+	installed := (live.running != nil && live.running.Status == cilium.Deployed) || (live.newest == nil && live.agents != nil)
+	return p.cluster.Cilium.Sync == clusters.Bootstrap && installed
+}
+
+func (p *planner) planCilium(live ciliumState) error {
+	if p.cluster.Cilium == nil {
+		return nil
+	}
+	goal, err := goalOf(p.cluster)
+	if err != nil {
+		return err
+	}
+	if p.handsOffCilium(live) {
+		p.checkPairing(live, nil)
+		return nil
+	}
+	p.checkPairing(live, &goal)
+	p.checkRelease(live, goal)
+
+	recorded, digest := p.view.Record.Manifests[ciliumEntry].Digest, p.view.Key(goal.digest())
+	step := ciliumStep(live.running, goal, p.redactor)
+	// Helm's record alone does not show that somebody has edited or deleted the agents.
+	repair := recorded != "" && goal.releasedAs(live.newest) && !goal.runBy(live.agents)
+	switch {
+	case repair:
+		step.Summary += ": restore the DaemonSet " + agentsName
+	case live.busy() != "":
+		step.Summary += ", once the Job " + live.busy() + " has finished"
+	case goal.releasedAs(live.newest) && recorded != begun:
+		return nil
+	case goal.releasedAs(live.newest):
+		step.Summary += ": wait until it has rolled out"
+	case live.newest != nil && live.newest.Status == cilium.Failed:
+		step.Summary += fmt.Sprintf(", after revision %d failed", live.newest.Revision)
+	}
+	step.Drift = recorded == digest
+	p.add(driver.Task{
+		Step: step, Phase: driver.AddOns, Before: live.digest(), After: goal.digest(),
+		Check: p.in(func(ctx context.Context, in session) error { return p.ciliumUnmoved(ctx, in, live) }),
+		Run:   p.in(func(ctx context.Context, in session) error { return p.runCilium(ctx, in, goal, repair) }),
+	})
+	return nil
+}
+
+func (p *planner) ciliumUnmoved(ctx context.Context, in session, planned ciliumState) error {
+	if p.view.Kube == nil || planned.busy() != "" {
+		return nil
+	}
+	return in.retry(ctx, func(ctx context.Context, k *kube.Client) error {
+		now, err := readCilium(ctx, k)
+		if err == nil && now.digest() != planned.digest() {
+			return errors.New("the Helm release cilium has changed since the plan: plan again")
+		}
+		return err
+	})
+}
+
+func (p *planner) checkRelease(live ciliumState, goal ciliumGoal) {
+	if live.agents != nil {
+		owner := objects.OwnerOf(live.agents, nil)
+		if live.newest == nil && (owner.Tool == "" || owner.Tool == objects.Helm) {
+			owner = objects.Owner{Tool: "something other than the Helm release kube-system/cilium", Unit: owner.Unit}
+		}
+		if owner.Tool != "" && owner.Tool != objects.Helm {
+			p.block(plan.Blocker{Name: "other-owner", Target: ciliumName, Message: owner.String() + " owns DaemonSet/kube-system/cilium",
+				Hint: `give cilium "sync: bootstrap" to leave it to its owner`})
+		}
+	}
+	if live.pending() && live.busy() == "" {
+		p.block(plan.Blocker{Name: "cilium-pending", Target: ciliumName, Final: true,
+			Message: fmt.Sprintf("revision %d of Cilium's Helm release is %s, so Helm takes no other operation", live.newest.Revision, live.newest.Status),
+			Hint: `if no helm or cilium command is still running, run "helm -n kube-system rollback cilium", or drop the revision with "kubectl -n kube-system delete secret ` +
+				live.newest.Secret + `"; then plan again`})
+	}
+	if live.running == nil {
+		return
+	}
+	if skip := cilium.Skip(live.running.Version, goal.version); skip != "" {
+		p.block(plan.Blocker{Name: "cilium-version-step", Target: ciliumName, Message: skip,
+			Hint: "Cilium moves one minor at a time, from that minor's latest patch"})
+	}
+}
+
+// checkPairing judges the Cilium that will run on the bundle, and the one that runs on it in
+// between, since the CRDs come first. goal is nil when Cilium is not ours to change.
+func (p *planner) checkPairing(live ciliumState, goal *ciliumGoal) {
+	var wanted []*unstructured.Unstructured
+	changing := false
+	for _, s := range p.sources {
+		if _, has := gateway.Newest(s.wanted); has && !s.installsOnce() {
+			wanted, changing = append(wanted, s.wanted...), changing || s.changesCRDs()
+		}
+	}
+	bundle, has := gateway.Newest(wanted)
+	clash := ""
+	if has && goal != nil && goal.values.UsesGateway() {
+		clash = cilium.Clash(goal.version, bundle)
+	}
+	if clash == "" && changing && live.running != nil && live.running.Values.UsesGateway() {
+		clash = cilium.Clash(live.running.Version, bundle)
+	}
+	switch {
+	case clash == "":
+	case p.cluster.GatewayAPI != nil && p.cluster.GatewayAPI.IgnoreCompatibility:
+		p.warn("%s; %s", clash, cilium.SafeOrder)
+	default:
+		p.block(plan.Blocker{Name: "cilium-gateway-api", Target: ciliumName, Message: clash,
+			Hint: cilium.SafeOrder + ". gatewayAPI.ignoreCompatibility: true makes this a warning"})
+	}
+}
+
+// restartsOperator reports whether a running operator will have missed CRDs: it looks only as it starts.
+func (p *planner) restartsOperator(live ciliumState) bool {
+	if live.running == nil {
+		return false
+	}
+	changes := slices.ContainsFunc(p.sources, func(s *source) bool { return s.isGateway() && s.changesCRDs() })
+	if !p.handsOffCilium(live) {
+		return changes || p.view.Record.Manifests[restartEntry].Digest == begun
+	}
+	if changes {
+		p.warn(`Cilium has "sync: bootstrap", so restart its operator yourself once the Gateway API CRDs are applied`)
+	}
+	return false
+}

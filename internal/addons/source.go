@@ -1,0 +1,108 @@
+package addons
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/gateway"
+	"github.com/gitopsctl/gitopsctl/internal/objects"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/manifests"
+)
+
+// The targets of the add-ons that have fields of their own in the spec.
+const (
+	kubeVIPName = "kube-vip"
+	gatewayName = "gateway-api"
+	ciliumName  = "cilium"
+)
+
+// source is one manifest, from the spec's list or implied by another field.
+type source struct {
+	clusters.Manifest
+	// builtIn sources come before Cilium, and the spec's own manifests after it.
+	builtIn bool
+	wanted  []*unstructured.Unstructured
+	file    download.File
+	// digest covers the objects and what is awaited, but not comments or layout.
+	digest string
+	// compared has an entry for each object that the source is the first to name.
+	compared []*comparison
+}
+
+// sourcesOf lists a cluster's manifests in the order of their steps.
+func sourcesOf(c *clusters.Cluster) ([]*source, error) {
+	var sources []*source
+	vip, err := manifests.KubeVIP(c)
+	if err != nil {
+		return nil, err
+	}
+	if len(vip) > 0 {
+		sources = append(sources, &source{builtIn: true, Manifest: clusters.Manifest{Name: kubeVIPName, Path: "vip", Content: vip}})
+	}
+	if c.GatewayAPI != nil {
+		sources = append(sources, &source{builtIn: true, Manifest: clusters.Manifest{Name: gatewayName, URL: gateway.URL(c.GatewayAPI)}})
+	}
+	for _, m := range c.Manifests {
+		sources = append(sources, &source{Manifest: m})
+	}
+	return sources, nil
+}
+
+func (s *source) isGateway() bool { return s.builtIn && s.Name == gatewayName }
+
+func (s *source) installsOnce() bool { return s.Sync == clusters.Bootstrap }
+
+// load downloads the source, if it is remote, and parses it.
+func (s *source) load(ctx context.Context, downloads *download.Client) (err error) {
+	content := s.Content
+	if s.URL != "" {
+		if content, s.file, err = downloads.Read(ctx, s.URL); err != nil {
+			return fmt.Errorf("manifest %s: %w", s.Name, err)
+		}
+	}
+	if err := s.parse(content); err != nil {
+		return err
+	}
+	if _, found := gateway.Newest(s.wanted); s.isGateway() && !found {
+		return fmt.Errorf("manifest %s: %s holds no Gateway API CRD", s.Name, download.Display(s.URL))
+	}
+	return nil
+}
+
+func (s *source) parse(content []byte) (err error) {
+	if s.wanted, err = objects.Parse(content); err != nil {
+		origin := s.Path
+		if s.URL != "" {
+			origin = download.Display(s.URL)
+		}
+		return fmt.Errorf("manifest %s: %s: %w", s.Name, origin, err)
+	}
+	s.digest = driver.Digest(objects.Digest(s.wanted), objects.Digest(s.WaitFor))
+	return nil
+}
+
+// loadAll loads in parallel. A mismatch is a blocker, and any other failure an error.
+func (p *planner) loadAll(ctx context.Context, sources []*source) error {
+	results := driver.Each(sources, func(s *source) error { return s.load(ctx, p.downloads) })
+	var failures []error
+	for i, s := range sources {
+		switch err := results[i]; {
+		case errors.Is(err, download.ErrMismatch):
+			p.block(plan.Blocker{Name: "checksum-mismatch", Target: s.Name, Message: err.Error(), Final: true,
+				Hint: `find out why the file changed; if it is right, run "gitopsctl lock --update", or correct the manifest's sha256`})
+		case err != nil:
+			failures = append(failures, err)
+		case s.URL != "" && !s.file.Locked:
+			p.warn(`%s: %s is not locked, so its content may change: run "gitopsctl lock"`, s.Name, download.Display(s.URL))
+			p.proposal.Inputs = append(p.proposal.Inputs, s.file.SHA256)
+		}
+	}
+	return errors.Join(failures...)
+}

@@ -35,9 +35,12 @@ func (p *planner) planManifest(s *source, owesRestart bool) {
 		switch {
 		case c.differs():
 			step.Changes = append(step.Changes, c.changes...)
-			step.Drift = step.Drift || c.edited || (inventory.Digest == digest && inventoried[c.ref])
+			deleted := c.live == nil && inventory.Digest != begun
+			step.Drift = step.Drift || c.edited || (inventoried[c.ref] && (deleted || inventory.Digest == digest))
 		case !objects.IsManaged(c.live) || !inventoried[c.ref]:
-			step.Changes = append(step.Changes, plan.Change{Op: plan.Changed, Path: objects.Name(c.ref), Before: "not managed", After: "managed", Note: "adopted as it is"})
+			step.Changes = append(step.Changes, plan.Change{
+				Op: plan.Changed, Path: objects.Name(c.ref), Before: "not in this manifest's inventory", After: "adopted as it is",
+			})
 		case p.owner(c) == objects.Owner{}:
 			continue
 		}

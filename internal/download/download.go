@@ -3,6 +3,7 @@
 package download
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -25,8 +26,12 @@ const (
 	MaxBinary = 512 << 20
 )
 
-// ErrMismatch means that a download is not what the lock or the spec pins.
-var ErrMismatch = errors.New("SHA-256 mismatch")
+var (
+	// ErrMismatch means that a download is not what the lock or the spec pins.
+	ErrMismatch = errors.New("SHA-256 mismatch")
+	// ErrNotFound means that the server has no such file.
+	ErrNotFound = errors.New("the server answers 404 Not Found")
+)
 
 // File is a download in the cache.
 type File struct {
@@ -92,10 +97,19 @@ func (c *Client) Read(ctx context.Context, url string) ([]byte, File, error) {
 
 // Peek returns a text that changes, such as a list of releases. It bypasses the cache and the lock.
 func (c *Client) Peek(ctx context.Context, url string) ([]byte, error) {
+	return c.exchange(ctx, url, request{method: http.MethodGet, limit: MaxText})
+}
+
+// Post sends a body, such as a schematic, and returns the answer. It may use plain HTTP.
+func (c *Client) Post(ctx context.Context, url, contentType string, body []byte) ([]byte, error) {
+	return c.exchange(ctx, url, request{method: http.MethodPost, contentType: contentType, body: body, allowPlain: true, limit: MaxText})
+}
+
+func (c *Client) exchange(ctx context.Context, url string, r request) ([]byte, error) {
 	return fromMirrors(c, url, func(source string) ([]byte, error) {
-		var content strings.Builder
-		err := c.copy(ctx, &content, source, false, MaxText)
-		return []byte(content.String()), err
+		var content bytes.Buffer
+		err := c.copy(ctx, &content, source, r)
+		return content.Bytes(), err
 	})
 }
 
@@ -120,7 +134,7 @@ func fromMirrors[T any](c *Client, url string, fetch func(source string) (T, err
 		if err == nil {
 			return result, nil
 		}
-		failures = append(failures, fmt.Errorf("download %s: %w", Display(source), err))
+		failures = append(failures, fmt.Errorf("fetch %s: %w", Display(source), err))
 	}
 	var none T
 	return none, errors.Join(failures...)
@@ -133,7 +147,7 @@ func (c *Client) store(ctx context.Context, dir, source, want string, limit int6
 	}
 	defer os.Remove(partial.Name())
 	sum := sha256.New()
-	err = c.copy(ctx, io.MultiWriter(partial, sum), source, want != "" || c.locking, limit)
+	err = c.copy(ctx, io.MultiWriter(partial, sum), source, request{method: http.MethodGet, allowPlain: want != "" || c.locking, limit: limit})
 	if err := errors.Join(err, partial.Close()); err != nil {
 		return File{}, err
 	}

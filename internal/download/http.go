@@ -1,6 +1,7 @@
 package download
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -67,26 +68,45 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	return askGuard(next.Context(), to, true)
 }
 
-func (c *Client) copy(ctx context.Context, to io.Writer, source string, allowPlain bool, limit int64) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, source, nil)
+// request is what to ask of whichever mirror.
+type request struct {
+	method      string
+	contentType string
+	body        []byte
+	allowPlain  bool
+	limit       int64
+}
+
+func (c *Client) copy(ctx context.Context, to io.Writer, source string, r request) error {
+	message, err := http.NewRequestWithContext(ctx, r.method, source, bytes.NewReader(r.body))
 	if err != nil {
 		return withoutURL(err)
 	}
-	if !allowPlain && Plain(source) {
+	if !r.allowPlain && Plain(source) {
 		return errors.New(`plain HTTP needs a pinned digest: run "gitopsctl lock", or use HTTPS`)
 	}
-	if err := askGuard(ctx, request.URL, false); err != nil {
+	if err := askGuard(ctx, message.URL, false); err != nil {
 		return err
 	}
-	request.Header.Set("User-Agent", "gitopsctl")
-	response, err := c.http.Do(request)
+	message.Header.Set("User-Agent", "gitopsctl")
+	if r.contentType != "" {
+		message.Header.Set("Content-Type", r.contentType)
+	}
+	response, err := c.http.Do(message)
 	if err != nil {
 		return withoutURL(err)
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("the server answers %d %s", response.StatusCode, http.StatusText(response.StatusCode))
+	switch response.StatusCode {
+	case http.StatusOK, http.StatusCreated:
+		return copyBody(to, response, r.limit)
+	case http.StatusNotFound:
+		return ErrNotFound
 	}
+	return fmt.Errorf("the server answers %d %s", response.StatusCode, http.StatusText(response.StatusCode))
+}
+
+func copyBody(to io.Writer, response *http.Response, limit int64) error {
 	tooLarge := fmt.Errorf("larger than the limit of %d MiB", limit>>20)
 	if response.ContentLength > limit {
 		return tooLarge

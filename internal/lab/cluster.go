@@ -8,6 +8,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/lab/ciliumjob"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 )
 
@@ -108,6 +109,7 @@ func (c *Cluster) StartKubernetes(ctx context.Context, ca sim.KeyPair) (err erro
 		Backend: c.Kubernetes.Address, VIP: c.VIP, Heartbeat: 3 * time.Second,
 	})
 	c.Lab.OnClose(c.Sim.Close)
+	c.Lab.OnClose(ciliumjob.Start(c.Kube, ca))
 	return nil
 }
 

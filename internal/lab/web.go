@@ -35,6 +35,7 @@ func (l *Lab) startWeb(context.Context) error {
 	}
 	w := &Web{URL: "http://" + listener.Addr().String(), Mux: http.NewServeMux(), lab: l}
 	w.Mux.Handle("GET /files/", http.StripPrefix("/files", http.FileServer(http.Dir(l.Path("files")))))
+	w.Mux.HandleFunc("GET /files/"+GatewayReleases, w.serveGatewayAPI)
 	w.Mux.HandleFunc("POST /schematics", w.registerSchematic)
 	w.Mux.HandleFunc("POST /faults/{cluster}/{machine}/{fault}", w.injectFault)
 	server := &http.Server{Handler: w.Mux, ReadHeaderTimeout: time.Minute}

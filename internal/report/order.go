@@ -1,0 +1,95 @@
+package report
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// Order tells a plan's steps in a few phrases, such as "upgrade 3 control planes one at a
+// time, then 3 workers". With names, each count is followed by its nodes, in order.
+func Order(p *plan.Plan, names bool) []string {
+	var phrases []string
+	for _, run := range runsOf(p.Steps, alike) {
+		var targets []string
+		for _, sameRole := range runsOf(run, func(a, b plan.Step) bool { return a.Role == b.Role }) {
+			targets = append(targets, targetPhrase(sameRole, names))
+		}
+		phrase := verb(run[0].Action) + " " + strings.Join(targets, ", then ")
+		if run[0].Summary != "" {
+			phrase += ": " + run[0].Summary
+		}
+		if risks := risksOf(run); len(risks) > 0 {
+			phrase += " (" + strings.Join(risks, ", ") + ")"
+		}
+		phrases = append(phrases, phrase)
+	}
+	return phrases
+}
+
+// runsOf cuts steps into runs of neighbours that belong together.
+func runsOf(steps []plan.Step, together func(a, b plan.Step) bool) [][]plan.Step {
+	var runs [][]plan.Step
+	start := 0
+	for i := 1; i <= len(steps); i++ {
+		if i == len(steps) || !together(steps[start], steps[i]) {
+			runs, start = append(runs, steps[start:i]), i
+		}
+	}
+	return runs
+}
+
+func alike(a, b plan.Step) bool {
+	return a.Action == b.Action && a.Summary == b.Summary && (a.Role == "") == (b.Role == "") &&
+		a.Reboot == b.Reboot && a.Restart == b.Restart && a.Drain == b.Drain && a.Trial == b.Trial
+}
+
+func verb(action plan.Action) string {
+	switch action {
+	case plan.UpgradeKubernetes:
+		return "upgrade Kubernetes on"
+	case plan.Wait:
+		return "wait for"
+	default:
+		return string(action)
+	}
+}
+
+func targetPhrase(steps []plan.Step, names bool) string {
+	targets := make([]string, len(steps))
+	for i, s := range steps {
+		targets[i] = s.Target
+	}
+	role := steps[0].Role
+	if len(steps) == 1 || role == "" {
+		return nameList(targets)
+	}
+	phrase := counted(len(steps), "worker", "workers")
+	if role == "controlplane" {
+		phrase = counted(len(steps), "control plane", "control planes")
+	}
+	if names {
+		phrase += " (" + nameList(targets) + ")"
+	}
+	if role == "controlplane" {
+		phrase += " one at a time"
+	}
+	return phrase
+}
+
+func risksOf(run []plan.Step) []string {
+	var risks []string
+	add := func(applies bool, risk string) {
+		if applies {
+			risks = append(risks, risk)
+		}
+	}
+	s := run[0]
+	add(slices.ContainsFunc(run, func(s plan.Step) bool { return s.Snapshot }), "etcd snapshot first")
+	add(s.Trial, "rolls back if the node is cut off")
+	add(s.Drain, "drain")
+	add(s.Restart && s.Action != plan.Restart, "service restart")
+	add(s.Reboot && s.Action != plan.Reboot, "reboot")
+	return risks
+}

@@ -1,0 +1,104 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// Progress returns one event of an apply as a line, without a newline.
+func Progress(e plan.Event) string {
+	message := cmp.Or(e.Message, string(e.Outcome))
+	if e.Outcome == plan.Failed && e.Message != "" {
+		message = "failed: " + message
+	}
+	if e.Target != "" {
+		message = fmt.Sprintf("%s %s: %s", e.Action, e.Target, message)
+	}
+	return e.Time.Format("15:04:05") + "  " + oneLine(message)
+}
+
+// outcomes are in the order in which they are shown.
+var outcomes = []struct {
+	plan.Outcome
+	title string
+}{{plan.Done, "Done"}, {plan.Running, "Running"}, {plan.Failed, "Failed"}, {plan.NotReached, "Not reached"}}
+
+// stepsWith tells the steps that had an outcome, such as "configure cp1, cp2".
+func stepsWith(r *plan.Result, outcome plan.Outcome) (phrases []string, count int) {
+	var steps []plan.Step
+	for i, s := range r.Plan.Steps {
+		had := plan.NotReached
+		if i < len(r.Outcomes) {
+			had = cmp.Or(r.Outcomes[i], had)
+		}
+		if had == outcome {
+			steps = append(steps, s)
+		}
+	}
+	for _, run := range runsOf(steps, func(a, b plan.Step) bool { return a.Action == b.Action }) {
+		targets := make([]string, len(run))
+		for i, s := range run {
+			targets[i] = s.Target
+		}
+		phrases = append(phrases, verb(run[0].Action)+" "+nameList(targets))
+	}
+	return phrases, len(steps)
+}
+
+func resultVerdict(r *plan.Result) string {
+	total := len(r.Plan.Steps)
+	_, done := stepsWith(r, plan.Done)
+	_, failed := stepsWith(r, plan.Failed)
+	progress := fmt.Sprintf("%d of %s done", done, counted(total, "step", "steps"))
+	switch {
+	case failed > 0:
+		return "failed, " + progress
+	case r.Error != "" && done == 0:
+		return "not applied"
+	case r.Error != "":
+		return "stopped, " + progress
+	case total == 0:
+		return "no changes"
+	case done == total:
+		return "applied, " + counted(total, "step", "steps") + " done"
+	default:
+		return "applying, " + progress
+	}
+}
+
+// Result says what an apply did, what failed and what it did not reach. It leaves the error
+// to the caller.
+func Result(r *plan.Result) string {
+	text := oneLine(r.Plan.Name) + ": " + resultVerdict(r) + "\n"
+	if _, done := stepsWith(r, plan.Done); done == len(r.Plan.Steps) {
+		return text
+	}
+	for _, o := range outcomes {
+		if phrases, _ := stepsWith(r, o.Outcome); len(phrases) > 0 {
+			text += fmt.Sprintf("  %-13s%s\n", o.title+":", oneLine(strings.Join(phrases, "; ")))
+		}
+	}
+	return text
+}
+
+// ResultsMarkdown shows how far applies have got, in at most limit bytes unless that is 0.
+func ResultsMarkdown(results []*plan.Result, limit int) string {
+	return fit("", "", limit, len(results), func(i int, d detail) []string {
+		r := results[i]
+		blocks := []string{"### " + Escape(r.Plan.Name) + ": " + resultVerdict(r)}
+		var lines []string
+		for _, o := range outcomes {
+			if phrases, _ := stepsWith(r, o.Outcome); len(phrases) > 0 && d.items > 0 {
+				lines = append(lines, "- **"+o.title+":** "+Escape(d.clip(strings.Join(phrases, "; "))))
+			}
+		}
+		blocks = append(blocks, strings.Join(lines, "\n"))
+		if r.Error != "" && d.items > 0 {
+			blocks = append(blocks, d.block(r.Error))
+		}
+		return blocks
+	})
+}

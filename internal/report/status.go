@@ -1,0 +1,115 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+var statusColumns = []string{"Node", "Role", "Address", "Version", "Kubernetes", "Config", "Health"}
+
+func statusRow(n plan.Node) []string {
+	return []string{n.Name, n.Role, n.Address, cmp.Or(n.Version, "-"), cmp.Or(n.KubernetesVersion, "-"), NodeSync(n), NodeHealth(n)}
+}
+
+// NodeSync says in a word or two how a node compares with its spec.
+func NodeSync(n plan.Node) string {
+	switch {
+	case n.State == "paused" || n.State == "absent":
+		return n.State
+	case n.InSync:
+		return "in sync"
+	case !n.Reachable:
+		return "unknown"
+	case n.Drift:
+		return "drifted"
+	default:
+		return "out of sync"
+	}
+}
+
+// NodeHealth says how a node is, and why.
+func NodeHealth(n plan.Node) string {
+	health := "unhealthy"
+	switch {
+	case !n.Reachable:
+		health = "unreachable"
+	case n.Healthy:
+		return "healthy"
+	}
+	if n.Problem == "" || strings.HasPrefix(n.Problem, health) {
+		return cmp.Or(n.Problem, health)
+	}
+	return health + ": " + n.Problem
+}
+
+func statusVerdict(p *plan.Plan) string {
+	verdict := "in sync"
+	if !p.InSync() {
+		verdict = "out of sync"
+		if len(p.Steps)+len(p.Blockers) > 0 {
+			verdict += " (" + Verdict([]*plan.Plan{p}) + ")"
+		}
+	}
+	if p.AppliedRevision != "" {
+		verdict += ", last applied " + shortRevision(p.AppliedRevision)
+	}
+	return p.Name + ": " + verdict
+}
+
+func statusNotes(p *plan.Plan) []string {
+	var notes []string
+	for _, b := range blockersOf(p) {
+		notes = append(notes, "Blocked ("+b.subject()+"): "+b.Message)
+	}
+	return append(append(notes, Notices(p)...), prefixed("Warning: ", p.Warnings)...)
+}
+
+func statusText(plans []*plan.Plan) string {
+	texts := make([]string, len(plans))
+	for i, p := range plans {
+		var out strings.Builder
+		fmt.Fprintln(&out, oneLine(statusVerdict(p)))
+		table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+		if len(p.Nodes) > 0 {
+			fmt.Fprintln(table, "  "+strings.ToUpper(strings.Join(statusColumns, "\t")))
+		}
+		for _, n := range p.Nodes {
+			cells := statusRow(n)
+			for i := range cells {
+				cells[i] = oneLine(cells[i])
+			}
+			fmt.Fprintln(table, "  "+strings.Join(cells, "\t"))
+		}
+		_ = table.Flush() // It writes to memory.
+		for _, note := range statusNotes(p) {
+			fmt.Fprintln(&out, "  "+oneLine(note))
+		}
+		texts[i] = out.String()
+	}
+	return strings.Join(texts, "\n")
+}
+
+func statusMarkdown(plans []*plan.Plan) string {
+	var blocks []string
+	for _, p := range plans {
+		blocks = append(blocks, "### "+Escape(statusVerdict(p)))
+		rows := []string{"| " + strings.Join(statusColumns, " | ") + " |", strings.Repeat("|---", len(statusColumns)) + "|"}
+		for _, n := range p.Nodes {
+			row := "|"
+			for _, cell := range statusRow(n) {
+				// A table's bars count even inside code.
+				row += " " + Escape(strings.ReplaceAll(cell, "|", "¦")) + " |"
+			}
+			rows = append(rows, row)
+		}
+		if len(p.Nodes) > 0 {
+			blocks = append(blocks, strings.Join(rows, "\n"))
+		}
+		blocks = append(blocks, details[0].list("Notes", "- ", statusNotes(p)))
+	}
+	return paragraphs(blocks) + "\n"
+}

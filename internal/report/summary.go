@@ -1,0 +1,177 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// maxNames is how many nodes are listed by name.
+const maxNames = 12
+
+// Verdict sums plans up in one line of plain text, such as "6 nodes change, 3 reboots".
+func Verdict(plans []*plan.Plan) string {
+	var nodes, addOns, reboots, restarts, upgrades, removals, blockers int
+	for _, p := range plans {
+		nodes += countTargets(p, func(s plan.Step) bool { return s.Role != "" })
+		addOns += countTargets(p, func(s plan.Step) bool {
+			return s.Role == "" && slices.Contains([]plan.Action{plan.Apply, plan.Install, plan.Upgrade}, s.Action)
+		})
+		restarts += countTargets(p, func(s plan.Step) bool { return s.Role != "" && s.Restart && !s.Reboot })
+		upgrades += countTargets(p, func(s plan.Step) bool { return s.Action == plan.Upgrade || s.Action == plan.UpgradeKubernetes })
+		removals += len(removalsOf(p))
+		blockers += len(blockersOf(p))
+		for _, s := range p.Steps {
+			if s.Reboot {
+				reboots++
+			}
+		}
+	}
+	var parts []string
+	add := func(n int, one, many string) {
+		if n > 0 {
+			parts = append(parts, counted(n, one, many))
+		}
+	}
+	add(blockers, "blocker", "blockers")
+	add(nodes, "node changes", "nodes change")
+	add(addOns, "add-on changes", "add-ons change")
+	add(upgrades, "upgrade", "upgrades")
+	add(removals, "removal", "removals")
+	add(restarts, "service restart", "service restarts")
+	add(reboots, "reboot", "reboots")
+
+	steps := 0
+	for _, p := range plans {
+		steps += len(p.Steps)
+	}
+	if len(parts) == 0 {
+		add(steps, "step", "steps")
+	}
+	if steps > 0 && reboots == 0 {
+		parts = append(parts, "no reboots")
+	}
+	if len(parts) == 0 {
+		return "no changes"
+	}
+	return strings.Join(parts, ", ")
+}
+
+func countTargets(p *plan.Plan, counts func(plan.Step) bool) int {
+	targets := map[string]bool{}
+	for _, s := range p.Steps {
+		if counts(s) {
+			targets[s.Target] = true
+		}
+	}
+	return len(targets)
+}
+
+func counted(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprintf("%d %s", n, many)
+}
+
+func nameList(names []string) string {
+	if len(names) > maxNames {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNames-1], ", "), len(names)-maxNames+1)
+	}
+	return strings.Join(names, ", ")
+}
+
+// removalsOf names each node and object that a plan deletes.
+func removalsOf(p *plan.Plan) []string {
+	var removals []string
+	for _, s := range p.Steps {
+		switch {
+		case s.Action == plan.Remove && s.Role != "":
+			removals = append(removals, "node "+s.Target)
+		case s.Action == plan.Remove, s.Action == plan.Prune && len(s.Changes) == 0:
+			removals = append(removals, s.Target)
+		case s.Action == plan.Prune:
+			for _, c := range s.Changes {
+				removals = append(removals, c.Path)
+			}
+		}
+	}
+	return removals
+}
+
+// sharedBlocker is a blocker with all the targets that have it.
+type sharedBlocker struct {
+	plan.Blocker
+	targets []string
+}
+
+func blockersOf(p *plan.Plan) []*sharedBlocker {
+	var shared []*sharedBlocker
+	index := map[plan.Blocker]*sharedBlocker{}
+	for _, b := range p.Blockers {
+		target := b.Target
+		b.Target = ""
+		if index[b] == nil {
+			index[b] = &sharedBlocker{Blocker: b}
+			shared = append(shared, index[b])
+		}
+		if target != "" && !slices.Contains(index[b].targets, target) {
+			index[b].targets = append(index[b].targets, target)
+		}
+	}
+	return shared
+}
+
+// subject is the blocker's name, and where it holds.
+func (b *sharedBlocker) subject() string {
+	if len(b.targets) == 0 {
+		return b.Name
+	}
+	return b.Name + " on " + nameList(b.targets)
+}
+
+// Notices says what holds a plan back besides its blockers, and what was changed outside git.
+func Notices(p *plan.Plan) []string {
+	var notices, drifted, skipped []string
+	if p.Paused != "" {
+		notices = append(notices, "The cluster is paused: "+p.Paused)
+	}
+	if p.HeldBy != "" {
+		notices = append(notices, "The cluster is held by pull request "+p.HeldBy)
+	}
+	if p.FailedRevision != "" {
+		notices = append(notices, "The rollout of "+shortRevision(p.FailedRevision)+" failed")
+	}
+	if !p.NotBefore.IsZero() {
+		notices = append(notices, "Disruptive steps wait for the window that opens "+p.NotBefore.Format("Mon 2 Jan 15:04 MST"))
+	}
+	for _, reason := range p.NeedsPerson {
+		notices = append(notices, "Needs a person's apply: "+reason)
+	}
+	for _, s := range p.Steps {
+		if s.Drift && !slices.Contains(drifted, s.Target) {
+			drifted = append(drifted, s.Target)
+		}
+	}
+	if len(drifted) > 0 {
+		notices = append(notices, "Changed outside git: "+nameList(drifted))
+	}
+	for _, n := range p.Nodes {
+		if n.State == "paused" {
+			skipped = append(skipped, n.Name)
+		}
+	}
+	if len(skipped) > 0 {
+		notices = append(notices, "Skipped while paused: "+nameList(skipped))
+	}
+	return notices
+}
+
+func shortRevision(revision string) string {
+	if len(revision) < 40 {
+		return revision
+	}
+	return revision[:10]
+}

@@ -37,8 +37,10 @@ type Repository struct {
 type Commit struct {
 	Hash    string
 	Parents []string
-	Author  string
-	Time    time.Time
+	// Tree is the hash of the whole repository's content.
+	Tree   string
+	Author string
+	Time   time.Time
 	// Subject is the first line of the message.
 	Subject string
 }
@@ -84,7 +86,7 @@ func (r *Repository) Commit(hash string) (Commit, error) {
 			return err
 		}
 		subject, _, _ := strings.Cut(strings.TrimSpace(c.Message), "\n")
-		out = Commit{Hash: c.Hash.String(), Author: c.Author.Name, Time: c.Committer.When, Subject: strings.TrimSpace(subject)}
+		out = Commit{Hash: c.Hash.String(), Tree: c.TreeHash.String(), Author: c.Author.Name, Time: c.Committer.When, Subject: strings.TrimSpace(subject)}
 		for _, parent := range c.ParentHashes {
 			out.Parents = append(out.Parents, parent.String())
 		}

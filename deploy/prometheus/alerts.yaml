@@ -1,0 +1,55 @@
+# Example alert rules. They expect the scrape job to be named gitopsctl.
+groups:
+  - name: gitopsctl
+    rules:
+      - alert: GitopsctlNoLeader
+        expr: max(gitopsctl_leader{job="gitopsctl"}) == 0 or absent(gitopsctl_leader{job="gitopsctl"})
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No controller is reconciling the fleet.
+      - alert: GitopsctlRolloutFailed
+        expr: gitopsctl_cluster_state{state="failed"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The rollout to {{ $labels.cluster }} failed, and waits for a commit or a person."
+      - alert: GitopsctlClusterStuck
+        expr: sum without (state) (gitopsctl_cluster_state{state=~"error|blocked"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }} cannot be planned, or its plan is blocked."
+      - alert: GitopsctlClusterDrifted
+        expr: gitopsctl_cluster_drift == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }} was changed outside git."
+      - alert: GitopsctlClusterOutOfSync
+        expr: gitopsctl_cluster_in_sync == 0
+        for: 24h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }} has not matched git for a day."
+      - alert: GitopsctlBranchNotFollowed
+        expr: time() - gitopsctl_git_last_fetch_timestamp_seconds > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The branch cannot be fetched, or its tip is refused.
+      - alert: GitopsctlControllerProblem
+        expr: gitopsctl_problems > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The controller has a problem of its own, such as a full disk. Its status page names it.
+      - alert: GitopsctlNotificationsLost
+        expr: increase(gitopsctl_notifications_total{result="failed"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A notification could not be delivered.
+      - alert: GitopsctlCertificateExpiring
+        expr: gitopsctl_certificate_expiry_timestamp_seconds - time() < 90 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.certificate }} authority of {{ $labels.cluster }} expires within 90 days."

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gitopsctl/gitopsctl/internal/importer"
+	"github.com/gitopsctl/gitopsctl/internal/importer/talhelper"
+)
+
+func init() { register(newImportCommand) }
+
+func newImportCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "import",
+		Short: "Write the spec of a cluster that exists already",
+		Long: `Write clusters/NAME/ for a cluster that exists already.
+
+An import renders the spec before it writes it, and writes nothing unless the
+result is what the cluster has. It never overwrites a folder.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(newImportTalhelperCommand(a))
+	return cmd
+}
+
+func newImportTalhelperCommand(a *app) *cobra.Command {
+	var options talhelper.Options
+	cmd := &cobra.Command{
+		Use:   "talhelper PATH/talconfig.yaml",
+		Short: "Convert a talhelper repository",
+		Long: `Convert a talhelper repository into a spec that renders the same machine configs.
+
+Variables come from the talenv files beside the talconfig, never from the
+environment. The secrets file is copied as it is, and what was encrypted stays
+encrypted. Whatever is not carried over is listed. No connection is made.`,
+		Example: `  gitopsctl import talhelper talos/talconfig.yaml
+  gitopsctl import talhelper talos/talconfig.yaml --name home --reveal DOMAIN`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			options.Path = args[0]
+			draft, err := talhelper.Import(options, a.root)
+			if err != nil {
+				return err
+			}
+			return a.writeImport(draft)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Folder, "name", "", "the cluster's `folder` (default: its clusterName, which is kept either way)")
+	flags.StringSliceVar(&options.Reveal, "reveal", nil, "write the encrypted `variable` unencrypted, as a name or an address needs")
+	flags.StringSliceVar(&options.EnvFiles, "env-file", nil, "read variables from this `file` instead of talenv.yaml and talenv.sops.yaml")
+	flags.StringVar(&options.SecretFile, "secret-file", "", "the cluster's secrets `file` (default: talsecret.sops.yaml or talsecret.yaml)")
+	flags.BoolVar(&options.IgnoreUnknown, "ignore-unknown", false, "list unknown keys and leave them out, instead of stopping")
+	return cmd
+}
+
+// writeImport writes the draft, and lists its files on stdout and its notes on stderr.
+func (a *app) writeImport(draft *importer.Draft) error {
+	paths, err := draft.Write(a.root)
+	if err != nil {
+		return err
+	}
+	for _, path := range paths {
+		_, _ = fmt.Fprintln(a.stdout, path)
+	}
+	for _, note := range draft.Notes {
+		_, _ = fmt.Fprintln(a.stderr, "note:", note)
+	}
+	_, _ = fmt.Fprintf(a.stderr, "Imported %s. Check that \"gitopsctl plan %s\" is empty before you apply anything.\n", draft.Dir(), draft.Folder)
+	return nil
+}

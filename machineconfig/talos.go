@@ -88,11 +88,15 @@ func (t *talosCluster) build(node *clusters.Node, patches []clusters.Patch) (*dr
 	if d == nil {
 		return nil, findings
 	}
-	for _, source := range patches {
+	for i, source := range patches {
 		p := t.load(source)
-		findings = append(findings, p.findings...)
-		if !slices.ContainsFunc(p.findings, finding.isError) {
-			findings = append(findings, p.applyTo(d)...)
+		found := p.findings
+		if !slices.ContainsFunc(found, finding.isError) {
+			found = slices.Concat(found, p.applyTo(d))
+		}
+		for _, f := range found {
+			f.position = t.positionIn(node, i, p, f.line)
+			findings = append(findings, f)
 		}
 	}
 	if err := t.keepVIPLinkOnDHCP(node, d); err != nil {

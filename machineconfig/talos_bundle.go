@@ -4,17 +4,10 @@ import (
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
 )
-
-var bundleFields = []string{
-	"cluster.id", "cluster.secret", "secrets.bootstraptoken", "trustdinfo.token",
-	"certs.etcd.crt", "certs.etcd.key", "certs.k8s.crt", "certs.k8s.key",
-	"certs.k8saggregator.crt", "certs.k8saggregator.key", "certs.k8sserviceaccount.key",
-	"certs.os.crt", "certs.os.key",
-}
 
 // loadBundle reads the secrets bundle. It never invents one, as machinery would.
 func loadBundle(c *clusters.Cluster) (*secrets.Bundle, clusters.Problems) {
@@ -25,23 +18,12 @@ func loadBundle(c *clusters.Cluster) (*secrets.Bundle, clusters.Problems) {
 			Hint:     `talos.secrets names a file in the form that "talosctl gen secrets" writes`,
 		}}
 	}
-	documents, err := talosdoc.Parse(c.Talos.Secrets)
-	if err != nil || len(documents) != 1 {
-		return refuse("is not one YAML document")
-	}
-	root := documents[0].Node
-	var missing []string
-	for _, field := range bundleFields {
-		if talosdoc.Text(root, strings.Split(field, ".")...) == "" {
-			missing = append(missing, field)
-		}
-	}
-	if len(missing) > 0 {
-		return refuse("lacks " + strings.Join(missing, ", "))
-	}
 	var bundle secrets.Bundle
-	if root.Decode(&bundle) != nil {
+	if yaml.Unmarshal(c.Talos.Secrets, &bundle) != nil {
 		return refuse("holds a certificate or a key that is not base64")
+	}
+	if bundle.Cluster == nil || bundle.Secrets == nil || bundle.TrustdInfo == nil || bundle.Certs == nil {
+		return refuse("is not whole")
 	}
 	keys := *bundle.Secrets
 	if keys.SecretboxEncryptionSecret == "" && keys.AESCBCEncryptionSecret == "" {

@@ -3,7 +3,10 @@ package machineconfig
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+
+	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
@@ -19,6 +22,8 @@ type finding struct {
 	// position is set when a patch is the cause. Otherwise field names the node's setting.
 	position clusters.Position
 	field    string
+	// line is a line of the patch's text, which for an inline patch is not that of any file.
+	line int
 }
 
 func (f finding) isError() bool { return !f.warning }
@@ -44,18 +49,48 @@ func (t *talosCluster) blame(node *clusters.Node, f finding) (finding, bool) {
 	}
 	needed := cached.(int)
 	if needed == 0 {
-		return f, !t.tolerates(f.message)
+		return f, !t.spec.Placeholders || !placeholder.MatchString(f.message)
 	}
 	cause := node.Patches[needed-1]
 	f.position = clusters.Position{File: cause.Position.File, Line: max(cause.Position.Line, 1)}
-	return f, !t.spec.Placeholders || !t.holdsPlaceholders(cause)
+	return f, !t.spec.Placeholders || !cause.Sealed && !placeholder.Match(cause.YAML)
 }
 
-func (t *talosCluster) holdsPlaceholders(source clusters.Patch) bool {
-	documents, _ := talosdoc.Parse(source.YAML)
-	return slices.ContainsFunc(documents, func(d talosdoc.Document) bool {
-		return slices.ContainsFunc(talosdoc.Scalars(d.Node), t.tolerates)
-	})
+// positionIn turns a line of the text of one of a node's patches into a line of the user's file.
+func (t *talosCluster) positionIn(node *clusters.Node, index int, p *patch, line int) clusters.Position {
+	start := node.Patches[index].Position
+	if found := t.spec.Position(fmt.Sprintf("nodes.%s.patches.%d%s", node.Name, index, p.paths()[line])); found.File == start.File {
+		return found
+	}
+	return start
+}
+
+func pathsByLine(text []byte) map[int]string {
+	paths := map[int]string{}
+	var visit func(node *yaml.Node, line int, path string)
+	visit = func(node *yaml.Node, line int, path string) {
+		// A mapping starts on the line of its first key, which is the more exact of the two.
+		for key, value := range talosdoc.Fields(node) {
+			visit(value, key.Line, path+"."+key.Value)
+		}
+		for i, item := range node.Content {
+			if node.Kind == yaml.SequenceNode {
+				visit(item, item.Line, path+"."+strconv.Itoa(i))
+			}
+		}
+		if paths[line] == "" {
+			paths[line] = path
+		}
+	}
+	documents, _ := talosdoc.Parse(text)
+	for i, document := range documents {
+		prefix := ""
+		if len(documents) > 1 {
+			prefix = "." + strconv.Itoa(i)
+		}
+		visit(document.Node, document.Node.Line, prefix)
+	}
+	return paths
 }
 
 // summarise reports each finding once, with the nodes that share it.

@@ -13,7 +13,6 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"go.yaml.in/yaml/v4"
 
-	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
 )
 
@@ -23,7 +22,6 @@ var operationNames = []string{"add", "remove", "replace", "move", "copy", "test"
 // documents, so it is given the main document alone.
 type operationsStep struct {
 	operations []*yaml.Node
-	at         func(line int) clusters.Position
 	tolerates  func(string) bool
 	// last spares the next node the trip through JSON, when its main document is the same.
 	last atomic.Pointer[operationsResult]
@@ -35,12 +33,12 @@ type operationsResult struct {
 	text   []byte
 }
 
-func (p *patch) addOperations(list *yaml.Node, tolerates func(string) bool) {
-	step := &operationsStep{at: p.at, tolerates: tolerates}
+func (p *patch) addOperations(list *yaml.Node) {
+	step := &operationsStep{tolerates: p.tolerates}
 	for _, operation := range list.Content {
 		name, path := talosdoc.Text(operation, "op"), talosdoc.Text(operation, "path")
 		switch {
-		case tolerates(name) || tolerates(path):
+		case p.standsIn(name + path):
 		case !slices.Contains(operationNames, name) || !strings.HasPrefix(path, "/"):
 			p.refuse(operation.Line, "a JSON6902 operation needs an op, and a path that starts with /",
 				"op is one of "+strings.Join(operationNames, ", "))
@@ -70,7 +68,7 @@ func (s *operationsStep) applyTo(d *draft) *finding {
 	}
 	known, err := container.New(append([]config.Document{result.after.Clone()}, d.known.Documents()[1:]...)...)
 	if err != nil {
-		return &finding{position: s.at(1), message: err.Error()}
+		return &finding{line: s.operations[0].Line, message: err.Error()}
 	}
 	d.known, d.mainText = known, result.text
 	return nil
@@ -91,7 +89,7 @@ func (s *operationsStep) run(d *draft, operations []*yaml.Node) (*operationsResu
 	last := operations[len(operations)-1]
 	fail := func(message, hint string) (*operationsResult, *finding) {
 		message = fmt.Sprintf("%s %s: %s", talosdoc.Text(last, "op"), talosdoc.Text(last, "path"), message)
-		return nil, &finding{position: s.at(last.Line), message: message, hint: hint}
+		return nil, &finding{line: last.Line, message: message, hint: hint}
 	}
 	main := d.known.RawV1Alpha1()
 	input := configpatcher.WithConfig(container.NewV1Alpha1(main))

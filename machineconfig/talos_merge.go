@@ -12,7 +12,6 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/container"
 	"go.yaml.in/yaml/v4"
 
-	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
 )
 
@@ -42,12 +41,12 @@ func (d *draft) merge(document config.Document) error {
 
 type mergeStep struct {
 	document config.Document
-	position clusters.Position
+	line     int
 }
 
 func (s mergeStep) applyTo(d *draft) *finding {
 	if err := d.merge(s.document); err != nil {
-		return &finding{position: s.position, message: "the patch does not merge: " + err.Error()}
+		return &finding{line: s.line, message: "the patch does not merge: " + err.Error()}
 	}
 	return nil
 }
@@ -55,28 +54,28 @@ func (s mergeStep) applyTo(d *draft) *finding {
 type deleteStep struct {
 	selector configloader.Selector
 	id, path string
-	position clusters.Position
+	line     int
 }
 
 func (s deleteStep) applyTo(d *draft) *finding {
 	// Machinery would append the deletion itself, and then fail to encode it.
 	if s.id != "" && !slices.ContainsFunc(d.known.Documents(), func(document config.Document) bool { return idOf(document) == s.id }) {
-		return nothingToDelete(s.position, s.id)
+		return nothingToDelete(s.line, s.id)
 	}
 	switch err := d.merge(s.selector); {
 	case errors.Is(err, configloader.ErrLookupFailed):
 		return &finding{
-			position: s.position, message: fmt.Sprintf("$patch: delete finds nothing at %s", s.path),
+			line: s.line, message: fmt.Sprintf("$patch: delete finds nothing at %s", s.path),
 			hint: "move the patch to the nodes that have it, such as controlPlanes",
 		}
 	case err != nil:
-		return &finding{position: s.position, message: fmt.Sprintf("$patch: delete cannot delete %s", s.path)}
+		return &finding{line: s.line, message: fmt.Sprintf("$patch: delete cannot delete %s", s.path)}
 	}
 	return nil
 }
 
-func nothingToDelete(position clusters.Position, id string) *finding {
-	return &finding{warning: true, position: position, message: fmt.Sprintf("$patch: delete finds no document %s", id)}
+func nothingToDelete(line int, id string) *finding {
+	return &finding{warning: true, line: line, message: fmt.Sprintf("$patch: delete finds no document %s", id)}
 }
 
 func idOf(document config.Document) string {
@@ -89,17 +88,17 @@ func idOf(document config.Document) string {
 // unknownStep merges a document of a kind that machinery does not know.
 type unknownStep struct {
 	document talosdoc.Document
-	position clusters.Position
+	line     int
 }
 
-func (p *patch) addUnknown(document talosdoc.Document, tolerates func(string) bool) {
-	position := p.at(document.Node.Line)
-	p.steps = append(p.steps, unknownStep{document: document, position: position})
-	if tolerates(document.Kind) || tolerates(document.APIVersion) || deletes(document.Node) {
+func (p *patch) addUnknown(document talosdoc.Document) {
+	line := document.Node.Line
+	p.steps = append(p.steps, unknownStep{document: document, line: line})
+	if deletes(document.Node) {
 		return
 	}
 	warning := finding{
-		warning: true, position: position,
+		warning: true, line: line,
 		message: fmt.Sprintf("unknown document kind %s passes through unchecked; the node judges it at apply", document.Kind),
 	}
 	switch similar := talosdoc.SimilarKind(document.Kind); similar {
@@ -116,7 +115,7 @@ func (s unknownStep) applyTo(d *draft) *finding {
 	i := slices.IndexFunc(d.unknown, func(other talosdoc.Document) bool { return other.ID() == s.document.ID() })
 	switch {
 	case i < 0 && deletes(s.document.Node):
-		return nothingToDelete(s.position, s.document.ID())
+		return nothingToDelete(s.line, s.document.ID())
 	case i < 0:
 		added := s.document
 		added.Node = mergeNodes(nil, added.Node)

@@ -3,6 +3,7 @@ package machineconfig
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"sync"
 
@@ -16,9 +17,12 @@ import (
 
 // patch is a loaded patch. Nodes share it, so applying it never changes it.
 type patch struct {
-	start    clusters.Position
 	steps    []patchStep
 	findings []finding
+	// offline is true when placeholders may stand in for values, and sealed when for any value at all.
+	offline, sealed bool
+	// paths maps a line of the patch's text to the first value on it, as clusters names it.
+	paths func() map[int]string
 }
 
 // patchStep is one document of a patch, or one deletion in it.
@@ -29,36 +33,42 @@ type patchStep interface {
 func (p *patch) applyTo(d *draft) []finding {
 	var findings []finding
 	for _, step := range p.steps {
-		if f := step.applyTo(d); f != nil {
+		if f := step.applyTo(d); f != nil && !p.sealed {
 			findings = append(findings, *f)
 		}
 	}
 	return findings
 }
 
-// at returns the position of one of the patch's lines.
-func (p *patch) at(line int) clusters.Position {
-	return clusters.Position{File: p.start.File, Line: max(p.start.Line, 1) + max(line, 1) - 1}
+func (p *patch) refuse(line int, message, hint string) {
+	if !p.sealed {
+		p.findings = append(p.findings, finding{line: line, message: message, hint: hint})
+	}
 }
 
-func (p *patch) refuse(line int, message, hint string) {
-	p.findings = append(p.findings, finding{position: p.at(line), message: message, hint: hint})
-}
+// placeholder matches the text that clusters puts in place of an encrypted value.
+var placeholder = regexp.MustCompile(`sealed[0-9a-f]{26}`)
+
+// tolerates reports whether a value may only stand in for an encrypted one, and so cannot be judged.
+func (p *patch) tolerates(value string) bool { return p.sealed || p.standsIn(value) }
+
+func (p *patch) standsIn(value string) bool { return p.offline && placeholder.MatchString(value) }
 
 type patchKey struct {
-	start clusters.Position
-	text  string
+	text   string
+	sealed bool
 }
 
 func (t *talosCluster) load(source clusters.Patch) *patch {
-	once, _ := t.patches.LoadOrStore(patchKey{source.Position, string(source.YAML)},
+	once, _ := t.patches.LoadOrStore(patchKey{string(source.YAML), source.Sealed},
 		sync.OnceValue(func() *patch { return t.parse(source) }))
 	return once.(func() *patch)()
 }
 
 // parse loads each document alone, since one unknown kind makes machinery refuse the whole patch.
 func (t *talosCluster) parse(source clusters.Patch) *patch {
-	p := &patch{start: source.Position}
+	p := &patch{offline: t.spec.Placeholders, sealed: source.Sealed}
+	p.paths = sync.OnceValue(func() map[int]string { return pathsByLine(source.YAML) })
 	documents, err := talosdoc.Parse(source.YAML)
 	if mistake, ok := errors.AsType[*talosdoc.Error](err); ok {
 		p.refuse(mistake.Line, mistake.Message, "")
@@ -67,9 +77,11 @@ func (t *talosCluster) parse(source clusters.Patch) *patch {
 		line := document.Node.Line
 		switch {
 		case document.Node.Kind == yaml.SequenceNode:
-			p.addOperations(document.Node, t.tolerates)
+			p.addOperations(document.Node)
 		case document.Node.Kind != yaml.MappingNode:
 			p.refuse(line, "a patch is a mapping, or a list of JSON6902 operations", "")
+		case p.standsIn(document.Kind + document.APIVersion + document.Name):
+			// There is no telling which document this is.
 		case document.Kind != "" && document.APIVersion == "":
 			p.refuse(line, fmt.Sprintf("%s has no apiVersion", document.Kind), "add apiVersion: v1alpha1")
 		case document.Kind == "" && document.APIVersion != "":
@@ -78,30 +90,26 @@ func (t *talosCluster) parse(source clusters.Patch) *patch {
 			p.refuse(line, fmt.Sprintf("%s needs Talos v1.%d, and talos.version is %s", document.Kind, talosdoc.Since(document.Kind), t.spec.Talos.Version),
 				"upgrade Talos first, and add the document in a later commit")
 		case !document.Known():
-			p.addUnknown(document, t.tolerates)
+			p.addUnknown(document)
 		default:
 			p.addDeletions(document, document.Node, nil)
-			p.addMerge(document, t.tolerates)
+			p.addMerge(document)
 		}
 	}
 	return p
 }
 
-// tolerates reports whether a value only stands in for an encrypted one, and so cannot be judged.
-func (t *talosCluster) tolerates(value string) bool {
-	return t.spec.Placeholders && t.redactor().Holds(value)
-}
-
-func (p *patch) addMerge(document talosdoc.Document, tolerates func(string) bool) {
+func (p *patch) addMerge(document talosdoc.Document) {
 	if len(document.Node.Content) == 0 {
 		return
 	}
-	typed, mistakes := decodeTolerantly(document, tolerates)
+	typed, mistakes := decodeTolerantly(document, p.tolerates)
 	for _, mistake := range mistakes {
-		p.refuse(mistake.Line, mistake.Message, mistake.Hint)
+		// Keys are not encrypted, so these count in a sealed patch too.
+		p.findings = append(p.findings, finding{line: mistake.Line, message: mistake.Message, hint: mistake.Hint})
 	}
 	if typed != nil {
-		p.steps = append(p.steps, mergeStep{document: typed, position: p.at(document.Node.Line)})
+		p.steps = append(p.steps, mergeStep{document: typed, line: document.Node.Line})
 	}
 }
 
@@ -196,7 +204,7 @@ func (p *patch) addDeletion(document talosdoc.Document, node *yaml.Node, parents
 		if loaded, err := configloader.NewFromBytes(text, configloader.WithAllowPatchDelete()); err == nil {
 			for _, loaded := range loaded.Documents() {
 				if selector, ok := loaded.(configloader.Selector); ok {
-					p.steps = append(p.steps, deleteStep{selector: selector, id: document.ID(), path: path, position: p.at(directive.Line)})
+					p.steps = append(p.steps, deleteStep{selector: selector, id: document.ID(), path: path, line: directive.Line})
 					return
 				}
 			}

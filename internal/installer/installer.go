@@ -29,10 +29,10 @@ func Image(talos *clusters.Talos, node clusters.Node) string {
 		}
 		return node.InstallImage + ":" + talos.Version
 	}
-	if node.Schematic == nil && !node.SecureBoot && hasStock(talos.Version) {
+	if node.Schematic == nil && !node.SecureBoot && cmp.Or(node.Platform, "metal") == "metal" && hasStock(talos.Version) {
 		return stock + ":" + talos.Version
 	}
-	id, flavour := EmptySchematic, "metal-installer"
+	id, flavour := EmptySchematic, cmp.Or(node.Platform, "metal")+"-installer"
 	if node.Schematic != nil {
 		id = node.Schematic.ID
 	}

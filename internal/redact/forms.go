@@ -15,7 +15,8 @@ const minLine = 16
 // formsOf returns the ways in which a secret can appear in a config, a manifest or an error.
 func formsOf(value string) []string {
 	trimmed := strings.TrimSpace(value)
-	if trimmed == "" {
+	// An encrypted switch is no secret, and would hide every other one.
+	if trimmed == "" || trimmed == "true" || trimmed == "false" {
 		return nil
 	}
 	forms := []string{trimmed, base64.StdEncoding.EncodeToString([]byte(value))}

@@ -99,14 +99,14 @@ func sentence(text string) string { return strings.ToUpper(text[:1]) + text[1:] 
 
 func planBlocks(p *plan.Plan, d detail, changesOnly bool) []string {
 	var blocks []string
-	blockers := blockersOf(p)
+	blockers := Blockers(p)
 	for _, b := range blockers[:min(len(blockers), d.items)] {
 		blocks = append(blocks, blockerBlock(b, d))
 	}
 	if hidden := len(blockers) - d.items; hidden > 0 && d.items > 0 {
 		blocks = append(blocks, "… and "+counted(hidden, "more blocker", "more blockers"))
 	}
-	blocks = append(blocks, d.list("Removes", "- ", removalsOf(p)), diffBlock(p, d))
+	blocks = append(blocks, d.list("Removes", "- ", Removals(p)), diffBlock(p, d))
 	if changesOnly {
 		blocks = append(blocks, d.list("Actions", "- ", Order(unexplained(p), false)))
 	} else {
@@ -115,8 +115,8 @@ func planBlocks(p *plan.Plan, d detail, changesOnly bool) []string {
 	return append(blocks, d.list("Warnings", "- ", p.Warnings), d.list("Notes", "- ", Notices(p)))
 }
 
-func blockerBlock(b *sharedBlocker, d detail) string {
-	text := "**Blocked** (" + Escape(b.subject()) + "):"
+func blockerBlock(b *SharedBlocker, d detail) string {
+	text := "**Blocked** (" + Escape(b.Subject()) + "):"
 	if !strings.Contains(b.Message, "\n") {
 		text += " " + Escape(d.clip(b.Message))
 	} else {

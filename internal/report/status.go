@@ -62,8 +62,8 @@ func statusVerdict(p *plan.Plan) string {
 
 func statusNotes(p *plan.Plan) []string {
 	var notes []string
-	for _, b := range blockersOf(p) {
-		notes = append(notes, "Blocked ("+b.subject()+"): "+b.Message)
+	for _, b := range Blockers(p) {
+		notes = append(notes, "Blocked ("+b.Subject()+"): "+b.Message)
 	}
 	return append(append(notes, Notices(p)...), prefixed("Warning: ", p.Warnings)...)
 }

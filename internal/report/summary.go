@@ -21,8 +21,8 @@ func Verdict(plans []*plan.Plan) string {
 		})
 		restarts += countTargets(p, func(s plan.Step) bool { return s.Role != "" && s.Restart && !s.Reboot })
 		upgrades += countTargets(p, func(s plan.Step) bool { return s.Action == plan.Upgrade || s.Action == plan.UpgradeKubernetes })
-		removals += len(removalsOf(p))
-		blockers += len(blockersOf(p))
+		removals += len(Removals(p))
+		blockers += len(Blockers(p))
 		for _, s := range p.Steps {
 			if s.Reboot {
 				reboots++
@@ -83,8 +83,8 @@ func nameList(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-// removalsOf names each node and object that a plan deletes.
-func removalsOf(p *plan.Plan) []string {
+// Removals names each node and object that a plan deletes.
+func Removals(p *plan.Plan) []string {
 	var removals []string
 	for _, s := range p.Steps {
 		switch {
@@ -101,20 +101,21 @@ func removalsOf(p *plan.Plan) []string {
 	return removals
 }
 
-// sharedBlocker is a blocker with all the targets that have it.
-type sharedBlocker struct {
+// SharedBlocker is a blocker with all the targets that have it.
+type SharedBlocker struct {
 	plan.Blocker
 	targets []string
 }
 
-func blockersOf(p *plan.Plan) []*sharedBlocker {
-	var shared []*sharedBlocker
-	index := map[plan.Blocker]*sharedBlocker{}
+// Blockers gives each of a plan's blockers once.
+func Blockers(p *plan.Plan) []*SharedBlocker {
+	var shared []*SharedBlocker
+	index := map[plan.Blocker]*SharedBlocker{}
 	for _, b := range p.Blockers {
 		target := b.Target
 		b.Target = ""
 		if index[b] == nil {
-			index[b] = &sharedBlocker{Blocker: b}
+			index[b] = &SharedBlocker{Blocker: b}
 			shared = append(shared, index[b])
 		}
 		if target != "" && !slices.Contains(index[b].targets, target) {
@@ -124,8 +125,8 @@ func blockersOf(p *plan.Plan) []*sharedBlocker {
 	return shared
 }
 
-// subject is the blocker's name, and where it holds.
-func (b *sharedBlocker) subject() string {
+// Subject is the blocker's name, and where it holds.
+func (b *SharedBlocker) Subject() string {
 	if len(b.targets) == 0 {
 		return b.Name
 	}

@@ -62,7 +62,7 @@ func planText(p *plan.Plan, colours palette, withSteps bool) string {
 	}
 
 	section("Blockers", "-", blockerLines(p))
-	section("Removals", "-", prefixed("- ", removalsOf(p)))
+	section("Removals", "-", prefixed("- ", Removals(p)))
 	for _, group := range Groups(p, 0) {
 		out.WriteString("\n" + colours.paint(bold, group.Title) + "\n")
 		for _, line := range group.Lines {
@@ -84,8 +84,8 @@ func planText(p *plan.Plan, colours palette, withSteps bool) string {
 
 func blockerLines(p *plan.Plan) []string {
 	var lines []string
-	for _, b := range blockersOf(p) {
-		line := b.subject() + ": " + b.Message
+	for _, b := range Blockers(p) {
+		line := b.Subject() + ": " + b.Message
 		if b.Hint != "" {
 			line += "\nhint: " + b.Hint
 		}

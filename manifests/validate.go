@@ -16,7 +16,7 @@ import (
 func Validate(c *clusters.Cluster) (warnings clusters.Problems, err error) {
 	var problems clusters.Problems
 	for _, m := range c.Manifests {
-		if m.URL != "" {
+		if m.URL != "" || m.Sealed {
 			continue
 		}
 		_, err := objects.Parse(m.Content)

@@ -1,34 +1,105 @@
 package addons
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
 	"slices"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/gateway"
 	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/mirror"
+	"github.com/gitopsctl/gitopsctl/internal/objects"
 )
 
-// ManifestURLs returns the remote manifests of a cluster, before mirrors.
-func ManifestURLs(c *clusters.Cluster) []string {
-	var urls []string
+// input is a remote file that the lock pins.
+type input struct {
+	url string
+	// checksums is true for K3s's list for one architecture, which a mirror may lack.
+	checksums bool
+}
+
+func inputsOf(c *clusters.Cluster) (inputs []input) {
 	if c.GatewayAPI != nil {
-		urls = append(urls, gateway.URL(c.GatewayAPI))
+		inputs = append(inputs, input{url: gateway.URL(c.GatewayAPI)})
 	}
 	for _, m := range c.Manifests {
-		if m.URL != "" && !slices.Contains(urls, m.URL) {
-			urls = append(urls, m.URL)
+		if m.URL != "" {
+			inputs = append(inputs, input{url: m.URL})
 		}
 	}
-	return urls
+	if c.K3s != nil {
+		for _, url := range k3sconf.ChecksumURLs(c.K3s.Version) {
+			inputs = append(inputs, input{url: url, checksums: true})
+		}
+	}
+	return inputs
+}
+
+// Lock returns the digest of each remote input. Those that known lacks are downloaded, and
+// checked, so that an error page is never pinned.
+func Lock(ctx context.Context, c *clusters.Cluster, known map[string]string) (map[string]string, error) {
+	downloads := download.NewForLock(c, "")
+	type result struct {
+		digest string
+		err    error
+	}
+	inputs := inputsOf(c)
+	results := driver.Each(inputs, func(in input) result {
+		if known[in.url] != "" {
+			return result{digest: known[in.url]}
+		}
+		content, file, err := downloads.Read(ctx, in.url)
+		if err == nil {
+			err = in.check(content)
+		}
+		return result{file.SHA256, err}
+	})
+	digests := map[string]string{}
+	var failures, missing []error
+	for i, in := range inputs {
+		switch err := results[i].err; {
+		case err == nil:
+			digests[in.url] = results[i].digest
+		case in.checksums && errors.Is(err, download.ErrNotFound):
+			missing = append(missing, err)
+		default:
+			failures = append(failures, err)
+		}
+	}
+	if c.K3s != nil && len(missing) == len(k3sconf.ChecksumURLs(c.K3s.Version)) {
+		failures = append(failures, missing[0])
+	}
+	return digests, errors.Join(failures...)
+}
+
+var checksumLine = regexp.MustCompile(`(?m)^[0-9a-f]{64} `)
+
+func (in input) check(content []byte) (err error) {
+	if !in.checksums {
+		_, err = objects.Parse(content)
+	} else if !checksumLine.Match(content) {
+		err = errors.New("not a list of checksums")
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", download.Display(in.url), err)
+	}
+	return nil
 }
 
 // Sources returns every URL that planning or applying a cluster could download, after mirrors,
 // and the proxies on the way. It needs no keys.
 func Sources(c *clusters.Cluster) []string {
-	urls := ManifestURLs(c)
+	var urls []string
+	for _, in := range inputsOf(c) {
+		urls = append(urls, in.url)
+	}
 	if c.K3s != nil {
-		urls = slices.Concat(urls, k3sconf.ChecksumURLs(c.K3s.Version), k3sconf.BinaryURLs(c.K3s.Version))
+		urls = append(urls, k3sconf.BinaryURLs(c.K3s.Version)...)
 	}
 	var sources []string
 	for _, url := range urls {

@@ -11,6 +11,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/cilium"
 	"github.com/gitopsctl/gitopsctl/internal/confdiff"
 	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/gateway"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/objects"
@@ -39,6 +40,9 @@ func Compare(before, after *clusters.Cluster, r *redact.Redactor) ([]plan.Step, 
 	for _, s := range wanted.sources {
 		step := plan.Step{Action: plan.Apply, Target: s.Name}
 		step.Changes = confdiff.Values(s.Name, old.settings[s.Name], wanted.settings[s.Name], r)
+		if wanted.sealed[s.Name] != "" && wanted.sealed[s.Name] != old.sealed[s.Name] {
+			step.Changes = append(step.Changes, plan.Change{Op: plan.Changed, Path: s.Path, After: plan.Masked, Sensitive: true})
+		}
 		for _, object := range s.wanted {
 			step.Changes = append(step.Changes, changesOf(objects.Ref(object), old.objects[objects.Ref(object)], object, r)...)
 		}
@@ -89,10 +93,12 @@ type specOutline struct {
 	settings map[string]map[string]any
 	// objects holds those of the manifests in the repository.
 	objects map[kube.Object]*unstructured.Unstructured
+	// sealed holds a digest of each encrypted manifest, of whose objects nothing is known.
+	sealed map[string]string
 }
 
 func outlineOf(c *clusters.Cluster) (o specOutline, err error) {
-	o = specOutline{settings: map[string]map[string]any{}, objects: map[kube.Object]*unstructured.Unstructured{}}
+	o = specOutline{settings: map[string]map[string]any{}, objects: map[kube.Object]*unstructured.Unstructured{}, sealed: map[string]string{}}
 	if o.sources, err = sourcesOf(c); err != nil {
 		return o, err
 	}
@@ -112,6 +118,10 @@ func outlineOf(c *clusters.Cluster) (o specOutline, err error) {
 			settings["url"] = download.Display(s.URL)
 			continue
 		}
+		if s.Sealed {
+			o.sealed[s.Name] = driver.Digest(string(s.Content))
+			continue
+		}
 		if err := s.parse(s.Content); err != nil {
 			return o, err
 		}
@@ -125,11 +135,11 @@ func outlineOf(c *clusters.Cluster) (o specOutline, err error) {
 // lost returns the deletions that follow from an earlier revision's source.
 func (o specOutline) lost(old *source, prune clusters.Prune) (changes []plan.Change) {
 	now, stays := o.settings[old.Name]
-	if old.installsOnce() || now["sync"] != nil {
+	if old.installsOnce() || now["sync"] != nil || now["url"] != nil || o.sealed[old.Name] != "" {
 		return nil
 	}
-	if old.URL != "" && !stays {
-		return []plan.Change{{Op: plan.Removed, Path: old.Name + ".url", Before: download.Display(old.URL),
+	if (old.URL != "" || old.Sealed) && !stays {
+		return []plan.Change{{Op: plan.Removed, Path: old.Name, Before: cmp.Or(old.Path, download.Display(old.URL)),
 			Note: "its objects are deleted, but for CRDs and namespaces"}}
 	}
 	for _, object := range old.wanted {

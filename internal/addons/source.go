@@ -96,7 +96,7 @@ func (p *planner) loadAll(ctx context.Context, sources []*source) error {
 		switch err := results[i]; {
 		case errors.Is(err, download.ErrMismatch):
 			p.block(plan.Blocker{Name: "checksum-mismatch", Target: s.Name, Message: err.Error(), Final: true,
-				Hint: `find out why the file changed; if it is right, run "gitopsctl lock --update", or correct the manifest's sha256`})
+				Hint: `find out why the file changed; if it is right, run "gitopsctl lock", or correct the manifest's sha256`})
 		case err != nil:
 			failures = append(failures, err)
 		case s.URL != "" && !s.file.Locked:

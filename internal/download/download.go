@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
@@ -95,9 +96,13 @@ func (c *Client) Read(ctx context.Context, url string) ([]byte, File, error) {
 	return content, file, err
 }
 
-// Peek returns a text that changes, such as a list of releases. It bypasses the cache and the lock.
-func (c *Client) Peek(ctx context.Context, url string) ([]byte, error) {
-	return c.exchange(ctx, url, request{method: http.MethodGet, limit: MaxText})
+// Peek returns a text that changes, such as a list of releases. It bypasses the cache and the
+// lock. The token, if any, goes to the URL itself and never to a mirror.
+func (c *Client) Peek(ctx context.Context, url, token string) ([]byte, error) {
+	if !slices.Equal(mirror.URLs(c.mirrors, url), []string{url}) {
+		token = ""
+	}
+	return c.exchange(ctx, url, request{method: http.MethodGet, token: token, limit: MaxText})
 }
 
 // Post sends a body, such as a schematic, and returns the answer. It may use plain HTTP.

@@ -73,6 +73,7 @@ type request struct {
 	method      string
 	contentType string
 	body        []byte
+	token       string
 	allowPlain  bool
 	limit       int64
 }
@@ -89,6 +90,9 @@ func (c *Client) copy(ctx context.Context, to io.Writer, source string, r reques
 		return err
 	}
 	message.Header.Set("User-Agent", "gitopsctl")
+	if r.token != "" {
+		message.Header.Set("Authorization", "Bearer "+r.token)
+	}
 	if r.contentType != "" {
 		message.Header.Set("Content-Type", r.contentType)
 	}

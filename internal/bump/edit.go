@@ -1,0 +1,114 @@
+package bump
+
+import (
+	"bytes"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strings"
+	"testing/fstest"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+)
+
+// draft is a tree with some files rewritten.
+type draft struct {
+	base   fs.FS
+	edited fstest.MapFS
+}
+
+func (d draft) Open(name string) (fs.File, error) {
+	if d.edited[name] != nil {
+		return d.edited.Open(name)
+	}
+	return d.base.Open(name)
+}
+
+func (d draft) Lstat(name string) (fs.FileInfo, error) {
+	if d.edited[name] != nil {
+		return d.edited.Lstat(name)
+	}
+	return fs.Lstat(d.base, name)
+}
+
+func (d draft) ReadLink(name string) (string, error) { return fs.ReadLink(d.base, name) }
+
+func (d draft) with(name string, content []byte) draft {
+	edited := fstest.MapFS{name: {Data: content}}
+	for other, file := range d.edited {
+		if other != name {
+			edited[other] = file
+		}
+	}
+	return draft{base: d.base, edited: edited}
+}
+
+// spot is the scalar in which a version is written.
+type spot struct {
+	clusters.Position
+	content []byte
+	// start and end enclose the scalar's text in content.
+	start, end int
+}
+
+var variable = regexp.MustCompile(`\$\{\{\s*(vars\.[\w.-]+)\s*\}\}`)
+
+// find follows a field through aliases and variables to the scalar that holds the text.
+func find(tree fs.FS, c *clusters.Cluster, path, text string) (spot, bool) {
+	at := c.Position(path)
+	content, err := fs.ReadFile(tree, at.File)
+	if err != nil {
+		return spot{}, false
+	}
+	var root yaml.Node
+	if yaml.Unmarshal(content, &root) != nil {
+		return spot{}, false
+	}
+	for _, scalar := range valuesOnLine(&root, at.Line, path) {
+		if strings.Contains(scalar.Value, text) {
+			from := offset(content, scalar.Line, scalar.Column)
+			i := bytes.Index(content[from:], []byte(scalar.Value))
+			return spot{clusters.Position{File: at.File, Line: scalar.Line}, content, from + i, from + i + len(scalar.Value)}, i >= 0
+		}
+		for _, match := range variable.FindAllStringSubmatch(scalar.Value, -1) {
+			if found, ok := find(tree, c, match[1], text); ok {
+				return found, true
+			}
+		}
+	}
+	return spot{}, false
+}
+
+// valuesOnLine returns the values of the keys on a line that a path could end in.
+func valuesOnLine(n *yaml.Node, line int, path string) (values []*yaml.Node) {
+	for i, child := range n.Content {
+		if n.Kind == yaml.MappingNode && i%2 == 0 && child.Line == line && strings.HasSuffix(path, "."+child.Value) {
+			value := n.Content[i+1]
+			if value.Alias != nil {
+				value = value.Alias
+			}
+			values = append(values, value)
+		}
+		values = append(values, valuesOnLine(child, line, path)...)
+	}
+	return values
+}
+
+// offset is never past the position, since a column counts characters and they take a byte or more.
+func offset(content []byte, line, column int) int {
+	start := 0
+	for text := range bytes.Lines(content) {
+		if line--; line == 0 {
+			break
+		}
+		start += len(text)
+	}
+	return min(start+column-1, len(content))
+}
+
+// replace changes the version, and no other byte of the file.
+func (s spot) replace(from, to string) []byte {
+	return slices.Concat(s.content[:s.start], bytes.ReplaceAll(s.content[s.start:s.end], []byte(from), []byte(to)), s.content[s.end:])
+}

@@ -42,19 +42,25 @@ func (d *Draft) compose() (*folder, error) {
 		entries[i] = d.spell(node.Settings)
 	}
 	d.share(f.spec, entries)
+	d.listPatches(f, entries)
+	d.groupTwins(f.spec, entries)
 	for i, node := range d.Nodes {
 		tree.Set(entries[i], d.spell(node.Name), "name")
 		tree.Set(entries[i], d.spell(node.Address), "address")
 		tree.Set(entries[i], tree.Text(string(node.Role)), "role")
 	}
 	tree.Set(f.spec, tree.List(entries...), "nodes")
-	d.listPatches(f, entries)
 	if err := d.addVars(f); err != nil {
 		return nil, err
 	}
-	for _, n := range append(entries, f.spec, tree.Get(f.spec, "talos"), tree.Get(f.spec, "defaults"),
-		tree.Get(f.spec, "controlPlanes"), tree.Get(f.spec, "workers")) {
+	for _, n := range append(entries, f.spec) {
 		sortFields(n)
+	}
+	for _, key := range []string{"talos", "defaults", "controlPlanes", "workers"} {
+		sortFields(tree.Get(f.spec, key))
+	}
+	for _, group := range tree.Keys(tree.Get(f.spec, "groups")) {
+		sortFields(tree.Get(f.spec, "groups", group))
 	}
 	text, err := tree.Write(f.spec)
 	f.files[SpecFile] = &File{Plain: append([]byte(schemaLine), sectionStart.ReplaceAll(text, []byte("\n$0"))...)}
@@ -178,4 +184,18 @@ func (f *folder) sourceLine(line int) int {
 		i++
 	})
 	return found
+}
+
+var secretReference = regexp.MustCompile(`secrets\.\w+`)
+
+// secretsAt names the encrypted variables on a line of a file, as an addition to a message.
+func (f *folder) secretsAt(name string, line int) string {
+	if f.files[name] == nil {
+		return ""
+	}
+	lines := strings.Split(string(f.files[name].Plain), "\n")
+	if line < 1 || line > len(lines) || !secretReference.MatchString(lines[line-1]) {
+		return ""
+	}
+	return ": " + strings.Join(secretReference.FindAllString(lines[line-1], -1), ", ")
 }

@@ -140,6 +140,9 @@ func (d *Draft) relocate(err error, folder *folder) error {
 	var moved clusters.Problems
 	for _, problem := range problems {
 		name := strings.TrimPrefix(problem.File, d.Dir()+"/")
+		if strings.Contains(problem.Message, "secret cannot") {
+			problem.Message += folder.secretsAt(name, problem.Line)
+		}
 		switch origin := folder.origins[name]; {
 		case name == SpecFile:
 			problem.Position = clusters.Position{File: d.Source, Line: folder.sourceLine(problem.Line)}

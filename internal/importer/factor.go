@@ -103,6 +103,8 @@ func (d *Draft) addGenerated(b *batch, name string, documents []*tree.Node) erro
 	if len(documents) == 0 {
 		return nil
 	}
+	secret := false
+	tree.Each(tree.List(documents...), func(n *tree.Node) { secret = secret || slices.Contains(d.Vars.Whole, n.Value) })
 	for i, document := range documents {
 		documents[i] = d.spell(document)
 	}
@@ -110,15 +112,18 @@ func (d *Draft) addGenerated(b *batch, name string, documents []*tree.Node) erro
 	if err != nil {
 		return err
 	}
-	patch := &Patch{Layer: d.layerOf(b), File: File{Plain: text}}
+	patch := &Patch{Layer: d.layerOf(b), File: File{Plain: text, Secret: secret}}
 	switch {
 	case patch.Layer == RoleNodes:
 		name = string(b.nodes[0].Role) + "/" + name
 	case patch.Layer == OneNode && len(b.nodes) == 1:
 		name = b.nodes[0].Label() + "/" + name
 	}
+	if secret {
+		name += ".sops"
+	}
 	patch.Path = "patches/" + name + ".yaml"
-	if len(documents) == 1 && bytes.Count(text, []byte("\n")) <= maxInlineLines {
+	if !secret && len(documents) == 1 && bytes.Count(text, []byte("\n")) <= maxInlineLines {
 		patch.Inline = documents[0]
 	}
 	for _, node := range b.nodes {

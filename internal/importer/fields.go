@@ -144,7 +144,18 @@ func (f *fitting) guessCertSANs() bool {
 }
 
 func (f *fitting) guessVIP() bool {
-	c := f.wanted[f.controlPlane()]
+	vip := vipOf(f.wanted[f.controlPlane()])
+	for i, node := range f.Nodes {
+		if node.Role == clusters.ControlPlane && !tree.Equal(vipOf(f.wanted[i]), vip) {
+			return false
+		}
+	}
+	tree.Set(f.Spec, vip, "vip")
+	return vip != nil
+}
+
+// vipOf returns the vip field that a control plane's config suggests, or nil.
+func vipOf(c Config) *tree.Node {
 	var address, link *tree.Node
 	for _, vip := range c.OfKind("Layer2VIPConfig") {
 		// The field would put a link on DHCP that nothing configures.
@@ -155,14 +166,14 @@ func (f *fitting) guessVIP() bool {
 		}
 	}
 	for _, device := range tree.Items(machine("network", "interfaces")(c)) {
-		if ip := tree.Get(device, "vip", "ip"); ip != nil {
+		if ip := tree.Get(device, "vip", "ip"); ip != nil && (tree.Get(device, "dhcp") != nil || tree.Get(device, "addresses") != nil) {
 			address, link = ip, tree.Get(device, "interface")
 		}
 	}
-	if address == nil || link == nil || tree.Get(f.Spec, "vip") != nil {
-		return false
+	if address == nil || link == nil {
+		return nil
 	}
-	tree.Set(f.Spec, address, "vip", "address")
-	tree.Set(f.Spec, link, "vip", "interface")
-	return true
+	vip := tree.At(address, "address")
+	tree.Set(vip, link, "interface")
+	return vip
 }

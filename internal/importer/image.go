@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/installer"
 )
 
 const (
@@ -17,12 +18,11 @@ const (
 
 var factoryImage = regexp.MustCompile(`^(.+)/([a-z0-9-]+)-installer(-secureboot)?/([0-9a-f]{64})$`)
 
-// SetImage gives a node the settings that name an installer image, in a form that follows talos.version.
+// SetImage gives a node the settings that name an installer image, whose tag is left to talos.version.
 // schematics maps the IDs that are known to their YAML. It returns the ID of the schematic that it used, if any.
-func (d *Draft) SetImage(node *Node, image string, schematics map[string]*tree.Node) string {
-	repository, current := strings.CutSuffix(image, ":"+tree.Value(d.Spec, "talos", "version"))
-	if !current {
-		d.Note("the installer image of %s is not tagged with talos.version, so it will not follow that field", node.Name.Value)
+func (d *Draft) SetImage(node *Node, repository string, schematics map[string]*tree.Node) string {
+		for _, key := range []string{"installImage", "schematic", "platform", "secureBoot"} {
+		tree.Delete(node.Settings, key)
 	}
 	if repository == StockInstaller {
 		return ""
@@ -45,4 +45,26 @@ func (d *Draft) SetImage(node *Node, image string, schematics map[string]*tree.N
 		tree.Set(node.Settings, tree.Bool(true), "secureBoot")
 	}
 	return id
+}
+
+// versionedImages maps the place of each image to the section whose version it normally has.
+var versionedImages = [][2]string{
+	{"machine.install.image", "talos"},
+	{"machine.kubelet.image", "kubernetes"},
+	{"cluster.apiServer.image", "kubernetes"},
+	{"cluster.controllerManager.image", "kubernetes"},
+	{"cluster.scheduler.image", "kubernetes"},
+	{"cluster.proxy.image", "kubernetes"},
+}
+
+// NotePinnedImages lists the images that a change of the spec's versions will not reach.
+func (d *Draft) NotePinnedImages(configs []Config) {
+	for _, c := range configs {
+		for _, place := range versionedImages {
+			image := tree.Value(c.Main(), strings.Split(place[0], ".")...)
+			if image != "" && (strings.Contains(image, "@") || !strings.HasPrefix(installer.Parse(image).Version, tree.Value(d.Spec, place[1], "version"))) {
+				d.Note("a patch pins %s, which will not follow %s.version until you take it out", place[0], place[1])
+			}
+		}
+	}
 }

@@ -95,3 +95,21 @@ func holders(settings []*tree.Node, key string, value *tree.Node) []*tree.Node {
 		return value == nil || !tree.Equal(tree.Get(s, key), value)
 	})
 }
+
+// groupTwins makes a group of the nodes whose own settings and patches are all the same.
+func (d *Draft) groupTwins(spec *tree.Node, entries []*tree.Node) {
+	const worthAGroup = 2
+	for i, entry := range entries {
+		own := tree.Clone(entry)
+		tree.Delete(own, "groups")
+		twins := slices.DeleteFunc(slices.Clone(entries[i:]), func(other *tree.Node) bool { return !tree.Equal(entry, other) })
+		name := "like-" + d.Nodes[i].Label()
+		if len(twins) < 2 || tree.Size(own) < worthAGroup || tree.Get(spec, "groups", name) != nil {
+			continue
+		}
+		for _, twin := range twins {
+			join(spec, twin, name).Content = own.Content
+			twin.Content = tree.At(tree.Get(twin, "groups"), "groups").Content
+		}
+	}
+}

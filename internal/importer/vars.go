@@ -26,6 +26,9 @@ type Vars struct {
 	// Public is what the user kept unencrypted. A value that stands in it cannot be given away.
 	Public []string
 
+	// Whole holds secrets that stand where the spec allows no variable. A patch with one is encrypted whole.
+	Whole []string
+
 	spellings map[string][]spelling
 }
 

@@ -75,6 +75,9 @@ func (d *Draft) checkLeaks(f *folder) error {
 	for name, value := range d.Vars.Secret {
 		known[value] = "the encrypted variable " + name
 	}
+	for _, value := range d.Vars.Whole {
+		known[value] = "a secret of a machine config"
+	}
 	for _, value := range d.ClusterSecrets() {
 		known[value] = "one of the cluster's secrets"
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/importer"
 	"github.com/gitopsctl/gitopsctl/internal/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yamltree"
 )
 
 // env holds talenv's variables. They never reach the process's environment, nor come from it.
@@ -31,7 +32,7 @@ type env struct {
 	sealed *importer.File
 }
 
-var documentMarker = regexp.MustCompile(`(?m)^(\x{FEFF}|---.*|\.\.\.\s*$)`)
+var documentMarker = regexp.MustCompile(`(?m)^(---[^\r\n]*|\.\.\.\s*$)`)
 
 // readEnv reads the variable files; a later one overrides an earlier.
 func (s *source) readEnv() error {
@@ -92,7 +93,7 @@ func (e *env) add(path string, file *importer.File, decryptErr error) error {
 		return nil
 	}
 	// talhelper reads these files as dotenv, whatever their name says.
-	values, err := godotenv.UnmarshalBytes(documentMarker.ReplaceAll(documentMarker.ReplaceAll(file.Plain, nil), nil))
+	values, err := godotenv.UnmarshalBytes(documentMarker.ReplaceAll(yamltree.UTF8(file.Plain), nil))
 	if err != nil {
 		return fmt.Errorf("%s: every line must be NAME: VALUE, with the value on that line", path)
 	}

@@ -162,7 +162,7 @@ func (s *source) setTemplatedMaps(c importer.Config, n node) {
 		if secret || len(s.hidden[template]) > 0 {
 			s.draft.Vars.Hide(t[1], t[1], output)
 		}
-		s.note(template, "the template of %q was run once, and its result is in the spec", t[1])
+		s.note(nil, "the template of %q was run once, and its result is in the spec", t[1])
 		tree.Set(c.Main(), tree.Text(output), "machine", t[0], t[1])
 	}
 }

@@ -3,13 +3,15 @@ package talhelper
 import (
 	"cmp"
 
+	"github.com/gitopsctl/gitopsctl/internal/importer"
 	"github.com/gitopsctl/gitopsctl/internal/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/installer"
 )
 
 const defaultInstaller = `{{.RegistryURL}}/{{.Mode}}-installer{{if .Secureboot}}-secureboot{{end}}/{{.ID}}:{{.Version}}`
 
-// installer is what imageFactory.installerURLTmpl can refer to.
-type installer struct {
+// installerData is what imageFactory.installerURLTmpl can refer to.
+type installerData struct {
 	RegistryURL, Mode, ID, Version string
 	Secureboot                     bool
 }
@@ -35,7 +37,7 @@ func (s *source) chooseImages(nodes []node) ([]string, error) {
 	images := make([]string, len(nodes))
 	for i, n := range nodes {
 		id, machine := loaded.Nodes[i].Schematic.ID, n.get("machineSpec")
-		images[i], _, err = s.execute(cmp.Or(tree.Value(template), defaultInstaller), installer{
+		images[i], _, err = s.execute(cmp.Or(tree.Value(template), defaultInstaller), installerData{
 			RegistryURL: s.registry(), ID: id, Version: version,
 			Mode: cmp.Or(tree.Value(machine, "mode"), "metal"), Secureboot: tree.True(machine, "secureboot"),
 		})
@@ -47,9 +49,22 @@ func (s *source) chooseImages(nodes []node) ([]string, error) {
 			s.needsRevealing(url, "is part of an image's name")
 			images[i] = url.Value + ":" + version
 		}
-		if used := s.draft.SetImage(n.Node, images[i], schematics); used != id && n.get("schematic") != nil {
+		if used := s.draft.SetImage(n.Node, installer.Parse(images[i]).Repository, schematics); used != id && n.get("schematic") != nil {
 			s.note(n.get("schematic"), "this schematic is not carried over, because talosImageURL or installerURLTmpl names the image")
 		}
 	}
 	return images, s.err()
+}
+
+// followPatchedImages names in the spec any image that a patch puts in place of the generated one,
+// so that an upgrade installs that image and keeps its extensions.
+func (s *source) followPatchedImages(generated, patched []importer.Config) {
+	for i, n := range s.draft.Nodes {
+		path := []string{"machine", "install", "image"}
+		before, after := installer.Parse(tree.Value(generated[i].Main(), path...)), installer.Parse(tree.Value(patched[i].Main(), path...))
+		if after.Repository != "" && after.Repository != before.Repository {
+			s.draft.SetImage(n, after.Repository, nil)
+		}
+	}
+	s.draft.NotePinnedImages(patched)
 }

@@ -11,9 +11,14 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/importer/tree"
 )
 
-// checkLinks refuses what Talos would accept and then leave a node without a network.
+// checkLinks refuses hidden addresses, and a bond that Talos would accept and leave without a link.
 func (s *source) checkLinks(devices *tree.Node) {
 	for _, device := range tree.Items(devices) {
+		for _, link := range append([]*tree.Node{device}, tree.Items(tree.Get(device, "vlans"))...) {
+			for _, n := range slices.Concat(tree.Items(tree.Get(link, "addresses")), []*tree.Node{tree.Get(link, "vip", "ip"), tree.Get(link, "interface")}) {
+				s.needsRevealing(n, "is part of a link's name or address")
+			}
+		}
 		bond := tree.Get(device, "bond")
 		if bond != nil && len(tree.Items(tree.Get(bond, "interfaces")))+len(tree.Items(tree.Get(bond, "deviceSelectors"))) == 0 {
 			s.fail(bond, "the bond has no members", "list them under interfaces or deviceSelectors")

@@ -53,7 +53,7 @@ func (s *source) describeNodes() []node {
 		for i, address := range strings.Split(addresses.Value, ",") {
 			n.Node = &importer.Node{Name: tree.Clone(hostname), Address: tree.Clone(addresses), Role: role, Settings: tree.Map()}
 			n.Address.Value = strings.TrimSpace(address)
-			n.Settings.HeadComment = entry.HeadComment
+			n.Settings.HeadComment = entry.HeadComment + firstComment(entry)
 			if i > 0 {
 				n.Name.Value, n.Settings.HeadComment = fmt.Sprintf("%s-%d", hostname.Value, i+1), ""
 				s.note(addresses, "%s lists several addresses; each became a node, and the names after the first end in -2, -3 and so on", hostname.Value)
@@ -116,4 +116,12 @@ func (s *source) includeFiles(list *tree.Node, key string) {
 		s.note(n, "the content of %s now stands in a patch", path)
 		tree.Set(item, tree.Text(x.value), key)
 	}
+}
+
+// firstComment takes the comment off a mapping's first key, where the parser puts one that stands above the mapping.
+func firstComment(n *tree.Node) (comment string) {
+	if len(n.Content) > 0 {
+		comment, n.Content[0].HeadComment = n.Content[0].HeadComment, ""
+	}
+	return comment
 }

@@ -21,6 +21,7 @@ func (s *source) addPatches(st stages, base []importer.Config) error {
 	if err != nil {
 		return err
 	}
+	s.followPatchedImages(base, wanted)
 	// Templates may have used more variables.
 	s.carryVars()
 	for i, n := range d.Nodes {

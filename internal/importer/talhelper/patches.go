@@ -11,6 +11,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/importer"
 	"github.com/gitopsctl/gitopsctl/internal/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yamltree"
 )
 
 // patch is one entry of a "patches" or "extraManifests" list.
@@ -79,6 +80,7 @@ func (s *source) readPatch(p *patch) *patch {
 			s.fail(p.entry, "patch "+err.Error(), "")
 			file = &importer.File{}
 		}
+		file.Plain = yamltree.UTF8(file.Plain)
 		p.file = file
 	}
 	if !isTemplate(string(p.file.Plain)) {
@@ -186,7 +188,8 @@ func (s *source) place(kept *importer.Patch, p *patch) {
 		body := documents[0].Content[0]
 		name = importer.Topic(body)
 		if len(documents) == 1 && tree.IsMap(body) && !kept.Secret {
-			body.HeadComment = strings.Trim(p.entry.HeadComment+"\n"+documents[0].HeadComment+"\n"+body.HeadComment, "\n")
+			comments := []string{p.entry.HeadComment, documents[0].HeadComment, body.HeadComment, firstComment(body)}
+			body.HeadComment = strings.Join(slices.DeleteFunc(comments, func(c string) bool { return c == "" }), "\n")
 			body.FootComment += documents[0].FootComment
 			tree.Each(body, func(n *tree.Node) { n.Line += kept.Origin.Line })
 			kept.Inline = body

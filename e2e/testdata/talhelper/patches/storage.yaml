@@ -1,0 +1,3 @@
+machine:
+  nodeLabels:
+    role: "{{ .MachineConfig.MachineType | upper }}"

@@ -89,6 +89,11 @@ func (c *Cluster) Changed() <-chan struct{} {
 	return c.changed
 }
 
+// Notify wakes whoever awaits a change, for one that the cluster does not see by itself.
+func (c *Cluster) Notify() {
+	c.update(func() bool { return true })
+}
+
 // Await returns once the condition holds, which it checks at each change.
 func (c *Cluster) Await(ctx context.Context, condition func() bool) error {
 	for {

@@ -53,7 +53,7 @@ func (c *Cluster) StopKubelet(name string) {
 	})
 }
 
-// NodeReady reports whether the Node is Ready, as posted by the kubelet that now runs.
+// NodeReady reports whether the Node is Ready, as posted in this boot by a kubelet that still runs.
 func (c *Cluster) NodeReady(name string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

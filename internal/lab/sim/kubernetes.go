@@ -5,10 +5,15 @@ package sim
 import (
 	"context"
 	"crypto/x509/pkix"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,6 +32,7 @@ type Kubernetes struct {
 	// Config is an administrator's, for Address.
 	Config *rest.Config
 
+	etcdURL   string
 	processes []*Process
 }
 
@@ -74,6 +80,7 @@ func (k *Kubernetes) writeCertificates(dir string, subnet *Subnet) (err error) {
 
 func (k *Kubernetes) start(ctx context.Context, dir, host string) error {
 	clientURL, peerURL := "http://"+host+":2379", "http://"+host+":2380"
+	k.etcdURL = clientURL
 	_, err := k.run(dir, "etcd", "--data-dir=etcd", "--unsafe-no-fsync",
 		"--heartbeat-interval=20", "--election-timeout=100",
 		"--listen-client-urls="+clientURL, "--advertise-client-urls="+clientURL,
@@ -123,6 +130,32 @@ func (k *Kubernetes) run(dir, program string, args ...string) (*Process, error) 
 		k.processes = append(k.processes, process)
 	}
 	return process, err
+}
+
+// Snapshot writes a real snapshot of etcd, which ends in its SHA-256.
+func (k *Kubernetes) Snapshot(ctx context.Context, to io.Writer) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, k.etcdURL+"/v3/maintenance/snapshot", strings.NewReader("{}"))
+	if err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("etcd answers %s", response.Status)
+	}
+	for chunks := json.NewDecoder(response.Body); chunks.More(); {
+		var chunk struct{ Result struct{ Blob []byte } }
+		if err := chunks.Decode(&chunk); err != nil {
+			return err
+		}
+		if _, err := to.Write(chunk.Result.Blob); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Close kills the servers.

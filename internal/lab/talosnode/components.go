@@ -1,0 +1,230 @@
+package talosnode
+
+import (
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+)
+
+const (
+	kubelet           = "kubelet"
+	apiServer         = "kube-apiserver"
+	controllerManager = "kube-controller-manager"
+	scheduler         = "kube-scheduler"
+)
+
+var staticPods = []string{apiServer, controllerManager, scheduler}
+
+// launch is what a component is started with.
+type launch struct {
+	image string
+	// version is that of the component's config resource. files and secrets are those of its other inputs.
+	version, files, secrets string
+	crashes                 bool
+}
+
+// component is the kubelet or a static pod. It runs on for a while after its config has changed.
+type component struct {
+	wanted, current launch
+	running         bool
+	since           time.Time
+	// busy is true while a start or a restart is under way.
+	busy bool
+}
+
+func (c *component) works() bool {
+	return c != nil && c.running && !c.current.crashes
+}
+
+// configureComponents publishes each component's config, whose version rises only if it differs.
+func (n *Node) configureComponents(c *machineConfig) {
+	settings := c.Machine().Kubelet()
+	spec := k8s.NewKubeletSpec(k8s.NamespaceName, k8s.KubeletID)
+	*spec.TypedSpec() = k8s.KubeletSpecSpec{
+		Image: settings.Image(), Args: flags(settings.ExtraArgs()), ExtraMounts: settings.ExtraMounts(),
+		ExpectedNodename: n.name, Config: settings.ExtraConfig(),
+	}
+	for _, subnet := range settings.NodeIP().ValidSubnets() {
+		spec.TypedSpec().Args = append(spec.TypedSpec().Args, "--node-ip="+subnet)
+	}
+	n.want(kubelet, spec, launch{image: settings.Image(), crashes: badFlags(settings.ExtraArgs(), nil)})
+	if c.controlPlane() {
+		n.configureStaticPods(c)
+	}
+}
+
+func (n *Node) configureStaticPods(c *machineConfig) {
+	cluster := c.Cluster()
+	server, manager, placer := cluster.APIServer(), cluster.ControllerManager(), cluster.Scheduler()
+
+	files := k8s.NewConfigStatus(k8s.ControlPlaneNamespaceName, k8s.ConfigStatusStaticPodID)
+	settings := c.RawV1Alpha1().ClusterConfig.APIServerConfig
+	if settings != nil {
+		files.TypedSpec().Version = checksum(settings.AdmissionControlConfig, settings.AuditPolicyConfig, settings.AuthorizationConfigConfig, placer.Config())
+	}
+	files.TypedSpec().Ready = true
+	secrets := k8s.NewSecretsStatus(k8s.ControlPlaneNamespaceName, k8s.StaticPodSecretsStaticPodID)
+	*secrets.TypedSpec() = k8s.SecretsStatusSpec{Ready: true, Version: checksum(cluster.CertSANs())}
+	n.put(files)
+	n.put(secrets)
+
+	serverConfig := k8s.NewAPIServerConfig()
+	*serverConfig.TypedSpec() = k8s.APIServerConfigSpec{
+		Image: server.Image(), ControlPlaneEndpoint: cluster.Endpoint().String(), LocalPort: cluster.LocalAPIServerPort(),
+		ServiceCIDRs: cluster.Network().ServiceCIDRs(), ExtraArgs: argValues(server.ExtraArgs()), EnvironmentVariables: server.Env(),
+		ExtraVolumes: volumes(server.ExtraVolumes()), Resources: resources(server.Resources()),
+	}
+	n.want(apiServer, serverConfig, launch{
+		image: server.Image(), files: files.TypedSpec().Version, secrets: secrets.TypedSpec().Version,
+		crashes: badFlags(server.ExtraArgs(), n.site.APIServerFlags),
+	})
+
+	managerConfig := k8s.NewControllerManagerConfig()
+	*managerConfig.TypedSpec() = k8s.ControllerManagerConfigSpec{
+		Enabled: true, Image: manager.Image(), PodCIDRs: cluster.Network().PodCIDRs(), ServiceCIDRs: cluster.Network().ServiceCIDRs(),
+		ExtraArgs: argValues(manager.ExtraArgs()), EnvironmentVariables: manager.Env(),
+		ExtraVolumes: volumes(manager.ExtraVolumes()), Resources: resources(manager.Resources()),
+	}
+	n.want(controllerManager, managerConfig, launch{image: manager.Image(), secrets: secrets.TypedSpec().Version, crashes: badFlags(manager.ExtraArgs(), nil)})
+
+	placerConfig := k8s.NewSchedulerConfig()
+	*placerConfig.TypedSpec() = k8s.SchedulerConfigSpec{
+		Enabled: true, Image: placer.Image(), ExtraArgs: argValues(placer.ExtraArgs()), EnvironmentVariables: placer.Env(),
+		ExtraVolumes: volumes(placer.ExtraVolumes()), Resources: resources(placer.Resources()), Config: placer.Config(),
+	}
+	n.want(scheduler, placerConfig, launch{image: placer.Image(), secrets: secrets.TypedSpec().Version, crashes: badFlags(placer.ExtraArgs(), nil)})
+}
+
+func (n *Node) want(name string, config resource.Resource, wanted launch) {
+	wanted.version = n.put(config).String()
+	wanted.crashes = wanted.crashes || sim.BrokenImage(wanted.image)
+	if n.boot.components[name] == nil {
+		n.boot.components[name] = &component{}
+	}
+	n.boot.components[name].wanted = wanted
+}
+
+// badFlags reports a flag that is not among the known ones, or whose name or value says that it is bad.
+func badFlags(args map[string][]string, known []string) bool {
+	bad := func(text string) bool { return strings.HasPrefix(text, "bogus") || strings.HasPrefix(text, "invalid") }
+	for name, values := range args {
+		if bad(name) || slices.ContainsFunc(values, bad) || known != nil && !slices.Contains(known, name) {
+			return true
+		}
+	}
+	return false
+}
+
+func (n *Node) convergeComponents() {
+	b, cluster := n.boot, n.site.Cluster
+	agent := b.components[kubelet]
+	if n.faults[sim.NoKubelet] {
+		agent.running = false
+	} else if b.started {
+		n.drive(kubelet)
+	}
+	n.setService(kubelet, agent.works(), agent.works())
+
+	// Static pods outlive the kubelet, but only it starts and replaces them.
+	etcdHealthy := n.etcdHealthy()
+	if agent.works() && etcdHealthy {
+		for _, name := range staticPods {
+			n.drive(name)
+		}
+	}
+	address := ""
+	if port := b.active.Cluster().LocalAPIServerPort(); n.podReady(apiServer) && n.admits(uint16(port)) {
+		address = net.JoinHostPort(n.host(), strconv.Itoa(port))
+	}
+	cluster.SetAPIServer(n.name, address)
+
+	if agent.works() && n.online() {
+		cluster.SetKubelet(n.name, n.describeKubelet())
+	} else {
+		cluster.StopKubelet(n.name)
+	}
+	if b.stage == runtime.MachineStageBooting && agent.works() && (etcdHealthy || !b.active.controlPlane()) {
+		b.stage = runtime.MachineStageRunning
+	}
+	if b.stage == runtime.MachineStageRunning && !b.uncordoned {
+		b.uncordoned = true
+		go uncordon(b.ctx, cluster, n.name)
+	}
+}
+
+// drive starts a component that does not run, and restarts one whose config has changed, late.
+func (n *Node) drive(name string) {
+	c := n.boot.components[name]
+	if c == nil || c.busy || c.running && c.current == c.wanted {
+		return
+	}
+	c.busy = true
+	if !c.running {
+		n.after(n.site.moment(), func() { c.busy, c.running, c.current, c.since = false, true, c.wanted, time.Now() })
+		return
+	}
+	n.after(4*n.site.moment(), func() {
+		c.busy, c.running = false, false
+		n.record(sim.EventRestart, name)
+	})
+}
+
+func (n *Node) podReady(name string) bool {
+	return n.boot.components[name].works() && (name != apiServer || n.etcdHealthy())
+}
+
+func (n *Node) describeKubelet() sim.Kubelet {
+	c, agent := n.boot.active, n.boot.components[kubelet]
+	k := sim.Kubelet{
+		Started: agent.since, Host: n.host(), Version: tagOf(agent.current.image), BootID: n.boot.id,
+		OSImage: "Talos (" + n.image.version + ")", Labels: map[string]string{}, Annotations: c.Machine().NodeAnnotations(),
+	}
+	maps.Copy(k.Labels, c.Machine().NodeLabels())
+	if c.controlPlane() {
+		k.Labels[constants.LabelNodeRoleControlPlane] = ""
+		if !c.Cluster().ScheduleOnControlPlanes() {
+			k.Taints = append(k.Taints, corev1.Taint{Key: constants.LabelNodeRoleControlPlane, Effect: corev1.TaintEffectNoSchedule})
+		}
+	}
+	taints := c.Machine().NodeTaints()
+	for _, key := range slices.Sorted(maps.Keys(taints)) {
+		value, effect, found := strings.Cut(taints[key], ":")
+		if !found {
+			value, effect = "", value
+		}
+		k.Taints = append(k.Taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
+	}
+	for _, name := range staticPods {
+		if pod := n.boot.components[name]; pod != nil && pod.current.image != "" {
+			k.StaticPods = append(k.StaticPods, describePod(name, pod.current, n.podReady(name)))
+		}
+	}
+	return k
+}
+
+func describePod(name string, l launch, ready bool) sim.StaticPod {
+	pod := sim.StaticPod{
+		Name: name, Image: l.image, Ready: ready, Hash: fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, l))),
+		Annotations: map[string]string{
+			constants.AnnotationStaticPodConfigVersion:  l.version,
+			constants.AnnotationStaticPodSecretsVersion: l.secrets,
+		},
+	}
+	if l.files != "" {
+		pod.Annotations[constants.AnnotationStaticPodConfigFileVersion] = l.files
+	}
+	return pod
+}

@@ -1,0 +1,164 @@
+package talosnode
+
+import (
+	"context"
+	"maps"
+	"path"
+	"slices"
+
+	cosi "github.com/cosi-project/runtime/api/v1alpha1"
+	"github.com/cosi-project/runtime/pkg/resource/meta"
+	"github.com/cosi-project/runtime/pkg/state/protobuf/server"
+	"github.com/siderolabs/talos/pkg/machinery/api/common"
+	"github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/resources/v1alpha1"
+	"github.com/siderolabs/talos/pkg/machinery/role"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+)
+
+func (machineAPI) Version(ctx context.Context, _ *emptypb.Empty) (*machine.VersionResponse, error) {
+	return answer(ctx, func(n *Node) (*machine.VersionResponse, error) {
+		if n.boot.active == nil && n.image.minor < 13 {
+			return nil, status.Error(codes.Unimplemented, "API is not implemented in maintenance mode")
+		}
+		return &machine.VersionResponse{Messages: []*machine.Version{{
+			Version:  &machine.VersionInfo{Tag: n.image.version, Os: "linux", Arch: "amd64"},
+			Platform: &machine.PlatformInfo{Name: "metal", Mode: "metal"},
+			Features: &machine.FeaturesInfo{Rbac: true},
+		}}}, nil
+	})
+}
+
+// service is the kubelet or etcd, as Talos's init reports it.
+type service struct {
+	running, healthy bool
+	events           []*machine.ServiceEvent
+}
+
+func (n *Node) setService(name string, running, healthy bool) {
+	s := n.boot.services[name]
+	note := func(state, message string) {
+		s.events = append(s.events, &machine.ServiceEvent{State: state, Msg: message, Ts: timestamppb.Now()})
+	}
+	switch {
+	case s == nil:
+		s = &service{}
+		n.boot.services[name] = s
+		note("Preparing", "Running pre state")
+	case s.running == running && s.healthy == healthy:
+		return
+	}
+	switch {
+	case running && !s.running:
+		note("Running", "Started task "+name)
+	case !running && s.running:
+		note("Waiting", "Task stopped, going to restart")
+	}
+	switch {
+	case running && healthy:
+		note("Running", "Health check successful")
+	case running:
+		note("Running", "Health check failed")
+	}
+	s.running, s.healthy = running, healthy
+	published := v1alpha1.NewService(name)
+	*published.TypedSpec() = v1alpha1.ServiceSpec{Running: running, Healthy: healthy, Unknown: !running}
+	n.put(published)
+}
+
+func (machineAPI) ServiceList(ctx context.Context, _ *emptypb.Empty) (*machine.ServiceListResponse, error) {
+	return answer(ctx, func(n *Node) (*machine.ServiceListResponse, error) {
+		list := &machine.ServiceList{}
+		for _, name := range slices.Sorted(maps.Keys(n.boot.services)) {
+			s := n.boot.services[name]
+			last := s.events[len(s.events)-1]
+			list.Services = append(list.Services, &machine.ServiceInfo{
+				Id: name, State: last.State, Events: &machine.ServiceEvents{Events: slices.Clone(s.events)},
+				Health: &machine.ServiceHealth{Unknown: !s.running, Healthy: s.healthy, LastChange: last.Ts},
+			})
+		}
+		return &machine.ServiceListResponse{Messages: []*machine.ServiceList{list}}, nil
+	})
+}
+
+func (machineAPI) Read(request *machine.ReadRequest, stream grpc.ServerStreamingServer[common.Data]) error {
+	if request.Path != "/proc/sys/kernel/random/boot_id" {
+		return status.Errorf(codes.Unknown, "stat %s: no such file or directory", request.Path)
+	}
+	return sendBytes(stream, []byte(callOf(stream.Context()).boot.id+"\n"))
+}
+
+func sendBytes(stream grpc.ServerStreamingServer[common.Data], content []byte) error {
+	for chunk := range slices.Chunk(content, 32<<10) {
+		if err := stream.Send(&common.Data{Bytes: chunk}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// List knows one folder: that of etcd's data, which it lists after the folder itself.
+func (machineAPI) List(request *machine.ListRequest, stream grpc.ServerStreamingServer[machine.FileInfo]) error {
+	names, err := answer(stream.Context(), func(n *Node) ([]string, error) {
+		switch {
+		case path.Clean(request.Root) != constants.EtcdDataPath || !n.boot.active.controlPlane():
+			return nil, status.Errorf(codes.Unknown, "lstat %s: no such file or directory", request.Root)
+		case n.member == 0:
+			return []string{"."}, nil
+		default:
+			return []string{".", "member"}, nil
+		}
+	})
+	for _, name := range names {
+		if err := stream.Send(&machine.FileInfo{Name: path.Join(request.Root, name), RelativeName: name, IsDir: true}); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// stateAPI serves a machine's resources, for reading only.
+type stateAPI struct {
+	cosi.UnimplementedStateServer
+}
+
+func resourcesFor(ctx context.Context, kind string) (*server.State, error) {
+	call := callOf(ctx)
+	definition, known := definitions[kind]
+	if !known {
+		return nil, status.Errorf(codes.PermissionDenied, "resource type %q is not supported", kind)
+	}
+	if definition.Sensitivity == meta.Sensitive && !call.roles.Includes(role.Admin) {
+		return nil, errNotAuthorized
+	}
+	return server.NewState(call.boot.state), nil
+}
+
+func (stateAPI) Get(ctx context.Context, request *cosi.GetRequest) (*cosi.GetResponse, error) {
+	resources, err := resourcesFor(ctx, request.Type)
+	if err != nil {
+		return nil, err
+	}
+	return resources.Get(ctx, request)
+}
+
+func (stateAPI) List(request *cosi.ListRequest, stream cosi.State_ListServer) error {
+	resources, err := resourcesFor(stream.Context(), request.Type)
+	if err != nil {
+		return err
+	}
+	return resources.List(request, stream)
+}
+
+func (stateAPI) Watch(request *cosi.WatchRequest, stream cosi.State_WatchServer) error {
+	resources, err := resourcesFor(stream.Context(), request.Type)
+	if err != nil {
+		return err
+	}
+	return resources.Watch(request, stream)
+}

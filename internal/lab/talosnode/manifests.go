@@ -1,0 +1,203 @@
+package talosnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+)
+
+// manifestWork is a control plane's manifests, by resource ID, and how far it has got with them.
+type manifestWork struct {
+	inline, urls map[string]string
+	downloaded   map[string]string
+	// cancel ends the pass that is under way. It is nil when one is due.
+	cancel context.CancelFunc
+}
+
+const tokenManifest = `apiVersion: v1
+kind: Secret
+type: bootstrap.kubernetes.io/token
+metadata: {name: bootstrap-token-%[1]s, namespace: kube-system}
+stringData: {token-id: %[1]q, token-secret: %[2]q, usage-bootstrap-authentication: "true"}
+`
+
+const workloadManifest = `apiVersion: v1
+kind: ServiceAccount
+metadata: {name: %[2]s, namespace: kube-system}
+---
+apiVersion: apps/v1
+kind: %[1]s
+metadata: {name: %[2]s, namespace: kube-system, labels: {k8s-app: %[2]s}}
+spec:
+  selector: {matchLabels: {k8s-app: %[2]s}}
+  template:
+    metadata: {labels: {k8s-app: %[2]s}}
+    spec:
+      serviceAccountName: %[2]s
+      tolerations: [{operator: Exists}]
+      containers: [{name: %[2]s, image: %[3]q}]
+`
+
+func (n *Node) configureManifests(c *machineConfig) {
+	if !c.controlPlane() {
+		return
+	}
+	cluster := c.Cluster()
+	inline := map[string]string{"00-kubelet-bootstrapping-token": fmt.Sprintf(tokenManifest, cluster.Token().ID(), cluster.Token().Secret())}
+	if cluster.Network().CNI().Name() == constants.FlannelCNI {
+		// Each Talos minor brings its own flannel.
+		inline["05-flannel"] = fmt.Sprintf(workloadManifest, "DaemonSet", "kube-flannel", fmt.Sprintf("ghcr.io/siderolabs/flannel:v0.%d.0", n.image.minor+15))
+	}
+	if cluster.Proxy().Enabled() {
+		inline["10-kube-proxy"] = fmt.Sprintf(workloadManifest, "DaemonSet", "kube-proxy", cluster.Proxy().Image())
+	}
+	if cluster.CoreDNS().Enabled() {
+		inline["11-core-dns"] = fmt.Sprintf(workloadManifest, "Deployment", "coredns", cluster.CoreDNS().Image())
+	}
+	for _, manifest := range cluster.InlineManifests() {
+		inline["99-"+manifest.Name()] = manifest.Contents()
+	}
+	urls := map[string]string{}
+	for _, address := range cluster.Network().CNI().URLs() {
+		urls["05-"+address] = address
+	}
+	for _, address := range cluster.ExtraManifestURLs() {
+		urls["99-"+address] = address
+	}
+
+	work := &n.boot.manifests
+	if maps.Equal(work.inline, inline) && maps.Equal(work.urls, urls) {
+		return
+	}
+	if work.cancel != nil {
+		work.cancel()
+	}
+	*work = manifestWork{inline: inline, urls: urls}
+	n.publishManifests()
+}
+
+// publishManifests returns the objects in the order in which Talos creates them, and the manifests' IDs.
+func (n *Node) publishManifests() (objects []*unstructured.Unstructured, ids []string) {
+	texts := maps.Clone(n.boot.manifests.inline)
+	maps.Copy(texts, n.boot.manifests.downloaded)
+	var all []resource.Resource
+	for _, id := range slices.Sorted(maps.Keys(texts)) {
+		parsed, err := sim.ParseObjects([]byte(texts[id]))
+		if err != nil {
+			continue
+		}
+		manifest := k8s.NewManifest(k8s.ControlPlaneNamespaceName, id)
+		for _, object := range parsed {
+			manifest.TypedSpec().Items = append(manifest.TypedSpec().Items, k8s.SingleManifest{Object: object.DeepCopy().Object})
+		}
+		all, objects, ids = append(all, manifest), append(objects, parsed...), append(ids, id)
+	}
+	n.putAll(k8s.ManifestType, all)
+	rank := map[string]int{"Namespace": -2, "CustomResourceDefinition": -1}
+	slices.SortStableFunc(objects, func(a, b *unstructured.Unstructured) int { return rank[a.GetKind()] - rank[b.GetKind()] })
+	return objects, ids
+}
+
+// convergeManifests makes one pass after each boot, and after each change to the manifests.
+func (n *Node) convergeManifests() {
+	b, work := n.boot, &n.boot.manifests
+	if work.inline == nil || work.cancel != nil || !n.etcdHealthy() {
+		return
+	}
+	ctx, cancel := context.WithCancel(b.ctx)
+	work.cancel = cancel
+	urls, once := work.urls, n.image.minor >= 13
+	go func() {
+		var objects []*unstructured.Unstructured
+		var ids []string
+		downloaded := download(ctx, urls)
+		n.during(b, func() {
+			if ctx.Err() == nil {
+				work.downloaded = downloaded
+				objects, ids = n.publishManifests()
+			}
+		})
+		if ids != nil && persist(ctx, n.site.Cluster, func() error { return n.site.createMissing(ctx, objects, once) }) {
+			n.during(b, func() {
+				status := k8s.NewManifestStatus(k8s.ControlPlaneNamespaceName)
+				status.TypedSpec().ManifestsApplied = ids
+				n.put(status)
+				b.manifestsApplied = true
+			})
+		}
+	}()
+}
+
+// download leaves out what it cannot get. It asks loopback addresses only, and follows no redirect.
+func download(ctx context.Context, urls map[string]string) map[string]string {
+	client := http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	texts := map[string]string{}
+	for id, address := range urls {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+		if err != nil || !isLoopback(request.URL) {
+			continue
+		}
+		response, err := client.Do(request)
+		if err != nil {
+			continue
+		}
+		if text, err := io.ReadAll(response.Body); err == nil && response.StatusCode == http.StatusOK {
+			texts[id] = string(text)
+		}
+		_ = response.Body.Close()
+	}
+	return texts
+}
+
+func isLoopback(address *url.URL) bool {
+	ip, err := netip.ParseAddr(address.Hostname())
+	return err == nil && ip.IsLoopback() || address.Hostname() == "localhost"
+}
+
+// createMissing never updates an object. With once, as from 1.13, it also leaves a deleted one deleted.
+func (s *Site) createMissing(ctx context.Context, objects []*unstructured.Unstructured, once bool) (failures error) {
+	for _, object := range objects {
+		key := [3]string{object.GetKind(), object.GetNamespace(), object.GetName()}
+		if _, listed := s.inventory.Load(key); listed && once {
+			continue
+		}
+		client, err := s.Cluster.Resource(object)
+		if err == nil {
+			_, err = client.Get(ctx, object.GetName(), metav1.GetOptions{})
+		}
+		switch {
+		case apierrors.IsNotFound(err) && once:
+			_, err = client.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: "talos"})
+		case apierrors.IsNotFound(err):
+			_, err = client.Create(ctx, object, metav1.CreateOptions{FieldManager: "talos"})
+		}
+		if err == nil && once {
+			s.inventory.Store(key, true)
+		}
+		failures = errors.Join(failures, err)
+	}
+	return failures
+}
+
+// Settled reports whether the machine runs, is ready and has applied its manifests.
+func (n *Node) Settled() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	b := n.boot
+	return b != nil && b.active != nil && !n.leaving() && len(n.unmetConditions()) == 0 && (b.manifestsApplied || !b.active.controlPlane())
+}

@@ -1,0 +1,104 @@
+package talosnode
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/config"
+	"github.com/siderolabs/talos/pkg/machinery/nethelpers"
+
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+)
+
+// A machine has two links. Only the first has a cable, with a DHCP server on it.
+const (
+	cabledLink = "eth0"
+	spareLink  = "eth1"
+)
+
+const (
+	apiPort      = 50000
+	etcdPeerPort = 2380
+)
+
+// addresses returns the machine's addresses in the lab's subnet. With none, it is cut off.
+func (n *Node) addresses() []string {
+	c := n.boot.networked
+	if c == nil {
+		return []string{n.leased}
+	}
+	dhcp, static := c.cabledAddressing()
+	var addresses []string
+	if dhcp {
+		addresses = append(addresses, n.leased)
+	}
+	subnet := netip.PrefixFrom(netip.MustParseAddr(n.leased), 24)
+	for _, address := range static {
+		if subnet.Contains(address) && !slices.Contains(addresses, address.String()) {
+			addresses = append(addresses, address.String())
+		}
+	}
+	return addresses
+}
+
+// cabledAddressing takes any link but the spare one, such as a bond or an alias, for the cabled one.
+func (c *machineConfig) cabledAddressing() (dhcp bool, static []netip.Addr) {
+	byDefault := c.RunDefaultDHCPOperators()
+	for _, device := range c.Machine().Network().Devices() {
+		if device.Interface() == spareLink || device.Dummy() {
+			continue
+		}
+		byDefault = byDefault && device.Interface() != cabledLink
+		dhcp = dhcp || device.DHCP() && !device.Ignore()
+		for _, text := range device.Addresses() {
+			if prefix, err := netip.ParsePrefix(text); err == nil && !device.Ignore() {
+				static = append(static, prefix.Addr())
+			}
+		}
+	}
+	for _, link := range c.NetworkCommonLinkConfigs() {
+		if link.Name() == cabledLink && !link.Up().ValueOr(true) {
+			return false, nil
+		}
+		for _, address := range link.Addresses() {
+			if link.Name() != spareLink {
+				static = append(static, address.Address().Addr())
+			}
+		}
+	}
+	asked := slices.ContainsFunc(c.NetworkDHCPv4Configs(), func(d config.NetworkDHCPv4Config) bool { return d.Name() != spareLink })
+	return dhcp || byDefault || asked, static
+}
+
+func (n *Node) online() bool {
+	return !n.faults[sim.Disconnect] && len(n.addresses()) > 0
+}
+
+// host returns the machine's main address.
+func (n *Node) host() string {
+	return append(n.addresses(), n.leased)[0]
+}
+
+// admits reports whether a new TCP connection gets to a port. It counts as coming both from
+// 127.0.0.1 and from the lab's subnet, and a rule for either lets it in.
+func (n *Node) admits(port uint16) bool {
+	if !n.online() || n.boot.networked == nil {
+		return n.online()
+	}
+	covers := func(subnet netip.Prefix) bool {
+		return subnet.Contains(netip.MustParseAddr("127.0.0.1")) || subnet.Contains(netip.MustParseAddr(n.leased))
+	}
+	firewall := n.boot.networked.NetworkRules()
+	open := firewall.DefaultAction() == nethelpers.DefaultActionAccept
+	for _, rule := range firewall.Rules() {
+		inRange := slices.ContainsFunc(rule.PortRanges(), func(r [2]uint16) bool { return r[0] <= port && port <= r[1] })
+		if !inRange || rule.Protocol() != nethelpers.ProtocolTCP {
+			continue
+		}
+		// Rules are exceptions to the default: one that accepts by default drops all that a rule does not list.
+		if listed := slices.ContainsFunc(rule.Subnets(), covers) && !slices.ContainsFunc(rule.ExceptSubnets(), covers); listed != open {
+			return listed
+		}
+	}
+	return open
+}

@@ -1,0 +1,288 @@
+package talosnode
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/google/uuid"
+	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+	"google.golang.org/grpc"
+
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+)
+
+// Node is one machine. Calls, timers and faults change its fields under the lock, and
+// converge then draws every consequence.
+type Node struct {
+	site *Site
+	// machine is the hostname that DHCP hands out, and leased the address.
+	machine, leased string
+	server          *grpc.Server
+	stop            context.CancelFunc
+
+	mu sync.Mutex
+	// name is the last Node name that the machine had.
+	name string
+	// These are on disk.
+	stored *machineConfig
+	image  image
+	member uint64
+	// boot is nil while the machine is down.
+	boot *boot
+	// booting is the timer that ends a reboot.
+	booting *time.Timer
+	faults  map[sim.Fault]bool
+}
+
+// boot is whatever a machine forgets when it goes down.
+type boot struct {
+	id     string
+	ctx    context.Context
+	end    context.CancelFunc
+	stage  runtime.MachineStage
+	state  state.State
+	active *machineConfig
+	// networked is the config that the network follows, which is a moment behind.
+	networked *machineConfig
+	// trial identifies the rollback timer that counts; 0 is for none.
+	trial, trials int
+
+	// certified is true once signer can issue the certificate that the API needs.
+	certified bool
+	signer    sim.KeyPair
+	tls       *tls.Config
+	listeners map[string]*sim.Listener
+
+	// started is true once services may start.
+	started    bool
+	components map[string]*component
+	services   map[string]*service
+	// noJoin keeps a control plane that founds or has left etcd from joining it.
+	noJoin           bool
+	promoting        bool
+	manifests        manifestWork
+	manifestsApplied bool
+	// uncordoned is true once the machine has set about lifting Talos's own cordon.
+	uncordoned bool
+}
+
+// NewNode returns a machine that is off. Its address is what DHCP gives its link eth0.
+func (s *Site) NewNode(name, address string) *Node {
+	ctx, stop := context.WithCancel(context.Background())
+	n := &Node{site: s, machine: name, name: name, leased: address, stop: stop, faults: map[sim.Fault]bool{}}
+	if s.Cluster.Backend != "" {
+		n.server = n.newServer()
+	}
+	go func() {
+		_ = s.Cluster.Await(ctx, func() bool {
+			n.change(func() {})
+			return false
+		})
+	}()
+	return n
+}
+
+// StartBlank boots the machine into maintenance mode, from the stock image of that version.
+func (n *Node) StartBlank(version string) error {
+	booted, err := parseImage("ghcr.io/siderolabs/installer:" + version)
+	if err != nil {
+		return err
+	}
+	n.change(func() {
+		n.image = booted
+		n.powerOn()
+	})
+	return nil
+}
+
+// StartConfigured boots the machine as if it had long had this config, and its etcd membership.
+func (n *Node) StartConfigured(raw []byte) error {
+	config, err := parseConfig(raw, newestMinor)
+	if err != nil {
+		return err
+	}
+	booted, err := parseImage(config.Machine().Install().Image())
+	if err != nil {
+		return err
+	}
+	n.change(func() {
+		n.stored, n.image, n.name = config, booted, config.nodename(n.machine)
+		n.powerOn()
+		n.boot.started = true
+		if config.controlPlane() {
+			n.member = n.site.Cluster.AddMember(n.name, n.leased, false)
+		}
+	})
+	return nil
+}
+
+// Close stops the machine for good, without an event.
+func (n *Node) Close() {
+	n.stop()
+	n.change(func() {
+		n.cancelBoot()
+		// Without this, the end of a lab would go down in history as a loss of quorum.
+		n.member = 0
+		n.powerOff()
+	})
+	if n.server != nil {
+		n.server.Stop()
+	}
+}
+
+// Inject implements sim.Node.
+func (n *Node) Inject(fault sim.Fault) (err error) {
+	n.change(func() {
+		switch fault {
+		case sim.PowerOff:
+			n.cancelBoot()
+			n.goDown()
+		case sim.Reboot:
+			n.cycle()
+		case sim.Lead:
+			if !n.site.Cluster.MoveLeader(n.member) {
+				err = fmt.Errorf("%s is not a healthy member of etcd", n.name)
+			}
+		case sim.Heal:
+			clear(n.faults)
+			if n.boot == nil && n.booting == nil {
+				n.comeUp()
+			}
+		default:
+			n.faults[fault] = true
+		}
+	})
+	return err
+}
+
+// strikes reports whether a fault that strikes once is due, and uses it up.
+func (n *Node) strikes(fault sim.Fault) bool {
+	due := n.faults[fault]
+	delete(n.faults, fault)
+	return due
+}
+
+func (n *Node) change(change func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	change()
+	n.converge()
+}
+
+// during makes a change, unless that boot has ended.
+func (n *Node) during(b *boot, change func()) {
+	n.change(func() {
+		if n.boot == b {
+			change()
+		}
+	})
+}
+
+// after makes a change later in this boot.
+func (n *Node) after(delay time.Duration, change func()) {
+	b := n.boot
+	time.AfterFunc(delay, func() { n.during(b, change) })
+}
+
+func (n *Node) record(event, detail string) {
+	n.site.Cluster.Record(n.name, event, detail)
+}
+
+func (n *Node) converge() {
+	if n.boot == nil {
+		return
+	}
+	if n.boot.active != nil {
+		n.announce()
+		n.convergeEtcd()
+		n.convergeComponents()
+		n.convergeManifests()
+		n.publishStatus()
+	}
+	n.convergeListeners()
+}
+
+func (n *Node) announce() {
+	var p peer
+	if n.online() {
+		p = peer{node: n, config: n.boot.active, name: n.name, host: n.host(), version: n.image.version}
+	}
+	n.site.announce(n, p)
+}
+
+func (n *Node) powerOn() {
+	ctx, end := context.WithCancel(context.Background())
+	n.boot = &boot{
+		id: uuid.NewString(), ctx: ctx, end: end, stage: runtime.MachineStageMaintenance, state: n.newState(),
+		networked: n.stored, listeners: map[string]*sim.Listener{},
+		components: map[string]*component{}, services: map[string]*service{},
+	}
+	n.publishHardware()
+	if n.stored == nil {
+		n.publishMaintenance()
+		return
+	}
+	n.boot.stage = runtime.MachineStageBooting
+	n.activate(n.stored)
+	n.after(n.site.moment(), func() { n.boot.started = true })
+}
+
+func (n *Node) powerOff() {
+	if n.boot == nil {
+		return
+	}
+	n.boot.end()
+	for _, listener := range n.boot.listeners {
+		_ = listener.Close()
+	}
+	n.boot = nil
+	n.site.announce(n, peer{})
+	n.site.Cluster.StopKubelet(n.name)
+	n.site.Cluster.SetAPIServer(n.name, "")
+	n.site.Cluster.SetMemberUp(n.member, false)
+}
+
+func (n *Node) goDown() {
+	if n.boot != nil {
+		n.record(sim.EventDown, "")
+		n.powerOff()
+	}
+}
+
+func (n *Node) comeUp() {
+	n.powerOn()
+	n.record(sim.EventUp, n.image.version)
+	if n.stored == nil {
+		n.record("maintenance", n.fingerprint())
+	}
+}
+
+func (n *Node) cancelBoot() {
+	if n.booting != nil {
+		n.booting.Stop()
+		n.booting = nil
+	}
+}
+
+// cycle takes the machine down now, and brings it up again.
+func (n *Node) cycle() {
+	n.cancelBoot()
+	n.goDown()
+	if n.strikes(sim.Hang) {
+		return
+	}
+	var timer *time.Timer
+	timer = time.AfterFunc(n.site.RebootTime, func() {
+		n.change(func() {
+			if n.booting == timer {
+				n.booting = nil
+				n.comeUp()
+			}
+		})
+	})
+	n.booting = timer
+}

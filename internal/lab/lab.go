@@ -21,7 +21,9 @@ import (
 )
 
 // distributions start a cluster's machines and write its spec. Those of different clusters run at once.
-var distributions = map[string]func(context.Context, *Cluster) error{}
+var distributions = map[string]func(context.Context, *Cluster) error{
+	"talos": startTalos,
+}
 
 // forges start once the repository has its first commit.
 var forges = map[string]func(context.Context, *Lab) error{}

@@ -16,6 +16,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/secrets"
 )
 
 // sharedSpec is the part of a spec that both distributions have. The timeouts are short, yet
@@ -30,7 +31,7 @@ mirrors:
 rollout:
   drainTimeout: 20s
   nodeTimeout: 30s
-  trialTimeout: 8s
+  trialTimeout: 10s
   settle: 300ms
 `
 
@@ -54,7 +55,10 @@ func (c *Cluster) WriteSpec(settings string, plainSecrets []byte, nodeSettings f
 		}
 	}
 	c.plainSecrets = plainSecrets
-	encrypted := plainSecrets
+	encrypted, err := secrets.Encrypt(plainSecrets, []string{c.Lab.Identity.Recipient().String()})
+	if err != nil {
+		return err
+	}
 	return errors.Join(
 		c.Lab.WriteFile(path.Join("repo", c.SpecPath()), []byte(spec)),
 		c.Lab.WriteFile(path.Join("repo", c.secretsPath()), encrypted),

@@ -7,8 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rogpeppe/go-internal/diff"
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
-	"github.com/siderolabs/talos/pkg/machinery/config/configdiff"
+	"github.com/siderolabs/talos/pkg/machinery/config/encoder"
 	"github.com/siderolabs/talos/pkg/machinery/resources/config"
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
 	"google.golang.org/grpc/codes"
@@ -133,11 +134,12 @@ func (n *Node) resolveMode(mode applyMode, next *machineConfig) (resolved applyM
 }
 
 func (n *Node) diff(next *machineConfig) string {
-	text, err := configdiff.DiffConfigs(n.boot.active.Provider, next.Provider)
-	if err != nil {
-		return err.Error()
+	encode := func(c *machineConfig) []byte {
+		text, err := c.Clone().EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))
+		must(err)
+		return text
 	}
-	return text
+	return strings.TrimPrefix(string(diff.Diff("a", encode(n.boot.active), "b", encode(next))), "diff a b\n")
 }
 
 func (n *Node) store(c *machineConfig) {

@@ -1,0 +1,102 @@
+package talos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"google.golang.org/grpc/codes"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// planBootstrap reports whether the cluster has yet to be founded, and then plans that.
+// Talos checks only the node that it is sent to, so a second bootstrap is ours to prevent.
+func (p *planner) planBootstrap(ctx context.Context) bool {
+	if p.view.Kube != nil || len(p.view.Members) > 0 {
+		return false
+	}
+	founder := slices.IndexFunc(p.readings, func(r *reading) bool { return r.controlPlane() && r.State == clusters.Present })
+	if founder < 0 {
+		return false
+	}
+	if doubt := proveUnfounded(ctx, p.readings); doubt != nil {
+		if blank := slices.ContainsFunc(p.readings, func(r *reading) bool { return r.state.Presence == driver.Blank }); blank || p.view.Bootstrap {
+			p.forbid(nil, "etcd-data", fmt.Sprintf("etcd does not answer, and no new cluster is founded: %v", doubt),
+				"bring the existing control planes back, or take them out of the spec if they are gone for good")
+		}
+		return false
+	}
+
+	if !p.view.Bootstrap {
+		p.forbid(nil, "bootstrap", "no control plane holds etcd data, so this plan founds a new cluster", "if that is meant, apply with --bootstrap")
+	}
+	n := p.readings[founder].node
+	p.add(driver.Task{
+		Step:  plan.Step{Action: plan.Bootstrap, Target: n.Name, Summary: "found etcd"},
+		Phase: driver.Create, Rank: 1, Node: n.Name,
+		Run: n.bootstrap,
+		Done: func(ctx context.Context, _ driver.Run) (string, error) {
+			if view := n.viewEtcd(ctx); !view.healthy {
+				return "etcd to start on " + n.Name, nil
+			}
+			return "", nil
+		},
+	})
+	return true
+}
+
+// errHoldsData is final, while any other doubt may pass.
+var errHoldsData = errors.New("holds etcd data")
+
+// proveUnfounded fails unless every control plane, paused and absent ones too, shows no etcd data.
+func proveUnfounded(ctx context.Context, readings []*reading) error {
+	return errors.Join(driver.Each(readings, func(r *reading) error {
+		switch {
+		case !r.controlPlane() || r.state.Presence == driver.Blank:
+			return nil
+		case r.state.Presence != driver.Configured:
+			return fmt.Errorf("%s cannot be asked for etcd data", r.Name)
+		}
+		holds, err := r.holdsEtcdData(ctx)
+		if err != nil {
+			return fmt.Errorf("%s cannot be asked for etcd data: %w", r.Name, err)
+		}
+		if holds {
+			return fmt.Errorf("%s %w", r.Name, errHoldsData)
+		}
+		return nil
+	})...)
+}
+
+// bootstrap proves again, before each attempt, that there is no cluster yet.
+func (n *node) bootstrap(ctx context.Context, run driver.Run) error {
+	sent := false
+	return run.Await(ctx, n.driver.cluster.Rollout.NodeTimeout, func(ctx context.Context, run driver.Run) (string, error) {
+		doubt := proveUnfounded(ctx, driver.Each(n.driver.controlPlanes(), func(n *node) *reading { return n.observe(ctx) }))
+		switch {
+		case errors.Is(doubt, errHoldsData) && sent:
+			return "", nil
+		case errors.Is(doubt, errHoldsData):
+			return "", fmt.Errorf("nothing was bootstrapped: %w", doubt)
+		case doubt != nil:
+			return fmt.Sprintf("every control plane to show that it is empty (%v)", doubt), nil
+		}
+		err := n.write(ctx, run, writeTimeout, func(ctx context.Context, c *client.Client) error {
+			return failed("bootstrap", c.Bootstrap(ctx, &machineapi.BootstrapRequest{}))
+		})
+		sent = sent || unanswered(err)
+		if unanswered(err) || hasCode(err, codes.FailedPrecondition) {
+			return fmt.Sprintf("%s to take the bootstrap (%v)", n.Name, err), nil
+		}
+		if sent && hasCode(err, codes.AlreadyExists) {
+			return "", nil
+		}
+		return "", err
+	})
+}

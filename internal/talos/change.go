@@ -1,0 +1,170 @@
+package talos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/client"
+
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// change takes a running node from one condition to the next. It never sends the modes AUTO
+// or REBOOT, so a node reboots only when the plan said so.
+type change struct {
+	*node
+	key      func(string) string
+	from, to condition
+	// seen is what the plan saw, which for the node's first task may be unsaved.
+	seen stored
+	// trial is the network part of the change, if it has one.
+	trial         *config
+	reboots       bool
+	touchesAddOns bool
+
+	staged bool
+	// boot is the boot in which the node was asked to go down.
+	boot string
+}
+
+func (c *change) upgrades() bool {
+	return c.from.release != c.to.release
+}
+
+func (c *change) task() driver.Task {
+	task := driver.Task{
+		Step: plan.Step{Action: plan.Configure, Target: c.Name, Reboot: c.reboots, Drain: c.reboots, Trial: c.trial != nil},
+		Node: c.Name, Before: c.from.digest(), After: c.to.digest(), Disrupts: c.reboots,
+		Check: c.check, Prepare: c.prepare, Run: c.run, Done: c.done, Undo: c.unstage,
+	}
+	if c.upgrades() {
+		task.Action, task.Summary, task.Snapshot = plan.Upgrade, describeUpgrade(c.from.release, c.to.release), true
+	}
+	return task
+}
+
+func (c *change) check(ctx context.Context, _ driver.Run) error {
+	now, err := c.now(ctx)
+	switch {
+	case err != nil:
+		return err
+	case now.live().digest() != c.from.digest():
+		return errors.New("its config or version is no longer what the plan saw")
+	case now.stored.unsaved() && !now.stored.sameAs(c.seen):
+		return errors.New("someone has staged or tried a config on it")
+	}
+	return nil
+}
+
+func (s stored) sameAs(other stored) bool {
+	return s.writes == other.writes && (s.next == nil) == (other.next == nil) && (s.next == nil || s.next.digest == other.next.digest)
+}
+
+func (c *change) prepare(ctx context.Context, run driver.Run) error {
+	if c.upgrades() {
+		if err := c.fetchInstaller(ctx, run); err != nil {
+			return err
+		}
+	}
+	if c.touchesAddOns {
+		if err := setSystemManifestsDue(ctx, run, true); err != nil {
+			run.Say("Talos's own manifests may stay as they are: " + err.Error())
+		}
+	}
+	if c.trial != nil {
+		if err := c.try(ctx, run); err != nil {
+			return err
+		}
+	}
+	if !c.reboots || c.from.config.digest == c.to.config.digest && !c.seen.unsaved() {
+		return nil
+	}
+	if err := run.Mark(ctx, func(mark *kube.Mark) { mark.Staged = append(mark.Staged, c.key(c.to.config.digest)) }); err != nil {
+		return err
+	}
+	c.staged = true
+	return c.apply(ctx, run, c.to.config, machineapi.ApplyConfigurationRequest_STAGED)
+}
+
+func (c *change) run(ctx context.Context, run driver.Run) error {
+	if !c.reboots {
+		if c.trial == c.to.config {
+			return nil
+		}
+		return c.apply(ctx, run, c.to.config, machineapi.ApplyConfigurationRequest_NO_REBOOT)
+	}
+	return c.writeOnce(ctx, run, upgradeTimeout, func(ctx context.Context, talos *client.Client) error {
+		// A reboot activates whatever is staged, and the drain gave others time to stage.
+		now, err := readStored(ctx, talos, c.to.config)
+		if err == nil {
+			c.boot, err = readBoot(ctx, talos)
+		}
+		if err != nil {
+			return errors.New(err.Error())
+		}
+		if now.next != nil && now.next.digest != c.to.config.digest {
+			return errors.New("someone has staged another config on it")
+		}
+		if c.upgrades() {
+			run.Say("upgrading")
+			_, err := talos.UpgradeWithOptions(ctx, client.WithUpgradeImage(c.installer()))
+			return failed("upgrade", err)
+		}
+		run.Say("rebooting")
+		return failed("reboot", talos.Reboot(ctx))
+	})
+}
+
+// apply sends a config in a mode that is safe to repeat.
+func (n *node) apply(ctx context.Context, run driver.Run, config *config, mode machineapi.ApplyConfigurationRequest_Mode) error {
+	return n.writeSurely(ctx, run, writeTimeout, func(ctx context.Context, c *client.Client) error {
+		_, err := c.ApplyConfiguration(ctx, &machineapi.ApplyConfigurationRequest{Data: config.raw, Mode: mode})
+		return failed("apply the config", err)
+	})
+}
+
+func (c *change) done(ctx context.Context, run driver.Run) (string, error) {
+	var boot, problem string
+	now := &reading{node: c.node}
+	err := c.read(ctx, func(ctx context.Context, talos *client.Client) (err error) {
+		if boot, err = readBoot(ctx, talos); err != nil {
+			return err
+		}
+		if problem, err = machineProblem(ctx, talos); err != nil {
+			return err
+		}
+		return now.readCondition(ctx, talos)
+	})
+	switch {
+	case err != nil:
+		return fmt.Sprintf("%s to answer (%v)", c.Name, err), nil
+	case c.reboots && boot == c.boot:
+		return c.Name + " to reboot", nil
+	case now.booted.version != c.to.version, now.booted != c.to.release && problem == "":
+		return "", fmt.Errorf("it rolled back: it runs %s, not %s", now.booted, c.to.release)
+	case now.booted != c.to.release:
+		return fmt.Sprintf("%s to run %s", c.Name, c.to.release), nil
+	case now.stored.active.digest != c.to.config.digest:
+		return c.Name + " to run the new config", nil
+	}
+	return c.converged(ctx, run)
+}
+
+// unstage keeps a later reboot, by anyone, from bringing in a config whose step failed.
+func (c *change) unstage(ctx context.Context, run driver.Run) error {
+	if !c.staged {
+		return nil
+	}
+	now, err := c.now(ctx)
+	if err != nil || !now.stored.unsaved() || now.stored.next == nil || now.stored.next.digest != c.to.config.digest {
+		return nil
+	}
+	if err := c.apply(ctx, run, now.stored.active, machineapi.ApplyConfigurationRequest_NO_REBOOT); err != nil {
+		return fmt.Errorf("the new config stays staged: %w", err)
+	}
+	return nil
+}

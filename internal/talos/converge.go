@@ -1,0 +1,100 @@
+package talos
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	configres "github.com/siderolabs/talos/pkg/machinery/resources/config"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+)
+
+// converged awaits each component that has yet to restart on the active config. It compares
+// the node's own records, so it needs no memory of the change, nor our clock.
+func (n *node) converged(ctx context.Context, _ driver.Run) (awaiting string, _ error) {
+	now := &reading{node: n}
+	err := n.read(ctx, func(ctx context.Context, c *client.Client) (err error) {
+		if err := now.readCondition(ctx, c); err != nil {
+			return err
+		}
+		if awaiting, err = awaitedKubelet(ctx, c); err != nil || awaiting != "" {
+			return err
+		}
+		for _, component := range components {
+			if component.resource != "" && n.controlPlane() && awaiting == "" && err == nil {
+				awaiting, err = now.awaitedPod(ctx, c, component)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Sprintf("%s to answer (%v)", n.Name, err), nil
+	}
+	return awaiting, nil
+}
+
+func awaitedKubelet(ctx context.Context, c *client.Client) (string, error) {
+	active, err := readUndecoded(ctx, c, configres.NamespaceName, configres.MachineConfigType, configres.ActiveID)
+	if err != nil || active == nil || active.Metadata().Version().Value() == 1 {
+		// In a fresh boot no old kubelet runs, and the clock may have jumped.
+		return "", err
+	}
+	spec, err := readUndecoded(ctx, c, k8s.NamespaceName, k8s.KubeletSpecType, k8s.KubeletID)
+	if err != nil || spec == nil || spec.Metadata().Version().Value() == 1 {
+		return "", err
+	}
+	kubelet, err := readService(ctx, c, "kubelet")
+	if err != nil {
+		return "", err
+	}
+	restarted := slices.ContainsFunc(kubelet.GetEvents().GetEvents(), func(event *machineapi.ServiceEvent) bool {
+		return event.GetState() == "Running" && !strings.HasPrefix(event.GetMsg(), "Health check") &&
+			!event.GetTs().AsTime().Before(spec.Metadata().Updated())
+	})
+	unaffected := spec.Metadata().Updated().Before(active.Metadata().Updated())
+	if !restarted && !unaffected || !running(kubelet) || !kubelet.GetHealth().GetHealthy() {
+		return "the kubelet to restart on the new config", nil
+	}
+	return "", nil
+}
+
+func (r *reading) awaitedPod(ctx context.Context, c *client.Client, component component) (string, error) {
+	wanted, err := readUndecoded(ctx, c, k8s.ControlPlaneNamespaceName, component.resource, component.name)
+	if err != nil {
+		return "", err
+	}
+	if r.stored.active.text(component.disabled) == "true" {
+		return "", nil
+	}
+	awaiting := fmt.Sprintf("%s on %s to be ready on the new config", component.name, r.Name)
+	pod, err := r.driver.kube.Typed.CoreV1().Pods(kube.Namespace).Get(ctx, component.name+"-"+r.kubeName(), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return awaiting, nil
+	}
+	if err != nil {
+		return fmt.Sprintf("%s (%v)", awaiting, err), nil
+	}
+
+	ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+	image := r.stored.active.text(component.image)
+	onImage := image == "" || slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Image == image })
+	// From 1.14 a pod follows another resource, so its image and the settling have to do.
+	onConfig := wanted == nil || r.booted.version.Minor >= 14 ||
+		pod.Annotations[constants.AnnotationStaticPodConfigVersion] == wanted.Metadata().Version().String()
+	if ready && onImage && onConfig {
+		return "", nil
+	}
+	return awaiting, nil
+}

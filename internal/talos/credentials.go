@@ -1,0 +1,155 @@
+package talos
+
+import (
+	"crypto/tls"
+	stdx509 "crypto/x509"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/siderolabs/crypto/x509"
+	clientconfig "github.com/siderolabs/talos/pkg/machinery/client/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/role"
+	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+)
+
+const (
+	// certificateLife need only cover a handshake: an open connection outlives its certificate.
+	certificateLife = 15 * time.Minute
+	// backdating allows for a node whose clock is behind.
+	backdating = time.Hour
+)
+
+// Credentials mints client certificates from a cluster's secrets bundle.
+type Credentials struct {
+	cluster *clusters.Cluster
+	certs   *secrets.Certs
+}
+
+// NewCredentials reads the cluster's bundle.
+func NewCredentials(cluster *clusters.Cluster) (*Credentials, error) {
+	var bundle secrets.Bundle
+	// The parser's error would quote the bundle.
+	if yaml.Unmarshal(cluster.Talos.Secrets, &bundle) != nil || bundle.Certs == nil || bundle.Certs.OS == nil || bundle.Certs.K8s == nil {
+		return nil, errors.New("talos.secrets is not a Talos secrets bundle")
+	}
+	if _, err := x509.NewCertificateAuthorityFromCertificateAndKey(bundle.Certs.OS); err != nil {
+		return nil, errors.New("certs.os in talos.secrets is not a certificate with its key")
+	}
+	return &Credentials{cluster: cluster, certs: bundle.Certs}, nil
+}
+
+// Key is a secret that stays the same however the bundle's file is written.
+func (c *Credentials) Key() []byte {
+	return c.certs.OS.Key
+}
+
+// Talosconfig returns a client config with no default node, so that no command hits a node unasked.
+func (c *Credentials) Talosconfig(roleName string, life time.Duration) ([]byte, error) {
+	roles, unknown := role.Parse([]string{roleName})
+	if len(unknown) > 0 || len(roles.Strings()) == 0 {
+		return nil, fmt.Errorf("unknown role %q: use os:admin, os:operator, os:reader or os:etcd:backup", roleName)
+	}
+	pair, err := c.talosClient(roles, life)
+	if err != nil {
+		return nil, err
+	}
+	var endpoints []string
+	for _, n := range c.cluster.Nodes {
+		if n.Role == clusters.ControlPlane && n.State != clusters.Absent {
+			endpoints = append(endpoints, n.Address)
+		}
+	}
+	return clientconfig.NewConfig(c.cluster.Name, endpoints, c.certs.OS.Crt, pair).Bytes()
+}
+
+// KubernetesAdmin returns the Kubernetes CA and an administrator's certificate and key, as PEM.
+func (c *Credentials) KubernetesAdmin(life time.Duration) (ca, certificate, key []byte, err error) {
+	authority, err := x509.NewCertificateAuthorityFromCertificateAndKey(c.certs.K8s)
+	if err != nil {
+		return nil, nil, nil, errors.New("certs.k8s in talos.secrets is not a certificate with its key")
+	}
+	now := time.Now()
+	pair, err := x509.NewKeyPair(authority,
+		x509.CommonName(constants.KubernetesAdminCertCommonName),
+		x509.Organization(constants.KubernetesAdminCertOrganization),
+		x509.NotBefore(now.Add(-backdating)),
+		x509.NotAfter(now.Add(life)),
+		x509.KeyUsage(stdx509.KeyUsageDigitalSignature|stdx509.KeyUsageKeyEncipherment),
+		x509.ExtKeyUsage([]stdx509.ExtKeyUsage{stdx509.ExtKeyUsageClientAuth}),
+	)
+	if err != nil {
+		return nil, nil, nil, fmt.Errorf("sign a Kubernetes certificate: %w", err)
+	}
+	return c.certs.K8s.Crt, pair.CrtPEM, pair.KeyPEM, nil
+}
+
+func (c *Credentials) talosClient(roles role.Set, life time.Duration) (*x509.PEMEncodedCertificateAndKey, error) {
+	pair, err := secrets.NewAdminCertificateAndKey(time.Now().Add(-backdating), c.certs.OS, roles, backdating+life)
+	if err != nil {
+		return nil, fmt.Errorf("sign a Talos certificate: %w", err)
+	}
+	return pair, nil
+}
+
+// memberTLS trusts only this cluster's nodes, and signs a new certificate for each connection.
+func (c *Credentials) memberTLS() *tls.Config {
+	roots := stdx509.NewCertPool()
+	roots.AppendCertsFromPEM(c.certs.OS.Crt)
+	return &tls.Config{
+		RootCAs:    roots,
+		MinVersion: tls.VersionTLS12,
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			pair, err := c.talosClient(role.MakeSet(role.Admin), certificateLife)
+			if err != nil {
+				return nil, err
+			}
+			certificate, err := tls.X509KeyPair(pair.Crt, pair.Key)
+			return &certificate, err
+		},
+	}
+}
+
+func (c *Credentials) kubernetesCertificate() (*tls.Certificate, error) {
+	_, crt, key, err := c.KubernetesAdmin(certificateLife)
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := tls.X509KeyPair(crt, key)
+	return &certificate, err
+}
+
+// expiry returns when each of the bundle's authorities ends.
+func (c *Credentials) expiry() map[string]time.Time {
+	ends := map[string]time.Time{}
+	for name, pair := range map[string]*x509.PEMEncodedCertificateAndKey{
+		"talos": c.certs.OS, "kubernetes": c.certs.K8s, "aggregator": c.certs.K8sAggregator, "etcd": c.certs.Etcd,
+	} {
+		if pair == nil {
+			continue
+		}
+		if certificate, err := pair.GetCert(); err == nil {
+			ends[name] = certificate.NotAfter
+		}
+	}
+	return ends
+}
+
+// enrollTLS trusts a node in maintenance mode, exactly as far as the spec says.
+func enrollTLS(enroll *clusters.Enroll) (*tls.Config, error) {
+	// The node's CA is a throwaway: the pinned key is all there is to verify.
+	config := &tls.Config{InsecureSkipVerify: true, MinVersion: tls.VersionTLS12}
+	if enroll.Fingerprint == "" && enroll.Insecure {
+		return config, nil
+	}
+	fingerprint, err := x509.ParseFingerprint(enroll.Fingerprint)
+	if err != nil || len(fingerprint) == 0 {
+		return nil, errors.New("enroll.fingerprint is not a fingerprint as the node's console prints it")
+	}
+	config.VerifyConnection = x509.MatchSPKIFingerprints(fingerprint)
+	return config, nil
+}

@@ -1,0 +1,94 @@
+// Package talos observes Talos nodes through their API, and proposes the tasks that bring
+// them to their spec.
+package talos
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/machineconfig"
+)
+
+// Driver is the driver.Distribution of a Talos cluster.
+type Driver struct {
+	cluster     *clusters.Cluster
+	credentials *Credentials
+	trust       *tls.Config
+	network     Network
+	kube        *kube.Client
+	downloads   *download.Client
+	redactor    *redact.Redactor
+	nodes       []*node
+}
+
+var _ driver.Distribution = (*Driver)(nil)
+
+// Open prepares the driver. It connects to nothing yet.
+func Open(c *clusters.Cluster, rendered *machineconfig.Rendered, downloads *download.Client, redactor *redact.Redactor, network Network) (*Driver, error) {
+	credentials, err := NewCredentials(c)
+	if err != nil {
+		return nil, err
+	}
+	d := &Driver{cluster: c, credentials: credentials, trust: credentials.memberTLS(), network: network, downloads: downloads, redactor: redactor}
+	access := kube.Access{Servers: []string{c.Kubernetes.Endpoint}, CA: credentials.certs.K8s.Crt, Certificate: credentials.kubernetesCertificate}
+	for _, spec := range c.Nodes {
+		i := slices.IndexFunc(rendered.Nodes, func(r machineconfig.NodeConfig) bool { return r.Node == spec.Name })
+		if i < 0 {
+			return nil, fmt.Errorf("node %s has no rendered config", spec.Name)
+		}
+		wanted, err := parseConfig(rendered.Nodes[i].Files[0].Content)
+		if err != nil {
+			return nil, fmt.Errorf("config of %s: %w", spec.Name, err)
+		}
+		n := &node{Node: spec, driver: d, wanted: wanted, at: spec.Address}
+		d.nodes = append(d.nodes, n)
+		if n.controlPlane() {
+			access.Servers = append(access.Servers, n.apiServer(spec.Address))
+			if spec.PreviousAddress != "" {
+				access.Servers = append(access.Servers, n.apiServer(spec.PreviousAddress))
+			}
+		}
+	}
+	d.kube, err = network.Kubernetes(access)
+	return d, err
+}
+
+// Key is the secret that keys this cluster's digests.
+func (d *Driver) Key() []byte {
+	return d.credentials.Key()
+}
+
+// Kubernetes implements driver.Distribution.
+func (d *Driver) Kubernetes(context.Context) (*kube.Client, error) {
+	return d.kube, nil
+}
+
+// Close implements driver.Distribution.
+func (d *Driver) Close() error {
+	for _, n := range d.nodes {
+		n.disconnect(nil)
+	}
+	d.kube.Close()
+	return nil
+}
+
+func (d *Driver) node(name string) *node {
+	return d.nodes[slices.IndexFunc(d.nodes, func(n *node) bool { return n.Name == name })]
+}
+
+func (d *Driver) controlPlanes() []*node {
+	return slices.DeleteFunc(slices.Clone(d.nodes), func(n *node) bool { return !n.controlPlane() })
+}
+
+func (n *node) apiServer(address string) string {
+	return "https://" + net.JoinHostPort(hostOf(address), cmp.Or(n.wanted.text("cluster.controlPlane.localAPIServerPort"), "6443"))
+}

@@ -1,0 +1,204 @@
+package talos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cosi-project/runtime/pkg/safe"
+	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"github.com/siderolabs/talos/pkg/machinery/resources/block"
+	"github.com/siderolabs/talos/pkg/machinery/resources/network"
+	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+	"google.golang.org/grpc/codes"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// enrollments plans the blank nodes' first configs and, for a new cluster, its bootstrap.
+func (p *planner) enrollments(ctx context.Context) {
+	founding := p.planBootstrap(ctx)
+	blank := slices.DeleteFunc(slices.Clone(p.readings), func(r *reading) bool {
+		return r.State != clusters.Present || r.state.Presence != driver.Blank
+	})
+	for i, blocker := range driver.Each(blank, func(r *reading) *plan.Blocker { return r.inspect(ctx) }) {
+		r := blank[i]
+		if blocker != nil {
+			p.addBlocker(r, *blocker)
+		}
+		task := r.enrollment()
+		switch {
+		case founding:
+			task.Phase = driver.Create
+		case p.kubernetes.moving:
+			task.Phase = driver.JoinLate
+		}
+		if _, wasMember := p.member(r.Name); wasMember {
+			p.removeTraces(r)
+		} else if p.view.Nodes[r.kubeName()] != nil {
+			task.NeedsPerson = r.Name + " was part of the cluster, and has been wiped"
+		}
+		if r.Enroll != nil && r.Enroll.Fingerprint == "" {
+			p.warn("%s is enrolled without verification: whoever answers at %s gets its secrets", r.Name, r.Address)
+		}
+		p.add(task)
+	}
+}
+
+func (r *reading) enrollment() driver.Task {
+	wanted := condition{r.wanted, r.wantedRelease(release{})}
+	summary := "install " + wanted.release.String()
+	if disk := r.wanted.text("machine.install.disk"); disk != "" {
+		summary += " on " + r.driver.redactor.Text(disk)
+	}
+	return driver.Task{
+		Step:  plan.Step{Action: plan.Enroll, Target: r.Name, Reboot: true, Summary: summary},
+		Phase: driver.Join, Node: r.Name, After: wanted.digest(),
+		Check: func(ctx context.Context, _ driver.Run) error {
+			if blocker := r.inspect(ctx); blocker != nil && blocker.Final {
+				return errors.New(blocker.Message)
+			}
+			return nil
+		},
+		Prepare: func(ctx context.Context, run driver.Run) error {
+			if err := r.registerSchematic(ctx); err != nil {
+				run.Say("going on, in case a mirror has the installer: " + err.Error())
+			}
+			return nil
+		},
+		Run:  r.enroll,
+		Done: r.enrolled,
+	}
+}
+
+// inMaintenance runs calls on a node without a config, trusting it only as the spec says.
+func (n *node) inMaintenance(ctx context.Context, do func(context.Context, *client.Client) error) error {
+	trust, err := enrollTLS(n.Enroll)
+	if err != nil {
+		return err
+	}
+	c, hangUp, err := n.driver.network.Dial(n.Address, trust)
+	if err != nil {
+		return err
+	}
+	defer hangUp()
+	reading, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	machine, err := safe.StateGetByID[*runtime.MachineStatus](reading, c.COSI, runtime.MachineStatusID)
+	switch err = failed("read the machine's status", err); {
+	case hasCode(err, codes.Unavailable) && n.Enroll.Fingerprint != "":
+		return errors.New("it does not show the key that enroll.fingerprint pins")
+	case err != nil:
+		return errors.New(err.Error())
+	case machine.TypedSpec().Stage != runtime.MachineStageMaintenance:
+		return errors.New("it is no longer in maintenance mode")
+	}
+	ctx, cancel = context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	return do(ctx, c)
+}
+
+// inspect returns why a blank node cannot take its config, or nil.
+func (n *node) inspect(ctx context.Context) (blocker *plan.Blocker) {
+	if n.Enroll == nil {
+		return &plan.Blocker{
+			Name: "enroll", Final: true, Message: n.Name + " is in maintenance mode, and the spec does not say how to trust it",
+			Hint: "set enroll: {fingerprint: …} to what its console prints, or enroll: {insecure: true}",
+		}
+	}
+	err := n.inMaintenance(ctx, func(ctx context.Context, c *client.Client) (err error) {
+		if blocker, err = n.missingDisk(ctx, c); blocker == nil && err == nil {
+			blocker, err = n.missingLink(ctx, c)
+		}
+		return err
+	})
+	if err != nil {
+		return &plan.Blocker{
+			Name: "enroll", Final: true, Message: fmt.Sprintf("%s cannot be enrolled: %v", n.Name, err),
+			Hint: "a node's fingerprint changes with each boot and every 12 hours; read it from the console again",
+		}
+	}
+	return blocker
+}
+
+func (n *node) missingDisk(ctx context.Context, c *client.Client) (*plan.Blocker, error) {
+	wanted := n.wanted.text("machine.install.disk")
+	// The node matches a selector itself, and refuses the config if nothing fits.
+	if wanted == "" || n.wanted.get("machine.install.diskSelector") != nil {
+		return nil, nil
+	}
+	disks, err := safe.StateListAll[*block.Disk](ctx, c.COSI)
+	if err != nil {
+		return nil, failed("list the disks", err)
+	}
+	var found []string
+	for disk := range disks.All() {
+		if spec := disk.TypedSpec(); !spec.Readonly && !spec.CDROM {
+			if spec.DevPath == wanted || slices.Contains(spec.Symlinks, wanted) {
+				return nil, nil
+			}
+			found = append(found, spec.DevPath)
+		}
+	}
+	return &plan.Blocker{
+		Name: "install-disk", Message: fmt.Sprintf("%s has no disk %s", n.Name, wanted),
+		Hint: "set installDisk to one that it has: " + strings.Join(found, ", "),
+	}, nil
+}
+
+func (n *node) missingLink(ctx context.Context, c *client.Client) (*plan.Blocker, error) {
+	links, err := safe.StateListAll[*network.LinkStatus](ctx, c.COSI)
+	if err != nil {
+		return nil, failed("list the links", err)
+	}
+	var names, physical []string
+	for link := range links.All() {
+		names = slices.AppendSeq(append(names, link.Metadata().ID()), network.AllLinkAliases(link))
+		if link.TypedSpec().Physical() {
+			physical = append(physical, link.Metadata().ID())
+		}
+	}
+	missing := slices.DeleteFunc(n.wanted.hardwareLinks(), func(name string) bool { return slices.Contains(names, name) })
+	if len(missing) == 0 {
+		return nil, nil
+	}
+	return &plan.Blocker{
+		Name: "link", Message: fmt.Sprintf("%s has no link %s", n.Name, strings.Join(missing, ", ")),
+		Hint: "name one that it has: " + strings.Join(physical, ", "),
+	}, nil
+}
+
+func (n *node) enroll(ctx context.Context, run driver.Run) error {
+	run.Say("installing")
+	err := n.inMaintenance(ctx, func(ctx context.Context, c *client.Client) error {
+		// Maintenance mode refuses the other modes before Talos 1.13.
+		_, err := c.ApplyConfiguration(ctx, &machineapi.ApplyConfigurationRequest{Data: n.wanted.raw, Mode: machineapi.ApplyConfigurationRequest_AUTO})
+		return failed("apply the config", err)
+	})
+	if unanswered(err) {
+		return nil
+	}
+	return err
+}
+
+// enrolled awaits the installed system: a node answers with its config while it still installs.
+func (n *node) enrolled(ctx context.Context, _ driver.Run) (awaiting string, _ error) {
+	now := n.observe(ctx)
+	if now.state.Presence != driver.Configured {
+		return fmt.Sprintf("%s to start with its config (%s)", n.Name, now.state.Health.Problem), nil
+	}
+	awaiting = n.Name + " to finish its installation"
+	_ = n.read(ctx, func(ctx context.Context, c *client.Client) error {
+		kubelet, err := readService(ctx, c, "kubelet")
+		if kubelet != nil && now.stored.active.digest == n.wanted.digest {
+			awaiting = ""
+		}
+		return err
+	})
+	return awaiting, nil
+}

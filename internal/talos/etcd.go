@@ -1,0 +1,185 @@
+package talos
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"path"
+	"slices"
+	"time"
+
+	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+)
+
+const (
+	// etcdTimeout is short, since etcd's calls hang while it has no leader.
+	etcdTimeout     = 5 * time.Second
+	snapshotTimeout = 30 * time.Minute
+	// maxLag is how many raft entries a member may trail by, and still count as caught up.
+	maxLag = 5000
+)
+
+// etcdStatus returns the local member's status, and why it is not a healthy voter.
+func etcdStatus(ctx context.Context, c *client.Client) (*machineapi.EtcdMemberStatus, string, error) {
+	// Until etcd runs, its calls hang.
+	service, err := readService(ctx, c, "etcd")
+	if err != nil || !running(service) {
+		return nil, "etcd is not running", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
+	defer cancel()
+	reply, err := c.EtcdStatus(ctx)
+	if err != nil || len(reply.GetMessages()) == 0 {
+		return nil, "etcd does not answer", nil
+	}
+	switch status := reply.GetMessages()[0].GetMemberStatus(); {
+	case status.GetLeader() == 0:
+		return status, "etcd has no leader", nil
+	case len(status.GetErrors()) > 0:
+		return status, "etcd reports an error or an alarm", nil
+	case status.GetIsLearner():
+		return status, "etcd is still a learner", nil
+	case !service.GetHealth().GetHealthy():
+		return status, "etcd is not healthy", nil
+	default:
+		return status, "", nil
+	}
+}
+
+// etcdView is what one control plane says of etcd.
+type etcdView struct {
+	node    *node
+	status  *machineapi.EtcdMemberStatus
+	healthy bool
+	members []*machineapi.EtcdMember
+}
+
+func (n *node) viewEtcd(ctx context.Context) etcdView {
+	view := etcdView{node: n}
+	_ = n.reread(ctx, func(ctx context.Context, c *client.Client) error {
+		status, problem, err := etcdStatus(ctx, c)
+		view.status, view.healthy = status, err == nil && problem == ""
+		if status.GetLeader() == 0 {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
+		defer cancel()
+		reply, err := c.EtcdMemberList(ctx, &machineapi.EtcdMemberListRequest{})
+		for _, message := range reply.GetMessages() {
+			view.members = message.GetMembers()
+		}
+		return failed("list etcd's members", err)
+	})
+	return view
+}
+
+// Members implements driver.Distribution. A member that we cannot ask is not healthy.
+func (d *Driver) Members(ctx context.Context) ([]driver.Member, error) {
+	views := driver.Each(d.controlPlanes(), func(n *node) etcdView { return n.viewEtcd(ctx) })
+	var best etcdView
+	for _, view := range views {
+		if len(view.members) > 0 && (best.node == nil || view.status.GetRaftIndex() > best.status.GetRaftIndex()) {
+			best = view
+		}
+	}
+	if best.node == nil {
+		return nil, errors.New("etcd answers on no control plane")
+	}
+
+	var members []driver.Member
+	for _, listed := range best.members {
+		member := driver.Member{
+			ID: listed.GetId(), Node: listed.GetHostname(),
+			Learner: listed.GetIsLearner(), Leader: listed.GetId() == best.status.GetLeader(),
+		}
+		if i := slices.IndexFunc(views, func(v etcdView) bool { return v.node.answersTo(listed.GetHostname()) }); i >= 0 {
+			member.Node = views[i].node.Name
+		}
+		if i := slices.IndexFunc(views, func(v etcdView) bool { return v.status.GetMemberId() == member.ID }); i >= 0 {
+			member.Healthy = views[i].healthy && views[i].status.GetRaftIndex()+maxLag >= best.status.GetRaftIndex()
+			if !d.knows(member.Node) {
+				member.Node = views[i].node.Name
+			}
+		}
+		members = append(members, member)
+	}
+	return members, nil
+}
+
+func (d *Driver) knows(name string) bool {
+	return slices.ContainsFunc(d.nodes, func(n *node) bool { return n.Name == name })
+}
+
+// holdsEtcdData fails unless it can tell: a node that does not answer is not an empty one.
+func (n *node) holdsEtcdData(ctx context.Context) (holds bool, err error) {
+	err = n.reread(ctx, func(ctx context.Context, c *client.Client) error {
+		service, err := readService(ctx, c, "etcd")
+		if holds = running(service); err != nil || holds {
+			return err
+		}
+		// A service that is not loaded yet may have its volume unmounted, and so look empty.
+		if service == nil {
+			return errors.New("its etcd service is not loaded yet")
+		}
+		stream, err := c.LS(ctx, &machineapi.ListRequest{Root: constants.EtcdDataPath})
+		for err == nil {
+			var entry *machineapi.FileInfo
+			if entry, err = stream.Recv(); err == nil && path.Base(entry.GetName()) == "member" {
+				holds = true
+			}
+		}
+		if errors.Is(err, io.EOF) || isMissingFile(err) {
+			return nil
+		}
+		return failed("list etcd's folder", err)
+	})
+	return holds, err
+}
+
+// Snapshot implements driver.Distribution.
+func (d *Driver) Snapshot(ctx context.Context, name string, to io.Writer) error {
+	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
+	defer cancel()
+	c, hangUp, err := d.network.Dial(d.node(name).address(), d.trust)
+	if err != nil {
+		return err
+	}
+	defer hangUp()
+	stream, err := c.EtcdSnapshot(ctx, &machineapi.EtcdSnapshotRequest{})
+	if err != nil {
+		return failed("ask for a snapshot", err)
+	}
+	defer stream.Close()
+	return copyVerified(to, stream)
+}
+
+// copyVerified checks the SHA-256 that etcd appends to a snapshot.
+func copyVerified(to io.Writer, snapshot io.Reader) error {
+	sum := sha256.New()
+	var tail []byte
+	for buffer := make([]byte, 1<<16); ; {
+		n, err := snapshot.Read(buffer)
+		if _, err := to.Write(buffer[:n]); err != nil {
+			return err
+		}
+		tail = append(tail, buffer[:n]...)
+		body := max(0, len(tail)-sha256.Size)
+		sum.Write(tail[:body])
+		tail = tail[body:]
+		switch {
+		case err == nil:
+		case !errors.Is(err, io.EOF):
+			return failed("receive the snapshot", err)
+		case !bytes.Equal(sum.Sum(nil), tail):
+			return errors.New("the snapshot does not match its checksum")
+		default:
+			return nil
+		}
+	}
+}

@@ -1,0 +1,81 @@
+package talos
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+
+	"github.com/cosi-project/runtime/pkg/safe"
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/resources/cluster"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+)
+
+// strangerError says why a machine is not the node that the spec names.
+type strangerError struct{ reason string }
+
+func (e *strangerError) Error() string { return e.reason }
+
+// identify returns the name that a machine gives, unless it is plainly not this node.
+// A name that is merely new is left to the blocker on a changed hostname.
+func (n *node) identify(ctx context.Context, c *client.Client) (string, error) {
+	info, err := safe.StateGetByID[*cluster.Info](ctx, c.COSI, cluster.InfoID)
+	if err != nil {
+		return "", failed("read the cluster ID", err)
+	}
+	if live, wanted := info.TypedSpec().ClusterID, n.wanted.text("cluster.id"); live != "" && wanted != "" && live != wanted {
+		return "", &strangerError{"its cluster ID is not the one in talos.secrets"}
+	}
+	nodename, err := safe.StateGetByID[*k8s.Nodename](ctx, c.COSI, k8s.NodenameID)
+	if err != nil {
+		return "", failed("read the node's name", err)
+	}
+	name := nodename.TypedSpec().Nodename
+	if n.answersTo(name) {
+		return name, nil
+	}
+	for _, other := range n.driver.nodes {
+		if other.answersTo(name) {
+			return "", &strangerError{"it is " + other.Name}
+		}
+	}
+	// Nothing else would keep a mistyped address from wiping another machine.
+	if n.State == clusters.Absent {
+		return "", &strangerError{"it calls itself " + name}
+	}
+	return name, nil
+}
+
+func (n *node) answersTo(name string) bool {
+	short := shortName(name)
+	return short == shortName(n.Name) || short == n.wanted.nodename()
+}
+
+// probe tells, from a handshake alone, what is at an address that takes none of our calls.
+// It sends no data to a machine that it cannot verify.
+func (n *node) probe(ctx context.Context, address string, callErr error) (driver.Presence, string) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout/3)
+	defer cancel()
+	rejected, ok := errors.AsType[*tls.CertificateVerificationError](n.driver.network.Handshake(ctx, address, n.driver.trust))
+	if !ok || len(rejected.UnverifiedCertificates) == 0 {
+		return driver.Unreachable, callErr.Error()
+	}
+	leaf := rejected.UnverifiedCertificates[0]
+	if leaf.Subject.CommonName == constants.MaintenanceServiceCommonName {
+		return driver.Blank, "it is in maintenance mode"
+	}
+	_, err := leaf.Verify(x509.VerifyOptions{Roots: n.driver.trust.RootCAs, CurrentTime: leaf.NotBefore})
+	if _, foreign := errors.AsType[x509.UnknownAuthorityError](err); foreign {
+		return driver.Stranger, "its certificate is not from the CA in talos.secrets"
+	}
+	if _, misnamed := errors.AsType[x509.HostnameError](rejected.Err); misnamed {
+		return driver.Unreachable, fmt.Sprintf("its certificate does not name %s; use one of its own addresses, or add this one to machine.certSANs", hostOf(address))
+	}
+	return driver.Unreachable, "its certificate is not valid now; check its clock and ours"
+}

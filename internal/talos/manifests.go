@@ -1,0 +1,117 @@
+package talos
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cosi-project/runtime/pkg/safe"
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/addons"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// systemManifests plans the sync of kube-proxy, CoreDNS and flannel, which Talos creates and
+// never updates. It follows only a change that moves them, so that an adopted cluster whose
+// owner edited them has an empty first plan.
+func (p *planner) systemManifests(ctx context.Context) error {
+	moved := slices.ContainsFunc(p.proposal.Tasks, func(t driver.Task) bool {
+		return t.Action == plan.UpgradeKubernetes || t.Action != plan.Enroll && touchesSystemManifests(t.Changes)
+	})
+	if p.view.Kube == nil || !moved && !p.view.Record.SystemManifestsDue {
+		return nil
+	}
+	task := driver.Task{
+		Step:  plan.Step{Action: plan.Apply, Target: "talos-manifests", Summary: "sync kube-proxy, CoreDNS and flannel, where Talos runs them"},
+		Phase: driver.SystemManifests,
+		Run: func(ctx context.Context, run driver.Run) error {
+			objects, err := p.readSystemManifests(ctx)
+			if err == nil {
+				err = addons.ApplySystem(ctx, run, objects, p.cluster.Rollout.NodeTimeout)
+			}
+			if err != nil {
+				return err
+			}
+			return setSystemManifestsDue(ctx, run, false)
+		},
+	}
+	// What a node will generate from a config that it does not have yet cannot be known.
+	if objects, err := p.readSystemManifests(ctx); err == nil && !moved {
+		if task.Changes, err = addons.System(ctx, p.view.Kube, objects, p.redactor); err != nil {
+			return fmt.Errorf("compare Talos's own manifests: %w", err)
+		}
+	}
+	p.add(task)
+	return nil
+}
+
+func (d *Driver) readSystemManifests(ctx context.Context) (objects []*unstructured.Unstructured, err error) {
+	err = errors.New("no control plane is present")
+	for _, n := range d.controlPlanes() {
+		if n.State != clusters.Present {
+			continue
+		}
+		err = n.reread(ctx, func(ctx context.Context, c *client.Client) error {
+			objects, err = listSystemManifests(ctx, c)
+			return err
+		})
+		if err == nil {
+			break
+		}
+	}
+	return objects, err
+}
+
+func listSystemManifests(ctx context.Context, c *client.Client) (objects []*unstructured.Unstructured, _ error) {
+	list, err := safe.StateListAll[*k8s.Manifest](ctx, c.COSI)
+	if err != nil {
+		return nil, failed("list Talos's manifests", err)
+	}
+	for manifest := range list.All() {
+		// These are the user's extra and inline manifests.
+		if strings.HasPrefix(manifest.Metadata().ID(), "99-") {
+			continue
+		}
+		for _, item := range manifest.TypedSpec().Items {
+			object := &unstructured.Unstructured{}
+			if text, err := json.Marshal(item.Object); err != nil || object.UnmarshalJSON(text) != nil {
+				return nil, fmt.Errorf("manifest %s holds something that is no Kubernetes object", manifest.Metadata().ID())
+			}
+			objects = append(objects, object)
+		}
+	}
+	return objects, nil
+}
+
+// setSystemManifestsDue lets the plan after a killed upgrade know that the sync is still owed.
+func setSystemManifestsDue(ctx context.Context, run driver.Run, due bool) error {
+	return withKube(ctx, run, func(ctx context.Context, c *kube.Client) error {
+		return c.UpdateRecord(ctx, func(record *kube.Record) error {
+			record.SystemManifestsDue = due
+			return nil
+		})
+	})
+}
+
+// withKube repeats a call through a short outage of the API.
+func withKube(ctx context.Context, run driver.Run, call func(context.Context, *kube.Client) error) error {
+	return run.Await(ctx, reconnectTimeout, func(ctx context.Context, run driver.Run) (string, error) {
+		c, err := run.Kube(ctx)
+		if err == nil {
+			err = call(ctx, c)
+		}
+		if err != nil {
+			return fmt.Sprintf("the Kubernetes API (%v)", err), nil
+		}
+		return "", nil
+	})
+}

@@ -1,0 +1,177 @@
+package talos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/client"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+)
+
+const (
+	readTimeout  = 15 * time.Second
+	writeTimeout = time.Minute
+	// reconnectTimeout is how long a write waits for a node that passed its check a moment ago.
+	reconnectTimeout = 30 * time.Second
+)
+
+// node is one node of the spec and our connection to it.
+type node struct {
+	clusters.Node
+	driver *Driver
+	wanted *config
+	// apiHidden is true when a firewall keeps us from this control plane's own API server.
+	apiHidden atomic.Bool
+
+	mu sync.Mutex
+	// at is the address that last answered: the node's own, or its previous one.
+	at string
+	// seen is the name that the node gave when it was last observed.
+	seen       string
+	connection *connection
+}
+
+type connection struct {
+	*client.Client
+	hangUp func()
+}
+
+func (n *node) controlPlane() bool {
+	return n.Role == clusters.ControlPlane
+}
+
+func (n *node) address() string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.at
+}
+
+func (n *node) moveTo(address string) {
+	n.mu.Lock()
+	moved := n.at != address
+	n.at = address
+	n.mu.Unlock()
+	if moved {
+		n.disconnect(nil)
+	}
+}
+
+// kubeName is the name of the node's Node object.
+func (n *node) kubeName() string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.seen != "" {
+		return n.seen
+	}
+	if name := n.wanted.nodename(); name != "" && n.wanted.text("machine.kubelet.registerWithFQDN") != "true" {
+		return name
+	}
+	return n.Name
+}
+
+func (n *node) connect() (*connection, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.connection == nil {
+		c, hangUp, err := n.driver.network.Dial(n.at, n.driver.trust)
+		if err != nil {
+			return nil, err
+		}
+		n.connection = &connection{c, hangUp}
+	}
+	return n.connection, nil
+}
+
+// disconnect closes the shared connection: any, or only the given one.
+func (n *node) disconnect(only *connection) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.connection != nil && (only == nil || only == n.connection) {
+		n.connection.hangUp()
+		n.connection = nil
+	}
+}
+
+// read runs reads on the shared connection. One that fails is dropped, so that the next read
+// neither hangs on a rebooted peer nor sits out gRPC's backoff.
+func (n *node) read(ctx context.Context, do func(context.Context, *client.Client) error) error {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	c, err := n.connect()
+	if err != nil {
+		return err
+	}
+	if err = do(ctx, c.Client); unanswered(err) {
+		n.disconnect(c)
+	}
+	return err
+}
+
+// reread is read with a second try, for an answer that no poll will ask for again.
+func (n *node) reread(ctx context.Context, do func(context.Context, *client.Client) error) error {
+	started := time.Now()
+	err := n.read(ctx, do)
+	if unanswered(err) && time.Since(started) < readTimeout {
+		return n.read(ctx, do)
+	}
+	return err
+}
+
+// write runs do once, on a new connection on which the node has just proved who it is.
+func (n *node) write(ctx context.Context, run driver.Run, timeout time.Duration, do func(context.Context, *client.Client) error) error {
+	var verified connection
+	err := run.Await(ctx, reconnectTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+		c, hangUp, err := n.driver.network.Dial(n.address(), n.driver.trust)
+		if err != nil {
+			return "", err
+		}
+		ctx, cancel := context.WithTimeout(ctx, readTimeout)
+		defer cancel()
+		name, err := n.identify(ctx, c)
+		if err == nil && name != n.kubeName() {
+			err = &strangerError{fmt.Sprintf("it now calls itself %s", name)}
+		}
+		if err == nil {
+			verified = connection{c, hangUp}
+			return "", nil
+		}
+		hangUp()
+		if _, stranger := errors.AsType[*strangerError](err); stranger {
+			return "", fmt.Errorf("the machine at %s is not %s: %w", n.address(), n.Name, err)
+		}
+		return fmt.Sprintf("%s to answer (%v)", n.Name, err), nil
+	})
+	if err != nil {
+		return err
+	}
+	defer verified.hangUp()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return do(ctx, verified.Client)
+}
+
+// writeOnce sends what must not arrive twice. If the reply is lost, observing tells the rest.
+func (n *node) writeOnce(ctx context.Context, run driver.Run, timeout time.Duration, do func(context.Context, *client.Client) error) error {
+	err := n.write(ctx, run, timeout, do)
+	if unanswered(err) && ctx.Err() == nil {
+		run.Say("no reply came; watching whether the request arrived")
+		return nil
+	}
+	return err
+}
+
+// writeSurely repeats what is safe to repeat, until a reply comes.
+func (n *node) writeSurely(ctx context.Context, run driver.Run, timeout time.Duration, do func(context.Context, *client.Client) error) (err error) {
+	for range 3 {
+		if err = n.write(ctx, run, timeout, do); !unanswered(err) {
+			break
+		}
+	}
+	return err
+}

@@ -1,0 +1,121 @@
+package talos
+
+import (
+	"context"
+	"errors"
+
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"google.golang.org/grpc/codes"
+
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+)
+
+// condition is all that a node is brought to: a config and a build of Talos.
+type condition struct {
+	config *config
+	release
+}
+
+func (c condition) digest() string {
+	return driver.Digest(c.config.digest, c.version.String(), c.schematic)
+}
+
+// reading is one node at one moment. Only state is set unless the node is Configured.
+type reading struct {
+	*node
+	state      driver.NodeState
+	stored     stored
+	booted     release
+	extensions []string
+}
+
+func (r *reading) live() condition {
+	return condition{r.stored.active, r.booted}
+}
+
+type observation struct {
+	*Driver
+	readings []*reading
+}
+
+// Observe implements driver.Distribution.
+func (d *Driver) Observe(ctx context.Context) (driver.Observation, error) {
+	readings := driver.Each(d.nodes, func(n *node) *reading { return n.observe(ctx) })
+
+	// Two addresses of one machine would each give it a config.
+	first := map[string]*reading{}
+	for _, r := range readings {
+		if r.state.Presence != driver.Configured {
+			continue
+		}
+		if twin, ok := first[r.state.KubeName]; ok {
+			r.state.Presence, r.state.Health.Problem = driver.Stranger, "it gives the same name as "+twin.Name
+		}
+		first[r.state.KubeName] = r
+	}
+	return &observation{d, readings}, nil
+}
+
+func (o *observation) Nodes() []driver.NodeState {
+	states := make([]driver.NodeState, len(o.readings))
+	for i, r := range o.readings {
+		states[i] = r.state
+	}
+	return states
+}
+
+// observe tries the node's address, and then the one that it had before.
+func (n *node) observe(ctx context.Context) *reading {
+	r := n.observeAt(ctx, n.Address)
+	if r.state.Presence == driver.Unreachable && n.PreviousAddress != "" {
+		if before := n.observeAt(ctx, n.PreviousAddress); before.state.Presence == driver.Configured {
+			return before
+		}
+		n.moveTo(n.Address)
+	}
+	return r
+}
+
+func (n *node) observeAt(ctx context.Context, address string) *reading {
+	n.moveTo(address)
+	r := &reading{node: n, state: driver.NodeState{Name: n.Name, Wanted: n.wanted.digest}}
+	var name string
+	err := n.reread(ctx, func(ctx context.Context, c *client.Client) (err error) {
+		if name, err = n.identify(ctx, c); err != nil {
+			return err
+		}
+		return r.readCondition(ctx, c)
+	})
+	_, stranger := errors.AsType[*strangerError](err)
+	switch {
+	case stranger:
+		r.state.Presence, r.state.Health.Problem = driver.Stranger, err.Error()
+	case hasCode(err, codes.Unavailable):
+		r.state.Presence, r.state.Health.Problem = n.probe(ctx, address, err)
+	case err != nil:
+		r.state.Health.Problem = err.Error()
+	default:
+		n.mu.Lock()
+		n.seen = name
+		n.mu.Unlock()
+		r.state.Presence, r.state.Health = driver.Configured, n.health(ctx, true)
+		r.state.Version = r.booted.version.String()
+		r.state.Live, r.state.Wanted = r.live().digest(), condition{n.wanted, n.wantedRelease(r.booted)}.digest()
+	}
+	r.state.KubeName = n.kubeName()
+	return r
+}
+
+func (r *reading) readCondition(ctx context.Context, c *client.Client) (err error) {
+	if r.stored, err = readStored(ctx, c, r.wanted); err != nil {
+		return err
+	}
+	r.booted, r.extensions, err = readRelease(ctx, c)
+	return err
+}
+
+// now reads the node's condition afresh.
+func (n *node) now(ctx context.Context) (*reading, error) {
+	r := &reading{node: n}
+	return r, n.reread(ctx, r.readCondition)
+}

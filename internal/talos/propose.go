@@ -1,0 +1,137 @@
+package talos
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// planner turns one observation into a proposal.
+type planner struct {
+	*observation
+	view     driver.View
+	proposal driver.Proposal
+	// kubernetes is the move between Kubernetes versions that the spec asks for, if any.
+	kubernetes kubernetesMove
+}
+
+// Propose implements driver.Proposer.
+func (o *observation) Propose(ctx context.Context, view driver.View) (driver.Proposal, error) {
+	p := &planner{observation: o, view: view, proposal: driver.Proposal{
+		CertificateExpiry: o.credentials.expiry(),
+		Converged:         func(name string) driver.Probe { return o.node(name).converged },
+	}}
+	if len(view.Reboot) > 0 {
+		p.reboots()
+		return p.proposal, nil
+	}
+
+	p.planKubernetesMove(ctx)
+	for _, r := range p.readings {
+		switch {
+		case r.State == clusters.Absent:
+			p.remove(r)
+		case r.State == clusters.Present && r.state.Presence == driver.Configured:
+			if err := p.reconcile(ctx, r); err != nil {
+				return p.proposal, fmt.Errorf("compare %s: %w", r.Name, err)
+			}
+		}
+	}
+	p.enrollments(ctx)
+	p.checkMembership()
+	err := p.systemManifests(ctx)
+	return p.proposal, err
+}
+
+// reconcile plans the conditions that a running node passes through, each one supported.
+func (p *planner) reconcile(ctx context.Context, r *reading) error {
+	wanted := condition{r.wanted, r.wantedRelease(r.booted)}
+	unsaved := p.checkUnsaved(r)
+	p.checkRelease(ctx, r, wanted.release)
+	if r.address() != r.Address && r.live().digest() == wanted.digest() {
+		p.warn("%s answers only at its previous address, and its config gives it no new one", r.Name)
+	}
+
+	route := &route{planner: p, reading: r, at: r.live(), resave: unsaved}
+	if p.upgradesTalosLast(r, wanted.release) {
+		if err := route.moveKubernetes(nil); err != nil {
+			return err
+		}
+		return route.moveTo(wanted, driver.NodesLate)
+	}
+	held, err := r.wanted.with(p.heldImages(r))
+	if err != nil {
+		return err
+	}
+	if err := route.moveTo(condition{held, wanted.release}, driver.Nodes); err != nil {
+		return err
+	}
+	return route.moveKubernetes(r.wanted)
+}
+
+// checkUnsaved reports whether the node holds a staged or tried config that a step must replace.
+func (p *planner) checkUnsaved(r *reading) bool {
+	if !r.stored.unsaved() {
+		return false
+	}
+	mark, next := p.view.Marks[r.kubeName()], r.stored.next
+	ours := mark.Trial == p.view.Key(r.stored.active.digest) ||
+		next != nil && (next.digest == r.wanted.digest || slices.Contains(mark.Staged, p.view.Key(next.digest)))
+	if !ours {
+		p.blockUnsaved(r)
+	}
+	return true
+}
+
+func (p *planner) blockUnsaved(r *reading) {
+	p.block(r, "staged-config", r.Name+" holds a config that was staged, or is on trial, and is not the spec's",
+		"let a trial run out; --allow staged-config discards a staged config")
+}
+
+func (p *planner) add(task driver.Task) {
+	p.proposal.Tasks = append(p.proposal.Tasks, task)
+}
+
+func (p *planner) warn(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(p.proposal.Warnings, text) {
+		p.proposal.Warnings = append(p.proposal.Warnings, text)
+	}
+}
+
+// block adds a blocker that a person can lift. r is nil for one on the whole cluster.
+func (p *planner) block(r *reading, name, message, hint string) {
+	p.addBlocker(r, plan.Blocker{Name: name, Message: message, Hint: hint})
+}
+
+// forbid adds a blocker that nobody can lift.
+func (p *planner) forbid(r *reading, name, message, hint string) {
+	p.addBlocker(r, plan.Blocker{Name: name, Message: message, Hint: hint, Final: true})
+}
+
+func (p *planner) addBlocker(r *reading, blocker plan.Blocker) {
+	if r != nil {
+		blocker.Target = r.Name
+	}
+	if !slices.Contains(p.proposal.Blockers, blocker) {
+		p.proposal.Blockers = append(p.proposal.Blockers, blocker)
+	}
+}
+
+// running returns the nodes that are ours and are to stay.
+func (p *planner) running() []*reading {
+	return slices.DeleteFunc(slices.Clone(p.readings), func(r *reading) bool {
+		return r.State == clusters.Absent || r.state.Presence != driver.Configured
+	})
+}
+
+func (p *planner) member(name string) (driver.Member, bool) {
+	i := slices.IndexFunc(p.view.Members, func(m driver.Member) bool { return m.Node == name })
+	if i < 0 {
+		return driver.Member{}, false
+	}
+	return p.view.Members[i], true
+}

@@ -1,0 +1,40 @@
+package talos
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// reboots plans the reboots that a person asked for. They change no config.
+func (p *planner) reboots() {
+	for _, r := range p.readings {
+		if !slices.Contains(p.view.Reboot, r.Name) {
+			continue
+		}
+		if r.state.Presence == driver.Blank {
+			p.forbid(r, "enroll", r.Name+" is in maintenance mode", "apply the spec to enrol it")
+		}
+		if r.state.Presence != driver.Configured {
+			continue
+		}
+		if r.stored.unsaved() {
+			p.blockUnsaved(r)
+		}
+		c := &change{node: r.node, key: p.view.Key, seen: r.stored, from: r.live(), to: r.live(), reboots: true}
+		task := c.task()
+		// With no After, the engine does not take a drifted config for one of ours.
+		task.Action, task.Phase, task.After = plan.Reboot, driver.Nodes, ""
+		task.Before = driver.Digest(task.Before, r.state.Health.Boot)
+		task.Check = func(ctx context.Context, run driver.Run) error {
+			if health := r.health(ctx, false); health.Reachable && health.Boot != r.state.Health.Boot {
+				return errors.New("it has rebooted since the plan")
+			}
+			return c.check(ctx, run)
+		}
+		p.add(task)
+	}
+}

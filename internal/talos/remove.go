@@ -1,0 +1,198 @@
+package talos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"google.golang.org/grpc/codes"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// darkTimeout is how long a reset node is given to show up blank. With its static address
+// wiped, it may never.
+const darkTimeout = 20 * time.Second
+
+// remove plans the end of a node whose state is absent.
+func (p *planner) remove(r *reading) {
+	if r.state.Presence != driver.Configured {
+		p.removeTraces(r)
+		return
+	}
+	c := &change{node: r.node, seen: r.stored, from: r.live()}
+	p.add(driver.Task{
+		Step:  plan.Step{Action: plan.Remove, Target: r.Name, Reboot: true, Drain: true, Snapshot: true, Summary: "wipe to maintenance mode, and delete the Node"},
+		Phase: driver.Remove, Node: r.Name, Before: r.state.Live, Disrupts: true,
+		Check: c.check,
+		Run:   r.reset,
+	})
+}
+
+// removeTraces plans the removal of what a dead or wiped machine left in the cluster.
+func (p *planner) removeTraces(r *reading) {
+	member, isMember := p.member(r.Name)
+	object := p.view.Nodes[r.kubeName()]
+	if !isMember && object == nil {
+		if r.state.Presence == driver.Stranger {
+			p.warn("the machine at %s is not %s (%s), and is left alone", r.Address, r.Name, r.state.Health.Problem)
+		}
+		return
+	}
+	_, removing := p.view.Marks[r.kubeName()]
+	if r.state.Presence == driver.Stranger && (member.Healthy || object != nil && kube.NodeReady(object)) && !removing {
+		p.forbid(r, "identity", fmt.Sprintf("%s still runs, and the machine at %s is another: %s", r.Name, r.Address, r.state.Health.Problem),
+			"correct the node's address")
+	}
+	if r.state.Presence == driver.Unreachable {
+		p.warn("%s does not answer, so it is not wiped: it keeps the cluster's secrets, and rejoins if it starts again", r.Name)
+	}
+	task := driver.Task{
+		Step:  plan.Step{Action: plan.Remove, Target: r.Name, Summary: "delete the Node of a machine that is gone"},
+		Phase: driver.Remove, Node: r.Name, Before: strconv.FormatUint(member.ID, 16),
+		Check: func(ctx context.Context, _ driver.Run) error {
+			if r.observe(ctx).state.Presence == driver.Configured {
+				return errors.New("it answers again")
+			}
+			return nil
+		},
+		Run: func(ctx context.Context, run driver.Run) error {
+			if isMember {
+				if err := p.removeMember(ctx, run, member); err != nil {
+					return err
+				}
+			}
+			return r.deleteNode(ctx, run)
+		},
+	}
+	if isMember {
+		task.Summary, task.Snapshot = "remove the etcd member and the Node of a machine that is gone", true
+	}
+	p.add(task)
+}
+
+func (n *node) reset(ctx context.Context, run driver.Run) error {
+	run.Say("resetting to maintenance mode")
+	err := n.writeOnce(ctx, run, writeTimeout, func(ctx context.Context, c *client.Client) error {
+		leaves := true
+		if n.controlPlane() {
+			// Leaving needs a working member. A broken one is removed by its ID afterwards.
+			_, problem, _ := etcdStatus(ctx, c)
+			if leaves = problem == ""; leaves {
+				_, _ = c.EtcdForfeitLeadership(ctx, &machineapi.EtcdForfeitLeadershipRequest{})
+			}
+		}
+		// The zero values would wipe the whole disk and power off.
+		return failed("reset", c.ResetGeneric(ctx, &machineapi.ResetRequest{
+			Graceful: leaves, Reboot: true,
+			SystemPartitionsToWipe: []*machineapi.ResetPartitionSpec{
+				{Label: constants.StatePartitionLabel, Wipe: true},
+				{Label: constants.EphemeralPartitionLabel, Wipe: true},
+			},
+		}))
+	})
+	if err != nil {
+		return err
+	}
+	if err := n.awaitWiped(ctx, run); err != nil {
+		return err
+	}
+	if n.controlPlane() {
+		if err := n.driver.removeMember(ctx, run, driver.Member{Node: n.Name}); err != nil {
+			return err
+		}
+	}
+	return n.deleteNode(ctx, run)
+}
+
+func (n *node) awaitWiped(ctx context.Context, run driver.Run) error {
+	answered := time.Now()
+	return run.Await(ctx, n.driver.cluster.Rollout.NodeTimeout+darkTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+		switch presence := n.observe(ctx).state.Presence; {
+		case presence == driver.Configured:
+			answered = time.Now()
+		case presence == driver.Blank, time.Since(answered) > darkTimeout:
+			return "", nil
+		}
+		return n.Name + " to be wiped", nil
+	})
+}
+
+// removeMember asks the survivors until the node is no member of etcd. A member that has an ID
+// is only ever removed by that ID.
+func (d *Driver) removeMember(ctx context.Context, run driver.Run, gone driver.Member) error {
+	return run.Await(ctx, d.cluster.Rollout.NodeTimeout, func(ctx context.Context, run driver.Run) (string, error) {
+		members, err := d.Members(ctx)
+		if err != nil {
+			return fmt.Sprintf("etcd (%v)", err), nil
+		}
+		i := slices.IndexFunc(members, func(m driver.Member) bool { return m.ID == gone.ID || gone.ID == 0 && m.Node == gone.Node })
+		if i < 0 {
+			return "", nil
+		}
+		if members[i].Healthy {
+			return "", fmt.Errorf("the etcd member of %s is alive, so it is not removed", gone.Node)
+		}
+		if survivor := slices.IndexFunc(members, func(m driver.Member) bool { return m.Healthy }); survivor >= 0 {
+			err = d.node(members[survivor].Node).write(ctx, run, writeTimeout, func(ctx context.Context, c *client.Client) error {
+				return failed("remove the etcd member", c.EtcdRemoveMemberByID(ctx, &machineapi.EtcdRemoveMemberByIDRequest{MemberId: members[i].ID}))
+			})
+		}
+		if err != nil && !hasCode(err, codes.NotFound) {
+			return fmt.Sprintf("%s to leave etcd (%v)", gone.Node, err), nil
+		}
+		return gone.Node + " to leave etcd", nil
+	})
+}
+
+func (n *node) deleteNode(ctx context.Context, run driver.Run) error {
+	return withKube(ctx, run, func(ctx context.Context, c *kube.Client) error { return c.DeleteNode(ctx, n.kubeName()) })
+}
+
+// checkMembership judges the etcd that the plan's removals and joins leave.
+func (p *planner) checkMembership() {
+	if len(p.view.Members) == 0 {
+		return
+	}
+	planned := func(action plan.Action, name string) bool {
+		return slices.ContainsFunc(p.proposal.Tasks, func(t driver.Task) bool { return t.Action == action && t.Node == name })
+	}
+	staying := slices.DeleteFunc(slices.Clone(p.view.Members), func(m driver.Member) bool { return planned(plan.Remove, m.Node) })
+	size := len(staying)
+	for _, r := range p.readings {
+		if !r.controlPlane() {
+			continue
+		}
+		if len(staying) == 0 && planned(plan.Remove, r.Name) {
+			p.forbid(r, "last-control-plane", "the plan removes the last control plane",
+				"add the new control plane in one commit, and set this one to absent in the next")
+		}
+		if !planned(plan.Enroll, r.Name) {
+			continue
+		}
+		if !p.kubernetes.moving {
+			size++
+		}
+		for _, member := range staying {
+			if !member.Healthy {
+				p.block(r, "dead-member", fmt.Sprintf("%s would join etcd beside %s, which is not healthy", r.Name, member.Node),
+					"mend that member, or list it with state: absent so that it is removed first")
+			}
+		}
+	}
+	for _, r := range p.readings {
+		if size == 2 && r.controlPlane() && r.State == clusters.Present && planned(plan.Upgrade, r.Name) {
+			p.forbid(r, "two-members", "Talos refuses to upgrade a control plane while etcd has exactly two members",
+				"add a third control plane, or remove one, first")
+		}
+	}
+}

@@ -1,0 +1,124 @@
+package talos
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/internal/confdiff"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
+)
+
+// route is one node's way through a plan: each task starts where the last one ended.
+type route struct {
+	*planner
+	reading *reading
+	at      condition
+	// resave is true until a task has replaced the node's staged or tried config.
+	resave bool
+}
+
+// moveTo adds the tasks that bring the node to a condition: one, unless the config must wait
+// for the new Talos.
+func (r *route) moveTo(to condition, phase driver.Phase) error {
+	if r.at.release != to.release && r.tooNew(to) != "" {
+		if err := r.step(condition{r.at.config, to.release}, phase, 0, nil); err != nil {
+			return err
+		}
+		return r.step(to, phase, 1, nil)
+	}
+	return r.step(to, phase, 0, nil)
+}
+
+// tooNew names a document kind that the running Talos would refuse to stage, and could not
+// boot with after a rollback.
+func (r *route) tooNew(to condition) string {
+	for _, document := range to.config.documents {
+		since := talosdoc.Since(document.Kind)
+		unknown := since == 0 && to.version.Minor > max(r.at.version.Minor, 13) && !r.at.config.hasKind(document.Kind)
+		if since > r.at.version.Minor || unknown {
+			return document.Kind
+		}
+	}
+	return ""
+}
+
+// step adds one task, if there is anything to do. adapt may change it first.
+func (r *route) step(to condition, phase driver.Phase, rank int, adapt func(*driver.Task)) error {
+	if r.at.digest() == to.digest() && !r.resave {
+		return nil
+	}
+	diff, err := confdiff.Talos(r.at.config.raw, to.config.raw, r.redactor)
+	if err != nil {
+		return err
+	}
+	r.report(diff, to)
+	c := &change{
+		node: r.reading.node, key: r.view.Key, seen: r.reading.stored, from: r.at, to: to,
+		reboots: diff.Reboot || r.at.release != to.release, touchesAddOns: touchesSystemManifests(diff.Changes),
+	}
+	if diff.Network {
+		if c.trial, err = networkPart(r.at.config, to.config); err != nil {
+			return err
+		}
+	}
+
+	task := c.task()
+	task.Phase, task.Rank, task.Changes = phase, rank, diff.Changes
+	switch {
+	case c.upgrades():
+		task.Changes = slices.DeleteFunc(task.Changes, func(c plan.Change) bool { return c.Path == installImage })
+		task.Changes = append(releaseChanges(r.at.release, to.release), task.Changes...)
+	case len(diff.Changes) == 0 && r.resave:
+		task.Summary = "save the active config over a staged or tried one"
+	}
+	if adapt != nil {
+		adapt(&task)
+	}
+	r.add(task)
+	r.at, r.resave = to, false
+	return nil
+}
+
+func (r *route) report(diff confdiff.Diff, to condition) {
+	n := r.reading
+	for _, blocker := range diff.Blockers {
+		// Writing down the name that a node already has renames nothing.
+		if blocker.Name != "hostname" || to.config.nodename() != shortName(n.kubeName()) {
+			r.addBlocker(n, blocker)
+		}
+	}
+	for _, warning := range diff.Warnings {
+		r.warn("%s", warning)
+	}
+	if name := to.config.nodename(); name != "" && name != shortName(n.kubeName()) && !slices.ContainsFunc(r.proposal.Blockers,
+		func(b plan.Blocker) bool { return b.Name == "hostname" && b.Target == n.Name }) {
+		r.block(n, "hostname", fmt.Sprintf("the machine at %s calls itself %s, and would be renamed %s", n.address(), n.kubeName(), name),
+			"correct the node's name or address; to rename a node, remove it and add it again")
+	}
+	if host := hostOf(n.Address); r.at.config.assigns(host) && !to.config.assigns(host) {
+		r.block(n, "address", fmt.Sprintf("the change removes %s, the address that %s is reached by", host, n.Name),
+			"to renumber the node, set address to the new one and previousAddress to this one")
+	}
+}
+
+func networkPart(from, to *config) (*config, error) {
+	raw, err := confdiff.NetworkPart(from.raw, to.raw)
+	if err != nil {
+		return nil, err
+	}
+	part, err := parseConfig(raw)
+	if err == nil && part.digest == to.digest {
+		return to, nil
+	}
+	return part, err
+}
+
+func touchesSystemManifests(changes []plan.Change) bool {
+	return slices.ContainsFunc(changes, func(c plan.Change) bool {
+		return strings.HasPrefix(c.Path, "cluster.proxy") && !strings.HasSuffix(c.Path, "disabled") ||
+			strings.HasPrefix(c.Path, "cluster.coreDNS.image") || strings.HasPrefix(c.Path, "cluster.network.cni.flannel")
+	})
+}

@@ -1,0 +1,104 @@
+package talos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+)
+
+// try applies the network part on trial, and keeps it only if the node still works.
+// Until then nothing else is sent: any other apply would cancel the rollback.
+func (c *change) try(ctx context.Context, run driver.Run) error {
+	timeout := c.driver.cluster.Rollout.TrialTimeout
+	wasHealthy := c.health(ctx, false).Problem == ""
+	before := c.address()
+	run.Say(fmt.Sprintf("trying the network change; it undoes itself after %s", timeout))
+
+	var until time.Time
+	err := c.writeOnce(ctx, run, timeout/2, func(call context.Context, talos *client.Client) error {
+		until = time.Now().Add(timeout)
+		if err := run.Mark(ctx, func(mark *kube.Mark) { mark.Trial, mark.TrialUntil = c.key(c.trial.digest), until }); err != nil {
+			return err
+		}
+		_, err := talos.ApplyConfiguration(call, &machineapi.ApplyConfigurationRequest{
+			Data: c.trial.raw, Mode: machineapi.ApplyConfigurationRequest_TRY, TryModeTimeout: durationpb.New(timeout),
+		})
+		return failed("try the config", err)
+	})
+	if err == nil {
+		c.moveTo(c.Address)
+		if err = c.survives(ctx, run, time.Until(until)*3/4, wasHealthy); err != nil {
+			c.moveTo(before)
+			return c.rollBack(ctx, run, until, err)
+		}
+		if err = c.apply(ctx, run, c.trial, machineapi.ApplyConfigurationRequest_NO_REBOOT); err != nil {
+			return err
+		}
+	}
+	return errors.Join(err, c.endTrial(ctx, run))
+}
+
+// survives waits until new connections have found the node working, on the tried config, for
+// a while: links and routes change some time after the reply. A node that was unhealthy
+// before need only answer.
+func (c *change) survives(ctx context.Context, run driver.Run, timeout time.Duration, wasHealthy bool) error {
+	hold := min(max(c.driver.cluster.Rollout.Settle, time.Second), timeout/3)
+	deadline := time.Now().Add(timeout)
+	var since time.Time
+	return run.Await(ctx, timeout, func(ctx context.Context, _ driver.Run) (string, error) {
+		ctx, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		// A firewall lets an open connection live on.
+		c.disconnect(nil)
+		c.driver.kube.Close()
+		awaiting := ""
+		if now, err := c.now(ctx); err != nil {
+			awaiting = fmt.Sprintf("%s to answer at %s (%v)", c.Name, c.Address, err)
+		} else if now.stored.active.digest != c.trial.digest {
+			awaiting = c.Name + " to run the tried config"
+		} else if problem := c.health(ctx, false).Problem; wasHealthy && problem != "" {
+			awaiting = fmt.Sprintf("%s to be healthy (%s)", c.Name, problem)
+		}
+		if awaiting != "" || since.IsZero() {
+			since = time.Now()
+		}
+		if awaiting == "" && time.Since(since) < hold {
+			awaiting = c.Name + " to stay reachable"
+		}
+		return awaiting, nil
+	})
+}
+
+// rollBack waits for the node to undo a trial by itself, and returns the step's error.
+func (c *change) rollBack(ctx context.Context, run driver.Run, until time.Time, cause error) error {
+	if ctx.Err() != nil {
+		return cause
+	}
+	run.Say("the trial failed; waiting for the node to roll it back")
+	err := run.Await(ctx, time.Until(until)+c.driver.cluster.Rollout.NodeTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+		if now, err := c.now(ctx); err != nil || now.stored.active.digest != c.from.config.digest {
+			return c.Name + " to roll the trial back", nil
+		}
+		return "", nil
+	})
+	if err != nil {
+		return fmt.Errorf("the network change failed its trial: %w; then %w", cause, err)
+	}
+	// Its health lags behind its network. The engine judges it; this only gives it time.
+	_ = run.Await(ctx, reconnectTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+		return c.health(ctx, false).Problem, nil
+	})
+	return errors.Join(fmt.Errorf("the network change failed its trial, and was rolled back: %w", cause), c.endTrial(ctx, run))
+}
+
+func (c *change) endTrial(ctx context.Context, run driver.Run) error {
+	return run.Mark(ctx, func(mark *kube.Mark) { mark.TrialUntil = time.Time{} })
+}

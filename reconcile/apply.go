@@ -1,0 +1,217 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/redact"
+)
+
+// execution is one apply.
+type execution struct {
+	*draft
+	distribution driver.Distribution
+	redactor     *redact.Redactor
+	options      Options
+	// keyed is Reconciler.keyed.
+	keyed    func(string) string
+	outcomes []plan.Outcome
+	// abort ends the run at once, when another takes the Lease.
+	abort     context.CancelCauseFunc
+	lease     *kube.Lease
+	progress  func(Event)
+	reporting sync.Mutex
+}
+
+// Apply plans again and carries that plan out. The first failure stops it. The result is nil
+// only if no plan could be made. Cancelling ctx abandons the running step, as a crash would,
+// and the next Apply finishes it; Request.Stop is the gentle way.
+func (r *Reconciler) Apply(ctx context.Context, request Request) (*Result, error) {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	d, err := r.draft(ctx, request)
+	if err != nil {
+		return nil, r.redactor.Error(err)
+	}
+	x := &execution{
+		distribution: r.distribution, redactor: r.redactor, options: r.options, keyed: r.keyed,
+		abort: abort, progress: request.Progress,
+	}
+	x.adopt(d)
+	err = x.apply(ctx, func() (*draft, error) { return r.draft(ctx, request) })
+	if x.lease != nil {
+		x.lease.Release(ctx)
+	}
+	result := &Result{Plan: x.plan, Outcomes: x.outcomes}
+	if err != nil {
+		err = r.redactor.Error(err)
+		result.Error = err.Error()
+	}
+	return result, err
+}
+
+func (x *execution) adopt(d *draft) {
+	x.draft = d
+	x.outcomes = slices.Repeat([]plan.Outcome{plan.NotReached}, len(d.tasks))
+}
+
+func (x *execution) apply(ctx context.Context, replan func() (*draft, error)) error {
+	refresh := func() error {
+		d, err := replan()
+		if err == nil {
+			x.adopt(d)
+		}
+		return err
+	}
+	if waited, err := x.resume(ctx); err != nil {
+		return err
+	} else if waited {
+		if err := refresh(); err != nil {
+			return err
+		}
+	}
+	if err := x.refusal(); err != nil {
+		return err
+	}
+	if len(x.tasks) == 0 {
+		return x.recordSuccess(ctx)
+	}
+	if x.request.Approve != nil {
+		if err := x.request.Approve(x.plan); err != nil {
+			return err
+		}
+	}
+	if !x.view.Founding {
+		// Another run may have come and gone while a person read the plan.
+		approved := x.plan.ID
+		if err := x.takeLease(ctx); err != nil {
+			return err
+		}
+		if err := refresh(); err != nil {
+			return err
+		}
+		if x.plan.ID != approved || len(x.interrupted()) > 0 && !x.request.SkipGates {
+			return fmt.Errorf("%w since it was made; plan again", ErrPlanChanged)
+		}
+		if err := x.refusal(); err != nil {
+			return err
+		}
+		if err := x.recordStart(ctx); err != nil {
+			return err
+		}
+	}
+	return x.rollOut(ctx)
+}
+
+// resume waits for what a killed run left under way, and reports whether the plan is stale.
+func (x *execution) resume(ctx context.Context) (waited bool, err error) {
+	if x.request.SkipGates {
+		return false, nil
+	}
+	if x.request.Bootstrap && x.view.Kube == nil && len(x.view.Members) > 0 {
+		// etcd was bootstrapped, and the API servers are still starting.
+		return true, x.takeLease(ctx)
+	}
+	nodes := x.interrupted()
+	if len(nodes) == 0 {
+		return false, nil
+	}
+	if err := x.takeLease(ctx); err != nil {
+		return false, err
+	}
+	return true, x.outwait(ctx, nodes)
+}
+
+// refusal says why the plan must not be applied, or is nil.
+func (x *execution) refusal() error {
+	p, request := x.plan, x.request
+	if len(p.Blockers) > 0 {
+		var names []string
+		for _, blocker := range p.Blockers {
+			if !slices.Contains(names, blocker.Name) {
+				names = append(names, blocker.Name)
+			}
+		}
+		return fmt.Errorf("%w: %s", ErrBlocked, strings.Join(names, ", "))
+	}
+	if request.PlanID != "" && request.PlanID != p.ID {
+		return fmt.Errorf("%w: its ID is now %s; review it again", ErrPlanChanged, p.ID)
+	}
+	if len(p.Steps) == 0 {
+		return nil
+	}
+	if err := request.heldBack(p.Paused, p.HeldBy); err != nil {
+		return err
+	}
+	if request.Unattended && len(p.NeedsPerson) > 0 {
+		return fmt.Errorf("%w: %s", ErrNeedsPerson, strings.Join(p.NeedsPerson, "; "))
+	}
+	// Saying so now spares the Lease, and a rollout that starts only to stop.
+	if !p.NotBefore.IsZero() && x.waitsForWindow(x.tasks[0]) {
+		return closedUntil(p.NotBefore)
+	}
+	return nil
+}
+
+func (x *execution) takeLease(ctx context.Context) error {
+	if x.lease != nil || x.request.SkipGates {
+		return nil
+	}
+	run := x.whole()
+	return run.persist(ctx, func(_ context.Context, client *kube.Client) (err error) {
+		// The Lease outlives this call, so it takes the run's context.
+		x.lease, err = client.AcquireLease(ctx, x.options.Holder,
+			func(holder string) { run.Say("waiting to see whether " + holder + " still renews the Lease") },
+			func(err error) { x.abort(locked(err)) })
+		return err
+	})
+}
+
+func locked(held error) error {
+	return fmt.Errorf("%w: %w", ErrLocked, held)
+}
+
+// usesKubernetes is false only when a person mends a cluster whose API is down.
+func (x *execution) usesKubernetes() bool {
+	return x.view.Kube != nil || !x.request.SkipGates
+}
+
+// rollOut runs the batches in order.
+func (x *execution) rollOut(ctx context.Context) error {
+	founding := x.view.Founding
+	for first, end := 0, 0; first < len(x.tasks); first = end {
+		end = x.batchEnd(first)
+		if founding && x.tasks[first].Phase != driver.Create {
+			founding = false
+			if err := x.takeLease(ctx); err != nil {
+				return err
+			}
+			if err := x.recordStart(ctx); err != nil {
+				return err
+			}
+		}
+		if err := x.gate(ctx, first, end); err != nil {
+			return err
+		}
+		failures := make([]error, end-first)
+		var running sync.WaitGroup
+		for i := first; i < end; i++ {
+			running.Go(func() { failures[i-first] = x.step(i).execute(ctx) })
+		}
+		running.Wait()
+		if err := errors.Join(failures...); err != nil {
+			if ctx.Err() == nil && slices.Contains(x.outcomes, plan.Failed) {
+				x.recordFailure(ctx)
+			}
+			return err
+		}
+	}
+	return x.recordSuccess(ctx)
+}

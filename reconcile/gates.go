@@ -1,0 +1,143 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// gate holds a batch back until it is safe to start. Nothing has been written when it fails.
+func (x *execution) gate(ctx context.Context, first, end int) error {
+	task, run := x.tasks[first], x.step(first)
+	if task.Phase == driver.Create {
+		return x.stopped()
+	}
+	if err := x.brake(ctx, run); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(x.tasks[first:end], x.waitsForWindow) {
+		if next := nextOpening(x.cluster.Rollout.Windows, time.Now()); !next.IsZero() {
+			return closedUntil(next)
+		}
+	}
+	if x.request.SkipGates || task.Node == "" || task.Action == plan.Finish {
+		return nil
+	}
+
+	others := x.others(first, end)
+	err := run.Await(ctx, x.cluster.Rollout.NodeTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+		if err := x.stopped(); err != nil {
+			return "", err
+		}
+		if awaiting := awaitedHealth(ctx, x.distribution, others, true); awaiting != "" {
+			return awaiting, nil
+		}
+		if awaiting := x.awaitedQuorum(ctx, task); awaiting != "" {
+			return awaiting, nil
+		}
+		// A node that is broken, or that we drained, may be the very reason why a check fails.
+		if x.turn(task) == turnBroken || x.byName[task.Node].mark.Cordoned || task.Action == plan.Enroll {
+			return "", nil
+		}
+		return x.awaitedChecks(ctx)
+	})
+	if err != nil {
+		return fmt.Errorf("%s was not touched: %w", task.Target, err)
+	}
+	// The wait may have been long.
+	return x.brake(ctx, run)
+}
+
+// brake fails if anybody asked the run to stop.
+func (x *execution) brake(ctx context.Context, run *stepRun) error {
+	if err := x.stopped(); err != nil || !x.usesKubernetes() {
+		return err
+	}
+	var record kube.Record
+	err := run.persist(ctx, func(ctx context.Context, client *kube.Client) (err error) {
+		record, err = client.Record(ctx)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return x.request.heldBack(record.Paused, record.HeldBy)
+}
+
+func (x *execution) stopped() error {
+	select {
+	case <-x.request.Stop:
+		return ErrStopped
+	default:
+		return nil
+	}
+}
+
+// others returns the nodes that must be healthy before the batch.
+func (x *execution) others(first, end int) []*node {
+	on := func(tasks []driver.Task, n *node) bool {
+		return slices.ContainsFunc(tasks, func(t driver.Task) bool { return t.Node == n.Name })
+	}
+	mending := x.turn(x.tasks[first]) == turnBroken
+	return slices.DeleteFunc(slices.Clone(x.nodes), func(n *node) bool {
+		switch {
+		case n.State != clusters.Present || on(x.tasks[first:end], n):
+			return true
+		case n.live.Presence == driver.Blank:
+			return !slices.ContainsFunc(x.tasks[:first], func(t driver.Task) bool { return t.Node == n.Name && t.Action != plan.Remove })
+		case n.live.Presence == driver.Unreachable:
+			return x.request.allows(allowUnreachable)
+		default:
+			// Two broken nodes must not wait for each other.
+			return mending && n.broken() && on(x.tasks[end:], n) && !on(x.tasks[:first], n)
+		}
+	})
+}
+
+// awaitedHealth names a node that is not healthy now, or returns "".
+func awaitedHealth(ctx context.Context, distribution driver.Distribution, nodes []*node, withKubernetes bool) string {
+	var objects map[string]*corev1.Node
+	if withKubernetes {
+		client, err := distribution.Kubernetes(ctx)
+		if err == nil {
+			objects, err = client.Nodes(ctx)
+		}
+		if err != nil {
+			return awaitedAPI(err)
+		}
+	}
+	for _, awaiting := range driver.Each(nodes, func(n *node) string {
+		if problem := problemOf(distribution.Health(ctx, n.Name), objects[n.kubeName()]); problem != "" {
+			return fmt.Sprintf("%s to be healthy (%s)", n.Name, problem)
+		}
+		return ""
+	}) {
+		if awaiting != "" {
+			return awaiting
+		}
+	}
+	return ""
+}
+
+func (x *execution) awaitedQuorum(ctx context.Context, task driver.Task) string {
+	if !risksQuorum(task) || x.request.SkipGates || x.request.allows(allowQuorum) {
+		return ""
+	}
+	members, _ := x.distribution.Members(ctx)
+	if problem := quorumProblem(members, task); problem != "" {
+		return fmt.Sprintf("etcd to spare %s (%s)", task.Node, problem)
+	}
+	return ""
+}
+
+func awaitedAPI(err error) string {
+	return fmt.Sprintf("the Kubernetes API (%v)", err)
+}

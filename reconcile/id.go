@@ -1,0 +1,42 @@
+package reconcile
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+	"strconv"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+const idLength = 16
+
+// keyed hides a digest behind the cluster's secrets, so that nobody can test a guess at
+// its content. Stored records hold its results: its form must never change.
+func (r *Reconciler) keyed(digest string) string {
+	mac := hmac.New(sha256.New, r.key)
+	mac.Write([]byte(digest))
+	return hex.EncodeToString(mac.Sum(nil))[:32]
+}
+
+// planID covers the steps and both sides' content. Sorting leaves out the order of nodes,
+// which follows health and the etcd leader.
+func (r *Reconciler) planID(d *draft, inputs []string) string {
+	parts := slices.Clone(inputs)
+	for _, task := range d.tasks {
+		if task.Action != plan.Finish {
+			parts = append(parts, driver.Digest(string(task.Action), task.Target, task.Before, task.After,
+				strconv.FormatBool(task.Reboot), strconv.FormatBool(task.Disrupts)))
+		}
+	}
+	for _, n := range d.nodes {
+		if n.State != clusters.Paused {
+			parts = append(parts, driver.Digest(n.Name, n.Address, n.live.Live, n.live.Wanted))
+		}
+	}
+	slices.Sort(parts)
+	return r.keyed(driver.Digest(append(parts, d.clusterUID)...))[:idLength]
+}

@@ -1,0 +1,72 @@
+package reconcile
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"os"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/addons"
+	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/internal/talos"
+	"github.com/gitopsctl/gitopsctl/machineconfig"
+)
+
+// Reconciler plans and applies one cluster's spec. It runs one Plan or Apply at a time.
+type Reconciler struct {
+	cluster      *clusters.Cluster
+	options      Options
+	distribution driver.Distribution
+	addOns       driver.Proposer
+	redactor     *redact.Redactor
+	// warnings come from rendering.
+	warnings clusters.Problems
+	key      []byte
+}
+
+// Open renders the cluster's configs. It connects to nothing until it is used.
+// The cluster must have been loaded with its secrets.
+func Open(cluster *clusters.Cluster, options Options) (*Reconciler, error) {
+	if cluster.Placeholders {
+		return nil, errors.New("the cluster was loaded offline, without its secrets")
+	}
+	rendered, err := machineconfig.Render(cluster)
+	if err != nil {
+		return nil, err
+	}
+	redactor := redact.New(cluster.Sensitive...)
+	downloads := download.New(cluster, options.CacheDir)
+	distribution, secret, err := openDistribution(cluster, rendered, downloads, redactor)
+	if err != nil {
+		return nil, redactor.Error(err)
+	}
+	r := newReconciler(cluster, options, distribution, addons.New(cluster, downloads, redactor), redactor, secret)
+	r.warnings = rendered.Warnings
+	return r, nil
+}
+
+func openDistribution(cluster *clusters.Cluster, rendered *machineconfig.Rendered, downloads *download.Client, redactor *redact.Redactor) (_ driver.Distribution, secret []byte, _ error) {
+	if cluster.K3s != nil {
+		return nil, []byte(cluster.K3s.Token), errors.New("K3s clusters cannot be reached yet")
+	}
+	distribution, err := talos.Open(cluster, rendered, downloads, redactor, talos.Direct{})
+	if err != nil {
+		return nil, nil, err
+	}
+	return distribution, distribution.Key(), nil
+}
+
+func newReconciler(cluster *clusters.Cluster, options Options, distribution driver.Distribution, addOns driver.Proposer, redactor *redact.Redactor, secret []byte) *Reconciler {
+	hostname, _ := os.Hostname()
+	options.Holder = cmp.Or(options.Holder, hostname, "gitopsctl")
+	key := sha256.Sum256(append([]byte("gitopsctl digest key\n"), secret...))
+	return &Reconciler{cluster: cluster, options: options, distribution: distribution, addOns: addOns, redactor: redactor, key: key[:]}
+}
+
+// Close drops the connections.
+func (r *Reconciler) Close() error {
+	return r.distribution.Close()
+}

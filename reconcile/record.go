@@ -1,0 +1,112 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+)
+
+// Pause sets the brake: every run stops before its next step, until Resume.
+func (r *Reconciler) Pause(ctx context.Context, reason string) error {
+	return r.updateRecord(ctx, func(record *kube.Record) { record.Paused = cmp.Or(reason, "paused") })
+}
+
+// Resume lifts the brake.
+func (r *Reconciler) Resume(ctx context.Context) error {
+	return r.updateRecord(ctx, func(record *kube.Record) { record.Paused = "" })
+}
+
+// Release ends a pull request's hold on the cluster. Another's hold stays.
+func (r *Reconciler) Release(ctx context.Context, pullRequest string) error {
+	return r.updateRecord(ctx, func(record *kube.Record) {
+		if record.HeldBy == pullRequest {
+			record.HeldBy = ""
+		}
+	})
+}
+
+func (r *Reconciler) updateRecord(ctx context.Context, change func(*kube.Record)) error {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	client, err := r.distribution.Kubernetes(ctx)
+	if err == nil {
+		err = client.UpdateRecord(ctx, func(record *kube.Record) error {
+			change(record)
+			return nil
+		})
+	}
+	if err != nil {
+		return r.redactor.Error(fmt.Errorf("update the record of cluster %s: %w", r.cluster.Folder, err))
+	}
+	return nil
+}
+
+// heldBack says which hold stops the request, or is nil.
+func (r Request) heldBack(paused, heldBy string) error {
+	switch {
+	case paused != "":
+		return fmt.Errorf("%w (%s); gitopsctl resume lifts that", ErrPaused, paused)
+	case heldBy != "" && heldBy != r.PullRequest && !r.allows(allowHeld):
+		return fmt.Errorf("%w: %s; merge or close it first", ErrHeld, heldBy)
+	}
+	return nil
+}
+
+// recordStart takes a pull request's hold before the first write, so that no crash loses it.
+func (x *execution) recordStart(ctx context.Context) error {
+	return x.whole().updateRecord(ctx, func(record *kube.Record) {
+		x.recordBaseline(record)
+		if x.request.PullRequest != "" {
+			record.HeldBy = x.request.PullRequest
+		}
+	})
+}
+
+// recordBaseline notes the nodes that were in sync, against which later drift shows.
+func (x *execution) recordBaseline(record *kube.Record) {
+	for _, n := range x.nodes {
+		inSync := n.State == clusters.Present && n.live.Presence == driver.Configured && n.live.Live == n.live.Wanted
+		// An empty apply holds no Lease, so another run may have moved the node since.
+		if inSync && !n.marked && record.Nodes[n.Name] == x.view.Record.Nodes[n.Name] {
+			record.Nodes[n.Name] = x.keyed(n.live.Live)
+		}
+	}
+	if x.view.Founding {
+		for _, task := range x.tasks {
+			if task.Phase == driver.Create && task.Node != "" && task.After != "" {
+				record.Nodes[task.Node] = x.keyed(task.After)
+			}
+		}
+	}
+}
+
+func (x *execution) recordSuccess(ctx context.Context) error {
+	if x.request.partial() || x.view.Kube == nil && !x.view.Founding {
+		return nil
+	}
+	return x.whole().updateRecord(ctx, func(record *kube.Record) {
+		if len(x.tasks) == 0 {
+			x.recordBaseline(record)
+		}
+		if len(x.tasks) > 0 || record.HeldBy == "" && x.request.PullRequest == "" && x.request.Revision != "" {
+			record.AppliedRevision, record.FailedRevision = x.request.Revision, ""
+		}
+	})
+}
+
+// recordFailure keeps the controller from trying the revision again. If the API is down,
+// the failed node's mark still keeps a retry from reaching a second node.
+func (x *execution) recordFailure(ctx context.Context) {
+	if x.request.Revision == "" || len(x.request.Reboot) > 0 || x.lease == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	if err := x.whole().updateRecord(ctx, func(record *kube.Record) { record.FailedRevision = x.request.Revision }); err != nil {
+		x.whole().Say("the failure could not be recorded in the cluster: " + err.Error())
+	}
+}

@@ -1,0 +1,81 @@
+package reconcile
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// sentGrace is how long a node may look untouched after it was asked to go down,
+// and how late a trial's timer may fire.
+const sentGrace = 5 * time.Second
+
+// addFinishes plans the end of each step that a killed or failed run left marked, unless
+// the node's own next step does that.
+func (d *draft) addFinishes(converged func(node string) driver.Probe) {
+	if len(d.request.Reboot) > 0 {
+		return
+	}
+	for _, n := range d.nodes {
+		if !n.marked || n.State != clusters.Present || n.live.Presence != driver.Configured {
+			continue
+		}
+		own := d.tasksOn(n.Name)
+		soon := slices.ContainsFunc(own, func(t driver.Task) bool { return t.Phase <= driver.Nodes && t.Action != plan.Label })
+		if soon || len(own) > 0 && n.broken() {
+			continue
+		}
+		task := driver.Task{
+			Step:  plan.Step{Action: plan.Finish, Target: n.Name, Summary: "see an interrupted " + n.mark.Action + " through"},
+			Phase: driver.Nodes, Rank: -1, Node: n.Name, Before: n.live.Live, After: n.live.Live,
+		}
+		if converged != nil {
+			task.Done = converged(n.Name)
+		}
+		d.tasks = append(d.tasks, task)
+	}
+}
+
+// inFlight says what a killed run's last request may still do to the node, or "".
+// Planning over it would repeat the step.
+func (n *node) inFlight(health driver.Health, nodeTimeout time.Duration) string {
+	mark, now := n.mark, time.Now()
+	switch {
+	case !n.marked || n.State == clusters.Paused:
+		return ""
+	case now.Before(mark.TrialUntil.Add(sentGrace)), !health.Reachable && now.Before(mark.TrialUntil.Add(nodeTimeout)):
+		return "an interrupted trial on " + n.Name + " to roll back"
+	case now.After(mark.Sent.Add(nodeTimeout)):
+		return ""
+	case !health.Reachable && n.State == clusters.Present:
+		return n.Name + " to come back from an interrupted " + mark.Action
+	case health.Reachable && health.Boot == mark.Boot && (health.Problem != "" || now.Before(mark.Sent.Add(sentGrace))):
+		return n.Name + " to act on an interrupted " + mark.Action
+	}
+	return ""
+}
+
+func (d *draft) interrupted() []*node {
+	return slices.DeleteFunc(slices.Clone(d.nodes), func(n *node) bool {
+		return n.inFlight(n.live.Health, d.cluster.Rollout.NodeTimeout) == ""
+	})
+}
+
+// outwait returns once nothing that a killed run sent is still under way.
+func (x *execution) outwait(ctx context.Context, nodes []*node) error {
+	rollout := x.cluster.Rollout
+	// inFlight ends each wait by its own deadline; this one only backs it up against a wrong clock.
+	timeout := 2 * (rollout.NodeTimeout + rollout.TrialTimeout)
+	return x.whole().Await(ctx, timeout, func(ctx context.Context, _ driver.Run) (string, error) {
+		for _, n := range nodes {
+			if awaiting := n.inFlight(x.distribution.Health(ctx, n.Name), rollout.NodeTimeout); awaiting != "" {
+				return awaiting, nil
+			}
+		}
+		return "", nil
+	})
+}

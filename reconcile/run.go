@@ -1,0 +1,126 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+const (
+	firstPoll = 100 * time.Millisecond
+	lastPoll  = time.Second
+	// quietWait is how long a wait goes unreported, and then the least time between reports.
+	quietWait = 2 * time.Second
+	// probeGrace lets a probe that began before the deadline give its answer.
+	probeGrace = 15 * time.Second
+)
+
+// stepRun is the driver.Run of one step, or with index -1 of the run as a whole.
+type stepRun struct {
+	*execution
+	index int
+}
+
+func (x *execution) step(index int) *stepRun { return &stepRun{x, index} }
+func (x *execution) whole() *stepRun         { return x.step(-1) }
+
+func (r *stepRun) Kube(ctx context.Context) (*kube.Client, error) {
+	return r.distribution.Kubernetes(ctx)
+}
+
+func (r *stepRun) Say(message string) {
+	r.report(plan.Running, message)
+}
+
+func (r *stepRun) report(outcome plan.Outcome, message string) {
+	if r.progress == nil {
+		return
+	}
+	event := Event{Time: time.Now(), Step: r.index, Outcome: outcome, Message: r.redactor.Text(message)}
+	if r.index >= 0 {
+		event.Action, event.Target = r.tasks[r.index].Action, r.tasks[r.index].Target
+	}
+	r.reporting.Lock()
+	defer r.reporting.Unlock()
+	r.progress(event)
+}
+
+func (r *stepRun) Await(ctx context.Context, timeout time.Duration, probe driver.Probe) error {
+	deadline, reportAt := time.Now().Add(timeout), time.Now().Add(quietWait)
+	probing, cancel := context.WithDeadline(ctx, deadline.Add(probeGrace))
+	defer cancel()
+	reported := ""
+	for pause := firstPoll; ; pause = min(pause*5/4, lastPoll) {
+		awaiting, err := probe(probing, r)
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case err != nil || awaiting == "":
+			return err
+		case time.Now().After(deadline):
+			return fmt.Errorf("timed out after %s waiting for %s", timeout.Round(time.Second), awaiting)
+		case awaiting != reported && time.Now().After(reportAt):
+			reported, reportAt = awaiting, time.Now().Add(quietWait)
+			r.Say("waiting for " + awaiting)
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (r *stepRun) Mark(ctx context.Context, change func(*kube.Mark)) error {
+	if !r.marksNode() {
+		return nil
+	}
+	return r.persist(ctx, func(ctx context.Context, client *kube.Client) error {
+		return client.Mark(ctx, r.node().kubeName(), func(mark *kube.Mark) {
+			mark.Action = string(r.tasks[r.index].Action)
+			change(mark)
+		})
+	})
+}
+
+func (r *stepRun) node() *node {
+	return r.byName[r.tasks[r.index].Node]
+}
+
+func (r *stepRun) marksNode() bool {
+	return r.node() != nil && r.tasks[r.index].Phase != driver.Create && r.usesKubernetes()
+}
+
+// persist repeats a call until the API takes it: an outage pauses a run, and does not end it.
+func (r *stepRun) persist(ctx context.Context, call func(context.Context, *kube.Client) error) error {
+	return r.Await(ctx, r.cluster.Rollout.NodeTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+		client, err := r.Kube(ctx)
+		if err == nil {
+			err = call(ctx, client)
+		}
+		if held, ok := errors.AsType[*kube.HeldError](err); ok {
+			return "", locked(held)
+		}
+		if err == nil || errors.Is(err, kube.ErrFormat) {
+			return "", err
+		}
+		return awaitedAPI(err), nil
+	})
+}
+
+func (r *stepRun) updateRecord(ctx context.Context, change func(*kube.Record)) error {
+	if !r.usesKubernetes() {
+		return nil
+	}
+	return r.persist(ctx, func(ctx context.Context, client *kube.Client) error {
+		return client.UpdateRecord(ctx, func(record *kube.Record) error {
+			change(record)
+			return nil
+		})
+	})
+}

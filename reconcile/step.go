@@ -1,0 +1,209 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// execute carries out one step whose gates have passed.
+func (r *stepRun) execute(ctx context.Context) error {
+	task := r.tasks[r.index]
+	if err := r.call(ctx, task.Check); err != nil {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return fmt.Errorf("%w: %s was not touched: %w", ErrPlanChanged, task.Target, err)
+	}
+	started := time.Now()
+	r.outcomes[r.index] = plan.Running
+	r.Say("started")
+
+	err := r.change(ctx, task)
+	switch {
+	case err == nil:
+		r.outcomes[r.index] = plan.Done
+		r.report(plan.Done, "done in "+time.Since(started).Round(100*time.Millisecond).String())
+		return nil
+	case ctx.Err() != nil:
+		err = context.Cause(ctx)
+	case errors.Is(err, ErrLocked):
+		// The cluster is another run's now, so nothing is undone or recorded.
+		r.abort(err)
+	default:
+		err = errors.Join(err, r.retreat(ctx, task))
+	}
+	r.outcomes[r.index] = plan.Failed
+	r.report(plan.Failed, err.Error())
+	return fmt.Errorf("%s %s: %w", task.Action, task.Target, err)
+}
+
+// change is the order of every step. Each stage skips what the task does not ask for.
+func (r *stepRun) change(ctx context.Context, task driver.Task) error {
+	for _, stage := range []func(context.Context, driver.Task) error{
+		r.snapshot,
+		r.mark,
+		r.prepare,
+		r.drain,
+		r.send,
+		r.settle,
+		r.release,
+	} {
+		if err := stage(ctx, task); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *stepRun) call(ctx context.Context, do func(context.Context, driver.Run) error) error {
+	if do == nil {
+		return nil
+	}
+	return do(ctx, r)
+}
+
+// fence proves, just before a write, that no other run has the cluster.
+func (r *stepRun) fence(ctx context.Context) error {
+	if r.lease == nil {
+		return context.Cause(ctx)
+	}
+	return r.persist(ctx, func(ctx context.Context, _ *kube.Client) error { return r.lease.Renew(ctx) })
+}
+
+func (r *stepRun) mark(ctx context.Context, task driver.Task) error {
+	if err := r.fence(ctx); err != nil || task.Action == plan.Finish {
+		return err
+	}
+	return r.Mark(ctx, func(mark *kube.Mark) {
+		mark.Before, mark.After = r.keyed(task.Before), r.keyed(task.After)
+		mark.Boot, mark.Sent = "", time.Time{}
+	})
+}
+
+func (r *stepRun) prepare(ctx context.Context, task driver.Task) error {
+	return r.call(ctx, task.Prepare)
+}
+
+func (r *stepRun) drain(ctx context.Context, task driver.Task) error {
+	if !task.Drain || !r.marksNode() {
+		return nil
+	}
+	r.Say("draining")
+	name := r.node().kubeName()
+	if err := r.persist(ctx, func(ctx context.Context, client *kube.Client) error { return client.Cordon(ctx, name) }); err != nil {
+		return err
+	}
+	err := r.Await(ctx, r.cluster.Rollout.DrainTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+		client, err := r.Kube(ctx)
+		remaining := ""
+		if err == nil {
+			remaining, err = client.Evict(ctx, name)
+		}
+		if err != nil {
+			return awaitedAPI(err), nil
+		}
+		return remaining, nil
+	})
+	if err != nil {
+		return fmt.Errorf("drain: %w", err)
+	}
+	return nil
+}
+
+// send asks for quorum once more, since a pull or a drain may have taken minutes.
+func (r *stepRun) send(ctx context.Context, task driver.Task) error {
+	if task.Disrupts && r.marksNode() {
+		err := r.Await(ctx, r.cluster.Rollout.NodeTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+			return r.awaitedQuorum(ctx, task), nil
+		})
+		if err != nil {
+			return err
+		}
+		boot := r.distribution.Health(ctx, task.Node).Boot
+		if err := r.Mark(ctx, func(mark *kube.Mark) { mark.Boot, mark.Sent = boot, time.Now() }); err != nil {
+			return err
+		}
+	}
+	if task.Disrupts || task.Prepare != nil {
+		if err := r.fence(ctx); err != nil {
+			return err
+		}
+	}
+	return r.call(ctx, task.Run)
+}
+
+// settle waits until the step is seen done and, on a node, has stayed so for rollout.settle.
+// The old process may look ready for a while after a change, and the new one may then crash.
+func (r *stepRun) settle(ctx context.Context, task driver.Task) error {
+	rollout := r.cluster.Rollout
+	watched := r.node() != nil && task.Phase != driver.Create && task.Action != plan.Remove && !r.request.SkipGates
+	hold := time.Duration(0)
+	if watched && task.Action != plan.Label {
+		hold = max(rollout.Settle, firstPoll)
+	}
+	var since time.Time
+	return r.Await(ctx, rollout.NodeTimeout+hold, func(ctx context.Context, _ driver.Run) (awaiting string, err error) {
+		if task.Done != nil {
+			awaiting, err = task.Done(ctx, r)
+		}
+		if err == nil && awaiting == "" && watched {
+			awaiting = awaitedHealth(ctx, r.distribution, []*node{r.node()}, true)
+		}
+		switch {
+		case err != nil || awaiting != "":
+			since = time.Time{}
+			return awaiting, err
+		case since.IsZero():
+			since = time.Now()
+		}
+		if time.Since(since) < hold {
+			return fmt.Sprintf("%s to stay healthy for %s", task.Target, hold), nil
+		}
+		return "", nil
+	})
+}
+
+// release records the node as we left it, and only then drops the mark that excused its change.
+func (r *stepRun) release(ctx context.Context, task driver.Task) error {
+	if !r.marksNode() {
+		return nil
+	}
+	err := r.updateRecord(ctx, func(record *kube.Record) {
+		switch {
+		case task.Action == plan.Remove:
+			delete(record.Nodes, task.Node)
+		case task.After != "":
+			record.Nodes[task.Node] = r.keyed(task.After)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return r.persist(ctx, func(ctx context.Context, client *kube.Client) error {
+		return client.Unmark(ctx, r.node().kubeName())
+	})
+}
+
+// retreat tidies up after a failure. A healthy node is uncordoned. The mark stays unless the
+// node is as it was, so that the next plan comes back to this node before any other.
+func (r *stepRun) retreat(ctx context.Context, task driver.Task) error {
+	undoErr := r.call(ctx, task.Undo)
+	if !r.marksNode() || r.distribution.Health(ctx, task.Node).Problem != "" {
+		return undoErr
+	}
+	untouched := undoErr == nil && !r.node().marked && task.Check != nil && task.Check(ctx, r) == nil
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	return errors.Join(undoErr, r.persist(ctx, func(ctx context.Context, client *kube.Client) error {
+		if untouched {
+			return client.Unmark(ctx, r.node().kubeName())
+		}
+		return client.Uncordon(ctx, r.node().kubeName())
+	}))
+}

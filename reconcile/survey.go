@@ -1,0 +1,130 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+)
+
+const readTimeout = 20 * time.Second
+
+// survey is a cluster at one moment.
+type survey struct {
+	observation driver.Observation
+	view        driver.View
+	nodes       []*node
+	byName      map[string]*node
+	// kubeErr says why view.Kube is nil.
+	kubeErr error
+	// clusterUID is known only to those who can read the cluster. It salts the plan ID.
+	clusterUID string
+}
+
+// node is one node of the spec, with all that was seen of it.
+type node struct {
+	clusters.Node
+	live   driver.NodeState
+	mark   kube.Mark
+	marked bool
+	// problem is the node's own, or else its Node object's.
+	problem string
+	drifted bool
+}
+
+func (n *node) kubeName() string {
+	if n.live.KubeName != "" {
+		return n.live.KubeName
+	}
+	return n.Name
+}
+
+// broken reports whether the node is ours, answers and is not healthy.
+func (n *node) broken() bool {
+	return n.live.Presence == driver.Configured && n.problem != ""
+}
+
+func (r *Reconciler) survey(ctx context.Context, request Request) (*survey, error) {
+	s := &survey{
+		view:   driver.View{Key: r.keyed, Bootstrap: request.Bootstrap, Reboot: request.Reboot},
+		byName: map[string]*node{},
+	}
+	var observeErr error
+	var reads sync.WaitGroup
+	reads.Go(func() { s.observation, observeErr = r.distribution.Observe(ctx) })
+	reads.Go(func() { s.view.Members, _ = r.distribution.Members(ctx) })
+	reads.Go(func() { s.kubeErr = r.readKubernetes(ctx, s) })
+	reads.Wait()
+	switch {
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case observeErr != nil:
+		return nil, observeErr
+	case errors.Is(s.kubeErr, kube.ErrFormat):
+		return nil, s.kubeErr
+	}
+
+	for i, live := range s.observation.Nodes() {
+		n := &node{Node: r.cluster.Nodes[i], live: live}
+		n.mark, n.marked = s.view.Marks[n.kubeName()]
+		n.problem = problemOf(live.Health, s.view.Nodes[n.kubeName()])
+		recorded, known := s.view.Record.Nodes[n.Name]
+		n.drifted = known && !n.marked && n.State == clusters.Present && live.Presence == driver.Configured &&
+			live.Live != live.Wanted && r.keyed(live.Live) != recorded
+		s.nodes = append(s.nodes, n)
+		s.byName[n.Name] = n
+	}
+	return s, nil
+}
+
+func (r *Reconciler) readKubernetes(ctx context.Context, s *survey) error {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	client, err := r.distribution.Kubernetes(ctx)
+	if err != nil {
+		return err
+	}
+	record, err := client.Record(ctx)
+	if err != nil {
+		return err
+	}
+	nodes, err := client.Nodes(ctx)
+	if err != nil {
+		return err
+	}
+	marks := map[string]kube.Mark{}
+	for name, object := range nodes {
+		mark, found, err := kube.MarkOf(object)
+		if err != nil {
+			return err
+		}
+		if found {
+			marks[name] = mark
+		}
+	}
+	switch namespace, err := client.Typed.CoreV1().Namespaces().Get(ctx, kube.Namespace, metav1.GetOptions{}); {
+	case err == nil:
+		s.clusterUID = string(namespace.UID)
+	case !apierrors.IsNotFound(err):
+		return fmt.Errorf("read namespace %s: %w", kube.Namespace, err)
+	}
+	s.view.Kube, s.view.Record, s.view.Nodes, s.view.Marks = client, record, nodes, marks
+	return nil
+}
+
+// problemOf adds Kubernetes's view of a node to its own. object may be nil.
+func problemOf(health driver.Health, object *corev1.Node) string {
+	if health.Problem == "" && object != nil && !kube.NodeReady(object) {
+		return "its Node is not Ready"
+	}
+	return health.Problem
+}

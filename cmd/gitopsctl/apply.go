@@ -1,0 +1,174 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/report"
+	"github.com/gitopsctl/gitopsctl/reconcile"
+)
+
+func init() { register(newApplyCommand, newRebootCommand) }
+
+// applier applies clusters at a terminal.
+type applier struct {
+	*app
+	request reconcile.Request
+	yes     bool
+	answers *bufio.Reader
+}
+
+func (a *app) newApplier() *applier {
+	return &applier{app: a, answers: bufio.NewReader(a.stdin)}
+}
+
+func newApplyCommand(a *app) *cobra.Command {
+	applier := a.newApplier()
+	command := &cobra.Command{
+		Use:   "apply [CLUSTER...]",
+		Short: "Plan again, ask, and bring the clusters to the working tree",
+		Long: `Apply takes the clusters in turn, and stops at the first failure.
+
+An interrupt lets the running step finish. A second one stops at once; the next apply
+finishes what was begun.`,
+		Example: `  gitopsctl apply prod
+  gitopsctl apply prod --plan 3f9c2a71d04be856 --yes
+  gitopsctl apply prod --node cp1 --skip-gates`,
+		ValidArgsFunction: a.completeClusters,
+		RunE: func(command *cobra.Command, names []string) error {
+			if command.Flags().Changed("plan") && applier.request.PlanID == "" {
+				return errors.New("--plan is empty; give the ID that plan printed")
+			}
+			loaded, err := a.load(names, clusters.Options{})
+			if err != nil {
+				return err
+			}
+			if len(loaded) > 1 && (applier.request.PlanID != "" || len(applier.request.Nodes) > 0) {
+				return errors.New("--plan and --node belong to one cluster; name it")
+			}
+			for _, cluster := range inRolloutOrder(loaded) {
+				if err := applier.apply(command.Context(), cluster); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+	addPlanFlags(command, &applier.request)
+	command.Flags().StringVar(&applier.request.PlanID, "plan", "", "refuse any plan but the one with this `ID`")
+	command.Flags().BoolVarP(&applier.yes, "yes", "y", false, "do not ask")
+	return command
+}
+
+func newRebootCommand(a *app) *cobra.Command {
+	applier := a.newApplier()
+	command := &cobra.Command{
+		Use:               "reboot CLUSTER NODE...",
+		Short:             "Drain and reboot nodes, behind the same gates as apply",
+		Example:           "  gitopsctl reboot prod cp1 cp2 cp3",
+		Args:              cobra.MinimumNArgs(2),
+		ValidArgsFunction: a.completeClusterThenNodes,
+		RunE: func(command *cobra.Command, args []string) error {
+			cluster, err := a.loadOne(args[0])
+			if err != nil {
+				return err
+			}
+			applier.request.Reboot = args[1:]
+			return applier.apply(command.Context(), cluster)
+		},
+	}
+	addGateFlags(command, &applier.request)
+	command.Flags().BoolVarP(&applier.yes, "yes", "y", false, "do not ask")
+	return command
+}
+
+func (a *app) completeClusterThenNodes(command *cobra.Command, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
+	if len(args) == 0 {
+		return a.completeClusters(command, args, prefix)
+	}
+	if tree, err := a.tree(); err == nil {
+		if cluster, err := clusters.Load(tree, args[0], clusters.Options{Offline: true}); err == nil {
+			for _, node := range cluster.Nodes {
+				names = append(names, node.Name)
+			}
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// inRolloutOrder puts each cluster behind those that its "after" names. Load refuses cycles.
+func inRolloutOrder(waiting []*clusters.Cluster) (ordered []*clusters.Cluster) {
+	for len(waiting) > 0 {
+		next := max(0, slices.IndexFunc(waiting, func(c *clusters.Cluster) bool {
+			return !slices.ContainsFunc(waiting, func(other *clusters.Cluster) bool { return slices.Contains(c.After, other.Folder) })
+		}))
+		ordered = append(ordered, waiting[next])
+		waiting = slices.Delete(waiting, next, next+1)
+	}
+	return ordered
+}
+
+func (a *applier) apply(interrupt context.Context, cluster *clusters.Cluster) error {
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(interrupt))
+	defer cancel(nil)
+	var stepping atomic.Bool
+	defer context.AfterFunc(interrupt, func() {
+		if stepping.Load() {
+			_, _ = fmt.Fprintln(a.stderr, "Stopping after the running step. Interrupt again to stop now.")
+		} else {
+			cancel(reconcile.ErrStopped)
+		}
+	})()
+
+	shown := false
+	show := func(p *reconcile.Plan) error {
+		shown = true
+		return report.Write(a.stdout, "text", []*reconcile.Plan{p})
+	}
+	request := a.request
+	request.Revision, request.Stop = a.revision(cluster), interrupt.Done()
+	request.Approve = func(p *reconcile.Plan) error { return errors.Join(show(p), a.confirm(ctx, p)) }
+	request.Progress = func(event reconcile.Event) {
+		stepping.Store(stepping.Load() || event.Step >= 0)
+		_, _ = fmt.Fprintln(a.stderr, report.Progress(event))
+	}
+	return inCluster(cluster, use(cluster, func(r *reconcile.Reconciler) error {
+		result, err := r.Apply(ctx, request)
+		switch {
+		case result != nil && !shown:
+			return errors.Join(show(result.Plan), err)
+		case result != nil && stepping.Load():
+			_, _ = fmt.Fprint(a.stdout, "\n", report.Result(result))
+		}
+		return err
+	}))
+}
+
+func (a *applier) confirm(ctx context.Context, p *reconcile.Plan) error {
+	if a.yes {
+		return nil
+	}
+	_, _ = fmt.Fprintf(a.stderr, "\nApply this plan to %s? [y/N] ", p.Name)
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := a.answers.ReadString('\n')
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case text := <-answer:
+		if text == "y" || text == "yes" {
+			return nil
+		}
+		return errors.New("not confirmed, so nothing was changed; --yes skips the question")
+	}
+}

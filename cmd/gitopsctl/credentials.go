@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"github.com/spf13/cobra"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/credentials"
+)
+
+func init() { register(newKubeconfigCommand, newTalosconfigCommand) }
+
+func newKubeconfigCommand(a *app) *cobra.Command {
+	command := newCredentialsCommand(a, "kubeconfig", credentials.Kubeconfig)
+	command.Short = "Print an administrator's kubeconfig"
+	command.Long = `For Talos, kubeconfig signs a new certificate from the secrets bundle, offline.
+For K3s it fetches the server's own over SSH, and --ttl has no effect.`
+	return command
+}
+
+func newTalosconfigCommand(a *app) *cobra.Command {
+	var role string
+	command := newCredentialsCommand(a, "talosconfig", func(_ context.Context, cluster *clusters.Cluster, life time.Duration) ([]byte, error) {
+		return credentials.Talosconfig(cluster, role, life)
+	})
+	command.Short = "Print a talosconfig, signed offline from the secrets bundle"
+	command.Long = "The talosconfig lists the control planes as endpoints, and no default node: name one with talosctl -n."
+	command.Flags().StringVar(&role, "role", "os:admin", "the certificate's Talos `role`, such as os:reader")
+	return command
+}
+
+func newCredentialsCommand(a *app, name string, issue func(context.Context, *clusters.Cluster, time.Duration) ([]byte, error)) *cobra.Command {
+	var output string
+	var life time.Duration
+	command := &cobra.Command{
+		Use:               name + " [CLUSTER]",
+		Example:           fmt.Sprintf("  gitopsctl %s prod -o prod.%[1]s", name),
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.completeClusters,
+		RunE: func(command *cobra.Command, names []string) error {
+			if life <= 0 {
+				return errors.New("--ttl must be positive, such as 8h")
+			}
+			loaded, err := a.load(names, clusters.Options{})
+			if err != nil {
+				return err
+			}
+			if len(loaded) > 1 {
+				return errors.New("the fleet has several clusters; name one")
+			}
+			config, err := issue(command.Context(), loaded[0], life)
+			if err != nil {
+				return inCluster(loaded[0], err)
+			}
+			if output != "" {
+				return renameio.WriteFile(output, config, 0o600, renameio.WithStaticPermissions(0o600))
+			}
+			_, err = a.stdout.Write(config)
+			return err
+		},
+	}
+	command.Flags().StringVarP(&output, "output", "o", "", "write to this `file`, with mode 0600")
+	command.Flags().DurationVar(&life, "ttl", 12*time.Hour, "how long the certificate is valid")
+	return command
+}

@@ -146,7 +146,7 @@ func seal(plain []byte, key *dataKey, meta metadata, section *yaml.Node) ([]byte
 	if err != nil {
 		return nil, err
 	}
-	e := encrypter{key: key, selected: selected, checksum: meta.newChecksum(), onlyEncrypted: meta.MACOnlyEncrypted}
+	e := &encrypter{key: key, selected: selected, checksum: meta.newChecksum(), onlyEncrypted: meta.MACOnlyEncrypted}
 	for _, document := range f.documents {
 		root := document.Content[0]
 		e.node(root, nil)
@@ -154,6 +154,9 @@ func seal(plain []byte, key *dataKey, meta metadata, section *yaml.Node) ([]byte
 		last := &yaml.Node{Kind: yaml.ScalarNode, Value: metadataKey}
 		last.HeadComment = e.comment(nil, &root.FootComment, &document.FootComment)
 		root.Content = append(root.Content, last, section)
+	}
+	if e.sealed == 0 && e.skipped > 0 {
+		return nil, errors.New("its rule selects none of its values, so nothing would be encrypted")
 	}
 	now := time.Now().UTC().Format(time.RFC3339)
 	value{typeString, now}.setTo(section.Content[keyIndex(section, "lastmodified")+1])
@@ -167,10 +170,12 @@ type encrypter struct {
 	selected      func(keys []string) bool
 	checksum      hash.Hash
 	onlyEncrypted bool
+	// sealed and skipped count the values that the rule selects, and the others.
+	sealed, skipped int
 }
 
 // node moves each comment above its key or item, where every reader binds it to the same path.
-func (e encrypter) node(n *yaml.Node, keys []string) {
+func (e *encrypter) node(n *yaml.Node, keys []string) {
 	switch n.Kind {
 	case yaml.MappingNode:
 		n.Style = 0
@@ -195,11 +200,16 @@ func (e encrypter) node(n *yaml.Node, keys []string) {
 	}
 }
 
-func (e encrypter) scalar(n *yaml.Node, keys []string) {
+func (e *encrypter) scalar(n *yaml.Node, keys []string) {
 	if n.ShortTag() == "!!null" {
 		return
 	}
 	v, selected := valueOf(n), e.selected(keys)
+	if selected {
+		e.sealed++
+	} else {
+		e.skipped++
+	}
 	// As a date, or as a float of many digits, a token would come back with other characters.
 	if selected && (v.kind == typeTime || (v.kind == typeFloat && v.text != n.Value && !strings.Contains(n.Value, "."))) {
 		v = value{typeString, n.Value}
@@ -213,7 +223,7 @@ func (e encrypter) scalar(n *yaml.Node, keys []string) {
 }
 
 // comment empties some comments and returns them as one, encrypted where values are.
-func (e encrypter) comment(keys []string, comments ...*string) string {
+func (e *encrypter) comment(keys []string, comments ...*string) string {
 	var lines []string
 	for _, comment := range comments {
 		for line := range strings.Lines(*comment) {

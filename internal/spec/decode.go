@@ -130,17 +130,17 @@ func (d Decoder) fields(n *yamltree.Node, out reflect.Value, at place) {
 	for _, f := range fields {
 		if f.required && !at.partial {
 			if value := n.Get(f.key); !value.IsSet() || (value.Kind == yamltree.Scalar && value.Value == "") {
-				d.Missing(n, fmt.Sprintf("%s is required", at.child(f.key)), requiredHint(out.Type(), f))
+				d.Missing(n, fmt.Sprintf("%s is required", at.child(f.key)), requiredHint(f))
 			}
 		}
 	}
 }
 
-func requiredHint(t reflect.Type, f field) string {
+func requiredHint(f field) string {
 	if len(f.enum) > 0 {
 		return fmt.Sprintf("add %s: %s", f.key, strings.Join(f.enum, " or "))
 	}
-	return t.FieldByIndex(f.index).Tag.Get("jsonschema_description")
+	return f.description
 }
 
 func (d Decoder) unknown(e yamltree.Entry, fields []field, at place) {
@@ -148,11 +148,7 @@ func (d Decoder) unknown(e yamltree.Entry, fields []field, at place) {
 	if at.path == "" && strings.HasPrefix(e.Key, "x-") {
 		return
 	}
-	keys := make([]string, len(fields))
-	for i, f := range fields {
-		keys[i] = f.key
-	}
-	d.Invalid(e.Value, fmt.Sprintf("unknown key %.80q in %s", e.Key, at), Suggest(e.Key, keys))
+	d.Invalid(e.Value, fmt.Sprintf("unknown key %.80q in %s", e.Key, at), Suggest(e.Key, keysOf(fields)))
 }
 
 func (d Decoder) field(n *yamltree.Node, f field, out reflect.Value, at place) {

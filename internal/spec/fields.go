@@ -11,10 +11,12 @@ import (
 
 // field is what the tags of a struct field say.
 type field struct {
-	key      string
-	index    []int
-	required bool
-	secret   bool
+	key         string
+	index       []int
+	goType      reflect.Type
+	description string
+	required    bool
+	secret      bool
 	// only is the one distribution that honours the field, if not both do.
 	only string
 	enum []string
@@ -37,7 +39,7 @@ func fieldsOf(t reflect.Type) []field {
 }
 
 func parseField(f reflect.StructField) field {
-	out := field{index: f.Index}
+	out := field{index: f.Index, goType: f.Type, description: f.Tag.Get("jsonschema_description")}
 	out.key, _, _ = strings.Cut(f.Tag.Get("yaml"), ",")
 	for word := range strings.SplitSeq(f.Tag.Get("spec"), ",") {
 		switch word {
@@ -74,5 +76,35 @@ func Suggest(wrong string, valid []string) string {
 	if least <= max(2, len(wrong)/2) || len(valid) > mostListed {
 		return `did you mean "` + nearest + `"?`
 	}
-	return "use one of " + strings.Join(slices.Sorted(slices.Values(valid)), ", ")
+	return `the nearest is "` + nearest + `", of: ` + strings.Join(slices.Compact(slices.Sorted(slices.Values(valid))), ", ")
+}
+
+// Describe returns the description of the field at a dotted path of File or, failing that, of Node.
+// If there is no such field, it returns a hint instead.
+func Describe(path string) (text string, ok bool) {
+	fields := slices.Concat(fieldsOf(reflect.TypeFor[Node]()), fieldsOf(reflect.TypeFor[File]()))
+	for key := range strings.SplitSeq(path, ".") {
+		i := slices.IndexFunc(fields, func(f field) bool { return f.key == key })
+		if i < 0 {
+			return Suggest(key, keysOf(fields)), false
+		}
+		text = fields[i].description
+		t := fields[i].goType
+		if t.Kind() == reflect.Pointer && t != anyType {
+			t = t.Elem()
+		}
+		if t.Kind() != reflect.Struct {
+			break
+		}
+		fields = fieldsOf(t)
+	}
+	return text, true
+}
+
+func keysOf(fields []field) []string {
+	keys := make([]string, len(fields))
+	for i, f := range fields {
+		keys[i] = f.key
+	}
+	return keys
 }

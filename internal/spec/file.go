@@ -12,6 +12,12 @@ const (
 	Kind       = "Cluster"
 )
 
+// SchemaFile is the JSON Schema's place in the fleet's root, and SchemaLine points an editor to it from a spec.
+const (
+	SchemaFile = "cluster.schema.json"
+	SchemaLine = "# yaml-language-server: $schema=../../" + SchemaFile
+)
+
 // Any is YAML of the user's own shape.
 type Any = *yamltree.Node
 

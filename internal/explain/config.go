@@ -2,81 +2,12 @@ package explain
 
 import (
 	"fmt"
-	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/yamltree"
 )
-
-// source says which fields of the spec are rendered at, and under, a path of the config.
-type source struct {
-	path string
-	// fields start with "node." for a node's own. In one that ends in a dot, the rest of the path follows.
-	fields string
-}
-
-// sources is searched in order, for Talos's paths and then K3s's.
-var sources = []source{
-	{"machine.type", "node.role"},
-	{"machine.token", "talos.secrets"},
-	{"machine.ca", "talos.secrets"},
-	{"machine.install.disk", "node.installDisk"},
-	{"machine.install.image", "node.installImage node.schematic node.secureBoot node.platform talos.factory talos.version"},
-	{"machine.kubelet.image", "kubernetes.version"},
-	{"machine.kubelet.extraArgs", "node.kubelet.extraArgs."},
-	{"machine.kubelet.extraConfig", "node.kubelet.extraConfig."},
-	{"machine.kubelet.nodeIP", "node.kubelet.nodeIPSubnets"},
-	{"machine.nodeLabels", "node.labels."},
-	{"machine.nodeAnnotations", "node.annotations."},
-	{"machine.nodeTaints", "node.taints."},
-	{"machine.sysctls", "node.sysctls."},
-	{"machine.kernel.modules", "node.kernelModules"},
-	{"machine.env.http_proxy", "proxy.http"},
-	{"machine.env.https_proxy", "proxy.https"},
-	{"machine.env.no_proxy", "proxy"},
-	{"machine.registries.mirrors", "mirrors"},
-	{"machine.network.hostname", "node.name"},
-	{"machine.network.nameservers", "node.nameservers"},
-	{"machine.network.interfaces", "node.interfaces vip"},
-	{"cluster.id", "talos.secrets"},
-	{"cluster.secret", "talos.secrets"},
-	{"cluster.token", "talos.secrets"},
-	{"cluster.ca", "talos.secrets"},
-	{"cluster.aggregatorCA", "talos.secrets"},
-	{"cluster.serviceAccount", "talos.secrets"},
-	{"cluster.secretboxEncryptionSecret", "talos.secrets"},
-	{"cluster.aescbcEncryptionSecret", "talos.secrets"},
-	{"cluster.etcd.ca", "talos.secrets"},
-	{"cluster.clusterName", "name"},
-	{"cluster.controlPlane.endpoint", "kubernetes.endpoint vip.address"},
-	{"cluster.network.podSubnets", "kubernetes.podCIDRs"},
-	{"cluster.network.serviceSubnets", "kubernetes.serviceCIDRs"},
-	{"cluster.network.dnsDomain", "kubernetes.dnsDomain"},
-	{"cluster.network.cni", "cilium"},
-	{"cluster.apiServer.certSANs", "kubernetes.certSANs vip.address"},
-	{"cluster.apiServer.image", "kubernetes.version"},
-	{"cluster.controllerManager.image", "kubernetes.version"},
-	{"cluster.scheduler.image", "kubernetes.version"},
-	{"cluster.proxy.image", "kubernetes.version"},
-	{"cluster.proxy.disabled", "cilium"},
-	{"cluster.allowSchedulingOnControlPlanes", "kubernetes.scheduleOnControlPlanes"},
-	{"cluster.extraManifests", "gatewayAPI.url gatewayAPI.version"},
-	{"cluster.inlineManifests", "cilium"},
-	{"HostnameConfig.hostname", "node.name"},
-	{"ResolverConfig.nameservers", "node.nameservers"},
-	{"LinkConfig", "node.interfaces."},
-	{"DHCPv4Config", "node.interfaces."},
-	{"Layer2VIPConfig", "vip"},
-	{"RegistryMirrorConfig", "mirrors."},
-
-	{"kubelet-arg", "node.k3sConfig.kubelet-arg node.kubelet.extraArgs"},
-	{"node-name", "node.k3sConfig.node-name node.name"},
-	{"tls-san", "node.k3sConfig.tls-san kubernetes.certSANs kubernetes.endpoint vip.address"},
-	{"cluster-cidr", "kubernetes.podCIDRs"},
-	{"service-cidr", "kubernetes.serviceCIDRs"},
-	{"cluster-domain", "kubernetes.dnsDomain"},
-}
 
 // documentID is what a path starts with in a diff: nothing for the main document, else Kind or Kind/name.
 func documentID(document *yamltree.Node) string {
@@ -99,7 +30,22 @@ func (e *explainer) fromConfig(path string) ([]Answer, error) {
 			answers = append(answers, e.leaves(document, inner, n)...)
 		}
 	}
+	if answers == nil {
+		return e.removal(path), nil
+	}
 	return answers, nil
+}
+
+// removal explains a path that a patch or a null took out of the config.
+func (e *explainer) removal(path string) []Answer {
+	found := e.patchesAt("", path)
+	if fields := e.fieldsAt(path); found == nil && fields != nil && fields[0].removed {
+		found = fields
+	}
+	if found == nil {
+		return nil
+	}
+	return []Answer{{Path: path, Value: "(not set)", Reasons: []string{"removed at " + found[0].String()}}}
 }
 
 // within returns the part of a path after a prefix.
@@ -127,17 +73,18 @@ func (e *explainer) leaves(document *yamltree.Node, inner string, n *yamltree.No
 	// Patches append to lists, so an index says nothing of where an item came from: all that fed the list are named.
 	traced, isList := enclosingList(document, inner)
 	found := append(e.patchesAt(id, traced), e.fieldsAt(join(id, traced))...)
-	for i, reason := range found {
+	found = slices.DeleteFunc(found, func(r reason) bool { return r.removed })
+	for i, r := range found {
 		verb := "set at "
-		if isList || (i > 0 && !reason.patch && !found[0].patch && !reason.overridden) {
+		switch {
+		case r.overridden || (i > 0 && found[0].what == byPatch && !isList):
+			verb = "overrides "
+		case i > 0 || isList:
 			verb = "from "
 		}
-		if reason.overridden || (i > 0 && found[0].patch && !isList) {
-			verb = "overrides "
-		}
-		answer.Reasons = append(answer.Reasons, verb+reason.position.String()+" ("+reason.what+")")
+		answer.Reasons = append(answer.Reasons, verb+r.String())
 	}
-	if found == nil {
+	if len(found) == 0 {
 		answer.Reasons = []string{e.generated()}
 	}
 	return []Answer{answer}
@@ -169,10 +116,16 @@ func enclosingList(document *yamltree.Node, path string) (string, bool) {
 
 // reason is a line that has a say in a value.
 type reason struct {
-	position          clusters.Position
-	what              string
-	patch, overridden bool
+	position clusters.Position
+	// what is a field of the spec, or byPatch.
+	what string
+	// overridden marks an earlier layer's value, and removed each layer of a field that ends in a null.
+	overridden, removed bool
 }
+
+const byPatch = "patch"
+
+func (r reason) String() string { return r.position.String() + " (" + r.what + ")" }
 
 // patchesAt returns the patches that name a path of a document, the last first.
 func (e *explainer) patchesAt(id, path string) (found []reason) {
@@ -184,25 +137,24 @@ func (e *explainer) patchesAt(id, path string) (found []reason) {
 				at += fmt.Sprintf(".%d", j)
 			}
 			for _, inner := range mentions(document, id, path) {
-				found = append([]reason{{position: e.cluster.Position(join(at, inner)), what: "patch", patch: true}}, found...)
+				found = append([]reason{{position: e.cluster.Position(join(at, inner)), what: byPatch}}, found...)
 			}
 		}
 	}
 	return found
 }
 
-var (
-	pointerEscapes = strings.NewReplacer("/", ".", "~1", "/", "~0", "~")
-	lastIndex      = regexp.MustCompile(`/-$`)
-)
+// pointerEscapes turns a JSON pointer into a dotted path.
+var pointerEscapes = strings.NewReplacer("/", ".", "~1", "/", "~0", "~")
 
 // mentions returns where in one document of a patch a path is set.
 func mentions(document *yamltree.Node, id, path string) (places []string) {
-	if _, rest := document.Find(path); document.Kind == yamltree.Map && documentID(document) == id && rest == "" {
+	n, rest := document.Find(path)
+	if document.Kind == yamltree.Map && documentID(document) == id && (rest == "" || n.Get("$patch") != nil) {
 		return []string{path}
 	}
 	for i, operation := range document.Items {
-		target := pointerEscapes.Replace(strings.TrimPrefix(lastIndex.ReplaceAllString(operation.Get("path").Text(), ""), "/"))
+		target := pointerEscapes.Replace(strings.TrimPrefix(operation.Get("path").Text(), "/"))
 		_, inside := within(target, path)
 		below, above := within(path, target)
 		_, rest := operation.Get("value").Find(below)
@@ -240,9 +192,7 @@ func (e *explainer) fieldsAt(path string) (found []reason) {
 			settings = lookUp()
 		}
 		for i, setting := range settings {
-			if settings[0].Value != nil {
-				found = append(found, reason{position: setting.Position, what: field, overridden: i > 0})
-			}
+			found = append(found, reason{position: setting.Position, what: field, overridden: i > 0, removed: settings[0].Value == nil})
 		}
 	}
 	return found

@@ -15,7 +15,7 @@ func JSON() ([]byte, error) {
 	reflector := jsonschema.Reflector{
 		FieldNameTag: "yaml", RequiredFromJSONSchemaTags: true, Anonymous: true, DoNotReference: true,
 		Mapper: func(t reflect.Type) *jsonschema.Schema {
-			if t == reflect.TypeFor[spec.Any]() {
+			if t == reflect.TypeFor[spec.Any]().Elem() {
 				return &jsonschema.Schema{}
 			}
 			return nil

@@ -1,0 +1,6 @@
+apiVersion: cert-manager.io/v1
+kind: ClusterIssuer
+metadata:
+  name: ${{ cluster.name }}-self-signed
+spec:
+  selfSigned: {}

@@ -1,0 +1,3 @@
+hubble:
+  relay:
+    enabled: true

@@ -1,0 +1,5 @@
+apiVersion: v1alpha1
+kind: TimeSyncConfig
+ntp:
+  servers:
+    - ${{ vars.timeServer }}

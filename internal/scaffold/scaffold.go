@@ -67,14 +67,12 @@ func Cluster(dir, name, distribution string) (notes []string, err error) {
 	if err != nil {
 		return notes, err
 	}
-	plain, err := newSecrets()
+	sealed, err := seal(newSecrets, rule)
 	if err != nil {
 		return notes, err
 	}
-	// A rule meant for manifests, such as one for data and stringData, would leave these keys in the clear.
-	sealed, err := secrets.Encrypt(plain, rule.Recipients)
-	if err != nil {
-		return notes, err
+	if _, err := secrets.Decrypt(sealed); err != nil {
+		notes = append(notes, "warning: "+secrets.ConfigName+" names none of your age keys, so you cannot read the new secrets")
 	}
 	editorSchema, err := schema.JSON()
 	if err != nil {
@@ -86,6 +84,15 @@ func Cluster(dir, name, distribution string) (notes []string, err error) {
 		{spec.SchemaFile, editorSchema, true},
 	})
 	return append(notes, written...), err
+}
+
+func seal(generate func() ([]byte, error), rule secrets.Rule) ([]byte, error) {
+	plain, err := generate()
+	if err != nil {
+		return nil, err
+	}
+	// Only the recipients: a rule that selects a manifest's data would leave these keys in the clear.
+	return secrets.Encrypt(plain, rule.Recipients)
 }
 
 func talosSecrets() ([]byte, error) {

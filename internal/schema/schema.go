@@ -13,7 +13,7 @@ import (
 // JSON returns the schema. It requires no key, since any may come from another layer.
 func JSON() ([]byte, error) {
 	reflector := jsonschema.Reflector{
-		FieldNameTag: "yaml", RequiredFromJSONSchemaTags: true, Anonymous: true, DoNotReference: true,
+		FieldNameTag: "yaml", RequiredFromJSONSchemaTags: true, Anonymous: true, ExpandedStruct: true,
 		Mapper: func(t reflect.Type) *jsonschema.Schema {
 			if t == reflect.TypeFor[spec.Any]().Elem() {
 				return &jsonschema.Schema{}
@@ -25,6 +25,9 @@ func JSON() ([]byte, error) {
 	root.Version, root.Title = "http://json-schema.org/draft-07/schema#", "gitopsctl cluster"
 	root.PatternProperties = map[string]*jsonschema.Schema{"^x-": {Description: "Ignored: a place for YAML anchors."}}
 	loosen(root)
+	for _, definition := range root.Definitions {
+		loosen(definition)
+	}
 	text, err := json.MarshalIndent(root, "", "  ")
 	return append(text, '\n'), err
 }

@@ -120,15 +120,11 @@ func decodeTolerantly(document talosdoc.Document, tolerates func(string) bool) (
 		return typed, nil
 	}
 	mistakes = slices.DeleteFunc(mistakes, func(m talosdoc.Mistake) bool {
-		switch {
-		case m.UnknownKey || m.Parent == nil || !slices.ContainsFunc(talosdoc.Scalars(m.Value), tolerates):
-			return false
-		case m.Key != nil:
-			talosdoc.Set(m.Parent, m.Key.Value, nil)
-		default:
-			m.Parent.Content = slices.DeleteFunc(m.Parent.Content, func(item *yaml.Node) bool { return item == m.Value })
+		tolerated := !m.UnknownKey && slices.ContainsFunc(talosdoc.Scalars(m.Value), tolerates)
+		if tolerated {
+			m.Remove()
 		}
-		return true
+		return tolerated
 	})
 	if len(mistakes) > 0 {
 		return nil, mistakes

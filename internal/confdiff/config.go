@@ -56,6 +56,7 @@ func load(data []byte) (config, error) {
 			if d.APIVersion == "v1alpha1" {
 				delete(t.fields, "apiVersion")
 			}
+			t.whole = t.isEmpty()
 		}
 		markByName(t, "")
 		markBySchema(d.Kind, t)
@@ -76,10 +77,16 @@ func normalise(d talosdoc.Document) *tree {
 	for _, mistake := range mistakes {
 		hideNode(d.Node, written, mistake.Value)
 	}
+	if len(mistakes) > 0 {
+		for _, mistake := range mistakes {
+			mistake.Remove()
+		}
+		typed, mistakes = d.Decode()
+	}
 	t := written
 	if len(mistakes) == 0 {
 		if encoded, err := encode(typed); err == nil {
-			t = fromYAML(encoded)
+			t = restoreHidden(fromYAML(encoded), written)
 		}
 	}
 	if d.Kind == "" {
@@ -113,6 +120,24 @@ func hideNode(root *yaml.Node, t *tree, target *yaml.Node) {
 			hideNode(item, t.items[i], target)
 		}
 	}
+}
+
+// restoreHidden puts the marked parts of written, which machinery did not see, back into t.
+func restoreHidden(t, written *tree) *tree {
+	marked := false
+	written.walk(func(part *tree) { marked = marked || part.secret })
+	switch {
+	case !marked:
+		return t
+	case written.secret || !t.is(mapping):
+		return written
+	}
+	for key, value := range written.fields {
+		if restored := restoreHidden(t.fields[key], value); restored != nil {
+			t.fields[key] = restored
+		}
+	}
+	return t
 }
 
 // settleEmpties makes an empty value count where Talos counts it: in the fields that need a

@@ -134,6 +134,7 @@ func keyLists(before, after *tree, nameOf func(*tree) string) {
 			maps.DeleteFunc(item.fields, func(key string, value *tree) bool {
 				return slices.Contains(nameFields, key) && value.value == name
 			})
+			item.whole = item.isEmpty()
 		}
 		l.shape, l.keyed, l.items = mapping, true, nil
 	}

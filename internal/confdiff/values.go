@@ -53,10 +53,13 @@ func (d *differ) compare(path string, before, after *tree, secret bool) {
 	both := func(s shape) bool { return (before == nil || before.is(s)) && (after == nil || after.is(s)) }
 	oneSided := before == nil || after == nil
 	switch {
-	case oneSided && (before.isEmpty() || after.isEmpty()), before == nil && after.whole:
-		d.add(path, before, after, secret)
+	// The path says all there is of an object that goes, and of an item that is only a name.
 	case after == nil && before.whole:
 		d.changes = append(d.changes, plan.Change{Op: plan.Removed, Path: d.redactor.Text(path)})
+	case before == nil && after.whole && after.isEmpty():
+		d.changes = append(d.changes, plan.Change{Op: plan.Added, Path: d.redactor.Text(path)})
+	case oneSided && (before.isEmpty() || after.isEmpty()), before == nil && after.whole:
+		d.add(path, before, after, secret)
 	case both(mapping):
 		d.compareMappings(path, before, after, secret)
 	case both(list):

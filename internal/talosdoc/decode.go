@@ -2,6 +2,7 @@ package talosdoc
 
 import (
 	"cmp"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"maps"
@@ -22,6 +23,16 @@ type Mistake struct {
 	// Key and Value are what does not fit, and Parent holds them. Key is nil in a list.
 	Parent, Key, Value *yaml.Node
 	UnknownKey         bool
+}
+
+// Remove takes the key or the item out of its document.
+func (m Mistake) Remove() {
+	switch {
+	case m.Key != nil:
+		Set(m.Parent, m.Key.Value, nil)
+	case m.Parent != nil:
+		m.Parent.Content = slices.DeleteFunc(m.Parent.Content, func(item *yaml.Node) bool { return item == m.Value })
+	}
 }
 
 // Known reports whether machinery has a type for the document.
@@ -98,6 +109,10 @@ func (c *checker) check(t reflect.Type, parent, key, node *yaml.Node, path strin
 		c.checkMapping(t, node, path)
 	case node.Kind == yaml.MappingNode && t.Kind() == reflect.Struct && t.NumField() == 0:
 		c.checkMapping(t, node, path)
+	case t == reflect.TypeFor[[]byte]():
+		if _, err := base64.StdEncoding.DecodeString(node.Value); c.values && (err != nil || node.Kind != yaml.ScalarNode) {
+			c.add(parent, key, node, path+" is not base64", "")
+		}
 	case node.Kind == yaml.SequenceNode && t.Kind() == reflect.Slice:
 		for i, item := range node.Content {
 			at := fmt.Sprintf("%s[%d]", path, i)

@@ -1,0 +1,32 @@
+package talosdoc
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// The table is written by hand. Machinery and a real Talos 1.12 check it.
+func TestKinds(t *testing.T) {
+	for name, k := range kinds {
+		if !(Document{APIVersion: "v1alpha1", Kind: name}).Known() {
+			t.Errorf("machinery does not know %s", name)
+		}
+		if k.since < 12 {
+			continue
+		}
+		file := filepath.Join(t.TempDir(), "config.yaml")
+		if err := os.WriteFile(file, []byte("apiVersion: v1alpha1\nkind: "+name), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		output, err := exec.Command("talosctl", "validate", "--mode", "metal", "--config", file).CombinedOutput()
+		if err != nil && len(output) == 0 {
+			t.Fatal(err)
+		}
+		if refused := bytes.Contains(output, []byte("not registered")); refused != (k.since > 12) {
+			t.Errorf("%s is listed for 1.%d, and talosctl 1.12 says: %s", name, k.since, output)
+		}
+	}
+}

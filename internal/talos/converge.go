@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cosi-project/runtime/pkg/safe"
+	"github.com/cosi-project/runtime/pkg/state"
 	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
@@ -69,12 +71,12 @@ func awaitedKubelet(ctx context.Context, c *client.Client) (string, error) {
 }
 
 func (r *reading) awaitedPod(ctx context.Context, c *client.Client, component component) (string, error) {
-	wanted, err := readUndecoded(ctx, c, k8s.ControlPlaneNamespaceName, component.resource, component.name)
-	if err != nil {
-		return "", err
-	}
 	if r.stored.active.text(component.disabled) == "true" {
 		return "", nil
+	}
+	inputs, err := r.podInputs(ctx, c, component)
+	if err != nil {
+		return "", err
 	}
 	awaiting := fmt.Sprintf("%s on %s to be ready on the new config", component.name, r.Name)
 	pod, err := r.driver.kube.Typed.CoreV1().Pods(kube.Namespace).Get(ctx, component.name+"-"+r.kubeName(), metav1.GetOptions{})
@@ -90,11 +92,42 @@ func (r *reading) awaitedPod(ctx context.Context, c *client.Client, component co
 	})
 	image := r.stored.active.text(component.image)
 	onImage := image == "" || slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Image == image })
-	// From 1.14 a pod follows another resource, so its image and the settling have to do.
-	onConfig := wanted == nil || r.booted.version.Minor >= 14 ||
-		pod.Annotations[constants.AnnotationStaticPodConfigVersion] == wanted.Metadata().Version().String()
-	if ready && onImage && onConfig {
+	for annotation, wanted := range inputs {
+		if started, ok := pod.Annotations[annotation]; ok && started != wanted {
+			return awaiting, nil
+		}
+	}
+	if ready && onImage {
 		return "", nil
 	}
 	return awaiting, nil
+}
+
+// podInputs returns the version of each input of a static pod, by the annotation that says
+// which one the pod started with.
+func (r *reading) podInputs(ctx context.Context, c *client.Client, component component) (map[string]string, error) {
+	inputs := map[string]string{}
+	// From 1.14 a pod follows another resource, so its image and the settling have to do.
+	if r.booted.version.Minor < 14 {
+		config, err := readUndecoded(ctx, c, k8s.ControlPlaneNamespaceName, component.resource, component.name)
+		if err != nil {
+			return nil, err
+		}
+		if config != nil {
+			inputs[constants.AnnotationStaticPodConfigVersion] = config.Metadata().Version().String()
+		}
+	}
+	files, err := safe.StateGetByID[*k8s.ConfigStatus](ctx, c.COSI, k8s.ConfigStatusStaticPodID)
+	if err == nil {
+		inputs[constants.AnnotationStaticPodConfigFileVersion] = files.TypedSpec().Version
+	} else if !state.IsNotFoundError(err) {
+		return nil, failed("read the static pods' files", err)
+	}
+	secrets, err := safe.StateGetByID[*k8s.SecretsStatus](ctx, c.COSI, k8s.StaticPodSecretsStaticPodID)
+	if err == nil {
+		inputs[constants.AnnotationStaticPodSecretsVersion] = secrets.TypedSpec().Version
+	} else if !state.IsNotFoundError(err) {
+		return nil, failed("read the static pods' secrets", err)
+	}
+	return inputs, nil
 }

@@ -17,6 +17,7 @@ import (
 	"filippo.io/age"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/gitopsctl/gitopsctl/internal/lab/hosting"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 )
 
@@ -26,7 +27,7 @@ var distributions = map[string]func(context.Context, *Cluster) error{
 }
 
 // forges start once the repository has its first commit.
-var forges = map[string]func(context.Context, *Lab) error{}
+var forges = map[string]func(context.Context, *Lab) error{"gitea": startGitea}
 
 // Options describes a lab. The zero value, with a Dir, is one Talos node.
 type Options struct {
@@ -94,6 +95,8 @@ type Lab struct {
 	Web      *Web
 	// Identity decrypts the repository's secrets.
 	Identity *age.X25519Identity
+	// Gitea hosts Repo, if the options ask for it.
+	Gitea *hosting.GiteaRepository
 
 	mu      sync.Mutex
 	env     []string

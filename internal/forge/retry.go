@@ -36,7 +36,7 @@ func newTransport() http.RoundTripper {
 
 func shouldRetry(ctx context.Context, resp *http.Response, err error) (bool, error) {
 	if err != nil || ctx.Err() != nil {
-		return false, ctx.Err()
+		return false, nil
 	}
 	if wait, limited := rateLimited(resp); limited {
 		return wait <= longestWait, nil

@@ -44,7 +44,7 @@ func TestTalosLifecycle(t *testing.T) {
 	}
 }
 
-func wantNodes(t *testing.T, what string, got []string, want ...string) {
+func wantNames(t *testing.T, what string, got []string, want ...string) {
 	t.Helper()
 	if got = slices.Sorted(slices.Values(got)); !slices.Equal(got, want) {
 		t.Fatalf("%s: got %v, want %v", what, got, want)
@@ -65,7 +65,7 @@ func wantServing(t *testing.T, f fleet, talos, kubernetes string, want ...string
 			t.Errorf("%s: ready %t, cordoned %t, %s, kubelet %s", name, kube.NodeReady(node), node.Spec.Unschedulable, info.OSImage, info.KubeletVersion)
 		}
 	}
-	wantNodes(t, "Nodes", names, want...)
+	wantNames(t, "Nodes", names, want...)
 }
 
 func wantMembers(t *testing.T, f fleet, want ...string) {
@@ -74,7 +74,7 @@ func wantMembers(t *testing.T, f fleet, want ...string) {
 	for _, member := range f.cluster.Sim.Etcd().Members {
 		names = append(names, member.Node)
 	}
-	wantNodes(t, "etcd members", names, want...)
+	wantNames(t, "etcd members", names, want...)
 }
 
 // wantRefused checks that the working tree's plan is blocked with a way forward, and that apply touches nothing.
@@ -135,7 +135,7 @@ func upgradeTalosPatch(t *testing.T, f fleet) {
 	f.apply(t)
 	wantServing(t, f, "v1.12.7", "v1.34.3", sixNodes...)
 	down := since().Nodes(sim.EventDown)
-	wantNodes(t, "reboots", down, sixNodes...)
+	wantNames(t, "reboots", down, sixNodes...)
 	if down[2] != "cp1" || since().Count(sim.EventSnapshot) != 1 {
 		t.Errorf("want one snapshot, and the leader cp1 as the last control plane:\n%s", since())
 	}
@@ -147,7 +147,7 @@ func upgradeTalosMinor(t *testing.T, f fleet) {
 	f.inject(t, "cp2", sim.RollBack)
 	since := f.lab.Events.FromNow()
 	f.run(t, "apply", "--yes").wantCode(t, 2).wantText(t, "cp2", "v1.12.7")
-	wantNodes(t, "upgrades up to the rollback", since().Nodes(sim.EventUpgrade), "cp2")
+	wantNames(t, "upgrades up to the rollback", since().Nodes(sim.EventUpgrade), "cp2")
 
 	f.apply(t)
 	wantServing(t, f, "v1.13.7", "v1.34.3", sixNodes...)
@@ -189,7 +189,7 @@ func addWorker(t *testing.T, f fleet) {
 	enrollSpare(t, f, "spare1", "worker4", "worker")
 	since := f.lab.Events.FromNow()
 	f.apply(t)
-	wantNodes(t, "configured", since().Nodes(sim.EventConfigure), "worker4")
+	wantNames(t, "configured", since().Nodes(sim.EventConfigure), "worker4")
 	wantServing(t, f, "v1.13.7", "v1.35.2", append(slices.Clone(sixNodes), "worker4")...)
 }
 
@@ -211,7 +211,7 @@ func shrinkToTwoMembers(t *testing.T, f fleet) {
 	since := f.lab.Events.FromNow()
 	f.apply(t)
 	wantMembers(t, f, "cp3", "cp4")
-	wantNodes(t, "back in maintenance mode", since().Nodes("maintenance"), "cp1")
+	wantNames(t, "back in maintenance mode", since().Nodes("maintenance"), "cp1")
 	wantServing(t, f, "v1.13.7", "v1.35.2", "cp3", "cp4", "worker1", "worker2", "worker3", "worker4")
 
 	f.edit(t, "talos: {version: v1.13.8}")

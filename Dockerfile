@@ -9,7 +9,7 @@ ARG BUILD_FLAGS=-trimpath
 ENV CGO_ENABLED=0 GOTOOLCHAIN=auto
 WORKDIR /src
 COPY . .
-RUN go build ${BUILD_FLAGS} -buildvcs=false -ldflags "-s -w -X main.version=${VERSION}" -o /out/gitopsctl ./cmd/gitopsctl \
+RUN go build ${BUILD_FLAGS} -buildvcs=false -ldflags "-s -w -X main.buildVersion=${VERSION}" -o /out/gitopsctl ./cmd/gitopsctl \
  && mkdir -p /out/root/tmp /out/data/gitopsctl \
  && chmod 1777 /out/root/tmp
 

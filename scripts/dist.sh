@@ -25,7 +25,7 @@ for platform in $platforms; do
 	# The flags are meant to split into words.
 	# shellcheck disable=SC2086
 	CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build ${BUILD_FLAGS--trimpath} -buildvcs=false \
-		-ldflags "-s -w -X main.version=$version" -o "$stage/gitopsctl" ./cmd/gitopsctl
+		-ldflags "-s -w -X main.buildVersion=$version" -o "$stage/gitopsctl" ./cmd/gitopsctl
 	tar -C "$stage" -czf "$archive" gitopsctl gitopsctl.service LICENSE README.md
 	echo "$archive"
 done

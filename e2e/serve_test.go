@@ -1,0 +1,347 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/cgi"
+	"net/http/httptest"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/gitopsctl/gitopsctl/internal/lab"
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/status"
+)
+
+// served is a running "gitopsctl serve".
+type served struct {
+	*process
+	url string
+}
+
+var listening = regexp.MustCompile(`msg=listening url=(\S+)`)
+
+// serveWith starts a program's controller, with its own data folder and a free port.
+func serveWith(t testing.TB, s shell, program string, args ...string) served {
+	t.Helper()
+	args = append([]string{"serve", "--interval", "100ms", "--data-dir", t.TempDir(), "--listen", "127.0.0.1:0"}, args...)
+	p := s.startProgram(t, program, args...)
+	p.awaitText(t, "msg=watching")
+	return served{p, listening.FindStringSubmatch(p.output())[1]}
+}
+
+func (c served) get(t testing.TB, path string) string {
+	t.Helper()
+	reply, err := http.Get(c.url + path)
+	check(t, err)
+	defer reply.Body.Close()
+	body, err := io.ReadAll(reply.Body)
+	check(t, err)
+	if reply.StatusCode != http.StatusOK {
+		t.Fatalf("%s answers %s: %s", path, reply.Status, body)
+	}
+	return string(body)
+}
+
+func (c served) fleet(t testing.TB) status.Fleet {
+	t.Helper()
+	var fleet status.Fleet
+	check(t, json.Unmarshal([]byte(c.get(t, "/api/fleet")), &fleet))
+	return fleet
+}
+
+// awaitState waits for the first cluster to be in a state, as of a commit.
+func (c served) awaitState(t testing.TB, commit string, state status.State) status.Cluster {
+	t.Helper()
+	return c.awaitCluster(t, fmt.Sprintf("the state %s at %s", state, commit), func(k status.Cluster) bool {
+		return k.State == state && k.Commit.Hash == commit
+	})
+}
+
+func (c served) awaitCluster(t testing.TB, what string, condition func(status.Cluster) bool) status.Cluster {
+	t.Helper()
+	var all []status.Cluster
+	c.await(t, what, func() bool {
+		time.Sleep(40 * time.Millisecond)
+		all = c.fleet(t).Clusters
+		return len(all) > 0 && condition(all[0])
+	})
+	return all[0]
+}
+
+// awaitChecks waits until the first cluster has been checked twice more.
+func (c served) awaitChecks(t testing.TB) {
+	t.Helper()
+	var last status.Cluster
+	for range 3 {
+		last = c.awaitCluster(t, "another check", func(k status.Cluster) bool { return k.CheckedAt.After(last.CheckedAt) })
+	}
+}
+
+func (c served) wantMetric(t testing.TB, line string) {
+	t.Helper()
+	if all := c.get(t, "/metrics"); !strings.Contains(all, line) {
+		t.Fatalf("want %q in:\n%s", line, all)
+	}
+}
+
+func (c served) terminate(t testing.TB) {
+	t.Helper()
+	c.signal(t, syscall.SIGTERM)
+	c.wait(t).wantCode(t, 0)
+}
+
+// serveGit serves a repository over HTTP with git's own server, behind a token and a switch.
+func serveGit(t testing.TB, s shell, token string) (url string, down *atomic.Bool) {
+	down = &atomic.Bool{}
+	backend := &cgi.Handler{
+		Path: filepath.Join(s.git(t, "--exec-path"), "git-http-backend"),
+		Env:  append([]string{"GIT_PROJECT_ROOT=" + s.dir, "GIT_HTTP_EXPORT_ALL=1"}, s.env...),
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, password, _ := r.BasicAuth(); password != token {
+			w.WriteHeader(http.StatusUnauthorized)
+		} else if down.Load() {
+			w.WriteHeader(http.StatusBadGateway)
+		} else {
+			backend.ServeHTTP(w, r)
+		}
+	}))
+	t.Cleanup(server.Close)
+	return server.URL + "/.git", down
+}
+
+// serveStory is one lab that the chapters of TestServe take turns with. Each leaves it in sync.
+type serveStory struct {
+	fleet
+	// elsewhere has the lab's keys, but is outside its repository and has no program on its PATH.
+	elsewhere shell
+	edits     int
+}
+
+func TestServe(t *testing.T) {
+	t.Parallel()
+	s := &serveStory{fleet: newFleet(t, lab.Options{Workers: 2, RebootTime: 200 * time.Millisecond})}
+	s.elsewhere = newShell(t, t.TempDir(), s.lab.Env()...).with("PATH=" + t.TempDir())
+	for _, chapter := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"follows the branch", s.followsTheBranch},
+		{"follows the sync settings", s.followsTheSyncSettings},
+		{"finishes its step on SIGTERM", s.finishesItsStep},
+		{"does not retry a failed rollout", s.doesNotRetry},
+		{"fails over", s.failsOver},
+		{"deploys under restricted Pod Security", s.deploys},
+		{"works from a release archive", s.worksFromAnArchive},
+	} {
+		if !t.Run(chapter.name, chapter.run) {
+			return
+		}
+	}
+}
+
+func (s *serveStory) serve(t *testing.T, args ...string) served {
+	t.Helper()
+	return serveWith(t, s.elsewhere, binary(t, "gitopsctl"), append([]string{"--repo", s.dir}, args...)...)
+}
+
+// change edits both workers in a way that needs no reboot.
+func (s *serveStory) change(t *testing.T) {
+	s.edits++
+	s.edit(t, fmt.Sprintf("workers: {sysctls: {net.core.somaxconn: '%d'}}", 1000+s.edits))
+}
+
+// changeWithReboot edits both workers in a way that reboots them.
+func (s *serveStory) changeWithReboot(t *testing.T) {
+	s.edits++
+	s.edit(t, fmt.Sprintf("workers: {patches: [{machine: {env: {EDIT: '%d'}}}]}", s.edits))
+}
+
+func wantEventsOn(t *testing.T, history sim.History, event string, nodes ...string) {
+	t.Helper()
+	if got := history.Nodes(event); !slices.Equal(got, nodes) {
+		t.Fatalf("%q happened on %v, want %v", event, got, nodes)
+	}
+}
+
+func (s *serveStory) followsTheBranch(t *testing.T) {
+	const token = "marker-of-the-git-token"
+	url, down := serveGit(t, s.shell, token)
+	c := serveWith(t, s.elsewhere.with("GITOPSCTL_GIT_TOKEN="+token), binary(t, "gitopsctl"), "--repo", url)
+	first, since := s.git(t, "rev-parse", "HEAD"), s.lab.Events.FromNow()
+	c.awaitState(t, first, status.InSync)
+	c.get(t, "/healthz")
+	c.get(t, "/readyz")
+
+	s.change(t)
+	c.awaitState(t, s.commit(t, "<script>Raise</script> the backlog"), status.InSync)
+	wantEventsOn(t, since(), sim.EventConfigure, "worker1", "worker2")
+	s.wantEmptyPlan(t)
+	c.wantMetric(t, `gitopsctl_cluster_in_sync{cluster="lab"} 1`)
+	c.wantMetric(t, `gitopsctl_runs_total{cluster="lab",result="succeeded"} 1`)
+	c.wantMetric(t, `gitopsctl_certificate_expiry_timestamp_seconds{certificate=`)
+	page := c.get(t, "/clusters/lab")
+	if strings.Contains(page, "<script>Raise") || !strings.Contains(page, "&lt;script&gt;Raise") {
+		t.Errorf("the commit's subject is not shown as text:\n%s", page)
+	}
+
+	// While the git server is down, the branch is rewritten.
+	down.Store(true)
+	c.awaitText(t, "cannot follow the branch")
+	s.git(t, "reset", "--hard", first)
+	s.change(t)
+	rewritten := s.commit(t, "Raise it otherwise")
+	c.awaitChecks(t)
+	c.get(t, "/readyz")
+	down.Store(false)
+	c.awaitState(t, rewritten, status.InSync)
+	s.wantEmptyPlan(t)
+
+	shown := c.get(t, "/api/fleet") + c.get(t, "/metrics")
+	c.terminate(t)
+	if strings.Contains(shown+c.output(), token) {
+		t.Errorf("the token is shown:\n%s%s", shown, c.output())
+	}
+}
+
+// drift changes worker2 with talosctl.
+func (s *serveStory) drift(t *testing.T) {
+	address := s.cluster.Machine("worker2").Address
+	s.startProgram(t, "talosctl", "-e", address, "-n", address, "patch", "machineconfig", "--mode=no-reboot",
+		"--patch", "machine: {sysctls: {vm.swappiness: '1'}}").wait(t).wantCode(t, 0)
+}
+
+func (s *serveStory) followsTheSyncSettings(t *testing.T) {
+	var announced atomic.Value
+	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		announced.Store(string(body))
+	}))
+	defer receiver.Close()
+	s.elsewhere.write(t, "notify.yaml", "version: 1\nnotifications:\n  - url: "+receiver.URL)
+	c := s.serve(t, "--config", "notify.yaml")
+
+	since := s.lab.Events.FromNow()
+	s.change(t)
+	s.edit(t, "sync: {policy: manual}")
+	manual := s.commit(t, "Wait for a person")
+	c.awaitState(t, manual, status.OutOfSync)
+	c.wantMetric(t, `gitopsctl_cluster_in_sync{cluster="lab"} 0`)
+	wantEventsOn(t, since(), sim.EventConfigure)
+	s.apply(t)
+	c.awaitState(t, manual, status.InSync)
+
+	// Under "drift: report", not even a new commit overwrites the node.
+	s.drift(t)
+	since = s.lab.Events.FromNow()
+	c.awaitState(t, manual, status.Drifted)
+	c.wantMetric(t, `gitopsctl_cluster_drift{cluster="lab"} 1`)
+	c.await(t, "a notification", func() bool { return strings.Contains(fmt.Sprint(announced.Load()), "outside git: worker2") })
+	s.change(t)
+	s.edit(t, "sync: null")
+	c.awaitState(t, s.commit(t, "Apply without a person"), status.Drifted)
+	if slices.Contains(since().Nodes(sim.EventConfigure), "worker2") {
+		t.Fatal("a drifted node was overwritten")
+	}
+
+	s.edit(t, "sync: {drift: correct}")
+	correcting := s.commit(t, "Correct drift")
+	c.awaitState(t, correcting, status.InSync)
+	since = s.lab.Events.FromNow()
+	s.drift(t)
+	c.await(t, "the correction", func() bool { return since().Count(sim.EventConfigure) == 2 })
+	c.awaitState(t, correcting, status.InSync)
+	s.wantEmptyPlan(t)
+}
+
+func (s *serveStory) finishesItsStep(t *testing.T) {
+	since := s.lab.Events.FromNow()
+	s.changeWithReboot(t)
+	s.edit(t, "rollout: {settle: 1s}")
+	commit := s.commit(t, "Reboot the workers")
+	c := s.serve(t)
+	c.await(t, "a reboot", func() bool { return since().Count(sim.EventDown) > 0 })
+	c.terminate(t)
+	wantEventsOn(t, since(), sim.EventUp, "worker1")
+	if left := s.plan(t).Steps; len(left) != 1 || left[0].Target != "worker2" {
+		t.Fatalf("what is left is %+v, want worker2 alone", left)
+	}
+
+	s.serve(t).awaitState(t, commit, status.InSync)
+	wantEventsOn(t, since(), sim.EventDown, "worker1", "worker2")
+}
+
+func (s *serveStory) doesNotRetry(t *testing.T) {
+	// A budget that allows no eviction fails the drain, and leaves every node healthy: only the
+	// record of the failure then stands between the controller and another try.
+	s.kubectl(t, "run", "stubborn", "--image=none", "--labels=app=stubborn", `--overrides={"spec": {"nodeName": "worker1"}}`)
+	s.kubectl(t, "wait", "pod/stubborn", "--for=condition=Ready", "--timeout=2m")
+	s.kubectl(t, "create", "poddisruptionbudget", "stubborn", "--selector=app=stubborn", "--min-available=1")
+	since := s.lab.Events.FromNow()
+	s.changeWithReboot(t)
+	s.edit(t, "rollout: {drainTimeout: 1s, settle: 300ms}")
+	c := s.serve(t)
+	c.awaitState(t, s.commit(t, "Reboot the workers"), status.Failed)
+	c.wantMetric(t, `gitopsctl_runs_total{cluster="lab",result="failed"} 1`)
+	c.terminate(t)
+	s.kubectl(t, "delete", "poddisruptionbudget/stubborn", "pod/stubborn", "--wait=false")
+
+	s.write(t, "README.md", "Nothing that a cluster reads.")
+	c = s.serve(t)
+	c.awaitState(t, s.commit(t, "Write about something else"), status.Failed)
+	c.awaitChecks(t)
+	wantEventsOn(t, since(), sim.EventDown)
+
+	s.edit(t, "rollout: {drainTimeout: 20s}")
+	c.awaitState(t, s.commit(t, "Try again"), status.InSync)
+	wantEventsOn(t, since(), sim.EventDown, "worker1", "worker2")
+}
+
+func (s *serveStory) kubectl(t *testing.T, args ...string) outcome {
+	t.Helper()
+	return s.startProgram(t, "kubectl", args...).wait(t).wantCode(t, 0)
+}
+
+func (s *serveStory) failsOver(t *testing.T) {
+	s.elsewhere.write(t, "elect.yaml", "version: 1\nleaderElection: {leaseDuration: 5s}")
+	leader := s.serve(t, "--config", "elect.yaml")
+	leader.awaitText(t, "msg=leading")
+	standby := s.serve(t, "--config", "elect.yaml")
+	standby.awaitText(t, "new commit")
+	standby.get(t, "/readyz")
+	standby.wantMetric(t, "gitopsctl_leader 0")
+
+	since := s.lab.Events.FromNow()
+	s.changeWithReboot(t)
+	commit := s.commit(t, "Reboot the workers")
+	leader.await(t, "a reboot", func() bool { return since().Count(sim.EventDown) > 0 })
+	leader.Kill()
+	standby.awaitState(t, commit, status.InSync)
+	wantEventsOn(t, since(), sim.EventConfigure, "worker1", "worker2")
+	wantEventsOn(t, since(), sim.EventDown, "worker1", "worker2")
+	s.wantEmptyPlan(t)
+
+	// A leader whose Lease is taken stands by, and leads again once the Lease is free.
+	holder := func(name string) {
+		s.kubectl(t, "patch", "lease/gitopsctl-controller", "--type=merge",
+			fmt.Sprintf(`--patch={"spec": {"holderIdentity": %q, "leaseDurationSeconds": 600}}`, name))
+	}
+	holder("another")
+	standby.awaitText(t, "leadership lost")
+	standby.wantMetric(t, "gitopsctl_leader 0")
+	holder("")
+	standby.awaitState(t, commit, status.InSync)
+	standby.terminate(t)
+	if left := s.kubectl(t, "get", "lease/gitopsctl-controller", "--output=jsonpath={.spec.holderIdentity}").stdout; left != "" {
+		t.Errorf("a controller that has stopped leaves the Lease to %s", left)
+	}
+}

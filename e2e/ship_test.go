@@ -1,0 +1,103 @@
+package e2e
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/status"
+)
+
+// checkout is a shell in this project's root, with the developer's own Go.
+func checkout(t *testing.T) shell {
+	root, err := filepath.Abs("..")
+	check(t, err)
+	return shell{dir: root, env: os.Environ()}
+}
+
+func (s *serveStory) deploys(t *testing.T) {
+	applied := s.kubectl(t, "apply", "--kustomize", filepath.Join(checkout(t).dir, "deploy/kubernetes"))
+	if applied.stderr != "" {
+		t.Fatalf("want no warning from %s", applied)
+	}
+
+	// Pod Security only warns of a Deployment, and no controller makes its pod here.
+	client := s.cluster.Kube.Typed
+	deployment, err := client.AppsV1().Deployments("gitopsctl").Get(t.Context(), "gitopsctl", metav1.GetOptions{})
+	check(t, err)
+	admit := func() error {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "controller"}, Spec: deployment.Spec.Template.Spec}
+		_, err := client.CoreV1().Pods("gitopsctl").Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		return err
+	}
+	check(t, admit())
+	deployment.Spec.Template.Spec.SecurityContext.SeccompProfile = nil
+	if err := admit(); err == nil || !strings.Contains(err.Error(), `PodSecurity "restricted`) {
+		t.Fatalf("the namespace does not enforce the restricted level: %v", err)
+	}
+
+	// The account may win the election, and do nothing else.
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	server := s.cluster.Kubernetes
+	check(t, clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{"pod": {Server: server.Config.Host, CertificateAuthorityData: server.CA.Cert}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"pod": {Token: strings.TrimSpace(s.kubectl(t, "--namespace=gitopsctl", "create", "token", "gitopsctl").stdout)}},
+		Contexts:       map[string]*clientcmdapi.Context{"pod": {Cluster: "pod", AuthInfo: "pod", Namespace: "gitopsctl"}},
+		CurrentContext: "pod",
+	}, kubeconfig))
+	s.elsewhere.write(t, "pod.yaml", "version: 1\nleaderElection: {kubeconfig: "+kubeconfig+"}")
+	c := s.serve(t, "--config", "pod.yaml")
+	c.awaitText(t, "msg=leading lease=gitopsctl/gitopsctl-controller")
+	c.terminate(t)
+	if strings.Contains(c.output(), "forbidden") {
+		t.Errorf("the account lacks a right:\n%s", c.output())
+	}
+	for _, object := range []string{"secrets", "lease/another"} {
+		s.with("KUBECONFIG="+kubeconfig).startProgram(t, "kubectl", "get", object).wait(t).wantCode(t, 1).wantText(t, "Forbidden")
+	}
+	s.kubectl(t, "--namespace=gitopsctl", "delete", "deployment/gitopsctl")
+}
+
+// runBuild runs a build to its end, however long that takes.
+func runBuild(t *testing.T, s shell, program string, args ...string) {
+	t.Helper()
+	command := exec.Command(program, args...)
+	command.Dir, command.Env = s.dir, s.env
+	if output, err := command.CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", command, err, output)
+	}
+}
+
+func (s *serveStory) worksFromAnArchive(t *testing.T) {
+	dist := newShell(t, t.TempDir())
+	// Another platform, or -trimpath, would compile every dependency again.
+	runBuild(t, checkout(t).with("DIST="+dist.dir, "VERSION=v1.2.3", "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH, "BUILD_FLAGS="), "scripts/dist.sh")
+	archive := "gitopsctl_1.2.3_" + runtime.GOOS + "_" + runtime.GOARCH + ".tar.gz"
+	if got, want := dist.read(t, "checksums.txt"), fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte(dist.read(t, archive))), archive); got != want {
+		t.Fatalf("the checksums are %q, want %q", got, want)
+	}
+	runBuild(t, dist, "tar", "-xzf", archive)
+	program := filepath.Join(dist.dir, "gitopsctl")
+	dist.startProgram(t, program, "version").wait(t).wantCode(t, 0).wantText(t, "v1.2.3")
+	s.wantReconciledBy(t, program)
+}
+
+func (s *serveStory) wantReconciledBy(t *testing.T, program string) {
+	since := s.lab.Events.FromNow()
+	s.change(t)
+	c := serveWith(t, s.elsewhere, program, "--repo", "file://"+s.dir)
+	c.awaitState(t, s.commit(t, "Raise the backlog"), status.InSync)
+	wantEventsOn(t, since(), sim.EventConfigure, "worker1", "worker2")
+	c.get(t, "/")
+}

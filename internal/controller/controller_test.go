@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/status"
@@ -56,7 +57,7 @@ func TestACommitContactsOnlyTheClustersThatReadItsFiles(t *testing.T) {
 func TestNoClusterHoldsUpAnother(t *testing.T) {
 	t.Parallel()
 	names := []string{"fine", "invalid", "panics"}
-	for i := range laneWidth + 1 {
+	for i := range 20 {
 		names = append(names, fmt.Sprint("hangs", i))
 	}
 	w := newWorld(t, names...)
@@ -268,6 +269,27 @@ func TestAFullDiskCostsOnlyTheHistory(t *testing.T) {
 	w.spec("lab", "labels: {release: '3'}")
 	w.commit()
 	w.await("the history to come back", func() bool { return len(c.Runs("lab")) > 0 && len(c.Fleet().Problems) == 0 })
+}
+
+func TestRunsThatHangGiveUpTheirLane(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, start := newLanes(), time.Now()
+		enter := func(k *cluster) time.Duration {
+			_, err := l.of(k).enter(t.Context())
+			check(t, err)
+			return time.Since(start)
+		}
+		for range laneWidth {
+			enter(&cluster{changed: true, faults: 1})
+			enter(&cluster{})
+		}
+		if waited := enter(&cluster{changed: true}); waited != 0 {
+			t.Errorf("a commit waited %s for other lanes", waited)
+		}
+		if waited := enter(&cluster{}); waited != laneTime {
+			t.Errorf("a check waited %s for a full lane, want %s", waited, laneTime)
+		}
+	})
 }
 
 func TestBackoffDoublesUpToItsLimit(t *testing.T) {

@@ -135,9 +135,9 @@ func (c *Controller) soon() time.Duration {
 }
 
 const (
-	laneWidth = 4
+	laneWidth = 32
 	// laneTime is when a run gives up its place. By then it is waiting for the network.
-	laneTime = 2 * time.Second
+	laneTime = 5 * time.Second
 )
 
 // lanes bound the runs that start at once, and so the memory. A commit never waits behind

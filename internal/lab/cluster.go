@@ -95,7 +95,15 @@ func (c *Cluster) start(ctx context.Context) error {
 
 // StartKubernetes sets Kubernetes, Kube and Sim. A distribution calls it before it makes machines.
 func (c *Cluster) StartKubernetes(ctx context.Context, ca sim.KeyPair) (err error) {
-	if c.Kubernetes, err = sim.StartKubernetes(ctx, c.Lab.Path("run", c.Name), c.Subnet, ca); err != nil {
+	dir, heartbeat := c.Lab.Path("run", c.Name), 3*time.Second
+	if c.Lab.Options.MemoryAPI {
+		// A thousand kubelets would otherwise leave no processor for what is measured.
+		heartbeat = 20 * time.Second
+		c.Kubernetes, err = sim.StartMemoryAPI(dir, c.Subnet, ca)
+	} else {
+		c.Kubernetes, err = sim.StartKubernetes(ctx, dir, c.Subnet, ca)
+	}
+	if err != nil {
 		return err
 	}
 	c.Lab.OnClose(c.Kubernetes.Close)
@@ -106,7 +114,7 @@ func (c *Cluster) StartKubernetes(ctx context.Context, ca sim.KeyPair) (err erro
 	c.Lab.OnClose(c.Kube.Close)
 	c.Sim = sim.NewCluster(sim.Options{
 		Name: c.Name, Events: c.Lab.Events, Kube: c.Kube,
-		Backend: c.Kubernetes.Address, VIP: c.VIP, Heartbeat: 3 * time.Second,
+		Backend: c.Kubernetes.Address, VIP: c.VIP, Heartbeat: heartbeat,
 	})
 	c.Lab.OnClose(c.Sim.Close)
 	c.Lab.OnClose(ciliumjob.Start(c.Kube, ca))

@@ -50,6 +50,8 @@ type Options struct {
 	RebootTime time.Duration
 	// Forge is "gitea", or empty for none.
 	Forge string
+	// MemoryAPI replaces each etcd and kube-apiserver with a small stand-in, for benchmarks.
+	MemoryAPI bool
 }
 
 const maxMachines = 200

@@ -21,6 +21,9 @@ import (
 	"k8s.io/client-go/rest"
 )
 
+// adminName is the lab's own user.
+const adminName = "lab"
+
 // Kubernetes is a real etcd and kube-apiserver, with no other component.
 type Kubernetes struct {
 	// Address is the server's own host and port, which never goes dark.
@@ -31,6 +34,8 @@ type Kubernetes struct {
 	Admin KeyPair
 	// Config is an administrator's, for Address.
 	Config *rest.Config
+	// Memory is set if it stands in for the two programs.
+	Memory *MemoryAPI
 
 	etcdURL   string
 	processes []*Process
@@ -41,6 +46,18 @@ type Kubernetes struct {
 func StartKubernetes(ctx context.Context, dir string, subnet *Subnet, ca KeyPair) (*Kubernetes, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
+	k, err := newKubernetes(dir, subnet, ca)
+	if err != nil {
+		return nil, err
+	}
+	if err := k.start(ctx, dir, subnet.Address(1)); err != nil {
+		k.Close()
+		return nil, err
+	}
+	return k, nil
+}
+
+func newKubernetes(dir string, subnet *Subnet, ca KeyPair) (*Kubernetes, error) {
 	k := &Kubernetes{Address: subnet.Address(1) + ":6443", CA: ca}
 	if err := k.writeCertificates(dir, subnet); err != nil {
 		return nil, err
@@ -51,15 +68,11 @@ func StartKubernetes(ctx context.Context, dir string, subnet *Subnet, ca KeyPair
 		QPS:             -1,
 		WarningHandler:  rest.NoWarnings{},
 	}
-	if err := k.start(ctx, dir, subnet.Address(1)); err != nil {
-		k.Close()
-		return nil, err
-	}
 	return k, nil
 }
 
 func (k *Kubernetes) writeCertificates(dir string, subnet *Subnet) (err error) {
-	if k.Admin, err = k.CA.Issue(pkix.Name{CommonName: "lab", Organization: []string{"system:masters"}}); err != nil {
+	if k.Admin, err = k.CA.Issue(pkix.Name{CommonName: adminName, Organization: []string{"system:masters"}}); err != nil {
 		return err
 	}
 	hosts := []string{"localhost", "127.0.0.1"}
@@ -160,6 +173,9 @@ func (k *Kubernetes) Snapshot(ctx context.Context, to io.Writer) error {
 
 // Close kills the servers.
 func (k *Kubernetes) Close() {
+	if k.Memory != nil {
+		_ = k.Memory.server.Close()
+	}
 	for _, process := range k.processes {
 		process.Kill()
 	}

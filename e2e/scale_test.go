@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"regexp"
 	"slices"
@@ -153,13 +154,27 @@ func (f *bigFleet) thousandReconciles(b *testing.B) {
 	atMost(b, "files-growth", growth(files), 5)
 }
 
+// staySilent takes over an address of the lab. A refusal would be the easy case: this makes callers wait.
+func staySilent(b *testing.B, address string) {
+	labtest.Eventually(b, address+" to be free", func() bool {
+		listener, err := net.Listen("tcp", address)
+		if err == nil {
+			b.Cleanup(func() { _ = listener.Close() })
+		}
+		return err == nil
+	})
+}
+
 // twentyUnreachable lets one commit touch 20 clusters that have just gone dark, and one that has not.
 func (f *bigFleet) twentyUnreachable(b *testing.B) {
 	dark := f.lab.Clusters[:20]
 	for _, c := range dark {
 		for _, m := range c.Machines {
 			check(b, c.Inject(m.Name, sim.Disconnect))
+			staySilent(b, m.Address+":50000")
+			staySilent(b, m.Address+":6443")
 		}
+		staySilent(b, c.VIP+":6443")
 	}
 	var slowest float64
 	for b.Loop() {

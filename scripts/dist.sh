@@ -14,7 +14,7 @@ dist=${DIST:-dist}
 
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
-cp LICENSE README.md deploy/systemd/gitopsctl.service "$stage"
+cp -R LICENSE docs deploy/systemd/gitopsctl.service "$stage"
 mkdir -p "$dist"
 rm -f "$dist"/gitopsctl_*.tar.gz "$dist/checksums.txt"
 
@@ -26,7 +26,7 @@ for platform in $platforms; do
 	# shellcheck disable=SC2086
 	CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build ${BUILD_FLAGS--trimpath} -buildvcs=false \
 		-ldflags "-s -w -X main.buildVersion=$version" -o "$stage/gitopsctl" ./cmd/gitopsctl
-	tar -C "$stage" -czf "$archive" gitopsctl gitopsctl.service LICENSE README.md
+	tar -C "$stage" -czf "$archive" gitopsctl gitopsctl.service LICENSE docs
 	echo "$archive"
 done
 

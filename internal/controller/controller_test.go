@@ -274,19 +274,23 @@ func TestAFullDiskCostsOnlyTheHistory(t *testing.T) {
 func TestRunsThatHangGiveUpTheirLane(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, start := newLanes(), time.Now()
-		enter := func(k *cluster) time.Duration {
-			_, err := l.of(k).enter(t.Context())
+		enter := func(faulty bool, changed chan struct{}) time.Duration {
+			_, err := l.enter(t.Context(), faulty, changed)
 			check(t, err)
 			return time.Since(start)
 		}
-		for range laneWidth {
-			enter(&cluster{changed: true, faults: 1})
-			enter(&cluster{})
+		for range cap(l.faulty) {
+			enter(true, nil)
 		}
-		if waited := enter(&cluster{changed: true}); waited != 0 {
-			t.Errorf("a commit waited %s for other lanes", waited)
+		for range cap(l.routine) {
+			enter(false, nil)
 		}
-		if waited := enter(&cluster{}); waited != laneTime {
+		commit := make(chan struct{})
+		time.AfterFunc(time.Second, func() { close(commit) })
+		if waited := enter(false, commit); waited != time.Second {
+			t.Errorf("a check that a commit overtook after 1s waited %s", waited)
+		}
+		if waited := enter(false, nil); waited != laneTime {
 			t.Errorf("a check waited %s for a full lane, want %s", waited, laneTime)
 		}
 	})

@@ -46,9 +46,11 @@ func (r *run) halt() {
 	}
 }
 
-func (r *run) halted() bool {
+func (r *run) halted() bool { return closed(r.stop) }
+
+func closed(signal <-chan struct{}) bool {
 	select {
-	case <-r.stop:
+	case <-signal:
 		return true
 	default:
 		return false
@@ -103,9 +105,9 @@ func (c *Controller) begin(ctx context.Context, name string, cancel func()) *run
 		c.mu.Unlock()
 		return nil
 	}
-	lane := c.lanes.of(k)
+	faulty, changed := k.faults > 0, k.changed
 	c.mu.Unlock()
-	leave, err := lane.enter(ctx)
+	leave, err := c.lanes.enter(ctx, faulty, changed)
 	if err != nil {
 		return nil
 	}
@@ -121,7 +123,7 @@ func (c *Controller) begin(ctx context.Context, name string, cancel func()) *run
 		cluster: k, at: c.source.tip(), cancel: cancel, leaveLane: leave,
 		stop: stop, closeStop: sync.OnceFunc(func() { close(stop) }),
 	}
-	k.changed = false
+	k.changed = make(chan struct{})
 	return k.run
 }
 

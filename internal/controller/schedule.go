@@ -3,7 +3,6 @@ package controller
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -21,8 +20,8 @@ type cluster struct {
 	files       []string
 	fingerprint string
 	after       []string
-	// changed is true from a commit that touches the files until the next run.
-	changed bool
+	// changed is closed from a commit that touches the files until the next run.
+	changed chan struct{}
 	run     *run
 	view    status.Cluster
 
@@ -65,7 +64,10 @@ func (c *Controller) schedule() {
 	for _, name := range tip.folders {
 		k := c.clusters[name]
 		if k == nil {
-			k = &cluster{name: name, selected: c.selector.Empty(), view: status.Cluster{Name: name, State: status.Pending}}
+			k = &cluster{
+				name: name, selected: c.selector.Empty(), changed: make(chan struct{}),
+				view: status.Cluster{Name: name, State: status.Pending},
+			}
 			c.clusters[name] = k
 		}
 		c.queueIfChanged(k, tip)
@@ -85,7 +87,9 @@ func (c *Controller) queueIfChanged(k *cluster, tip *revision) {
 	if k.run != nil && k.run.spec != nil {
 		k.run.halt()
 	}
-	k.changed = true
+	if !closed(k.changed) {
+		close(k.changed)
+	}
 	c.queue.Forget(k.name)
 	c.queue.Add(k.name)
 }
@@ -132,47 +136,4 @@ func (c *Controller) newRateLimiter() workqueue.TypedRateLimiter[string] {
 // soon is the delay before another look at something that is about to change.
 func (c *Controller) soon() time.Duration {
 	return min(c.config.Interval, c.config.DriftInterval, 5*time.Second)
-}
-
-const (
-	laneWidth = 32
-	// laneTime is when a run gives up its place. By then it is waiting for the network.
-	laneTime = 5 * time.Second
-)
-
-// lanes bound the runs that start at once, and so the memory. A commit never waits behind
-// routine checks, and neither of them waits behind clusters that did not answer last time.
-type lanes struct {
-	changed, routine, faulty lane
-}
-
-type lane chan struct{}
-
-func newLanes() lanes {
-	return lanes{make(lane, laneWidth), make(lane, laneWidth), make(lane, laneWidth)}
-}
-
-func (l lanes) of(k *cluster) lane {
-	switch {
-	case k.faults > 0:
-		return l.faulty
-	case k.changed:
-		return l.changed
-	default:
-		return l.routine
-	}
-}
-
-func (l lane) enter(ctx context.Context) (leave func(), err error) {
-	select {
-	case l <- struct{}{}:
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	free := sync.OnceFunc(func() { <-l })
-	timer := time.AfterFunc(laneTime, free)
-	return func() {
-		timer.Stop()
-		free()
-	}, nil
 }

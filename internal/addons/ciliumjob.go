@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -65,7 +66,8 @@ func (p *planner) awaitOtherJobs(ctx context.Context, in session) (live ciliumSt
 		return "", nil
 	})
 	if err != nil && waitedFor != "" {
-		err = fmt.Errorf("%w%s", err, in.account(ctx, waitedFor))
+		err = fmt.Errorf("%w%s\nif it cannot finish, run \"kubectl -n %s delete job %s\" and apply again",
+			err, in.account(ctx, waitedFor), cilium.Namespace, waitedFor)
 	}
 	return live, err
 }
@@ -82,6 +84,8 @@ func (p *planner) runJob(ctx context.Context, in session, goal ciliumGoal, live 
 	if err != nil {
 		return err
 	}
+	// A Job that can never start, as with a wrong image, must not hold up the next one for good.
+	installer.Job.Spec.ActiveDeadlineSeconds = new(int64((in.timeout + time.Minute).Seconds()))
 	in.run.Say(fmt.Sprintf("running cilium %s in the Job %s/%s", verb, cilium.Namespace, name))
 	if err := in.retry(ctx, func(ctx context.Context, k *kube.Client) error { return create(ctx, k, installer) }); err != nil {
 		return fmt.Errorf("create the Job %s: %w", name, err)

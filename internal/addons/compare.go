@@ -7,14 +7,13 @@ import (
 	"fmt"
 	"maps"
 
+	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/objects"
@@ -175,7 +174,7 @@ func (p *planner) compareAll(ctx context.Context) error {
 			}
 		}
 	}
-	if p.view.Kube != nil && len(p.sources) > 0 {
+	if p.view.Kube != nil && len(p.sources)+len(p.view.Record.Manifests) > 0 {
 		p.view.Kube.Mapper.Reset()
 	}
 	var all []*comparison

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"regexp"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,6 +14,9 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/objects"
 )
+
+// storageFault tells an outage from the many mistakes in an object that are a 500 too.
+var storageFault = regexp.MustCompile(`etcdserver:|rpc error|context (deadline exceeded|canceled)|connection re|apiserver is shutting down|an error on the server`)
 
 // isOutage reports whether an error says nothing about the request, so that it may be sent again.
 func isOutage(err error) bool {
@@ -25,8 +29,7 @@ func isOutage(err error) bool {
 	case http.StatusConflict, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 		return true
 	case http.StatusInternalServerError:
-		// A field that the schema lacks is a 500 too.
-		return !isWebhookDown(err) && !strings.Contains(err.Error(), "failed to create typed")
+		return !isWebhookDown(err) && storageFault.MatchString(err.Error())
 	}
 	return false
 }

@@ -47,8 +47,8 @@ func (p *planner) planManifest(s *source, owesRestart bool) {
 		writes = append(writes, c)
 	}
 	p.checkOwners(s)
-	p.checkRefusals(s, writes)
 	p.checkStoredVersions(s)
+	p.checkRefusals(s, writes)
 	if len(writes) == 0 {
 		// An earlier run may have been killed, or have failed, while it waited.
 		if inventory.Digest != begun {

@@ -139,8 +139,8 @@ func (p *planner) pruneTask(left leftovers) driver.Task {
 	}
 	task.Before = driver.Digest(before...)
 	task.Check = p.in(func(ctx context.Context, in session) error {
-		return in.retry(ctx, func(ctx context.Context, _ *kube.Client) error {
-			return inParallel(left.doomed, func(c *comparison) error { return c.stillOurs(ctx) })
+		return in.retry(ctx, func(ctx context.Context, k *kube.Client) error {
+			return inParallel(left.doomed, func(c *comparison) error { return c.stillOurs(ctx, k) })
 		})
 	})
 	task.Run = p.in(func(ctx context.Context, in session) error {
@@ -155,8 +155,17 @@ func (p *planner) pruneTask(left leftovers) driver.Task {
 	return task
 }
 
-func (c *comparison) stillOurs(ctx context.Context) error {
-	live, err := c.get(ctx)
+// relocate finds a leftover again: an earlier step may have retired the version that the plan read it in.
+func (c *comparison) relocate(k *kube.Client) (located, error) {
+	return locate(k, named(c.ref, ""), nil)
+}
+
+func (c *comparison) stillOurs(ctx context.Context, k *kube.Client) error {
+	target, err := c.relocate(k)
+	if err != nil {
+		return err
+	}
+	live, err := target.get(ctx)
 	if err != nil || live == nil {
 		return err
 	}
@@ -175,22 +184,14 @@ func (s session) delete(ctx context.Context, doomed []*comparison) error {
 	for _, c := range doomed {
 		refs = append(refs, c.ref)
 	}
-	err := s.await(ctx, func(ctx context.Context, _ *kube.Client) (string, error) {
+	err := s.await(ctx, func(ctx context.Context, k *kube.Client) (string, error) {
 		var remaining []string
 		for _, c := range doomed {
-			// A conflict means that the name now belongs to another object.
-			err := c.api.Delete(ctx, c.ref.Name, metav1.DeleteOptions{
-				Preconditions:     metav1.NewUIDPreconditions(string(c.live.GetUID())),
-				PropagationPolicy: new(metav1.DeletePropagationBackground),
-			})
-			if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			gone, err := c.delete(ctx, k)
+			if err != nil {
 				return "", fmt.Errorf("delete %s: %w", objects.Name(c.ref), err)
 			}
-			live, err := c.get(ctx)
-			if err != nil {
-				return "", err
-			}
-			if live != nil && live.GetUID() == c.live.GetUID() {
+			if !gone {
 				remaining = append(remaining, objects.Name(c.ref)+" to be gone")
 			}
 		}
@@ -200,4 +201,21 @@ func (s session) delete(ctx context.Context, doomed []*comparison) error {
 		return err
 	}
 	return s.record(ctx, func(all inventories) { all.forget(refs, "") })
+}
+
+// delete removes the very object that the plan saw, and no other of its name.
+func (c *comparison) delete(ctx context.Context, k *kube.Client) (gone bool, err error) {
+	target, err := c.relocate(k)
+	if err != nil || target.api == nil {
+		return true, err
+	}
+	err = target.api.Delete(ctx, c.ref.Name, metav1.DeleteOptions{
+		Preconditions:     metav1.NewUIDPreconditions(string(c.live.GetUID())),
+		PropagationPolicy: new(metav1.DeletePropagationBackground),
+	})
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+		return false, err
+	}
+	live, err := target.get(ctx)
+	return live == nil || live.GetUID() != c.live.GetUID(), err
 }

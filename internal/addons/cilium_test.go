@@ -1,0 +1,155 @@
+package addons
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/cilium"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/lab/ciliumjob"
+	"github.com/gitopsctl/gitopsctl/internal/objects"
+	"github.com/gitopsctl/gitopsctl/manifests"
+)
+
+const (
+	agents   = "{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: cilium, namespace: kube-system}}"
+	operator = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: cilium-operator, namespace: kube-system}}"
+)
+
+// smallBundle stands in for a Gateway API release.
+func smallBundle(version, channel string) string {
+	return strings.Replace(strings.ReplaceAll(crd("gatewayclasses", "GatewayClass", "v1"), "example.test", "gateway.networking.k8s.io"),
+		"metadata: {", fmt.Sprintf(`metadata: {annotations: {api-approved.kubernetes.io: unapproved,
+		gateway.networking.k8s.io/bundle-version: %s, gateway.networking.k8s.io/channel: %s}, `, version, channel), 1)
+}
+
+// testCilium follows one cluster from its founding, since there is only one release to have.
+func testCilium(t *testing.T, b *bench) {
+	releases := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprint(w, smallBundle(path.Base(path.Dir(r.URL.Path)), strings.TrimSuffix(path.Base(r.URL.Path), "-install.yaml")))
+	}))
+	defer releases.Close()
+	spec := func(ciliumFields, gatewayFields string) *clusters.Cluster {
+		return load(t, fmt.Sprintf("mirrors: {github.com: %q}\ncilium: {version: %s}\ngatewayAPI: {version: %s}", releases.URL, ciliumFields, gatewayFields))
+	}
+	for _, stage := range []func(*testing.T, *bench, func(string, string) *clusters.Cluster){
+		foundWithTalos, killCilium, leavePending, repairAgents, crossTheGap, handCiliumOver,
+	} {
+		stage(t, b, spec)
+	}
+}
+
+func (b *bench) jobs(t *testing.T) (names []string) {
+	live, err := readCilium(t.Context(), b.Client)
+	check(t, err)
+	for _, job := range live.jobs {
+		names = append(names, job.Name)
+	}
+	return names
+}
+
+func foundWithTalos(t *testing.T, b *bench, spec func(string, string) *clusters.Cluster) {
+	c := spec("1.18.11", "v1.3.0")
+	c.K3s, c.Talos = nil, &clusters.Talos{}
+	view := driver.View{Key: b.view(t).Key}
+	unknown, err := b.propose(t, c, view)
+	check(t, err)
+	unknown.wantSteps(t)
+
+	view.Founding = true
+	founding, err := b.propose(t, c, view)
+	check(t, err)
+	founding.wantSteps(t, "apply gateway-api", "install cilium")
+	check(t, founding.run(t.Context(), runner{client: b.Client, waiting: func(awaiting string) error {
+		if strings.Contains(awaiting, "Talos to create the Job") {
+			inline, err := manifests.CiliumBootstrap(c)
+			check(t, err)
+			for document := range strings.SplitSeq(string(inline), "---\n") {
+				b.create(t, "talos", document)
+			}
+		}
+		return nil
+	}}))
+	if jobs := fmt.Sprint(b.jobs(t)); jobs != "[cilium-install]" {
+		t.Fatalf("want the bootstrap Job alone, got %s", jobs)
+	}
+	b.plan(t, c).wantBlockers(t).wantSteps(t)
+}
+
+// killCilium dies while its Job runs. The next run must wait for that Job, and start no other.
+func killCilium(t *testing.T, b *bench, spec func(string, string) *clusters.Cluster) {
+	c := spec("1.18.12", "v1.3.0")
+	b.fault(t, ciliumjob.Hold)
+	if err := b.plan(t, c).run(t.Context(), b.killedAt("to finish")); !errors.Is(err, errKilled) {
+		t.Fatalf("want a wait for the Job, got %v", err)
+	}
+	resumed := b.plan(t, c).wantSteps(t, "upgrade cilium").wantText(t, "has finished")
+	b.fault(t, "")
+	check(t, resumed.run(t.Context(), runner{client: b.Client}))
+	if jobs := b.jobs(t); len(jobs) != 2 {
+		t.Fatalf("want one more Job, got %q", jobs)
+	}
+
+	// A deployed release is not enough.
+	broken := spec("1.18.12, values: {operator: {image: {repository: broken}}}", "v1.3.0")
+	if err := b.plan(t, broken).run(t.Context(), b.killedAt("cilium-operator to roll out")); !errors.Is(err, errKilled) {
+		t.Fatalf("want a wait for the operator, got %v", err)
+	}
+	b.plan(t, broken).wantSteps(t, "upgrade cilium").wantText(t, "wait until it has rolled out")
+	b.apply(t, c)
+}
+
+func leavePending(t *testing.T, b *bench, spec func(string, string) *clusters.Cluster) {
+	c := spec("1.19.5", "v1.3.0")
+	b.fault(t, ciliumjob.Crash)
+	wantText(t, b.plan(t, c).run(t.Context(), runner{client: b.Client}), "signal: killed")
+	b.fault(t, "")
+	hint := b.plan(t, c).wantBlockers(t, "cilium-pending").Blockers[0].Hint
+	_, secret, _ := strings.Cut(hint, "delete secret ")
+	secret, _, _ = strings.Cut(secret, `"`)
+	check(t, b.Client.Typed.CoreV1().Secrets(cilium.Namespace).Delete(t.Context(), secret, metav1.DeleteOptions{}))
+	b.apply(t, c)
+}
+
+func repairAgents(t *testing.T, b *bench, spec func(string, string) *clusters.Cluster) {
+	b.remove(t, agents)
+	b.apply(t, spec("1.19.5", "v1.3.0")).wantSteps(t, "upgrade cilium (drift)")
+	if jobs := b.jobs(t); len(jobs) != keptJobs+1 || jobs[0] != cilium.BootstrapName {
+		t.Fatalf("want the bootstrap Job and %d more, got %q", keptJobs, jobs)
+	}
+}
+
+func crossTheGap(t *testing.T, b *bench, spec func(string, string) *clusters.Cluster) {
+	b.plan(t, spec("1.17.17", "v1.3.0")).wantBlockers(t, "cilium-version-step").wantText(t, "go to 1.18 first")
+	b.plan(t, spec("1.19.5", "v1.2.1")).wantBlockers(t, "gateway-api-downgrade")
+	for _, pair := range [][2]string{{"1.19.5", "v1.6.1"}, {"1.20.0", "v1.4.1"}, {"1.20.0", "v1.6.1"}} {
+		b.plan(t, spec(pair[0], pair[1])).wantBlockers(t, "cilium-gateway-api").wantText(t, "the safe order")
+		b.plan(t, spec(pair[0], pair[1]+", ignoreCompatibility: true")).wantBlockers(t).wantText(t, "the safe order")
+	}
+	c := spec("1.20.0", "v1.6.1, channel: experimental")
+	planned := b.plan(t, c).wantBlockers(t).wantSteps(t, "apply gateway-api", "upgrade cilium", "restart cilium-operator")
+
+	// The restart is still owed after a kill, although the CRDs are in sync by then.
+	planned.Tasks = planned.Tasks[:2]
+	check(t, planned.run(t.Context(), runner{client: b.Client}))
+	before := objects.Digest(b.live(t, operator).Object["spec"])
+	b.apply(t, c).wantSteps(t, "restart cilium-operator")
+	if objects.Digest(b.live(t, operator).Object["spec"]) == before {
+		t.Fatal("the operator did not restart")
+	}
+	b.apply(t, spec("1.20.0", "v1.6.1"))
+}
+
+func handCiliumOver(t *testing.T, b *bench, spec func(string, string) *clusters.Cluster) {
+	b.edit(t, agents, `{"metadata": {"labels": {"helm.toolkit.fluxcd.io/name": "cilium"}}}`)
+	b.plan(t, spec("1.20.0", "v1.6.1")).wantBlockers(t, "other-owner").wantText(t, "Flux")
+	b.plan(t, spec("1.18.11, sync: bootstrap", "v1.6.1")).wantBlockers(t).wantSteps(t)
+}

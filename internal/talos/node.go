@@ -40,6 +40,8 @@ type node struct {
 type connection struct {
 	*client.Client
 	hangUp func()
+	// users counts the reads under way, and the node itself while this is its connection.
+	users int
 }
 
 func (n *node) controlPlane() bool {
@@ -75,7 +77,7 @@ func (n *node) kubeName() string {
 	return n.Name
 }
 
-func (n *node) connect() (*connection, error) {
+func (n *node) borrow() (*connection, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.connection == nil {
@@ -83,18 +85,32 @@ func (n *node) connect() (*connection, error) {
 		if err != nil {
 			return nil, err
 		}
-		n.connection = &connection{c, hangUp}
+		n.connection = &connection{Client: c, hangUp: hangUp, users: 1}
 	}
+	n.connection.users++
 	return n.connection, nil
 }
 
-// disconnect closes the shared connection: any, or only the given one.
+func (n *node) giveBack(c *connection) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	c.leave()
+}
+
+// disconnect retires the shared connection: any, or only the given one. Reads that are under
+// way finish on it, so that each sees the node's answer and not our hanging up.
 func (n *node) disconnect(only *connection) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.connection != nil && (only == nil || only == n.connection) {
-		n.connection.hangUp()
+		n.connection.leave()
 		n.connection = nil
+	}
+}
+
+func (c *connection) leave() {
+	if c.users--; c.users == 0 {
+		c.hangUp()
 	}
 }
 
@@ -103,10 +119,11 @@ func (n *node) disconnect(only *connection) {
 func (n *node) read(ctx context.Context, do func(context.Context, *client.Client) error) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	c, err := n.connect()
+	c, err := n.borrow()
 	if err != nil {
 		return err
 	}
+	defer n.giveBack(c)
 	if err = do(ctx, c.Client); unanswered(err) {
 		n.disconnect(c)
 	}
@@ -138,7 +155,7 @@ func (n *node) write(ctx context.Context, run driver.Run, timeout time.Duration,
 			err = &strangerError{fmt.Sprintf("it now calls itself %s", name)}
 		}
 		if err == nil {
-			verified = connection{c, hangUp}
+			verified = connection{Client: c, hangUp: hangUp}
 			return "", nil
 		}
 		hangUp()

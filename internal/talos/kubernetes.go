@@ -87,6 +87,12 @@ func (p *planner) planKubernetesMove(ctx context.Context) {
 			"restore an etcd snapshot from before the upgrade instead")
 	case distance == 1:
 		p.warnOfRemovedAPIs(ctx)
+		for _, r := range p.readings {
+			if r.controlPlane() && r.State == clusters.Paused {
+				p.block(r, "version-skew", fmt.Sprintf("%s is paused, so its API server would fall behind the kubelets", r.Name),
+					"set its state to present or absent first")
+			}
+		}
 	}
 }
 

@@ -44,7 +44,8 @@ git init -q --initial-branch=main "$work/fleet"
 git -C "$work/fleet" -c user.name=check -c user.email=check@example.test commit -q --allow-empty -m "Start the fleet"
 chmod -R a+rX "$work"
 timeout 10 buildah --root "$work/root" --runroot "$work/run" --storage-driver vfs \
-	run --volume "$work/fleet:/fleet:ro" "$container" -- gitopsctl serve --repo /fleet --listen 127.0.0.1:0 2>&1 | tee "$work/log"
+	run --volume "$work/fleet:/fleet:ro" "$container" -- gitopsctl serve --repo /fleet --listen 127.0.0.1:0 >"$work/log" 2>&1 || true
+grep msg= "$work/log" || cat "$work/log"
 grep -q 'new commit' "$work/log" || fail "the controller did not read its repository"
 [ "$(stat -c %u "$root/var/lib/gitopsctl/history.db")" = 65532 ] || fail "the controller did not write its data folder as 65532"
 b images localhost/gitopsctl

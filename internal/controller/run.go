@@ -36,6 +36,19 @@ type run struct {
 	approved *plan.Plan
 	// rollout is nil until the first step starts.
 	rollout *status.Run
+	// result is nil if no plan could be made.
+	result *plan.Result
+}
+
+// outcome is what a merged pull request is told. Without a plan, the error stands in as a blocker.
+func (r *run) outcome(err error) *plan.Result {
+	if r.result != nil {
+		return r.result
+	}
+	return &plan.Result{Plan: &plan.Plan{
+		Name: r.cluster.name, Revision: r.at.commit.Hash,
+		Blockers: []plan.Blocker{{Name: "error", Message: shorten(err.Error()), Final: true}},
+	}}
 }
 
 // halt ends the run as soon as that is harmless. Controller.mu must be held.
@@ -93,6 +106,9 @@ func (c *Controller) process(ctx, waiting context.Context, name string) {
 
 	started := time.Now()
 	current, err := c.reconcile(ctx, r)
+	if c.pullRequests != nil && ctx.Err() == nil && !errors.Is(err, errNotSelected) {
+		c.pullRequests.Finished(r.outcome(err))
+	}
 	c.conclude(r, current, err)
 	c.metrics.checks.Observe(time.Since(started).Seconds())
 }
@@ -153,9 +169,7 @@ func (c *Controller) reconcile(ctx context.Context, r *run) (current *plan.Plan,
 	if result == nil {
 		return nil, err
 	}
-	if c.pullRequests != nil {
-		c.pullRequests.Finished(result)
-	}
+	r.result = result
 	if r.rollout == nil {
 		return result.Plan, err
 	}

@@ -1,0 +1,278 @@
+package host
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"regexp"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+)
+
+// maxOutput bounds all that a host may answer, but for a snapshot.
+const maxOutput = 16 << 20
+
+// Shell is a Host that is reached over SSH, through one connection.
+type Shell struct {
+	link *link
+}
+
+// Close drops the connection, and that to the jump host.
+func (s *Shell) Close() error {
+	for l := s.link; l != nil; l = l.via {
+		l.close()
+	}
+	return nil
+}
+
+// Tunnel returns a way to dial from the host's jump host, or nil if it has none.
+func (s *Shell) Tunnel() func(ctx context.Context, network, address string) (net.Conn, error) {
+	if s.link.via == nil {
+		return nil
+	}
+	return s.link.dialTCP
+}
+
+// run runs a script as root. Its input is the parameters, one a line, and then the body.
+func (s *Shell) run(ctx context.Context, script string, parameters []string, body io.Reader, read func(*bufio.Reader) error) error {
+	var input strings.Builder
+	for _, parameter := range parameters {
+		if strings.ContainsAny(parameter, "\n\x00") {
+			return fmt.Errorf("%q is not one line", parameter)
+		}
+		input.WriteString(parameter + "\n")
+	}
+	command := "sh -c '" + preamble + script + "'"
+	if s.link.user != "root" {
+		command = "sudo -n " + command
+	}
+	stdin := io.Reader(strings.NewReader(input.String()))
+	if body != nil {
+		stdin = io.MultiReader(stdin, body)
+	}
+	client, err := s.link.connect(ctx)
+	if err != nil {
+		return err
+	}
+	// Nothing else interrupts a session on a machine that went silent. The callers' writers
+	// and readers are also safe to use again only once the session has ended.
+	defer context.AfterFunc(ctx, func() { s.link.drop(client) })()
+	err = execute(client, command, stdin, read)
+	if errors.Is(err, ErrLost) {
+		s.link.drop(client)
+	}
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("%w: %w", ErrLost, context.Cause(ctx))
+	}
+	return err
+}
+
+func execute(client *ssh.Client, command string, stdin io.Reader, read func(*bufio.Reader) error) error {
+	session, err := client.NewSession()
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrLost, err)
+	}
+	defer session.Close()
+	var complaint tail
+	session.Stdin, session.Stderr = stdin, &complaint
+	stdout, err := session.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	if err := session.Start(command); err != nil {
+		return fmt.Errorf("%w: %w", ErrLost, err)
+	}
+	output := bufio.NewReader(stdout)
+	readErr := skipToMarker(output)
+	if readErr == nil && read != nil {
+		readErr = read(output)
+	}
+	_, _ = io.Copy(io.Discard, output)
+	err = session.Wait()
+	if exit, exited := errors.AsType[*ssh.ExitError](err); exited {
+		return fmt.Errorf("%s (exit status %d)", complaint.text(), exit.ExitStatus())
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrLost, err)
+	}
+	return readErr
+}
+
+func skipToMarker(output *bufio.Reader) error {
+	for {
+		line, err := output.ReadSlice('\n')
+		if string(line) == marker+"\n" {
+			return nil
+		}
+		if err != nil {
+			return errors.New("the login did not run our command; does the user have a shell?")
+		}
+	}
+}
+
+// tail keeps the end of a command's error output.
+type tail struct{ end []byte }
+
+func (t *tail) Write(data []byte) (int, error) {
+	t.end = append(t.end, data...)
+	t.end = t.end[max(0, len(t.end)-4096):]
+	return len(data), nil
+}
+
+func (t *tail) text() string {
+	text := strings.TrimSpace(string(t.end))
+	if text == "" {
+		return "the command failed"
+	}
+	return text[strings.LastIndexByte(text, '\n')+1:]
+}
+
+// output runs a script that only reads, and so is repeated if the connection had gone stale.
+func (s *Shell) output(ctx context.Context, script string, parameters ...string) (text []byte, err error) {
+	for range 2 {
+		err = s.run(ctx, script, parameters, nil, func(output *bufio.Reader) (err error) {
+			if text, err = io.ReadAll(io.LimitReader(output, maxOutput)); len(text) == maxOutput {
+				return fmt.Errorf("the host's files exceed %d MiB", maxOutput>>20)
+			}
+			return err
+		})
+		if !errors.Is(err, ErrLost) || ctx.Err() != nil {
+			break
+		}
+	}
+	return text, err
+}
+
+var errGarbled = errors.New("the host's answer is garbled, perhaps by a file that changed while it was read")
+
+// Read implements Host.
+func (s *Shell) Read(ctx context.Context, paths []string) (Files, error) {
+	text, err := s.output(ctx, readScript, paths...)
+	if err != nil {
+		return nil, err
+	}
+	rest := bytes.NewBuffer(text)
+	var count int
+	if _, err := fmt.Fscanln(rest, &count); err != nil || count < 0 || count > len(text) {
+		return nil, errGarbled
+	}
+	names, sizes := make([]string, count), make([]int, count)
+	for i := range count {
+		line, _ := rest.ReadString('\n')
+		size, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ./")
+		if _, err := fmt.Sscan(size, &sizes[i]); err != nil || sizes[i] < 0 {
+			return nil, errGarbled
+		}
+		names[i] = "/" + name
+	}
+	if count > 1 {
+		_, _ = rest.ReadString('\n') // wc's total
+	}
+	files := Files{}
+	for i, name := range names {
+		if files[name] = rest.Next(sizes[i]); len(files[name]) != sizes[i] {
+			return nil, errGarbled
+		}
+	}
+	if rest.Len() > 0 {
+		return nil, errGarbled
+	}
+	return files, nil
+}
+
+var versionLine = regexp.MustCompile(`(?m)^\S+ version (v\S+)`)
+
+// Inspect implements Host.
+func (s *Shell) Inspect(ctx context.Context, binary string, paths []string) (Facts, error) {
+	text, err := s.output(ctx, inspectScript, append([]string{binary}, paths...)...)
+	if err != nil {
+		return Facts{}, err
+	}
+	lines := strings.SplitN(string(text), "\n", len(paths)+3)
+	if len(lines) < len(paths)+3 {
+		return Facts{}, errGarbled
+	}
+	facts := Facts{
+		Hostname: strings.TrimPrefix(lines[0], "hostname="), Machine: lines[len(paths)+1],
+		Exists: map[string]bool{}, Writable: map[string]bool{},
+	}
+	for i, path := range paths {
+		facts.Exists[path], facts.Writable[path] = lines[i+1] != "missing", lines[i+1] == "writable"
+	}
+	if found := versionLine.FindStringSubmatch(lines[len(paths)+2]); found != nil {
+		facts.Version = found[1]
+	}
+	return facts, nil
+}
+
+// Status implements Host.
+func (s *Shell) Status(ctx context.Context, unit, binary, kubeconfig string) (Status, error) {
+	text, err := s.output(ctx, statusScript, unit, binary, kubeconfig)
+	if err != nil {
+		return Status{}, err
+	}
+	property := map[string]string{}
+	for _, line := range strings.Split(string(text), "\n") {
+		name, value, _ := strings.Cut(line, "=")
+		property[name] = value
+	}
+	return Status{
+		BootID: property["BootID"], Invocation: property["InvocationID"], State: property["ActiveState"],
+		Busy: property["Job"] != "" && property["Job"] != "0", Ready: property["Ready"] == "yes",
+	}, nil
+}
+
+// Put implements Host.
+func (s *Shell) Put(ctx context.Context, path string, mode fs.FileMode, content io.Reader, sha256 string) error {
+	return s.run(ctx, putScript, []string{path, fmt.Sprintf("%o", mode.Perm()), sha256}, content, nil)
+}
+
+// Do implements Host.
+func (s *Shell) Do(ctx context.Context, ops []Op) error {
+	var words []string
+	for _, op := range ops {
+		words = append(words, string(op.Verb), op.Path, op.To)
+	}
+	return s.run(ctx, doScript, words, strings.NewReader("end"), nil)
+}
+
+// SaveEtcd implements Host.
+func (s *Shell) SaveEtcd(ctx context.Context, request EtcdSnapshot, to io.Writer) error {
+	parameters := []string{request.Binary, request.DataDir, request.Dir, request.Name, request.Server}
+	return s.run(ctx, etcdScript, parameters, nil, func(output *bufio.Reader) error {
+		_, err := io.Copy(to, output)
+		return err
+	})
+}
+
+// SaveSQLite implements Host.
+func (s *Shell) SaveSQLite(ctx context.Context, dir string, to io.Writer) error {
+	return s.run(ctx, sqliteScript, []string{dir}, nil, func(output *bufio.Reader) error {
+		files := []tar.Header{{Name: "state.db", Mode: 0o600}, {Name: "state.db-wal", Mode: 0o600}}
+		if _, err := fmt.Fscanln(output, &files[0].Size, &files[1].Size); err != nil {
+			return errGarbled
+		}
+		if start, _ := output.Peek(len(sqliteMagic)); string(start) != sqliteMagic {
+			return errors.New("state.db is not an SQLite database")
+		}
+		archive := tar.NewWriter(to)
+		for _, file := range files {
+			if err := archive.WriteHeader(&file); err != nil {
+				return err
+			}
+			if _, err := io.CopyN(archive, output, file.Size); err != nil {
+				return err
+			}
+		}
+		return archive.Close()
+	})
+}
+
+const sqliteMagic = "SQLite format 3\x00"

@@ -176,7 +176,7 @@ func (r *k3sRenderer) files(node clusters.Node, keys k3sKeys) (files []File, err
 		}
 	}
 	add(k3sconf.TokenFile, 0o600, []byte(token+"\n"))
-	add(unit.File(), 0o644, unit.Text(k3sconf.Binary))
+	add(unit.File(), 0o644, unit.Text(k3sconf.Binary, unit == k3sconf.Server))
 	add(unit.EnvFile(), 0o600, k3sconf.FormatEnv(k3sProxyEnv(c.Proxy)))
 	return files, err
 }

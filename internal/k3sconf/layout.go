@@ -40,7 +40,12 @@ type Unit string
 const (
 	Server Unit = "k3s.service"
 	Agent  Unit = "k3s-agent.service"
+	// ansibleAgent is what older Ansible roles call an agent.
+	ansibleAgent Unit = "k3s-node.service"
 )
+
+// Units lists every name that K3s is looked for under.
+var Units = []Unit{Server, Agent, ansibleAgent}
 
 // File is where the unit is defined.
 func (u Unit) File() string { return "/etc/systemd/system/" + string(u) }
@@ -58,9 +63,9 @@ func (u Unit) EnvFiles() []string {
 }
 
 // Text is the unit's definition. It passes no flags, since they would beat config.yaml.
-func (u Unit) Text(binary string) []byte {
+func (u Unit) Text(binary string, server bool) []byte {
 	command := "agent"
-	if u == Server {
+	if server {
 		command = "server"
 	}
 	env := u.EnvFiles()

@@ -1,0 +1,257 @@
+package k3s
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/confdiff"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
+	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/internal/version"
+	"github.com/gitopsctl/gitopsctl/machineconfig"
+)
+
+// Compare is the step that takes a node from one revision of its spec to another, without
+// asking the node. For a new node, before is empty. A step without changes is no step.
+func Compare(base, head *clusters.Cluster, before, after machineconfig.NodeConfig, r *redact.Redactor) (plan.Step, []plan.Blocker, error) {
+	node, found := nodeNamed(head, after.Node)
+	if !found {
+		return plan.Step{}, nil, fmt.Errorf("cluster %s has no node %q", head.Folder, after.Node)
+	}
+	wanted := parseConfig(filesOf(after), unitFor(node.Role))
+	step := plan.Step{Action: plan.Configure, Target: node.Name, Role: string(node.Role)}
+	if len(before.Files) == 0 {
+		step.Action, step.Summary = plan.Enroll, "install K3s "+head.K3s.Version
+		step.Changes = slices.Concat(versionChange("", head.K3s.Version), configChanges(config{server: wanted.server}, wanted, r),
+			decorationOf(head, node).changesFrom(decoration{}, r))
+		return step, nil, nil
+	}
+
+	former, _ := nodeNamed(base, before.Node)
+	old := parseConfig(filesOf(before), unitFor(former.Role))
+	step.Changes = slices.Concat(versionChange(base.K3s.Version, head.K3s.Version), configChanges(old, wanted, r))
+	step.Restart = len(step.Changes) > 0
+	step.Changes = append(step.Changes, decorationOf(head, node).changesFrom(decorationOf(base, former), r)...)
+	switch {
+	case base.K3s.Version != head.K3s.Version:
+		describeUpgrade(&step, base.K3s.Version, head.K3s.Version, wanted)
+	case !step.Restart:
+		step.Action = plan.Label
+	}
+	return step, append(configBlockers(node.Name, old, wanted), versionBlockers(node.Name, base.K3s.Version, head.K3s.Version)...), nil
+}
+
+func nodeNamed(c *clusters.Cluster, name string) (clusters.Node, bool) {
+	if i := slices.IndexFunc(c.Nodes, func(n clusters.Node) bool { return n.Name == name }); i >= 0 {
+		return c.Nodes[i], true
+	}
+	return clusters.Node{}, false
+}
+
+func unitFor(role clusters.Role) k3sconf.Unit {
+	if role == clusters.ControlPlane {
+		return k3sconf.Server
+	}
+	return k3sconf.Agent
+}
+
+func filesOf(rendered machineconfig.NodeConfig) host.Files {
+	files := host.Files{}
+	for _, file := range rendered.Files {
+		if file.Path != "" {
+			files[file.Path] = file.Content
+		}
+	}
+	return files
+}
+
+func describeUpgrade(step *plan.Step, from, to string, wanted config) {
+	step.Action, step.Summary = plan.Upgrade, fmt.Sprintf("K3s %s to %s", from, to)
+	step.Drain, step.Snapshot = true, wanted.server && !wanted.externalDatastore()
+}
+
+func versionChange(from, to string) []plan.Change {
+	switch from {
+	case to:
+		return nil
+	case "":
+		return []plan.Change{{Op: plan.Added, Path: "k3s.version", After: to}}
+	}
+	return []plan.Change{{Op: plan.Changed, Path: "k3s.version", Before: from, After: to}}
+}
+
+// configChanges lists what differs, masked.
+func configChanges(before, after config, r *redact.Redactor) []plan.Change {
+	var changes []plan.Change
+	secret := func(path, old, wanted string) {
+		if old != wanted {
+			changes = append(changes, plan.Change{Op: plan.Changed, Path: path, After: plan.Masked, Sensitive: true})
+		}
+	}
+	for _, name := range before.broken {
+		if !slices.Contains(after.broken, name) {
+			changes = append(changes, plan.Change{Op: plan.Changed, Path: name, Before: "not valid YAML", After: "as in the spec"})
+		}
+	}
+	if before.server != after.server {
+		role := map[bool]string{true: "server", false: "agent"}
+		changes = append(changes, plan.Change{Op: plan.Changed, Path: "role", Before: role[before.server], After: role[after.server]})
+	}
+	for _, name := range keysOfBoth(before.settings, after.settings) {
+		old, wanted := before.settings[name], after.settings[name]
+		if flag, _ := k3sconf.Lookup(name); flag.Secret {
+			secret("config."+name, strings.Join(old, "\n"), strings.Join(wanted, "\n"))
+		} else {
+			changes = append(changes, confdiff.Values("config."+name, settingTree(name, old), settingTree(name, wanted), r)...)
+		}
+	}
+	secret("token", before.token, after.token)
+	secret("agentToken", before.agentToken, after.agentToken)
+	for _, name := range keysOfBoth(before.registries, after.registries) {
+		if old, wanted := before.registries[name], after.registries[name]; name == "configs" {
+			secret("registries.configs", fmt.Sprint(old), fmt.Sprint(wanted))
+		} else {
+			changes = append(changes, confdiff.Values("registries."+name, old, wanted, r)...)
+		}
+	}
+	changes = append(changes, confdiff.Values("kubelet", before.kubelet, after.kubelet, r)...)
+	changes = append(changes, confdiff.Values("env", before.proxy, after.proxy, r)...)
+	if before.unitEdited && !after.unitEdited {
+		changes = append(changes, plan.Change{Op: plan.Changed, Path: "unit", Before: "edited on the host", After: "as rendered"})
+	}
+	return changes
+}
+
+func keysOfBoth[M ~map[string]V, V any](a, b M) []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+// settingTree shapes a setting for display. A component's arguments are shown by name.
+func settingTree(name string, values []string) any {
+	flag, known := k3sconf.Lookup(name)
+	switch {
+	case len(values) == 0:
+		if fallback := k3sconf.Default(name); fallback != "" && flag.Type != k3sconf.List {
+			return fallback
+		}
+		return nil
+	case strings.HasSuffix(name, "-arg"):
+		return argsByName(values)
+	case known && flag.Type != k3sconf.List, !known && len(values) == 1:
+		return values[0]
+	}
+	return values
+}
+
+func argsByName(items []string) map[string]string {
+	args := map[string]string{}
+	for _, item := range items {
+		name, value, _ := strings.Cut(strings.TrimLeft(item, "-"), "=")
+		if earlier, repeated := args[name]; repeated {
+			value = earlier + " " + value
+		}
+		args[name] = value
+	}
+	return args
+}
+
+// excuse drops the differences that a restart would not make good: what the node already has
+// by other means. That is what lets a host be adopted without one.
+func excuse(live, wanted config, hostname string, c *clusters.Cluster, node clusters.Node) config {
+	live.settings = maps.Clone(live.settings)
+	settings := live.settings
+	settings["node-name"] = []string{cmp.Or(settings.Get("node-name"), strings.ToLower(hostname))}
+	onlyLive := func(name string, harmless func(item string) bool) {
+		settings[name] = slices.DeleteFunc(slices.Clone(settings[name]), func(item string) bool {
+			return harmless(item) && !slices.Contains(wanted.settings[name], item)
+		})
+	}
+	onlyLive("node-label", func(item string) bool {
+		key, _, _ := strings.Cut(item, "=")
+		_, managed := node.Labels[key]
+		return managed
+	})
+	// Taints count only when a Node registers.
+	onlyLive("node-taint", func(string) bool { return true })
+	// K3s certifies its servers' addresses by itself.
+	if endpoint, err := url.Parse(c.Kubernetes.Endpoint); err == nil && live.server {
+		name := endpoint.Hostname()
+		isServer := slices.ContainsFunc(c.Nodes, func(n clusters.Node) bool { return n.Role == clusters.ControlPlane && n.Host() == name })
+		if isServer && isIP(name) && !slices.Contains(c.Kubernetes.CertSANs, name) {
+			settings["tls-san"] = append(slices.Clone(settings["tls-san"]), name)
+		}
+	}
+	live.settings = settings.Normal()
+	return live
+}
+
+// permanent maps the keys that cannot change in a running cluster to their blockers.
+var permanent = map[string]string{
+	"cluster-cidr":                "cidr",
+	"service-cidr":                "cidr",
+	"cluster-dns":                 "cidr",
+	"cluster-domain":              "dns-domain",
+	"datastore-endpoint":          "datastore",
+	"data-dir":                    "data-dir",
+	"flannel-backend":             "cni",
+	"https-listen-port":           "endpoint",
+	"node-name":                   "hostname",
+	"secrets-encryption":          "encryption-key",
+	"secrets-encryption-provider": "encryption-key",
+}
+
+// configBlockers names the changes that K3s accepts, and a cluster does not survive.
+func configBlockers(node string, before, after config) []plan.Blocker {
+	var blockers []plan.Blocker
+	block := func(name, message, hint string) {
+		blockers = append(blockers, plan.Blocker{Name: name, Target: node, Message: message, Hint: hint})
+	}
+	const replace = "remove the node with state: absent, and add it anew"
+	if before.server != after.server {
+		return []plan.Blocker{{Name: "role", Target: node, Message: "the role of " + node + " would change", Hint: replace}}
+	}
+	if after.server && (before.token != after.token || before.agentToken != after.agentToken) {
+		block("token", "the cluster's token would change on "+node,
+			`restore the secrets file; to rotate the token, run "k3s token rotate" on a server first`)
+	}
+	for _, key := range slices.Sorted(maps.Keys(permanent)) {
+		if !slices.Equal(before.settings[key], after.settings[key]) {
+			block(permanent[key], fmt.Sprintf("%s would change on %s, which a running cluster does not survive", key, node),
+				"restore the value, or build a new cluster")
+		}
+	}
+	old, wanted := before.settings["node-ip"], after.settings["node-ip"]
+	if after.server && len(old) > 0 && len(wanted) > 0 && old[0] != wanted[0] {
+		block("node-ip", "node-ip would change on "+node+", and etcd knows its member by it", replace)
+	}
+	return blockers
+}
+
+// versionBlockers refuses a downgrade and a skipped minor.
+func versionBlockers(node, fromText, toText string) []plan.Blocker {
+	from, fromErr := version.Parse(fromText)
+	to, toErr := version.Parse(toText)
+	blocker := plan.Blocker{Name: "version-step", Target: node}
+	switch {
+	case fromErr != nil || toErr != nil:
+		return nil
+	case to.Compare(from) < 0:
+		blocker.Message = fmt.Sprintf("K3s %s to %s is a downgrade", from, to)
+		blocker.Hint = fmt.Sprintf("set k3s.version to %s or later; the way back is to restore a snapshot", from)
+	case to.Major != from.Major || to.Minor > from.Minor+1:
+		blocker.Message = fmt.Sprintf("K3s %s to %s skips a minor version", from, to)
+		blocker.Hint = fmt.Sprintf("upgrade to the newest v%d.%d first", from.Major, from.Minor+1)
+	default:
+		return nil
+	}
+	return []plan.Blocker{blocker}
+}

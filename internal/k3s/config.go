@@ -1,0 +1,186 @@
+package k3s
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
+	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+)
+
+// config is what a node's files amount to. Nodes are compared by it and not by their bytes,
+// so that a host that some other tool set up is in sync if its settings are.
+type config struct {
+	server bool
+	binary string
+	// settings leave out the tokens and the enrolment.
+	settings k3sconf.Settings
+	// enrolment holds "server" and "cluster-init".
+	enrolment k3sconf.Settings
+	// args is what K3s would publish as its arguments if it started now.
+	args              k3sconf.Settings
+	token, agentToken string
+	tokenFiles        []string
+	registries        map[string]any
+	kubelet           map[string]any
+	proxy             map[string]string
+	// unitEdited is true for a unit that bears our header, and is no longer our text.
+	unitEdited bool
+	// broken names the files that cannot be parsed.
+	broken []string
+}
+
+var (
+	enrolmentKeys = []string{"server", "cluster-init"}
+	tokenKeys     = []string{"token", "token-file", "agent-token", "agent-token-file"}
+	proxyNames    = []string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"}
+)
+
+// envFlags maps the variables that K3s takes for flags.
+var envFlags = map[string]string{
+	"K3S_AGENT_TOKEN": "agent-token", "K3S_AGENT_TOKEN_FILE": "agent-token-file",
+	"K3S_CLUSTER_INIT": "cluster-init", "K3S_DATA_DIR": "data-dir", "K3S_DEBUG": "debug",
+	"K3S_DATASTORE_CAFILE": "datastore-cafile", "K3S_DATASTORE_CERTFILE": "datastore-certfile",
+	"K3S_DATASTORE_ENDPOINT": "datastore-endpoint", "K3S_DATASTORE_KEYFILE": "datastore-keyfile",
+	"K3S_KUBECONFIG_GROUP": "write-kubeconfig-group", "K3S_KUBECONFIG_MODE": "write-kubeconfig-mode",
+	"K3S_KUBECONFIG_OUTPUT": "write-kubeconfig", "K3S_LB_SERVER_PORT": "lb-server-port",
+	"K3S_NODE_NAME": "node-name", "K3S_RESOLV_CONF": "resolv-conf", "K3S_SELINUX": "selinux",
+	"K3S_TOKEN": "token", "K3S_TOKEN_FILE": "token-file", "K3S_URL": "server",
+	"K3S_VPN_AUTH": "vpn-auth", "K3S_VPN_AUTH_FILE": "vpn-auth-file",
+}
+
+// inDir lists the files of a folder that have one of the endings, in the order they are read.
+func inDir(files host.Files, dir string, endings ...string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(files)), func(name string) bool {
+		return path.Dir(name)+"/" != dir || !slices.Contains(endings, strings.ToLower(path.Ext(name)))
+	})
+}
+
+func configDropIns(files host.Files) []string {
+	return inDir(files, k3sconf.DropInDir, ".yaml", ".yml")
+}
+
+func serviceOf(files host.Files, unit k3sconf.Unit) k3sconf.Service {
+	texts := [][]byte{files[unit.File()]}
+	for _, name := range inDir(files, unit.DropInDir(), ".conf") {
+		texts = append(texts, files[name])
+	}
+	service := k3sconf.ParseService(texts...)
+	for _, name := range unit.EnvFiles() {
+		maps.Copy(service.Env, k3sconf.ParseEnv(files[name]))
+	}
+	return service
+}
+
+// parseConfig merges the files as systemd and K3s do: the environment, config.yaml, its
+// drop-ins, and last the unit's flags.
+func parseConfig(files host.Files, unit k3sconf.Unit) config {
+	service := serviceOf(files, unit)
+	c := config{args: k3sconf.Settings{}, enrolment: k3sconf.Settings{}, proxy: map[string]string{}}
+	if len(service.Command) > 1 {
+		c.binary, c.server = service.Command[0], service.Command[1] == "server"
+	}
+	text := files[unit.File()]
+	if own := k3sconf.ParseService(text).Command; k3sconf.Ours(text) {
+		c.unitEdited = len(own) == 0 || string(text) != string(unit.Text(own[0], c.server))
+	}
+
+	settings := k3sconf.Settings{}
+	for _, name := range append([]string{k3sconf.ConfigFile}, configDropIns(files)...) {
+		if err := c.args.Merge(files[name]); err != nil {
+			c.broken = append(c.broken, name)
+		} else if name != k3sconf.EnrolmentFile {
+			_ = settings.Merge(files[name])
+		}
+	}
+	c.args.MergeArgs(service.Command)
+	settings.MergeArgs(service.Command)
+	for variable, value := range service.Env {
+		if name := envFlags[variable]; name != "" && settings[name] == nil {
+			settings[name] = []string{value}
+		}
+	}
+	for _, name := range proxyNames {
+		if value := cmp.Or(service.Env[name], service.Env[strings.ToLower(name)]); value != "" {
+			c.proxy[name] = value
+		}
+	}
+	c.takeSettings(files, settings)
+	c.registries = c.parseYAML(files, k3sconf.RegistriesFile)
+	c.kubelet = c.parseYAML(files, k3sconf.KubeletFile(settings.DataDir()))
+	delete(c.kubelet, "apiVersion")
+	delete(c.kubelet, "kind")
+	return c
+}
+
+// takeSettings sets apart the tokens and the enrolment, which many spellings mean the same.
+func (c *config) takeSettings(files host.Files, settings k3sconf.Settings) {
+	token := func(name string) string {
+		if file := settings.Get(name + "-file"); file != "" {
+			c.tokenFiles = append(c.tokenFiles, file)
+			return k3sconf.Password(string(files[file]))
+		}
+		return k3sconf.Password(settings.Get(name))
+	}
+	c.token, c.agentToken = token("token"), token("agent-token")
+	for _, name := range enrolmentKeys {
+		if value := cmp.Or(c.args.Get(name), settings.Get(name)); value != "" {
+			c.enrolment[name] = []string{value}
+		}
+	}
+	c.settings = settings.Normal()
+	for _, name := range slices.Concat(tokenKeys, enrolmentKeys) {
+		delete(c.settings, name)
+	}
+}
+
+func (c *config) parseYAML(files host.Files, name string) (tree map[string]any) {
+	if yaml.Unmarshal(files[name], &tree) != nil {
+		c.broken = append(c.broken, name)
+	}
+	return tree
+}
+
+// digest covers the config and a version. It depends on no spec, so it also shows drift.
+func (c config) digest(version string) string {
+	parts := []string{version, c.token, c.agentToken, fmt.Sprint(c.server, c.unitEdited, c.broken)}
+	for _, tree := range []any{c.settings, c.registries, c.kubelet, c.proxy} {
+		// These trees came from JSON or hold only strings.
+		text, _ := json.Marshal(tree)
+		parts = append(parts, string(text))
+	}
+	return driver.Digest(parts...)
+}
+
+func (c config) kubeconfig() string {
+	if !c.server {
+		return ""
+	}
+	return cmp.Or(c.settings.Get("write-kubeconfig"), k3sconf.Kubeconfig)
+}
+
+func (c config) apiPort() string {
+	return cmp.Or(c.settings.Get("https-listen-port"), k3sconf.Default("https-listen-port"))
+}
+
+func (c config) externalDatastore() bool {
+	return c.settings.Get("datastore-endpoint") != ""
+}
+
+// comparableArgs keeps the flags that the k3s.io/node-args annotation shows faithfully.
+func comparableArgs(args k3sconf.Settings) k3sconf.Settings {
+	kept := args.Normal()
+	maps.DeleteFunc(kept, func(name string, _ []string) bool {
+		flag, known := k3sconf.Lookup(name)
+		return !known || flag.Secret || slices.Contains(enrolmentKeys, name)
+	})
+	return kept
+}

@@ -1,0 +1,228 @@
+// Package k3s manages the nodes of a K3s cluster over SSH. It observes them and proposes tasks;
+// the order, the gates and the drains are the engine's.
+package k3s
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/machineconfig"
+)
+
+const (
+	healthTimeout = 15 * time.Second
+
+	etcdLabel = "node-role.kubernetes.io/etcd"
+	// K3s removes a server's etcd member on the first annotation, and answers with the second.
+	leaveAnnotation = "etcd.k3s.cattle.io/remove"
+	leftAnnotation  = "etcd.k3s.cattle.io/removed-node-name"
+	argsAnnotation  = "k3s.io/node-args"
+)
+
+// Options are the driver's ways to the outside, so that a simulation can replace them.
+type Options struct {
+	Host     func(clusters.Node) host.Host
+	Releases Releases
+	// Connect defaults to kube.Connect.
+	Connect func(kube.Access) (*kube.Client, error)
+}
+
+// Driver is the driver.Distribution of a K3s cluster.
+type Driver struct {
+	cluster  *clusters.Cluster
+	options  Options
+	redactor *redact.Redactor
+	nodes    []*node
+
+	mu     sync.Mutex
+	client *kube.Client
+}
+
+// Open returns the cluster's driver, with the SSH keys that the environment names. It does not connect.
+func Open(c *clusters.Cluster, rendered *machineconfig.Rendered, d *download.Client, r *redact.Redactor) (driver.Distribution, error) {
+	return New(c, rendered, r, OverSSH(host.FromEnvironment(), d)), nil
+}
+
+// OverSSH returns the options for real hosts.
+func OverSSH(credentials host.Credentials, d *download.Client) Options {
+	dialer := &host.Dialer{Credentials: credentials}
+	return Options{
+		Host:     func(n clusters.Node) host.Host { return dialer.Host(n.Address, *cmp.Or(n.SSH, &clusters.SSH{})) },
+		Releases: &downloads{client: d, binaries: map[string][]byte{}},
+	}
+}
+
+// New is Open with other options.
+func New(c *clusters.Cluster, rendered *machineconfig.Rendered, r *redact.Redactor, options Options) *Driver {
+	if options.Connect == nil {
+		options.Connect = kube.Connect
+	}
+	d := &Driver{cluster: c, options: options, redactor: r}
+	for i, spec := range c.Nodes {
+		d.nodes = append(d.nodes, newNode(spec, rendered.Nodes[i], options.Host(spec)))
+	}
+	return d
+}
+
+// Close implements driver.Distribution.
+func (d *Driver) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.client != nil {
+		d.client.Close()
+	}
+	var failures []error
+	for _, n := range d.nodes {
+		failures = append(failures, n.host.Close())
+	}
+	return errors.Join(failures...)
+}
+
+func (d *Driver) node(name string) *node {
+	if i := slices.IndexFunc(d.nodes, func(n *node) bool { return n.Name == name }); i >= 0 {
+		return d.nodes[i]
+	}
+	return nil
+}
+
+// Health implements driver.Distribution.
+func (d *Driver) Health(ctx context.Context, name string) driver.Health {
+	n := d.node(name)
+	if n == nil {
+		return driver.Health{Problem: "it is not in the spec"}
+	}
+	return n.health(ctx)
+}
+
+// Members implements driver.Distribution. K3s has no etcd client of its own, so the members
+// are the Nodes that it labels as such, and none is known to lead.
+func (d *Driver) Members(ctx context.Context) ([]driver.Member, error) {
+	client, err := d.Kubernetes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := client.Nodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return driver.Each(memberNodes(objects), func(object *corev1.Node) driver.Member {
+		id := fnv.New64a()
+		id.Write([]byte(object.Name))
+		member := driver.Member{ID: id.Sum64(), Node: object.Name, Healthy: kube.NodeReady(object)}
+		member.Learner = slices.ContainsFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == "EtcdIsVoter" && c.Reason == "MemberIsLearner"
+		})
+		if i := slices.IndexFunc(d.nodes, func(n *node) bool { return n.kubeName == object.Name }); i >= 0 {
+			member.Node, member.Healthy = d.nodes[i].Name, d.nodes[i].health(ctx).Problem == ""
+		}
+		return member
+	}), nil
+}
+
+// memberNodes returns the servers that run etcd or, in a cluster without it, all servers.
+func memberNodes(objects map[string]*corev1.Node) []*corev1.Node {
+	labelled := map[string][]*corev1.Node{}
+	for _, name := range slices.Sorted(maps.Keys(objects)) {
+		for _, label := range []string{etcdLabel, controlPlaneLabel} {
+			if object := objects[name]; object.Labels[label] == "true" && object.Annotations[leftAnnotation] == "" {
+				labelled[label] = append(labelled[label], object)
+			}
+		}
+	}
+	if len(labelled[etcdLabel]) > 0 {
+		return labelled[etcdLabel]
+	}
+	return labelled[controlPlaneLabel]
+}
+
+// Kubernetes implements driver.Distribution.
+func (d *Driver) Kubernetes(ctx context.Context) (*kube.Client, error) {
+	d.mu.Lock()
+	client := d.client
+	d.mu.Unlock()
+	if client != nil {
+		return client, nil
+	}
+	access, err := d.Access(ctx)
+	if err != nil {
+		return nil, err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.client == nil {
+		d.client, err = d.options.Connect(access)
+	}
+	return d.client, err
+}
+
+// Access reads the administrator's credentials from a server.
+func (d *Driver) Access(ctx context.Context) (kube.Access, error) {
+	servers := slices.DeleteFunc(slices.Clone(d.nodes), func(n *node) bool { return n.Role != clusters.ControlPlane })
+	seen := d.observe(ctx, servers)
+	err := errors.New("no server has K3s yet")
+	for _, o := range seen {
+		if o.presence != driver.Configured {
+			if o.presence != driver.Blank {
+				err = fmt.Errorf("no server gives its kubeconfig: %s: %s", o.Name, o.problem)
+			}
+			continue
+		}
+		var access kube.Access
+		if access, err = parseKubeconfig(o.survey); err != nil {
+			continue
+		}
+		access.Servers = []string{d.cluster.Kubernetes.Endpoint}
+		for _, server := range seen {
+			if url := server.apiURL(); server.presence != driver.Stranger && !slices.Contains(access.Servers, url) {
+				access.Servers = append(access.Servers, url)
+			}
+		}
+		if shell, overSSH := o.host.(*host.Shell); overSSH {
+			access.Dial = shell.Tunnel()
+		}
+		return access, nil
+	}
+	return kube.Access{}, err
+}
+
+func parseKubeconfig(s *survey) (kube.Access, error) {
+	// The parsers' messages may quote the key.
+	unusable := fmt.Errorf("%s is missing on %s, or holds no client certificate", s.config.kubeconfig(), s.name())
+	file, err := clientcmd.Load(s.files[s.config.kubeconfig()])
+	if err != nil || file.Contexts[file.CurrentContext] == nil {
+		return kube.Access{}, unusable
+	}
+	current := file.Contexts[file.CurrentContext]
+	cluster, user := file.Clusters[current.Cluster], file.AuthInfos[current.AuthInfo]
+	if cluster == nil || user == nil {
+		return kube.Access{}, unusable
+	}
+	certificate, err := tls.X509KeyPair(user.ClientCertificateData, user.ClientKeyData)
+	if err != nil {
+		return kube.Access{}, unusable
+	}
+	return kube.Access{
+		CA:          cluster.CertificateAuthorityData,
+		Certificate: func() (*tls.Certificate, error) { return &certificate, nil },
+	}, nil
+}
+
+func apiURL(host, port string) string { return "https://" + net.JoinHostPort(host, port) }

@@ -1,0 +1,152 @@
+package k3s
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
+	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/machineconfig"
+)
+
+// node is a node of the spec, and the way to its host.
+type node struct {
+	clusters.Node
+	host     host.Host
+	rendered host.Files
+	// spec is what the rendered files amount to.
+	spec     config
+	kubeName string
+
+	// turn is held during a shared survey.
+	turn   chan struct{}
+	shared atomic.Pointer[outcome]
+	// latest tells Health which unit and binary to ask.
+	latest atomic.Pointer[survey]
+}
+
+type outcome struct {
+	survey *survey
+	err    error
+}
+
+func newNode(spec clusters.Node, rendered machineconfig.NodeConfig, h host.Host) *node {
+	n := &node{Node: spec, host: h, rendered: filesOf(rendered), turn: make(chan struct{}, 1)}
+	n.spec = parseConfig(n.rendered, unitFor(spec.Role))
+	n.kubeName = n.spec.settings.Get("node-name")
+	return n
+}
+
+func (n *node) apiURL() string { return apiURL(n.Host(), n.spec.apiPort()) }
+
+// read surveys the host afresh.
+func (n *node) read(ctx context.Context) (*survey, error) {
+	s, err := surveyHost(ctx, n.host, unitFor(n.Role), n.spec.settings.DataDir())
+	if err == nil {
+		n.latest.Store(s)
+	}
+	return s, err
+}
+
+// readShared is read, but makes do with a survey that is under way: the engine asks for the
+// nodes, the members and the API all at once.
+func (n *node) readShared(ctx context.Context) (*survey, error) {
+	before := n.shared.Load()
+	select {
+	case n.turn <- struct{}{}:
+		defer func() { <-n.turn }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if since := n.shared.Load(); since != before {
+		return since.survey, since.err
+	}
+	s, err := n.read(ctx)
+	if ctx.Err() == nil {
+		n.shared.Store(&outcome{s, err})
+	}
+	return s, err
+}
+
+// status reads the unit alone, where a survey has found K3s before.
+func (n *node) status(ctx context.Context) (*survey, host.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
+	defer cancel()
+	s := n.latest.Load()
+	if s == nil || !s.installed {
+		s, err := n.readShared(ctx)
+		if err != nil {
+			return nil, host.Status{}, err
+		}
+		return s, s.status, nil
+	}
+	status, err := n.host.Status(ctx, string(s.unit), s.config.binary, s.config.kubeconfig())
+	return s, status, err
+}
+
+func (n *node) health(ctx context.Context) driver.Health {
+	s, status, err := n.status(ctx)
+	if err != nil {
+		return driver.Health{Problem: err.Error()}
+	}
+	return healthOf(s, status)
+}
+
+func healthOf(s *survey, status host.Status) driver.Health {
+	health := driver.Health{Reachable: true, Boot: bootOf(status), Problem: problemOf(s.unit, s.config.server, status)}
+	if !s.installed {
+		health.Problem = "K3s is not installed"
+	}
+	return health
+}
+
+// wantedFiles is all that the host should hold once it runs the given binary: the rendered
+// files, fitted to the host, and whatever is not ours to change.
+func (n *node) wantedFiles(s *survey, binary string) host.Files {
+	files := maps.Clone(s.files)
+	delete(files, k3sconf.KubeletFile(s.config.settings.DataDir()))
+	if k3sconf.Ours(files[k3sconf.RegistriesFile]) {
+		delete(files, k3sconf.RegistriesFile)
+	}
+	if slices.Contains(s.config.tokenFiles, k3sconf.AgentTokenFile) && k3sconf.Ours(files[k3sconf.ConfigFile]) {
+		delete(files, k3sconf.AgentTokenFile)
+	}
+	rendered := unitFor(n.Role)
+	for name, content := range n.rendered {
+		if name != rendered.File() && name != rendered.EnvFile() {
+			files[name] = content
+		}
+	}
+	files[s.unit.File()] = s.unit.Text(binary, n.spec.server)
+
+	// A spec cannot name other variables, such as containerd's, so an adopted host keeps them.
+	env := k3sconf.ParseEnv(s.files[s.unit.EnvFile()])
+	maps.DeleteFunc(env, func(name, _ string) bool {
+		return envFlags[name] != "" || slices.Contains(proxyNames, strings.ToUpper(name))
+	})
+	maps.Copy(env, n.spec.proxy)
+	files[s.unit.EnvFile()] = k3sconf.FormatEnv(env)
+
+	// The old unit or config may be all that says which server an adopted agent calls.
+	if !k3sconf.Ours(files[k3sconf.EnrolmentFile]) && len(s.config.enrolment) > 0 {
+		files[k3sconf.EnrolmentFile] = enrolment{
+			founds: s.config.enrolment.Get("cluster-init") == "true", server: s.config.enrolment.Get("server"),
+		}.file()
+	}
+	return files
+}
+
+// differing lists the paths that only one side has, or that differ.
+func differing(live, wanted host.Files) []string {
+	return slices.DeleteFunc(keysOfBoth(live, wanted), func(name string) bool {
+		old, had := live[name]
+		content, has := wanted[name]
+		return had == has && bytes.Equal(old, content)
+	})
+}

@@ -1,0 +1,140 @@
+package k3s
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
+	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// observed is a node as a plan sees it.
+type observed struct {
+	*node
+	presence driver.Presence
+	// survey is nil if the host could not be read, and problem then says why.
+	survey  *survey
+	problem string
+
+	// These are set by compare.
+	live, wanted             config
+	changes                  []plan.Change
+	liveDigest, wantedDigest string
+}
+
+type observation struct {
+	*Driver
+	seen []*observed
+}
+
+// Observe implements driver.Distribution.
+func (d *Driver) Observe(ctx context.Context) (driver.Observation, error) {
+	seen := d.observe(ctx, d.nodes)
+	for _, o := range seen {
+		if o.presence == driver.Blank || o.presence == driver.Configured {
+			d.compare(o)
+		}
+	}
+	return &observation{Driver: d, seen: seen}, context.Cause(ctx)
+}
+
+func (d *Driver) observe(ctx context.Context, nodes []*node) []*observed {
+	seen := driver.Each(nodes, func(n *node) *observed {
+		s, err := n.readShared(ctx)
+		return identify(n, s, err)
+	})
+	ours := commonCA(seen)
+	for _, o := range seen {
+		if ca := o.ca(); ca != "" && ours != "" && ca != ours {
+			o.presence, o.problem = driver.Stranger, "it belongs to a K3s cluster with another certificate authority"
+		}
+	}
+	return seen
+}
+
+// identify says what answered at a node's address.
+func identify(n *node, s *survey, err error) *observed {
+	if err == nil {
+		err = s.unmanageable()
+	}
+	o := &observed{node: n, survey: s, presence: driver.Configured}
+	switch {
+	case errors.Is(err, host.ErrWrongKey):
+		o.presence, o.problem = driver.Stranger, err.Error()
+	case err != nil:
+		o.presence, o.problem = driver.Unreachable, err.Error()
+	case s.blank():
+		o.presence, o.problem = driver.Blank, "K3s is not installed"
+	case s.name() != n.kubeName && !slices.Contains(s.config.broken, k3sconf.ConfigFile):
+		o.presence, o.problem = driver.Stranger, fmt.Sprintf("its K3s is the node %q", s.name())
+	}
+	return o
+}
+
+func (o *observed) ca() string {
+	if o.presence != driver.Configured {
+		return ""
+	}
+	return strings.TrimSpace(string(o.survey.files[o.survey.data(clusterCA)]))
+}
+
+// commonCA picks the cluster that most servers are in. A wiped server that has founded one of
+// its own is thus a stranger, and its kubeconfig is never used.
+func commonCA(seen []*observed) string {
+	votes, common := map[string]int{}, ""
+	// A founder is likelier to have strayed than a joiner, so a tie goes to the later server.
+	for _, o := range slices.Backward(seen) {
+		if ca := o.ca(); ca != "" && o.Role == clusters.ControlPlane {
+			if votes[ca]++; votes[ca] > votes[common] {
+				common = ca
+			}
+		}
+	}
+	return common
+}
+
+func (d *Driver) compare(o *observed) {
+	s, version := o.survey, d.cluster.K3s.Version
+	files := o.wantedFiles(s, cmp.Or(s.config.binary, s.binaryTarget()))
+	o.wanted = parseConfig(files, s.unit)
+	o.liveDigest, o.wantedDigest = s.digest(), s.own(files).digest(version)
+	if o.presence == driver.Blank {
+		o.changes = configChanges(config{server: o.wanted.server}, o.wanted, d.redactor)
+		return
+	}
+	o.live = excuse(s.config, o.wanted, s.facts.Hostname, d.cluster, o.Node)
+	if o.live.server {
+		// A first server may have made up its own token.
+		o.live.token = cmp.Or(o.live.token, s.clusterToken())
+	}
+	o.changes = configChanges(o.live, o.wanted, d.redactor)
+	if len(o.changes) == 0 && s.facts.Version == version {
+		o.wantedDigest = o.liveDigest
+	}
+}
+
+func (s *survey) digest() string { return s.own(s.files).digest(s.facts.Version) }
+
+// Nodes implements driver.Observation.
+func (ob *observation) Nodes() []driver.NodeState {
+	states := make([]driver.NodeState, len(ob.seen))
+	for i, o := range ob.seen {
+		state := driver.NodeState{
+			Name: o.Name, Presence: o.presence, KubeName: o.kubeName,
+			Health: driver.Health{Problem: o.problem, Reachable: o.survey != nil},
+			Live:   o.liveDigest, Wanted: o.wantedDigest,
+		}
+		if o.presence == driver.Configured {
+			state.Health, state.Version = healthOf(o.survey, o.survey.status), o.survey.facts.Version
+		}
+		states[i] = state
+	}
+	return states
+}

@@ -1,0 +1,58 @@
+package k3s
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+func (p *proposal) proposeReboots() {
+	for _, o := range p.seen {
+		switch {
+		case !slices.Contains(p.view.Reboot, o.Name):
+		case o.presence == driver.Blank:
+			p.block(plan.Blocker{Name: "not-enrolled", Target: o.Name, Final: true, Message: o.Name + " has no K3s yet", Hint: "apply first"})
+		case o.presence == driver.Configured:
+			p.Tasks = append(p.Tasks, p.rebootTask(o))
+		}
+	}
+}
+
+func (p *proposal) rebootTask(o *observed) driver.Task {
+	task := p.taskOn(o, plan.Reboot, driver.Nodes)
+	task.After = task.Before
+	task.Reboot, task.Disrupts, task.Drain = true, true, o.survey.problem() == ""
+	before := o.survey.status.BootID
+	task.Check = func(ctx context.Context, _ driver.Run) error {
+		s, err := o.unchanged(ctx)
+		if err == nil && s.status.BootID != before {
+			return fmt.Errorf("%s has rebooted since the plan", o.Name)
+		}
+		return err
+	}
+	task.Run = func(ctx context.Context, _ driver.Run) error {
+		// The host may go down before it answers.
+		if err := o.host.Do(ctx, []host.Op{{Verb: host.Reboot}}); !errors.Is(err, host.ErrLost) {
+			return err
+		}
+		return nil
+	}
+	var lease leaseWatch
+	task.Done = func(ctx context.Context, run driver.Run) (string, error) {
+		_, status, err := o.status(ctx)
+		if err != nil || status.BootID == before {
+			return o.Name + " to reboot", nil
+		}
+		client, err := run.Kube(ctx)
+		if err != nil || !lease.renewed(ctx, client, o.kubeName, status.BootID) {
+			return "the kubelet to renew its Lease", nil
+		}
+		return "", nil
+	}
+	return task
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/addons"
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/k3s"
 	"github.com/gitopsctl/gitopsctl/internal/redact"
 	"github.com/gitopsctl/gitopsctl/internal/talos"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
@@ -50,7 +51,8 @@ func Open(cluster *clusters.Cluster, options Options) (*Reconciler, error) {
 
 func openDistribution(cluster *clusters.Cluster, rendered *machineconfig.Rendered, downloads *download.Client, redactor *redact.Redactor) (_ driver.Distribution, secret []byte, _ error) {
 	if cluster.K3s != nil {
-		return nil, []byte(cluster.K3s.Token), errors.New("K3s clusters cannot be reached yet")
+		distribution, err := k3s.Open(cluster, rendered, downloads, redactor)
+		return distribution, []byte(cluster.K3s.Token), err
 	}
 	distribution, err := talos.Open(cluster, rendered, downloads, redactor, talos.Direct{})
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/k3s"
 	"github.com/gitopsctl/gitopsctl/internal/talos"
 )
 
@@ -40,9 +41,9 @@ func Kubeconfig(ctx context.Context, cluster *clusters.Cluster, life time.Durati
 	})
 }
 
-func administrator(_ context.Context, cluster *clusters.Cluster, life time.Duration) (ca, certificate, key []byte, err error) {
+func administrator(ctx context.Context, cluster *clusters.Cluster, life time.Duration) (ca, certificate, key []byte, err error) {
 	if cluster.K3s != nil {
-		return nil, nil, nil, errors.New("K3s clusters cannot be reached yet")
+		return k3s.Administrator(ctx, cluster)
 	}
 	credentials, err := talos.NewCredentials(cluster)
 	if err != nil {

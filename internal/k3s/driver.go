@@ -5,18 +5,14 @@ package k3s
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
-	"fmt"
 	"hash/fnv"
 	"maps"
-	"net"
 	"slices"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/download"
@@ -161,7 +157,7 @@ func (d *Driver) Kubernetes(ctx context.Context) (*kube.Client, error) {
 	if client != nil {
 		return client, nil
 	}
-	access, err := d.Access(ctx)
+	access, err := d.access(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -172,57 +168,3 @@ func (d *Driver) Kubernetes(ctx context.Context) (*kube.Client, error) {
 	}
 	return d.client, err
 }
-
-// Access reads the administrator's credentials from a server.
-func (d *Driver) Access(ctx context.Context) (kube.Access, error) {
-	servers := slices.DeleteFunc(slices.Clone(d.nodes), func(n *node) bool { return n.Role != clusters.ControlPlane })
-	seen := d.observe(ctx, servers)
-	err := errors.New("no server has K3s yet")
-	for _, o := range seen {
-		if o.presence != driver.Configured {
-			if o.presence != driver.Blank {
-				err = fmt.Errorf("no server gives its kubeconfig: %s: %s", o.Name, o.problem)
-			}
-			continue
-		}
-		var access kube.Access
-		if access, err = parseKubeconfig(o.survey); err != nil {
-			continue
-		}
-		access.Servers = []string{d.cluster.Kubernetes.Endpoint}
-		for _, server := range seen {
-			if url := server.apiURL(); server.presence != driver.Stranger && !slices.Contains(access.Servers, url) {
-				access.Servers = append(access.Servers, url)
-			}
-		}
-		if shell, overSSH := o.host.(*host.Shell); overSSH {
-			access.Dial = shell.Tunnel()
-		}
-		return access, nil
-	}
-	return kube.Access{}, err
-}
-
-func parseKubeconfig(s *survey) (kube.Access, error) {
-	// The parsers' messages may quote the key.
-	unusable := fmt.Errorf("%s is missing on %s, or holds no client certificate", s.config.kubeconfig(), s.name())
-	file, err := clientcmd.Load(s.files[s.config.kubeconfig()])
-	if err != nil || file.Contexts[file.CurrentContext] == nil {
-		return kube.Access{}, unusable
-	}
-	current := file.Contexts[file.CurrentContext]
-	cluster, user := file.Clusters[current.Cluster], file.AuthInfos[current.AuthInfo]
-	if cluster == nil || user == nil {
-		return kube.Access{}, unusable
-	}
-	certificate, err := tls.X509KeyPair(user.ClientCertificateData, user.ClientKeyData)
-	if err != nil {
-		return kube.Access{}, unusable
-	}
-	return kube.Access{
-		CA:          cluster.CertificateAuthorityData,
-		Certificate: func() (*tls.Certificate, error) { return &certificate, nil },
-	}, nil
-}
-
-func apiURL(host, port string) string { return "https://" + net.JoinHostPort(host, port) }

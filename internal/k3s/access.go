@@ -1,0 +1,99 @@
+package k3s
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/machineconfig"
+)
+
+// administrator is what a server's kubeconfig holds, in PEM form.
+type administrator struct {
+	ca, certificate, key []byte
+}
+
+// Administrator reads the cluster's own administrator credentials from a server, in PEM form.
+func Administrator(ctx context.Context, c *clusters.Cluster) (ca, certificate, key []byte, err error) {
+	rendered, err := machineconfig.Render(c)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	d := New(c, rendered, nil, OverSSH(host.FromEnvironment(), nil))
+	defer d.Close()
+	admin, _, err := firstAdministrator(d.observeServers(ctx))
+	return admin.ca, admin.certificate, admin.key, err
+}
+
+func (d *Driver) observeServers(ctx context.Context) []*observed {
+	return d.observe(ctx, slices.DeleteFunc(slices.Clone(d.nodes), func(n *node) bool { return n.Role != clusters.ControlPlane }))
+}
+
+func (d *Driver) access(ctx context.Context) (kube.Access, error) {
+	seen := d.observeServers(ctx)
+	admin, from, err := firstAdministrator(seen)
+	if err != nil {
+		return kube.Access{}, err
+	}
+	urls := []string{d.cluster.Kubernetes.Endpoint}
+	for _, server := range seen {
+		if url := server.apiURL(); server.presence != driver.Stranger && !slices.Contains(urls, url) {
+			urls = append(urls, url)
+		}
+	}
+	return admin.access(from.host, urls...), nil
+}
+
+func firstAdministrator(servers []*observed) (admin administrator, from *observed, err error) {
+	err = errors.New("no server has K3s yet")
+	for _, o := range servers {
+		switch o.presence {
+		case driver.Blank:
+		case driver.Configured:
+			if admin, err = o.survey.administrator(); err == nil {
+				return admin, o, nil
+			}
+		default:
+			err = fmt.Errorf("no server gives its kubeconfig: %s: %s", o.Name, o.problem)
+		}
+	}
+	return admin, nil, err
+}
+
+func (s *survey) administrator() (administrator, error) {
+	// The parser's message may quote the key.
+	unusable := fmt.Errorf("%s is missing on %s, or holds no client certificate", s.config.kubeconfig(), s.name())
+	file, err := clientcmd.Load(s.files[s.config.kubeconfig()])
+	if err != nil || file.Contexts[file.CurrentContext] == nil {
+		return administrator{}, unusable
+	}
+	current := file.Contexts[file.CurrentContext]
+	cluster, user := file.Clusters[current.Cluster], file.AuthInfos[current.AuthInfo]
+	if cluster == nil || user == nil || len(user.ClientKeyData) == 0 {
+		return administrator{}, unusable
+	}
+	return administrator{cluster.CertificateAuthorityData, user.ClientCertificateData, user.ClientKeyData}, nil
+}
+
+// access reaches the API servers the way that the host is reached: through its jump host, if any.
+func (a administrator) access(like host.Host, urls ...string) kube.Access {
+	access := kube.Access{Servers: urls, CA: a.ca, Certificate: func() (*tls.Certificate, error) {
+		pair, err := tls.X509KeyPair(a.certificate, a.key)
+		return &pair, err
+	}}
+	if shell, overSSH := like.(*host.Shell); overSSH {
+		access.Dial = shell.Tunnel()
+	}
+	return access
+}
+
+func apiURL(host, port string) string { return "https://" + net.JoinHostPort(host, port) }

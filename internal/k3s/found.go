@@ -1,0 +1,194 @@
+package k3s
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/url"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/redact"
+)
+
+// Found is a running cluster in the terms of a spec. It holds the cluster's secrets.
+type Found struct {
+	Version, Token, AgentToken string
+	Endpoint, DNSDomain        string
+	PodCIDRs, ServiceCIDRs     []string
+	CertSANs                   []string
+	Mirrors                    map[string][]string
+	Proxy                      *clusters.Proxy
+	// Nodes are the servers, then the agents, each by name.
+	Nodes []FoundNode
+	// Notes say what a spec cannot hold, and what its first plan will therefore show.
+	Notes []string
+}
+
+// FoundNode is one of its nodes.
+type FoundNode struct {
+	Name, Address, HostKey string
+	Role                   clusters.Role
+	// K3sConfig holds JSON types, and leaves out what a spec says by other fields.
+	K3sConfig map[string]any
+	// SecretKeys are the keys of K3sConfig whose values must be kept encrypted.
+	SecretKeys     []string
+	KubeletArgs    map[string]string
+	KubeletConfig  map[string]any
+	Labels, Taints map[string]string
+}
+
+func (f *Found) note(format string, args ...any) {
+	f.Notes = append(f.Notes, fmt.Sprintf(format, args...))
+}
+
+func describe(visits []*visit) *Found {
+	slices.SortFunc(visits, func(a, b *visit) int {
+		return cmp.Or(strings.Compare(string(a.role()), string(b.role())), strings.Compare(a.name(), b.name()))
+	})
+	first := visits[0]
+	setting := func(name string) string {
+		return cmp.Or(strings.Join(first.config.settings[name], ","), k3sconf.Default(name))
+	}
+	f := &Found{
+		Version: first.facts.Version, Token: cmp.Or(first.clusterToken(), first.config.token), AgentToken: first.config.agentToken,
+		PodCIDRs: strings.Split(setting("cluster-cidr"), ","), ServiceCIDRs: strings.Split(setting("service-cidr"), ","),
+		DNSDomain: setting("cluster-domain"),
+	}
+	shared := f.findEndpoint(visits)
+	f.findRegistries(visits)
+	if proxy := first.config.proxy; len(proxy) > 0 {
+		f.Proxy = &clusters.Proxy{HTTP: proxy["HTTP_PROXY"], HTTPS: proxy["HTTPS_PROXY"]}
+		f.Proxy.NoProxy = strings.FieldsFunc(proxy["NO_PROXY"], func(r rune) bool { return r == ',' || r == ' ' })
+		f.note("the first plan adds to NO_PROXY what it lacks of the nodes' addresses, the CIDRs and the cluster domain")
+	}
+	for _, v := range visits {
+		f.Nodes = append(f.Nodes, f.describeNode(v, shared))
+		if v.facts.Version != f.Version {
+			f.note("%s has K3s %s, and %s has %s", v.name(), v.facts.Version, first.name(), f.Version)
+		}
+		for _, name := range v.foreign() {
+			f.note("%s keeps %s, which gitopsctl shows and never changes", v.name(), name)
+		}
+	}
+	return f
+}
+
+func (v *visit) role() clusters.Role {
+	if v.config.server {
+		return clusters.ControlPlane
+	}
+	return clusters.Worker
+}
+
+// findEndpoint takes the address that nodes joined by, if all servers are certified for it.
+// It returns the SANs that they all have.
+func (f *Found) findEndpoint(visits []*visit) (shared []string) {
+	shared = slices.DeleteFunc(slices.Clone(visits[0].config.settings["tls-san"]), func(name string) bool {
+		return slices.ContainsFunc(visits, func(v *visit) bool {
+			return v.config.server && !slices.Contains(v.config.settings["tls-san"], name)
+		})
+	})
+	name := visits[0].hostname()
+	f.Endpoint = apiURL(name, visits[0].config.apiPort())
+	for _, v := range visits {
+		if joined, err := url.Parse(v.config.enrolment.Get("server")); err == nil && slices.Contains(shared, joined.Hostname()) {
+			name = joined.Hostname()
+			f.Endpoint = apiURL(name, cmp.Or(joined.Port(), "443"))
+			break
+		}
+	}
+	f.CertSANs = slices.DeleteFunc(slices.Clone(shared), func(san string) bool { return san == name })
+	return shared
+}
+
+// findRegistries carries registries.yaml over if it is only mirrors, and the same everywhere.
+// Otherwise a spec without mirrors leaves it alone.
+func (f *Found) findRegistries(visits []*visit) {
+	registries := visits[0].config.registries
+	mirrors, _ := registries["mirrors"].(map[string]any)
+	plain := len(mirrors) > 0 && len(registries) == 1
+	found := map[string][]string{}
+	for registry, entry := range mirrors {
+		fields, _ := entry.(map[string]any)
+		endpoints, isList := fields["endpoint"].([]any)
+		found[registry] = k3sconf.Texts(endpoints)
+		plain = plain && isList && len(fields) == 1 && registry != "*" && !slices.ContainsFunc(found[registry], func(endpoint string) bool {
+			return !strings.Contains(endpoint, "://") || redact.URLs(endpoint) != endpoint
+		})
+	}
+	alike := !slices.ContainsFunc(visits, func(v *visit) bool { return !reflect.DeepEqual(v.config.registries, registries) })
+	if plain && alike {
+		f.Mirrors = found
+	} else if len(registries) > 0 || !alike {
+		f.note("registries.yaml holds more than mirrors or differs between nodes: it stays as it is while the spec names no registry under mirrors")
+	}
+}
+
+func (f *Found) describeNode(v *visit, sharedSANs []string) FoundNode {
+	// An unreadable record only means that fewer labels are taken over.
+	owned, _ := ownedOn(v.object)
+	for _, item := range v.config.settings["node-label"] {
+		key, _, _ := strings.Cut(item, "=")
+		owned.Labels = replaced(owned.Labels, nil, map[string]string{key: ""})
+	}
+	for _, item := range v.config.args["node-taint"] {
+		key := item[:max(0, strings.IndexAny(item, "=:"))]
+		owned.Taints = replaced(owned.Taints, nil, map[string]string{key: ""})
+	}
+	has := owned.on(v.object, decoration{})
+	n := FoundNode{
+		Name: v.name(), Address: v.address, HostKey: v.hostKey, Role: v.role(),
+		K3sConfig: map[string]any{}, KubeletConfig: v.config.kubelet, Labels: has.Labels, Taints: has.Taints,
+	}
+
+	settings := maps.Clone(v.config.settings)
+	for _, name := range []string{"node-name", "node-label", "node-taint", "cluster-cidr", "service-cidr", "cluster-domain"} {
+		delete(settings, name)
+	}
+	settings["tls-san"] = slices.DeleteFunc(slices.Clone(settings["tls-san"]), func(san string) bool { return slices.Contains(sharedSANs, san) })
+	if args := settings["kubelet-arg"]; len(argsByName(args)) == len(args) && !slices.ContainsFunc(args, looksSecret) {
+		n.KubeletArgs, settings["kubelet-arg"] = argsByName(args), nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		values := settings[name]
+		flag, known := k3sconf.Lookup(name)
+		switch {
+		case len(values) == 0:
+		case !known || v.config.server && !flag.Server:
+			f.note("%s sets %q, which is no flag that gitopsctl knows for it: the first plan removes it", n.Name, name)
+		default:
+			n.K3sConfig[name] = typedValue(flag.Type, values)
+			if flag.Secret || slices.ContainsFunc(values, looksSecret) {
+				n.SecretKeys = append(n.SecretKeys, name)
+			}
+		}
+	}
+	return n
+}
+
+func looksSecret(value string) bool { return redact.Likely(value) || redact.URLs(value) != value }
+
+func typedValue(kind k3sconf.Type, values []string) any {
+	switch kind {
+	case k3sconf.List:
+		items := make([]any, len(values))
+		for i, value := range values {
+			items[i] = value
+		}
+		return items
+	case k3sconf.Bool:
+		if value, err := strconv.ParseBool(values[0]); err == nil {
+			return value
+		}
+	case k3sconf.Int:
+		if value, err := strconv.Atoi(values[0]); err == nil {
+			return value
+		}
+	}
+	return values[0]
+}

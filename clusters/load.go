@@ -27,7 +27,7 @@ const (
 	maxExtends      = 100
 	maxProblems     = 1_000
 	// maxWork bounds all that is read and expanded, counted as yamltree's Size.
-	maxWork = 512 << 20
+	maxWork = 256 << 20
 )
 
 // Options says how to load a spec.

@@ -1,6 +1,7 @@
 package clusters
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"regexp"
@@ -31,20 +32,19 @@ func (l *loader) patch(item *yamltree.Node, node nodeVariables) (Patch, *yamltre
 		return Patch{}, item
 	}
 	s := l.open(item, asPatch)
-	if s == nil {
+	if s == nil || !l.spend(item, len(s.text)) {
 		return Patch{}, item
 	}
 	out := Patch{Position: positionOf(s.start()), YAML: s.text, Sealed: s.encrypted && l.offline}
 	documents, changed := l.substituteAll(s, node)
 	if changed || !s.verbatim {
-		out.YAML = nil
+		texts := make([][]byte, len(documents))
 		for i, document := range documents {
-			if i == 0 {
-				out.YAML = l.patchText(document)
-			} else if l.spend(item, document.Size) {
-				out.YAML = append(append(out.YAML[:len(out.YAML):len(out.YAML)], "---\n"...), l.patchText(document)...)
+			if texts[i] = l.patchText(document); !l.spend(item, len(texts[i])) {
+				return Patch{}, item
 			}
 		}
+		out.YAML = bytes.Join(texts, []byte("---\n"))
 	}
 	switch len(documents) {
 	case 0:

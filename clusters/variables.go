@@ -42,19 +42,19 @@ func (l *loader) defineVariables(root *yamltree.Node) {
 	if name := root.Get("name"); name.Text() != "" {
 		v.values["cluster.name"] = name
 	}
-	for _, section := range []string{"talos", "kubernetes"} {
-		n := l.substitute(root.Get(section).Get("version"), nil)
-		if n.IsSet() {
-			if parsed, err := version.Parse(n.Value); err == nil {
-				n = n.WithText(yamltree.String, parsed.String())
-			}
-			v.values[section+".version"] = n
-		}
-	}
 	if at := l.substitute(root.Get("secretVars"), nil); at.IsSet() {
 		file := l.onlyMap(l.open(at, asSecrets))
 		v.secretsUnread = file == nil
 		l.define("secrets", file)
+	}
+	for _, section := range []string{"talos", "kubernetes"} {
+		n := l.substitute(root.Get(section).Get("version"), nil)
+		if n.IsSet() {
+			if parsed, err := version.Parse(n.Value); err == nil && !n.Secret {
+				n = n.WithText(yamltree.String, parsed.String())
+			}
+			v.values[section+".version"] = n
+		}
 	}
 }
 
@@ -123,11 +123,14 @@ func (l *loader) substituteMap(n *yamltree.Node, node nodeVariables) *yamltree.N
 		if e.Templated {
 			key := l.substituteText(&yamltree.Node{Kind: yamltree.Scalar, Value: e.Key, File: e.Value.File, Line: e.Value.Line}, node)
 			if key.Secret {
-				l.fail(key, "use vars instead", "a secret cannot be used in a key")
-			} else {
-				e.Key = key.Value
+				l.reject(key, "use vars instead", "a secret cannot be used in a key")
 			}
-			e.Quoted, e.Templated, renamed = true, false, true
+			if l.rejected[key] {
+				*e = yamltree.Entry{Key: e.Key, Value: key.WithText(yamltree.String, "")}
+				l.rejected[e.Value] = true
+				continue
+			}
+			e.Key, e.Quoted, e.Templated, renamed = key.Value, true, false, true
 		}
 		e.Value = l.substitute(e.Value, node)
 	}
@@ -174,6 +177,11 @@ func (l *loader) substituteText(n *yamltree.Node, node nodeVariables) *yamltree.
 			tag = value.Tag
 		}
 	}
+	if failed {
+		out := n.WithText(yamltree.String, n.Value)
+		l.rejected[out] = true
+		return out
+	}
 	text.WriteString(n.Value[end:])
 	out := n.WithText(tag, text.String())
 	if out.Secret = borrowed; n.Secret {
@@ -181,9 +189,6 @@ func (l *loader) substituteText(n *yamltree.Node, node nodeVariables) *yamltree.
 	}
 	if borrowed {
 		l.variables.holdsSecret[out] = true
-	}
-	if failed {
-		l.rejected[out] = true
 	}
 	return out
 }

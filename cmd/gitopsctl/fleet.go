@@ -28,6 +28,11 @@ func (a *app) folders(tree fs.FS, names []string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	return a.choose(all, names)
+}
+
+// choose is folders for a list of clusters that the caller has made.
+func (a *app) choose(all, names []string) ([]string, error) {
 	if len(all) == 0 {
 		return nil, fmt.Errorf("%s has no clusters/NAME/cluster.yaml\n"+
 			"  hint: name the fleet's root with -C, or start one with \"gitopsctl init NAME\"", a.root)

@@ -52,7 +52,9 @@ func (e *extension) add(at *yamltree.Node, name string, chain []string) {
 	}
 	e.decoder.CheckLayer(file)
 	for _, parent := range oneOrMore(file.Get("extends")) {
-		if parent.Templated {
+		if !parent.IsSet() {
+			e.reject(parent, "", "extends has an empty item")
+		} else if parent.Templated {
 			e.reject(parent, "", "extends cannot use variables, since it decides what they are")
 		}
 		if parentName, ok := e.locate(parent); ok {

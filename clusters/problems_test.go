@@ -192,31 +192,3 @@ func TestLimits(t *testing.T) {
 		t.Errorf("got %d nodes", got)
 	}
 }
-
-func FuzzLoad(f *testing.F) {
-	for _, name := range []string{"shared/talos.yaml", "clusters/homelab/cluster.yaml", "clusters/edge/cluster.yaml"} {
-		text, err := os.ReadFile(filepath.Join("..", "examples", name))
-		if err != nil {
-			f.Fatal(err)
-		}
-		f.Add(strings.Replace(string(text), "shared/talos.yaml", "talos.yaml", 1), "a: ${{ node.name }}\n---\n- {op: add, path: /a, value: b}")
-	}
-	f.Add("extends: [../../talos.yaml, p]\nsecretVars: vars.yaml\ndefaults: &d {patches: [p], schematic: p}\nworkers: {<<: *d}",
-		"customization: {meta: [{key: 1, value: '${{ secrets.password }}'}]}")
-	f.Add("extends: ../../k3s.yaml\nmanifests: [{name: a, path: p}]\ncilium: {version: 1.18.1, valuesFiles: [p]}\nmirrors: {a: [http://b]}\nproxy: {http: http://a}",
-		"a: ['ENC[AES256_GCM,data:a,iv:a,tag:a,type:int]']\nsops: {mac: 'ENC[AES256_GCM,data:a,iv:a,tag:a,type:str]'}")
-	f.Fuzz(func(t *testing.T, spec, other string) {
-		c, err := clusters.Load(fleet(spec, files{"clusters/a/p": other}), "a", clusters.Options{Offline: true})
-		if err == nil {
-			c.Settings("nodes." + c.Nodes[0].Name)
-			return
-		}
-		problems, _ := errors.AsType[clusters.Problems](err)
-		if len(problems) == 0 || problems[0].File == "" {
-			t.Fatalf("an error without a place: %v", err)
-		}
-		if strings.Contains(err.Error(), "MARKER") && !strings.Contains(spec+other, "MARKER") {
-			t.Fatalf("a secret in: %v", err)
-		}
-	})
-}

@@ -106,20 +106,25 @@ func (l *loader) secret(n *yamltree.Node) *yamltree.Node {
 	return &out
 }
 
-func (l *loader) markPlainSecrets(s *source) bool {
-	damaged := false
+// checkPlain refuses ciphertext that nothing can decrypt, and marks the values of a plain secrets file.
+func (l *loader) checkPlain(s *source, as use) bool {
+	var stray *yamltree.Node
 	for i, document := range s.documents {
-		s.documents[i] = document.MapScalars(func(n *yamltree.Node) *yamltree.Node {
-			damaged = damaged || secrets.TypeOf(n.Value) != ""
-			return l.secret(n)
+		document.Walk(func(_ []string, n *yamltree.Node) {
+			if stray == nil && secrets.TypeOf(n.Value) != "" {
+				stray = n
+			}
 		})
+		if as.secret {
+			s.documents[i] = document.MapScalars(l.secret)
+		}
 	}
-	if damaged {
-		l.fail(s.start(), "restore it from git", "the file has encrypted values, but has lost its sops section")
-		return false
+	if stray != nil {
+		l.fail(stray, "an encrypted value opens only in the file that it was encrypted in", "the value is encrypted, but the file has no sops section")
+	} else if as.secret {
+		l.warn(s.start(), `run "gitopsctl secrets encrypt `+s.name+`" before you commit it`, "the secrets are not encrypted")
 	}
-	l.warn(s.start(), `run "gitopsctl secrets encrypt `+s.name+`" before you commit it`, "the secrets are not encrypted")
-	return true
+	return stray == nil
 }
 
 // bundleKeys are what every Talos secrets bundle has.

@@ -118,7 +118,7 @@ func TestBrokenSecretsAreNotQuoted(t *testing.T) {
 		"token: [MARKER]":            "token must be a single value",
 		"token: a\nMARKER: b":        "token.yaml:2: unknown key",
 		"agentToken: MARKER":         "token is required",
-		"token: ENC[AES256_GCM,a,b]": "lost its sops section",
+		"token: ENC[AES256_GCM,a,b]": "has no sops section",
 	} {
 		t.Run(content, func(t *testing.T) { wantProblems(t, k3s("", files{"clusters/a/token.yaml": content}), want) })
 	}

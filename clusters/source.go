@@ -91,7 +91,7 @@ func (l *loader) read(at *yamltree.Node, name string, as use) *source {
 		l.reject(at, "keep secrets in secretVars, or in an encrypted patch", "%s is encrypted, which %s cannot be", name, as.what)
 		return nil
 	}
-	if (s.encrypted && !l.unseal(s)) || (!s.encrypted && as.secret && !l.markPlainSecrets(s)) {
+	if (s.encrypted && !l.unseal(s)) || (!s.encrypted && !l.checkPlain(s, as)) {
 		return nil
 	}
 	if as.secret || noSubstitution.Match(s.text) {

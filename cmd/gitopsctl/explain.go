@@ -23,8 +23,13 @@ key by key. Nothing is decrypted, and no secret is printed.`,
   gitopsctl explain homelab cp1 machine.install
   gitopsctl explain homelab cp1 Layer2VIPConfig
   gitopsctl explain homelab cp1 patches`,
-		Args:              cobra.ExactArgs(3),
-		ValidArgsFunction: a.completeClusterThenNode,
+		Args: cobra.ExactArgs(3),
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+			if len(args) > 1 {
+				return nil, cobra.ShellCompDirectiveNoFileComp
+			}
+			return a.completeClusterThenNodes(cmd, args, prefix)
+		},
 		RunE: func(_ *cobra.Command, args []string) error {
 			loaded, err := a.load(args[:1], clusters.Options{Offline: true})
 			if err != nil {
@@ -37,19 +42,4 @@ key by key. Nothing is decrypted, and no secret is printed.`,
 			return err
 		},
 	}
-}
-
-func (a *app) completeClusterThenNode(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	if len(args) == 0 {
-		return a.completeClusters(cmd, args, prefix)
-	}
-	var names []string
-	if tree, err := a.tree(); err == nil && len(args) == 1 {
-		if c, err := clusters.Load(tree, args[0], clusters.Options{Offline: true}); err == nil {
-			for _, n := range c.Nodes {
-				names = append(names, n.Name)
-			}
-		}
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
 }

@@ -16,9 +16,19 @@ import (
 // EnsureRule returns the rule for a path of the fleet at root. Without a .sops.yaml, it writes one for
 // the user's age key, and first makes that key if there is none. The notes tell the user what it made.
 func EnsureRule(root, name string) (rule Rule, notes []string, err error) {
-	rule, err = RuleFor(os.DirFS(root), name)
-	if !errors.Is(err, ErrNoConfig) {
-		return rule, nil, err
+	dir, err := filepath.Abs(root)
+	if err != nil {
+		return Rule{}, nil, err
+	}
+	// Like sops, look above too: a second .sops.yaml would quietly leave out the team's keys.
+	for {
+		if rule, err := RuleFor(os.DirFS(dir), name); !errors.Is(err, ErrNoConfig) {
+			return rule, nil, err
+		}
+		if dir == filepath.Dir(dir) {
+			break
+		}
+		dir, name = filepath.Dir(dir), filepath.Base(dir)+"/"+name
 	}
 	recipients, notes, err := OwnRecipients(root)
 	if err != nil {

@@ -3,6 +3,7 @@ package talosnode
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"sync"
 	"time"
@@ -55,6 +56,8 @@ type boot struct {
 	certified bool
 	signer    sim.KeyPair
 	tls       *tls.Config
+	// trusted has verified the certificate before, which a client without a socket need not repeat.
+	trusted   *x509.CertPool
 	listeners map[string]*sim.Listener
 
 	// started is true once services may start.

@@ -1,0 +1,121 @@
+package fakekube
+
+import (
+	"encoding/json"
+	"slices"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/meta/testrestmapper"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/kubernetes/scheme"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+)
+
+// Interceptor decides whether a request arrives, by calling send, and what its sender hears.
+// It runs under the client's lock, so it must not wait.
+type Interceptor func(action clienttesting.Action, send func() error) error
+
+// Client returns a new client. The interceptor may be nil.
+func (s *Server) Client(intercept Interceptor) *kube.Client {
+	through := func(react func(clienttesting.Action) (runtime.Object, error)) clienttesting.ReactionFunc {
+		return func(action clienttesting.Action) (_ bool, reply runtime.Object, err error) {
+			send := func() (err error) {
+				reply, err = react(action)
+				return err
+			}
+			if intercept == nil {
+				err = send()
+			} else {
+				err = intercept(action, send)
+			}
+			if err != nil {
+				return true, nil, err
+			}
+			return true, reply, nil
+		}
+	}
+	typed := fake.NewSimpleClientset()
+	typed.PrependReactor("*", "*", through(s.react))
+	typed.PrependWatchReactor("*", s.watch)
+	untyped := dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), nil)
+	untyped.PrependReactor("*", "*", through(s.reactUntyped))
+	return &kube.Client{Typed: typed, Dynamic: untyped, Mapper: builtInKinds()}
+}
+
+func (s *Server) watch(action clienttesting.Action) (bool, watch.Interface, error) {
+	// With options, the tracker first sends what exists: nothing is lost between a list and its watch.
+	watcher, err := s.tracker.Watch(action.GetResource(), action.GetNamespace(), metav1.ListOptions{})
+	return true, watcher, err
+}
+
+// reactUntyped takes a dynamic client's gets, creates and applies.
+func (s *Server) reactUntyped(action clienttesting.Action) (reply runtime.Object, err error) {
+	resource, namespace := action.GetResource(), action.GetNamespace()
+	kind, err := builtInKinds().KindFor(resource)
+	if err != nil {
+		return nil, err
+	}
+	object, err := scheme.Scheme.New(kind)
+	if err != nil {
+		return nil, err
+	}
+	switch action := action.(type) {
+	case clienttesting.GetActionImpl:
+		object, err = s.react(action)
+	case clienttesting.CreateActionImpl:
+		if err = runtime.DefaultUnstructuredConverter.FromUnstructured(action.Object.(*unstructured.Unstructured).Object, object); err == nil {
+			object, err = s.react(clienttesting.NewCreateAction(resource, namespace, object))
+		}
+	case clienttesting.PatchActionImpl:
+		object, err = s.apply(action, object)
+	default:
+		err = apierrors.NewMethodNotSupported(resource.GroupResource(), action.GetVerb())
+	}
+	if err != nil {
+		return nil, err
+	}
+	object.GetObjectKind().SetGroupVersionKind(kind)
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	return &unstructured.Unstructured{Object: content}, err
+}
+
+// apply lays the patch over what is stored, or else over the empty object.
+func (s *Server) apply(action clienttesting.PatchActionImpl, empty runtime.Object) (runtime.Object, error) {
+	if action.PatchType != types.ApplyPatchType {
+		return nil, apierrors.NewMethodNotSupported(action.Resource.GroupResource(), string(action.PatchType))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	object, missing := s.tracker.Get(action.Resource, action.Namespace, action.Name)
+	if missing != nil {
+		object = empty
+	}
+	switch err := json.Unmarshal(action.Patch, object); {
+	case err != nil || slices.Contains(action.PatchOptions.DryRun, metav1.DryRunAll):
+		return object, err
+	case missing != nil:
+		return s.create(action.Resource, action.Namespace, object)
+	default:
+		return s.update(action.Resource, action.Namespace, object, false)
+	}
+}
+
+// mapper knows the kinds that the lab's own manifests have.
+type mapper struct{ meta.RESTMapper }
+
+func (mapper) Reset() {}
+
+var builtInKinds = sync.OnceValue(func() mapper {
+	return mapper{testrestmapper.TestOnlyStaticRESTMapper(scheme.Scheme, schema.GroupVersion{Version: "v1"}, schema.GroupVersion{Group: "apps", Version: "v1"})}
+})

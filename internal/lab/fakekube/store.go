@@ -1,0 +1,140 @@
+// Package fakekube is a Kubernetes API without sockets or encoding, for tests on virtual time.
+//
+// It adds to client-go's fake what a rollout depends on: conflicts, status subresources,
+// graceful deletion and evictions. It validates nothing, and its apply knows no field managers.
+package fakekube
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
+	clienttesting "k8s.io/client-go/testing"
+)
+
+var (
+	pods    = corev1.SchemeGroupVersion.WithResource("pods")
+	budgets = policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")
+)
+
+// Server holds the objects of one cluster.
+type Server struct {
+	mu      sync.Mutex
+	tracker clienttesting.ObjectTracker
+	version int
+}
+
+// New returns a server that has no objects.
+func New() *Server {
+	return &Server{tracker: clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())}
+}
+
+func (s *Server) react(action clienttesting.Action) (runtime.Object, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	resource, namespace := action.GetResource(), action.GetNamespace()
+	switch action := action.(type) {
+	case clienttesting.CreateActionImpl:
+		if eviction, isEviction := action.Object.(*policyv1.Eviction); isEviction {
+			return nil, s.evict(namespace, eviction.Name)
+		}
+		return s.create(resource, namespace, action.Object)
+	case clienttesting.UpdateActionImpl:
+		return s.update(resource, namespace, action.Object, action.Subresource == "status")
+	case clienttesting.ListActionImpl:
+		list, err := s.tracker.List(resource, action.Kind, namespace)
+		if list, isPods := list.(*corev1.PodList); isPods {
+			list.Items = slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
+				return !action.ListRestrictions.Fields.Matches(fields.Set{"spec.nodeName": pod.Spec.NodeName})
+			})
+		}
+		return list, err
+	default:
+		_, reply, err := clienttesting.ObjectReaction(s.tracker)(action)
+		return reply, err
+	}
+}
+
+func (s *Server) stamp(object runtime.Object) metav1.Object {
+	s.version++
+	about := object.(metav1.Object)
+	about.SetResourceVersion(fmt.Sprint(s.version))
+	return about
+}
+
+func (s *Server) create(resource schema.GroupVersionResource, namespace string, object runtime.Object) (runtime.Object, error) {
+	about := s.stamp(object)
+	about.SetNamespace(namespace)
+	about.SetUID(types.UID(about.GetResourceVersion()))
+	about.SetCreationTimestamp(metav1.Now())
+	about.SetGeneration(1)
+	return object, s.tracker.Create(resource, object, namespace)
+}
+
+func field(object runtime.Object, name string) reflect.Value {
+	return reflect.ValueOf(object).Elem().FieldByName(name)
+}
+
+func (s *Server) update(resource schema.GroupVersionResource, namespace string, object runtime.Object, statusOnly bool) (runtime.Object, error) {
+	about := object.(metav1.Object)
+	stored, err := s.tracker.Get(resource, namespace, about.GetName())
+	if err != nil {
+		return nil, err
+	}
+	if version := about.GetResourceVersion(); version != "" && version != stored.(metav1.Object).GetResourceVersion() {
+		return nil, apierrors.NewConflict(resource.GroupResource(), about.GetName(), errors.New("the object has been modified"))
+	}
+	switch status := field(object, "Status"); {
+	case statusOnly:
+		field(stored, "Status").Set(status)
+		object = stored
+	case status.IsValid():
+		status.Set(field(stored, "Status"))
+		if !equality.Semantic.DeepEqual(field(object, "Spec").Interface(), field(stored, "Spec").Interface()) {
+			about.SetGeneration(stored.(metav1.Object).GetGeneration() + 1)
+		}
+	}
+	s.stamp(object)
+	return object, s.tracker.Update(resource, object, namespace)
+}
+
+// evict spends the pod's disruption budget, and leaves the pod for its kubelet to end.
+func (s *Server) evict(namespace, name string) error {
+	stored, err := s.tracker.Get(pods, namespace, name)
+	if err != nil || stored.(*corev1.Pod).DeletionTimestamp != nil {
+		return err
+	}
+	pod := stored.(*corev1.Pod)
+	list, err := s.tracker.List(budgets, policyv1.SchemeGroupVersion.WithKind("PodDisruptionBudget"), namespace)
+	if err != nil {
+		return err
+	}
+	for _, budget := range list.(*policyv1.PodDisruptionBudgetList).Items {
+		if selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector); err != nil || !selector.Matches(labels.Set(pod.Labels)) {
+			continue
+		}
+		if budget.Status.DisruptionsAllowed--; budget.Status.DisruptionsAllowed < 0 {
+			return apierrors.NewTooManyRequests("Cannot evict pod as it would violate the pod's disruption budget.", 0)
+		}
+		if _, err := s.update(budgets, namespace, &budget, true); err != nil {
+			return err
+		}
+	}
+	pod.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(30 * time.Second)))
+	_, err = s.update(pods, namespace, pod, false)
+	return err
+}

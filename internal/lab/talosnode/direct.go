@@ -1,0 +1,210 @@
+package talosnode
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"io"
+	"path"
+	"slices"
+	"sync"
+
+	cosi "github.com/cosi-project/runtime/api/v1alpha1"
+	"github.com/cosi-project/runtime/pkg/state"
+	cosiclient "github.com/cosi-project/runtime/pkg/state/protobuf/client"
+	"github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"github.com/siderolabs/talos/pkg/machinery/role"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+)
+
+// Interceptor decides whether a call arrives, by calling send, and what its sender hears.
+type Interceptor func(method string, write bool, send func() error) error
+
+// Dial returns an administrator's client whose calls go straight into the machine, with no
+// socket. It checks the machine's certificate as TLS would. It cannot watch.
+func (n *Node) Dial(trust *tls.Config, intercept Interceptor) *client.Client {
+	conn := &directConn{node: n, trust: trust, intercept: intercept}
+	return &client.Client{
+		MachineClient: machine.NewMachineServiceClient(conn),
+		COSI:          state.WrapCore(cosiclient.NewAdapter(cosi.NewStateClient(conn))),
+	}
+}
+
+// Handshake returns what a TLS handshake with the machine would.
+func (n *Node) Handshake(trust *tls.Config) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.verify(trust)
+}
+
+func (n *Node) verify(trust *tls.Config) error {
+	if n.boot == nil || !n.boot.certified {
+		return errors.New("connection refused")
+	}
+	config, err := n.handshake()
+	if err != nil {
+		return err
+	}
+	chain := []*x509.Certificate{config.Certificates[0].Leaf}
+	switch {
+	case !trust.InsecureSkipVerify && n.boot.trusted != trust.RootCAs:
+		if _, err := chain[0].Verify(x509.VerifyOptions{Roots: trust.RootCAs}); err != nil {
+			return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
+		}
+		n.boot.trusted = trust.RootCAs
+	case config.ClientCAs != nil && trust.GetClientCertificate == nil:
+		return errors.New("tls: certificate required")
+	case trust.VerifyConnection != nil:
+		return trust.VerifyConnection(tls.ConnectionState{PeerCertificates: chain})
+	}
+	return nil
+}
+
+type directConn struct {
+	node      *Node
+	trust     *tls.Config
+	intercept Interceptor
+	// boot is the one that the connection is open to, guarded by the machine's lock.
+	boot *boot
+}
+
+// connect reconnects after a reboot, as gRPC does.
+func (c *directConn) connect() (role.Set, error) {
+	n := c.node
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if c.boot == nil || c.boot != n.boot {
+		if err := n.verify(c.trust); err != nil {
+			return role.Set{}, status.Error(codes.Unavailable, "connection error: "+err.Error())
+		}
+		c.boot = n.boot
+	}
+	if c.boot.active == nil {
+		return readers, nil
+	}
+	return administrators, nil
+}
+
+var readers, administrators = role.MakeSet(role.Reader), role.MakeSet(role.Admin)
+
+func (c *directConn) call(ctx context.Context, fullMethod string, handle func(context.Context) error) error {
+	method := path.Base(fullMethod)
+	return c.intercept(method, slices.Contains(writeMethods, method), func() error {
+		if ctx.Err() != nil {
+			return status.FromContextError(ctx.Err()).Err()
+		}
+		roles, err := c.connect()
+		if err == nil {
+			err = c.node.serve(ctx, fullMethod, roles, handle)
+		}
+		return status.Convert(err).Err()
+	})
+}
+
+// handler is a generated gRPC handler, and the service that it is for.
+type handler struct {
+	service any
+	unary   grpc.MethodHandler
+	stream  grpc.StreamHandler
+}
+
+var handlers = sync.OnceValue(func() map[string]handler {
+	byMethod := map[string]handler{}
+	for description, service := range map[*grpc.ServiceDesc]any{&machine.MachineService_ServiceDesc: machineAPI{}, &cosi.State_ServiceDesc: stateAPI{}} {
+		prefix := "/" + description.ServiceName + "/"
+		for _, method := range description.Methods {
+			byMethod[prefix+method.MethodName] = handler{service: service, unary: method.Handler}
+		}
+		for _, stream := range description.Streams {
+			byMethod[prefix+stream.StreamName] = handler{service: service, stream: stream.Handler}
+		}
+	}
+	return byMethod
+})
+
+func copyMessage(to, from any) error {
+	proto.Merge(to.(proto.Message), from.(proto.Message))
+	return nil
+}
+
+func (c *directConn) Invoke(ctx context.Context, method string, request, reply any, _ ...grpc.CallOption) error {
+	h := handlers()[method]
+	return c.call(ctx, method, func(ctx context.Context) error {
+		result, err := h.unary(h.service, ctx, func(into any) error { return copyMessage(into, request) }, nil)
+		if err != nil {
+			return err
+		}
+		return copyMessage(reply, result)
+	})
+}
+
+func (c *directConn) NewStream(ctx context.Context, _ *grpc.StreamDesc, method string, _ ...grpc.CallOption) (grpc.ClientStream, error) {
+	return &directStream{ctx: ctx, conn: c, method: method}, nil
+}
+
+// directStream runs its handler to the end when the request is sent, and keeps the replies.
+type directStream struct {
+	grpc.ClientStream
+	ctx     context.Context
+	conn    *directConn
+	method  string
+	replies []any
+	err     error
+}
+
+func (s *directStream) Context() context.Context { return s.ctx }
+func (s *directStream) CloseSend() error         { return nil }
+
+func (s *directStream) SendMsg(request any) error {
+	h := handlers()[s.method]
+	s.err = s.conn.call(s.ctx, s.method, func(ctx context.Context) error {
+		return h.stream(h.service, &serverSide{ctx: ctx, request: request, client: s})
+	})
+	return nil
+}
+
+func (s *directStream) RecvMsg(into any) error {
+	switch {
+	case s.err != nil:
+		return s.err
+	case len(s.replies) == 0:
+		return io.EOF
+	}
+	next := s.replies[0]
+	s.replies = s.replies[1:]
+	return copyMessage(into, next)
+}
+
+type serverSide struct {
+	grpc.ServerStream
+	ctx     context.Context
+	request any
+	client  *directStream
+}
+
+func (s *serverSide) Context() context.Context { return s.ctx }
+func (s *serverSide) RecvMsg(into any) error   { return copyMessage(into, s.request) }
+
+func (s *serverSide) SendMsg(reply any) error {
+	s.client.replies = append(s.client.replies, reply)
+	return nil
+}
+
+// Running returns the version and the config that the machine runs. Both are empty while it
+// is down. The config is also empty in maintenance mode, and while another is staged or on trial.
+func (n *Node) Running() (version string, config []byte) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.boot == nil {
+		return "", nil
+	}
+	if n.boot.active != nil && n.boot.active == n.stored {
+		config, _ = n.boot.active.Bytes()
+	}
+	return n.image.version, config
+}

@@ -1,0 +1,256 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+)
+
+// link is one run's way to the machines and to the API. Faults strike at its writes, which it counts.
+type link struct {
+	*simulation
+	name string
+	// before and after say what happens around a write, by its number. after may lose the reply.
+	before map[int]func()
+	after  map[int]func() (lost bool)
+	// atDrain happens when the run first looks for pods to evict.
+	atDrain func(node string)
+
+	mu     sync.Mutex
+	writes int
+	cancel context.CancelFunc
+	// dead is a process that is gone: not even its cleanup gets out.
+	dead bool
+	// apiBack is when a partition from the API ends.
+	apiBack  time.Time
+	draining string
+}
+
+var errNoRoute = status.Error(codes.Unavailable, "connection refused")
+
+func (s *simulation) newLink(name string) *link {
+	return &link{simulation: s, name: name, before: map[int]func(){}, after: map[int]func() bool{}}
+}
+
+func (l *link) start(cancel context.CancelFunc) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.cancel = cancel
+}
+
+// end reports whether the run was still alive.
+func (l *link) end() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	alive := !l.dead
+	l.dead = true
+	l.cancel()
+	return alive
+}
+
+func (l *link) kill() {
+	if l.end() {
+		l.note(sim.EventFault, "kill")
+	}
+}
+
+func (l *link) pass(write bool, send func() error) error {
+	l.mu.Lock()
+	number := -1
+	if write && !l.dead {
+		l.writes++
+		number = l.writes
+	}
+	l.mu.Unlock()
+	if strike := l.before[number]; strike != nil {
+		strike()
+	}
+	l.mu.Lock()
+	dead := l.dead
+	l.mu.Unlock()
+	if dead {
+		return errNoRoute
+	}
+	err := send()
+	if strike := l.after[number]; strike != nil && strike() {
+		return errNoRoute
+	}
+	return err
+}
+
+// toMachine carries a call to a machine, with the delay that lets runs interleave.
+func (l *link) toMachine(_ string, write bool, send func() error) error {
+	if write {
+		time.Sleep(20 * time.Millisecond)
+	}
+	return l.pass(write, send)
+}
+
+// toAPI does not count the Lease's renewals, which would otherwise draw most of the faults.
+func (l *link) toAPI(action clienttesting.Action, send func() error) error {
+	l.mu.Lock()
+	cut := time.Now().Before(l.apiBack)
+	if list, isList := action.(clienttesting.ListAction); isList && action.GetResource().Resource == "pods" {
+		l.draining, _ = list.GetListRestrictions().Fields.RequiresExactMatch("spec.nodeName")
+	}
+	var strike func(string)
+	drained := l.draining
+	if drained != "" && !l.dead {
+		strike, l.atDrain = l.atDrain, nil
+	}
+	l.mu.Unlock()
+	if cut || len(l.cluster.Serving()) == 0 {
+		return errors.New("connection refused")
+	}
+	if strike != nil {
+		strike(drained)
+	}
+	reads := action.GetVerb() == "get" || action.GetVerb() == "list"
+	return l.pass(!reads && action.GetResource().Resource != "leases", send)
+}
+
+func (l *link) Kubernetes(kube.Access) (*kube.Client, error) {
+	return l.api.Client(l.toAPI), nil
+}
+
+func (l *link) ServerReady(_ context.Context, _ *kube.Client, server string) error {
+	address, err := url.Parse(server)
+	if err == nil && !slices.Contains(l.cluster.Serving(), l.node(address.Hostname()).name) {
+		err = errors.New("connection refused")
+	}
+	return err
+}
+
+// faultyRound is one apply with one or two faults, and sometimes another apply beside it.
+func (s *schedule) faultyRound() {
+	s.rounds++
+	l := s.newLink(fmt.Sprint("run", s.rounds))
+	var others sync.WaitGroup
+	faults := []func(*link, *sync.WaitGroup){
+		s.killAtWrite, s.killAtWrite, s.killInTime, s.loseReplies, s.loseLease, s.cutOffAPI,
+		s.applyBeside, s.hangMachine, s.rollBackMachine, s.loseControlPlane, s.loseControlPlaneInDrain,
+	}
+	for range 1 + s.random.IntN(2) {
+		faults[s.random.IntN(len(faults))](l, &others)
+	}
+	_ = s.apply(l)
+	others.Wait()
+	time.Sleep(s.within(5 * time.Second))
+}
+
+// someWrite picks a write of the run, about five to a step. A later round has less left to do.
+func (s *schedule) someWrite() int {
+	return 1 + s.random.IntN(2+5*len(s.reference.Steps)/s.rounds)
+}
+
+func (s *schedule) within(limit time.Duration) time.Duration {
+	return time.Duration(s.random.Int64N(int64(limit)))
+}
+
+func (s *schedule) someMachine() string {
+	return s.spec.Nodes[s.random.IntN(len(s.spec.Nodes))].Name
+}
+
+func (s *schedule) killAtWrite(l *link, _ *sync.WaitGroup) {
+	if number := s.someWrite(); s.random.IntN(2) == 0 {
+		l.before[number] = l.kill
+	} else {
+		l.after[number] = func() bool { l.kill(); return true }
+	}
+}
+
+// killInTime strikes in a wait.
+func (s *schedule) killInTime(l *link, _ *sync.WaitGroup) {
+	delay := s.within(3 * time.Second)
+	l.before[s.someWrite()] = func() { time.AfterFunc(delay, l.kill) }
+}
+
+func (s *schedule) loseReplies(l *link, _ *sync.WaitGroup) {
+	for range 3 {
+		l.after[s.someWrite()] = func() bool {
+			s.note(sim.EventFault, "lost reply")
+			return true
+		}
+	}
+}
+
+// loseLease hands the Lease to a holder that then goes silent.
+func (s *schedule) loseLease(l *link, _ *sync.WaitGroup) {
+	l.before[s.someWrite()] = func() {
+		leases := s.cluster.Kube.Typed.CoordinationV1().Leases(kube.Namespace)
+		list, err := leases.List(context.Background(), metav1.ListOptions{})
+		if err != nil || len(list.Items) == 0 {
+			return
+		}
+		lease := list.Items[0]
+		lease.Spec.HolderIdentity, lease.ResourceVersion = new("somebody else"), ""
+		if _, err := leases.Update(context.Background(), &lease, metav1.UpdateOptions{}); err == nil {
+			s.note(sim.EventFault, "lost Lease")
+		}
+	}
+}
+
+func (s *schedule) cutOffAPI(l *link, _ *sync.WaitGroup) {
+	length := s.within(30 * time.Second)
+	l.before[s.someWrite()] = func() {
+		s.note(sim.EventFault, "API outage")
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.apiBack = time.Now().Add(length)
+	}
+}
+
+func (s *schedule) applyBeside(l *link, others *sync.WaitGroup) {
+	delay := s.within(5*time.Second) * time.Duration(s.random.IntN(2))
+	others.Go(func() {
+		time.Sleep(delay)
+		s.note(sim.EventFault, "second apply")
+		_ = s.apply(s.newLink(l.name + "b"))
+	})
+}
+
+func (s *schedule) hangMachine(*link, *sync.WaitGroup)     { s.inject(s.someMachine(), sim.Hang) }
+func (s *schedule) rollBackMachine(*link, *sync.WaitGroup) { s.inject(s.someMachine(), sim.RollBack) }
+
+// spareControlPlane returns a member that etcd can lose, other than the given one, or "".
+func (s *schedule) spareControlPlane(pick int, not string) string {
+	members := s.cluster.Etcd().Members
+	if len(members) < 3 || slices.ContainsFunc(members, func(m sim.Member) bool { return !m.Up || m.Learner }) {
+		return ""
+	}
+	members = slices.DeleteFunc(members, func(m sim.Member) bool { return m.Node == not || s.node(m.Node).state != clusters.Present })
+	return members[pick%len(members)].Node
+}
+
+// loseControlPlane is a dead machine that a person has paused: only the quorum gate then counts it.
+// It strikes before the first apply only, when no request can still be under way.
+func (s *schedule) loseControlPlane(*link, *sync.WaitGroup) {
+	if victim := s.spareControlPlane(s.random.IntN(6), ""); victim != "" && s.events.All().Count("apply") == 0 {
+		s.inject(victim, sim.PowerOff)
+		s.node(victim).state = clusters.Paused
+		s.load()
+	}
+}
+
+// loseControlPlaneInDrain strikes after the gates have passed, and before the node goes down.
+func (s *schedule) loseControlPlaneInDrain(l *link, _ *sync.WaitGroup) {
+	pick := s.random.IntN(6)
+	l.atDrain = func(drained string) {
+		if victim := s.spareControlPlane(pick, drained); victim != "" {
+			s.inject(victim, sim.PowerOff)
+		}
+	}
+}

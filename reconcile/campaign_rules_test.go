@@ -1,0 +1,101 @@
+package reconcile
+
+import (
+	"slices"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+)
+
+const (
+	quorumLost = "quorum was lost"
+	// eventPlanned records that an approved plan takes a node down.
+	eventPlanned = "planned"
+)
+
+// judge holds a schedule to the campaign's rules. It goes by what the machines recorded and
+// now run, not by what the engine says of them.
+func (s *schedule) judge() {
+	if s.history.Count(sim.EventQuorumLost) > 0 {
+		s.violate(quorumLost)
+	}
+	// A request that is repeated before the same node's etcd has started founds nothing more.
+	founders := slices.Compact(s.history.Nodes(sim.EventBootstrap))
+	if len(founders) > 1 || len(founders) > 0 && !s.founding || s.history.Count("split-brain") > 0 {
+		s.violate("a second bootstrap, on %v", founders)
+	}
+	for _, node := range s.spec.Nodes {
+		s.judgeHistory(node.Name)
+	}
+	s.judgeOutcome()
+}
+
+func (s *schedule) judgeHistory(node string) {
+	steps, outages := 0, 0
+	for _, step := range s.reference.Steps {
+		if step.Target != node {
+			continue
+		}
+		if steps++; step.Reboot || step.Restart {
+			outages++
+		}
+	}
+	planned, struck := false, false
+	done := map[string]int{}
+	for _, e := range s.history {
+		switch {
+		case e.Node != node:
+		case e.Event == eventPlanned:
+			planned = true
+		case e.Event == sim.EventFault:
+			struck = struck || e.Detail == string(sim.PowerOff)
+		case e.Event == sim.EventDown && struck:
+			struck = false
+		case e.Event == sim.EventDown && !planned:
+			s.violate("an unplanned reboot of %s", node)
+		case e.Event == sim.EventDown:
+			planned = false
+			done[e.Event]++
+		case e.Event == sim.EventRollback && e.Detail != "trial":
+			// An upgrade that rolled back has not been done.
+			done[sim.EventDown]--
+			done[sim.EventUpgrade]--
+		case e.Event == sim.EventUpgrade, e.Event == sim.EventReset, e.Event == sim.EventEtcdRemove:
+			done[e.Event]++
+		case e.Event == sim.EventRestart:
+			done[e.Detail]++
+		}
+	}
+	most := map[string]int{sim.EventDown: outages, sim.EventUpgrade: 1, sim.EventReset: 1, sim.EventEtcdRemove: 1}
+	for what, count := range done {
+		if limit, listed := most[what]; listed && count > limit || count > steps {
+			s.violate("a step done twice: %s has %d times %s", node, count, what)
+		}
+	}
+}
+
+func (s *schedule) judgeOutcome() {
+	objects, err := s.cluster.Kube.Nodes(s.t.Context())
+	s.must(err)
+	members := s.cluster.Etcd().Members
+	for i, node := range s.spec.Nodes {
+		object, present := objects[node.Name], node.State == clusters.Present
+		isMember := slices.ContainsFunc(members, func(m sim.Member) bool { return m.Node == node.Name })
+		if isMember != (present && node.Role == clusters.ControlPlane) || (object != nil) != present {
+			s.violate("no convergence: %s is %s, with etcd member %t and Node %t", node.Name, node.State, isMember, object != nil)
+		}
+		if object == nil || !present {
+			continue
+		}
+		if object.Spec.Unschedulable != (node.Name == s.foreignCordon) {
+			s.violate("the cordon of %s is %t", node.Name, object.Spec.Unschedulable)
+		}
+		if mark, marked, _ := kube.MarkOf(object); marked {
+			s.violate("%s keeps the mark of a step: %s", node.Name, mark.Action)
+		}
+		if difference := s.distribution.compare(s.simulation, s.rendered.Nodes[i], object); difference != "" || !kube.NodeReady(object) {
+			s.violate("no convergence: %s is ready %t %s", node.Name, kube.NodeReady(object), difference)
+		}
+	}
+}

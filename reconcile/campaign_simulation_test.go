@@ -1,0 +1,231 @@
+package reconcile
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/fstest"
+	"time"
+
+	"filippo.io/age"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/lab/fakekube"
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/machineconfig"
+)
+
+// simulatedDistribution joins a real driver to the lab's machines, without sockets.
+type simulatedDistribution interface {
+	name() string
+	// base returns the spec's first layer, and its secrets.yaml.
+	base() (layer string, secrets []byte)
+	changes() []change
+	// boot starts a machine: on its rendered config, or else blank. It may add to the node's settings.
+	boot(s *simulation, node *specNode, config *machineconfig.NodeConfig)
+	open(s *simulation, downloads *download.Client, redactor *redact.Redactor, l *link) (driver.Distribution, error)
+	// compare says how a machine differs from the spec, or returns "".
+	compare(s *simulation, wanted machineconfig.NodeConfig, object *corev1.Node) string
+}
+
+var campaignDistributions = []func() simulatedDistribution{
+	func() simulatedDistribution { return &simulatedTalos{} },
+}
+
+const (
+	simulatedReboot = time.Second
+	campaignLayer   = `vip: {address: 127.0.0.10, interface: eth0}
+rollout: {drainTimeout: 8s, nodeTimeout: 12s, trialTimeout: 6s, settle: 200ms, workerConcurrency: 2}
+`
+)
+
+var snapshotRecipient = sync.OnceValue(func() string {
+	identity, _ := age.GenerateX25519Identity()
+	return identity.Recipient().String()
+})
+
+// simulation is a cluster and its spec.
+type simulation struct {
+	t            *testing.T
+	distribution simulatedDistribution
+	dir          string
+	api          *fakekube.Server
+	events       *sim.Events
+	cluster      *sim.Cluster
+	founding     bool
+	rounds       int
+
+	layers   []string
+	nodes    []*specNode
+	spec     *clusters.Cluster
+	rendered *machineconfig.Rendered
+}
+
+// specNode is an entry of the spec, and its machine.
+type specNode struct {
+	name, address string
+	role          clusters.Role
+	state         clusters.State
+	settings      string
+	machine       sim.Node
+	// dead is true for a machine that no healing brings back.
+	dead bool
+}
+
+func newSimulation(t *testing.T, distribution simulatedDistribution, founding bool) *simulation {
+	s := &simulation{t: t, distribution: distribution, api: fakekube.New(), events: &sim.Events{}, founding: founding, dir: t.TempDir()}
+	s.cluster = sim.NewCluster(sim.Options{Name: "lab", Events: s.events, Kube: s.api.Client(nil), VIP: "127.0.0.10", Heartbeat: 10 * time.Second})
+	base, _ := distribution.base()
+	s.layers = []string{campaignLayer, base}
+	for _, name := range []string{"cp1", "cp2", "cp3", "worker1", "worker2"} {
+		s.addNode(name)
+	}
+	s.deployApplication()
+	if founding {
+		for _, node := range s.nodes {
+			distribution.boot(s, node, nil)
+		}
+		return s
+	}
+	s.load()
+	for i, node := range s.nodes {
+		distribution.boot(s, node, &s.rendered.Nodes[i])
+	}
+	time.Sleep(3 * simulatedReboot)
+	return s
+}
+
+func (s *simulation) close() {
+	for _, node := range s.nodes {
+		node.machine.Close()
+	}
+	s.cluster.Close()
+	// A bubble must not end before its timers have.
+	time.Sleep(time.Hour)
+}
+
+func (s *simulation) must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatalf("%v\n%s", err, s.events.All())
+	}
+}
+
+func (s *simulation) note(event, detail string) {
+	s.cluster.Record("", event, detail)
+}
+
+func (s *simulation) addNode(name string) *specNode {
+	node := &specNode{name: name, address: fmt.Sprint("127.0.0.", 11+len(s.nodes)), role: clusters.Worker, state: clusters.Present}
+	if strings.HasPrefix(name, "cp") {
+		node.role = clusters.ControlPlane
+	}
+	s.nodes = append(s.nodes, node)
+	return node
+}
+
+// node finds a node by its name or its address.
+func (s *simulation) node(key string) *specNode {
+	return s.nodes[slices.IndexFunc(s.nodes, func(n *specNode) bool { return n.name == key || n.address == key })]
+}
+
+// nodeChanges grow and shrink a cluster of either distribution.
+var nodeChanges = []change{
+	{name: "found the cluster", major: true, founds: true},
+	{name: "add a worker", major: true, nodes: func(s *simulation) { s.distribution.boot(s, s.addNode("worker3"), nil) }},
+	{name: "remove a worker", major: true, nodes: func(s *simulation) { s.node("worker2").state = clusters.Absent }},
+	{name: "replace a control plane", major: true, nodes: func(s *simulation) {
+		s.node("cp1").state = clusters.Absent
+		s.distribution.boot(s, s.addNode("cp4"), nil)
+	}},
+	{name: "replace a dead control plane", major: true, nodes: func(s *simulation) {
+		s.inject("cp2", sim.PowerOff)
+		s.node("cp2").state, s.node("cp2").dead = clusters.Absent, true
+		s.distribution.boot(s, s.addNode("cp4"), nil)
+	}},
+}
+
+// load reads and renders the spec as it now is.
+func (s *simulation) load() {
+	_, secrets := s.distribution.base()
+	tree := fstest.MapFS{"clusters/lab/secrets.yaml": {Data: secrets}}
+	text := "apiVersion: gitopsctl/v1\nkind: Cluster\nextends:\n"
+	for i, layer := range s.layers {
+		tree[fmt.Sprintf("clusters/lab/%d.yaml", i)] = &fstest.MapFile{Data: []byte(layer)}
+		text += fmt.Sprintf("  - %d.yaml\n", i)
+	}
+	text += "nodes:\n"
+	for _, n := range s.nodes {
+		text += fmt.Sprintf("  - {name: %s, address: %s, role: %s, state: %s, %s}\n", n.name, n.address, n.role, n.state, n.settings)
+	}
+	tree["clusters/lab/cluster.yaml"] = &fstest.MapFile{Data: []byte(text)}
+	var err error
+	s.spec, err = clusters.Load(tree, "lab", clusters.Options{})
+	s.must(err)
+	s.spec.Rollout.Snapshots.Recipients = []string{snapshotRecipient()}
+	s.rendered, err = machineconfig.Render(s.spec)
+	s.must(err)
+}
+
+// deployApplication gives drains something to evict, under a disruption budget.
+func (s *simulation) deployApplication() {
+	app := metav1.ObjectMeta{Name: "app", Labels: map[string]string{"app": "app"}}
+	selector := &metav1.LabelSelector{MatchLabels: app.Labels}
+	_, err := s.cluster.Kube.Typed.AppsV1().Deployments("default").Create(s.t.Context(), &appsv1.Deployment{
+		ObjectMeta: app,
+		Spec: appsv1.DeploymentSpec{Replicas: new(int32(3)), Selector: selector, Template: corev1.PodTemplateSpec{
+			ObjectMeta: metav1.ObjectMeta{Labels: app.Labels},
+			Spec:       corev1.PodSpec{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}},
+		}},
+	}, metav1.CreateOptions{})
+	s.must(err)
+	_, err = s.cluster.Kube.Typed.PolicyV1().PodDisruptionBudgets("default").Create(s.t.Context(), &policyv1.PodDisruptionBudget{
+		ObjectMeta: app,
+		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: selector, MaxUnavailable: new(intstr.FromInt32(1))},
+	}, metav1.CreateOptions{})
+	s.must(err)
+}
+
+func (s *simulation) cordon(name string) {
+	nodes := s.cluster.Kube.Typed.CoreV1().Nodes()
+	node, err := nodes.Get(s.t.Context(), name, metav1.GetOptions{})
+	s.must(err)
+	node.Spec.Unschedulable = true
+	_, err = nodes.Update(s.t.Context(), node, metav1.UpdateOptions{})
+	s.must(err)
+}
+
+func (s *simulation) inject(name string, fault sim.Fault) {
+	s.cluster.Record(name, sim.EventFault, string(fault))
+	if err := s.node(name).machine.Inject(fault); err != nil {
+		s.t.Error(err)
+	}
+}
+
+// heal ends the faults, and gives the machines time to boot.
+func (s *simulation) heal() {
+	s.note("heal", "")
+	paused := false
+	for _, node := range s.nodes {
+		if !node.dead {
+			s.must(node.machine.Inject(sim.Heal))
+		}
+		if node.state == clusters.Paused {
+			node.state, paused = clusters.Present, true
+		}
+	}
+	if paused {
+		s.load()
+	}
+	time.Sleep(3 * simulatedReboot)
+}

@@ -1,0 +1,101 @@
+package reconcile
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"github.com/siderolabs/talos/pkg/machinery/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
+	"go.yaml.in/yaml/v4"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/lab/talosnode"
+	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/internal/talos"
+	"github.com/gitopsctl/gitopsctl/machineconfig"
+)
+
+type simulatedTalos struct{ site *talosnode.Site }
+
+// campaignBundle is first made inside a bubble, so its certificates are valid on virtual time.
+var campaignBundle = sync.OnceValue(func() []byte {
+	bundle, _ := secrets.NewBundle(secrets.NewClock(), config.TalosVersion1_6)
+	text, _ := yaml.Marshal(bundle)
+	return text
+})
+
+func (*simulatedTalos) name() string { return "Talos" }
+
+func (*simulatedTalos) base() (string, []byte) {
+	return `talos: {version: v1.12.6, contract: v1.12, secrets: secrets.yaml}
+kubernetes: {version: v1.34.3}
+defaults: {installDisk: /dev/vda}
+`, campaignBundle()
+}
+
+func (*simulatedTalos) changes() []change {
+	return append([]change{
+		{name: "label", layer: "defaults: {labels: {rack: a}}"},
+		{name: "kubelet flag", layer: "defaults: {kubelet: {extraArgs: {max-pods: 250}}}"},
+		{name: "API server flag", layer: "controlPlanes: {patches: [{cluster: {apiServer: {extraArgs: {event-ttl: 2h}}}}]}"},
+		{name: "network", layer: "defaults: {nameservers: [127.0.0.53]}"},
+		{name: "needs a reboot", layer: "defaults: {patches: [{machine: {env: {A: b}}}]}"},
+		{name: "Talos patch", major: true, layer: "talos: {version: v1.12.7}"},
+		{name: "Talos minor", major: true, layer: "talos: {version: v1.13.7}"},
+		{name: "Kubernetes minor", major: true, layer: "kubernetes: {version: v1.35.2}"},
+	}, nodeChanges...)
+}
+
+func (d *simulatedTalos) boot(s *simulation, node *specNode, config *machineconfig.NodeConfig) {
+	if d.site == nil {
+		d.site = &talosnode.Site{
+			Cluster: s.cluster, RebootTime: simulatedReboot,
+			Schematic: func(string) ([]byte, bool) { return nil, false },
+			Snapshot: func(_ context.Context, to io.Writer) error {
+				content := make([]byte, 512)
+				sum := sha256.Sum256(content)
+				_, err := to.Write(append(content, sum[:]...))
+				return err
+			},
+		}
+	}
+	machine := d.site.NewNode(node.name, node.address)
+	if node.machine = machine; config != nil {
+		s.must(machine.StartConfigured(config.Files[0].Content))
+		return
+	}
+	s.must(machine.StartBlank("v1.12.6"))
+	node.settings = fmt.Sprintf("enroll: {fingerprint: %q}", machine.Fingerprint())
+}
+
+func (*simulatedTalos) open(s *simulation, downloads *download.Client, redactor *redact.Redactor, l *link) (driver.Distribution, error) {
+	return talos.Open(s.spec, s.rendered, downloads, redactor, talosNetwork{l})
+}
+
+func (*simulatedTalos) compare(s *simulation, wanted machineconfig.NodeConfig, object *corev1.Node) string {
+	version, config := s.node(wanted.Node).machine.(*talosnode.Node).Running()
+	kubelet, same := object.Status.NodeInfo.KubeletVersion, bytes.Equal(config, wanted.Files[0].Content)
+	if version != s.spec.Talos.Version || kubelet != s.spec.Kubernetes.Version || !same {
+		return fmt.Sprintf("on Talos %s with kubelet %s, and has the wanted config %t", version, kubelet, same)
+	}
+	return ""
+}
+
+// talosNetwork is the talos.Network of one run.
+type talosNetwork struct{ *link }
+
+func (n talosNetwork) Dial(address string, trust *tls.Config) (*client.Client, func(), error) {
+	return n.node(address).machine.(*talosnode.Node).Dial(trust, n.toMachine), func() {}, nil
+}
+
+func (n talosNetwork) Handshake(_ context.Context, address string, trust *tls.Config) error {
+	return n.pass(false, func() error { return n.node(address).machine.(*talosnode.Node).Handshake(trust) })
+}

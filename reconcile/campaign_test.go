@@ -1,0 +1,218 @@
+package reconcile
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/gitopsctl/gitopsctl/internal/addons"
+	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/redact"
+)
+
+// The campaign runs the real engine and drivers against the lab's machines, on virtual time.
+// A seed fixes a schedule's changes and faults, though not the order of concurrent goroutines.
+var (
+	schedules = flag.Int("schedules", 200, "number of schedules in the fault campaign")
+	firstSeed = flag.Int("seed", 1, "seed of the fault campaign's first schedule")
+)
+
+func TestCampaign(t *testing.T) {
+	var mu sync.Mutex
+	total := tally{}
+	t.Cleanup(func() { t.Log("\n" + total.String()) })
+	seeds := make(chan int, *schedules)
+	for i := range *schedules {
+		seeds <- *firstSeed + i
+	}
+	close(seeds)
+	for worker := range 4 {
+		t.Run(fmt.Sprint("worker", worker), func(t *testing.T) {
+			t.Parallel()
+			for seed := range seeds {
+				s := playSchedule(t, seed, nil)
+				if len(s.violations) > 0 {
+					t.Fatalf("-seed %d -schedules 1: %s\n%s", seed, strings.Join(s.violations, "; "), s.history)
+				}
+				mu.Lock()
+				total.add(s.history)
+				mu.Unlock()
+			}
+		})
+	}
+}
+
+// TestCampaignCatchesRemovedQuorumGate shows that the campaign can fail. Allowing "quorum"
+// takes out both the plan's blocker and the gate before each step.
+func TestCampaignCatchesRemovedQuorumGate(t *testing.T) {
+	t.Parallel()
+	for seed := 1; seed <= 200; seed++ {
+		if s := playSchedule(t, seed, []string{allowQuorum}); slices.Contains(s.violations, quorumLost) {
+			t.Logf("schedule %d loses quorum", seed)
+			return
+		}
+	}
+	t.Error("200 schedules keep quorum without the quorum gate")
+}
+
+// schedule is one cluster, one commit, and the applies that try to roll it out.
+type schedule struct {
+	*simulation
+	t      *testing.T
+	random *rand.Rand
+	allow  []string
+	// reference is the commit's plan before any fault.
+	reference *Plan
+	// foreignCordon is a Node that somebody else has cordoned, or "".
+	foreignCordon string
+
+	violations []string
+	history    sim.History
+}
+
+func playSchedule(t *testing.T, seed int, allow []string) *schedule {
+	s := &schedule{random: rand.New(rand.NewPCG(uint64(seed), 0)), allow: allow}
+	distribution := campaignDistributions[seed%len(campaignDistributions)]()
+	synctest.Test(t, func(t *testing.T) {
+		s.t = t
+		changes := pickChanges(s.random, distribution.changes())
+		s.simulation = newSimulation(t, distribution, changes[0].founds)
+		defer s.close()
+		s.note("schedule", distribution.name())
+		s.commit(changes)
+		for range 1 + s.random.IntN(3) {
+			s.faultyRound()
+		}
+		s.recover()
+		s.history = s.events.All()
+		s.judge()
+	})
+	return s
+}
+
+// change is an edit to the spec.
+type change struct {
+	name string
+	// layer is merged into the spec, and nodes changes its list of nodes.
+	layer string
+	nodes func(*simulation)
+	// major changes do not mix: they move versions or nodes.
+	major, founds bool
+}
+
+// pickChanges returns one change of any kind, and often a minor one beside it.
+func pickChanges(random *rand.Rand, all []change) []change {
+	first, second := all[random.IntN(len(all))], all[random.IntN(len(all))]
+	if second.major || second.name == first.name {
+		return []change{first}
+	}
+	return []change{first, second}
+}
+
+func (s *schedule) commit(changes []change) {
+	for _, c := range changes {
+		s.note("change", c.name)
+		if c.layer != "" {
+			s.layers = append(s.layers, c.layer)
+		}
+		if c.nodes != nil {
+			c.nodes(s.simulation)
+		}
+	}
+	if !s.founding && s.random.IntN(5) == 0 {
+		s.foreignCordon = "worker1"
+		s.cordon(s.foreignCordon)
+	}
+	s.load()
+	if s.reference = s.plan(); len(s.reference.Steps) == 0 || len(s.reference.Blockers) > 0 {
+		s.t.Fatalf("%s: want steps and no blocker, got %+v", s.events.All(), s.reference)
+	}
+}
+
+// open is what starting gitopsctl does.
+func (s *schedule) open(l *link) *Reconciler {
+	redactor := redact.New(s.spec.Sensitive...)
+	downloads := download.New(s.spec, s.dir)
+	distribution, err := s.distribution.open(s.simulation, downloads, redactor, l)
+	s.must(err)
+	return newReconciler(s.spec, Options{StateDir: s.dir, Holder: l.name}, distribution, addons.New(s.spec, downloads, redactor), redactor, []byte("key"))
+}
+
+func (s *schedule) plan() *Plan {
+	r := s.open(s.newLink("plan"))
+	defer r.Close()
+	p, err := r.Plan(s.t.Context(), Request{Bootstrap: s.founding})
+	s.must(err)
+	return p
+}
+
+// apply is one run of "gitopsctl apply --yes".
+func (s *schedule) apply(l *link) error {
+	r := s.open(l)
+	defer r.Close()
+	ctx, cancel := context.WithCancel(s.t.Context())
+	defer cancel()
+	l.start(cancel)
+	s.note("apply", l.name)
+	_, err := r.Apply(ctx, Request{
+		Bootstrap: s.founding, Allow: s.allow,
+		Approve: func(p *Plan) error {
+			for _, step := range p.Steps {
+				if step.Reboot || step.Restart {
+					s.cluster.Record(step.Target, eventPlanned, string(step.Action))
+				}
+			}
+			return nil
+		},
+		Progress: func(e Event) { s.cluster.Record(e.Target, l.name, string(e.Action)+" "+e.Message) },
+	})
+	l.end()
+	s.note("exit", fmt.Sprint(l.name, ": ", err))
+	return err
+}
+
+// recover ends the faults. One apply must then do, since that is all a person would try.
+func (s *schedule) recover() {
+	s.heal()
+	if err := s.apply(s.newLink("last")); err != nil {
+		s.violate("no convergence: %v", err)
+	} else if p := s.plan(); !p.InSync() {
+		s.violate("no convergence: the next plan has the steps %+v and the blockers %+v", p.Steps, p.Blockers)
+	}
+	// Whatever is still under way must show itself.
+	time.Sleep(2 * s.spec.Rollout.TrialTimeout)
+}
+
+func (s *schedule) violate(format string, args ...any) {
+	s.violations = append(s.violations, fmt.Sprintf(format, args...))
+}
+
+// tally counts what the schedules did, so that a campaign whose faults never strike shows.
+type tally map[string]int
+
+func (t tally) add(history sim.History) {
+	for _, e := range history {
+		switch e.Event {
+		case "schedule", "change", sim.EventFault:
+			t[e.Event+": "+e.Detail]++
+		case "apply", sim.EventDown, sim.EventRollback:
+			t[e.Event]++
+		}
+	}
+}
+
+func (t tally) String() (text string) {
+	for _, key := range slices.Sorted(maps.Keys(t)) {
+		text += fmt.Sprintf("%7d %s\n", t[key], key)
+	}
+	return text
+}

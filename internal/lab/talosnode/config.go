@@ -13,6 +13,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/container"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
+	"k8s.io/utils/lru"
 
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 )
@@ -43,8 +44,22 @@ var kindsSince = map[int][]string{
 
 var documentSeparator = regexp.MustCompile(`(?m)^---\s*$`)
 
-func parseConfig(raw []byte, minor int) (*machineConfig, error) {
+// loaded spares the fault campaign most of its parsing. A loaded config is read-only.
+var loaded = lru.New(1024)
+
+func load(raw []byte) (config.Provider, error) {
+	if parsed, found := loaded.Get(string(raw)); found {
+		return parsed.(config.Provider), nil
+	}
 	parsed, err := configloader.NewFromBytes(raw)
+	if err == nil {
+		loaded.Add(string(raw), parsed)
+	}
+	return parsed, err
+}
+
+func parseConfig(raw []byte, minor int) (*machineConfig, error) {
+	parsed, err := load(raw)
 	if unknownKind(err) && minor >= 14 {
 		parsed, err = parseKnownKinds(raw)
 	}

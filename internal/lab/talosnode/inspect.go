@@ -7,7 +7,10 @@ import (
 	"slices"
 
 	cosi "github.com/cosi-project/runtime/api/v1alpha1"
+	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/resource/meta"
+	"github.com/cosi-project/runtime/pkg/resource/protobuf"
+	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/cosi-project/runtime/pkg/state/protobuf/server"
 	"github.com/siderolabs/talos/pkg/machinery/api/common"
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
@@ -144,7 +147,25 @@ func (stateAPI) Get(ctx context.Context, request *cosi.GetRequest) (*cosi.GetRes
 	if err != nil {
 		return nil, err
 	}
+	if call := callOf(ctx); call.node.server == nil {
+		if reply, found := getWithoutYAML(ctx, call.boot.state, request); found {
+			return reply, nil
+		}
+	}
 	return resources.Get(ctx, request)
+}
+
+// getWithoutYAML spares a machine without sockets the form that only talosctl reads, and that costs the most.
+func getWithoutYAML(ctx context.Context, resources state.State, request *cosi.GetRequest) (*cosi.GetResponse, bool) {
+	found, err := resources.Get(ctx, resource.NewMetadata(request.Namespace, request.Type, request.Id, resource.VersionUndefined))
+	if err != nil {
+		return nil, false
+	}
+	encoded, err := protobuf.FromResource(found, protobuf.WithoutYAML())
+	must(err)
+	message, err := encoded.Marshal()
+	must(err)
+	return &cosi.GetResponse{Resource: message}, true
 }
 
 func (stateAPI) List(request *cosi.ListRequest, stream cosi.State_ListServer) error {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -27,6 +28,9 @@ var (
 )
 
 func TestCampaign(t *testing.T) {
+	// The heap is small and the garbage plenty.
+	before := debug.SetGCPercent(800)
+	t.Cleanup(func() { debug.SetGCPercent(before) })
 	var mu sync.Mutex
 	total := tally{}
 	t.Cleanup(func() { t.Log("\n" + total.String()) })
@@ -41,7 +45,7 @@ func TestCampaign(t *testing.T) {
 			for seed := range seeds {
 				s := playSchedule(t, seed, nil)
 				if len(s.violations) > 0 {
-					t.Fatalf("-seed %d -schedules 1: %s\n%s", seed, strings.Join(s.violations, "; "), s.history)
+					t.Errorf("-seed %d -schedules 1: %s\n%s", seed, strings.Join(s.violations, "; "), s.history)
 				}
 				mu.Lock()
 				total.add(s.history)

@@ -10,7 +10,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -109,7 +108,7 @@ func (c *controllers) syncNode(ctx context.Context, name string, node *corev1.No
 	changed := node.DeepCopy()
 	if !kubelet.OnlyAtRegistration {
 		decorate(changed, memory.applied, kubelet)
-		if !equality.Semantic.DeepEqual(node, changed) {
+		if !maps.Equal(node.Labels, changed.Labels) || !maps.Equal(node.Annotations, changed.Annotations) || !slices.EqualFunc(node.Spec.Taints, changed.Spec.Taints, sameTaint) {
 			if c.ok(c.client.CoreV1().Nodes().Update(ctx, changed, metav1.UpdateOptions{})) {
 				memory.applied = kubelet
 			}
@@ -131,6 +130,10 @@ func (c *controllers) register(ctx context.Context, name string, kubelet Kubelet
 	if apierrors.IsAlreadyExists(err) || c.ok(nil, err) {
 		memory.registered, memory.renewed = kubelet.Started, time.Time{}
 	}
+}
+
+func sameTaint(a, b corev1.Taint) bool {
+	return a.MatchTaint(&b) && a.Value == b.Value
 }
 
 // decorate replaces what the kubelet set before with what it sets now, and leaves the rest.
@@ -174,7 +177,7 @@ func isWorkingCNI(set *appsv1.DaemonSet) bool {
 }
 
 func (c *controllers) postStatus(ctx context.Context, before, after *corev1.Node) {
-	if !equality.Semantic.DeepEqual(before.Status, after.Status) {
+	if !reflect.DeepEqual(before.Status, after.Status) {
 		c.ok(c.client.CoreV1().Nodes().UpdateStatus(ctx, after, metav1.UpdateOptions{}))
 	}
 }

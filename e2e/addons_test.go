@@ -185,13 +185,13 @@ func (f addOnFleet) gatewayAPI(t *testing.T) {
 	}
 
 	versions := func() string {
-		return f.kubectl(t, "get", "crd/gatewayclasses.gateway.networking.k8s.io", "configmap/gitopsctl", "-n", "kube-system", "-o", "jsonpath={..resourceVersion}")
+		return f.kubectl(t, "get", "crd/gatewayclasses.gateway.networking.k8s.io", "configmap/gitopsctl", "-n", "kube-system", "-o", "jsonpath={.items[*].metadata.resourceVersion}")
 	}
 	before, since := versions(), f.lab.Events.FromNow()
 	f.edit(t, "gatewayAPI: {version: v1.3.0}")
 	f.run(t, "apply", "--yes").wantCode(t, 2).wantText(t, "gateway-api-downgrade")
-	if versions() != before || since().Count("configure") > 0 {
-		t.Fatal("a blocked plan wrote something")
+	if after := versions(); after != before || len(since()) > 0 {
+		t.Fatalf("a blocked plan wrote something: resource versions %s, then %s; events %s", before, after, since())
 	}
 	f.edit(t, "gatewayAPI: null")
 	f.apply(t)

@@ -242,7 +242,7 @@ func BenchmarkGatewayAPIPlan(b *testing.B) {
 	for b.Loop() {
 		for range 7 {
 			ours = append(ours, timed(func() { f.wantEmptyPlan(b) }))
-			kubectl = append(kubectl, timed(func() { f.kubectl(b, "diff", "--server-side", "-f", bundle) }))
+			kubectl = append(kubectl, timed(func() { f.kubectl(b, "diff", "--server-side", "--force-conflicts", "-f", bundle) }))
 		}
 	}
 	median := func(times []time.Duration) float64 {
@@ -250,5 +250,5 @@ func BenchmarkGatewayAPIPlan(b *testing.B) {
 	}
 	b.ReportMetric(median(ours)*1000, "plan-ms")
 	b.ReportMetric(median(kubectl)*1000, "kubectl-ms")
-	b.ReportMetric(median(ours)/median(kubectl), "plan/kubectl")
+	atMost(b, "plan/kubectl", median(ours)/median(kubectl), 1)
 }

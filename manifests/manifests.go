@@ -4,6 +4,7 @@ package manifests
 
 import (
 	"bytes"
+	"encoding/json"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
@@ -42,8 +43,13 @@ func CiliumBootstrap(c *clusters.Cluster) ([]byte, error) {
 func encode(objects ...runtime.Object) ([]byte, error) {
 	documents := make([][]byte, len(objects))
 	for i, object := range objects {
-		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+		// The unstructured converter would do, but its first use takes longer than a whole render.
+		text, err := json.Marshal(object)
 		if err != nil {
+			return nil, err
+		}
+		var fields map[string]json.RawMessage
+		if err := json.Unmarshal(text, &fields); err != nil {
 			return nil, err
 		}
 		delete(fields, "status")

@@ -174,8 +174,15 @@ func (p *planner) planCilium(live ciliumState) error {
 		step.Summary += fmt.Sprintf(", after revision %d failed", live.newest.Revision)
 	}
 	step.Drift = recorded == digest
+	rewires := ""
+	if live.running != nil {
+		rewires = cilium.Rewires(live.running.Values, goal.values)
+	}
+	if rewires != "" {
+		p.warn("%s", rewires)
+	}
 	p.add(driver.Task{
-		Step: step, Phase: driver.AddOns, Before: live.digest(), After: goal.digest(),
+		Step: step, Phase: driver.AddOns, Before: live.digest(), After: goal.digest(), NeedsPerson: p.redactor.Text(rewires),
 		Check: p.in(func(ctx context.Context, in session) error { return p.ciliumUnmoved(ctx, in, live) }),
 		Run:   p.in(func(ctx context.Context, in session) error { return p.runCilium(ctx, in, goal, repair) }),
 	})

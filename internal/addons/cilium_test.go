@@ -120,6 +120,10 @@ func leavePending(t *testing.T, b *bench, spec func(string, string) *clusters.Cl
 }
 
 func repairAgents(t *testing.T, b *bench, spec func(string, string) *clusters.Cluster) {
+	rewired := b.plan(t, spec("1.19.5, values: {ipam: {mode: null}}", "v1.3.0")).wantText(t, "from kubernetes to cluster-pool")
+	if rewired.Tasks[0].NeedsPerson == "" {
+		t.Error("the controller would change the IPAM mode on its own")
+	}
 	b.remove(t, agents)
 	b.apply(t, spec("1.19.5", "v1.3.0")).wantSteps(t, "upgrade cilium (drift)")
 	if jobs := b.jobs(t); len(jobs) != keptJobs+1 || jobs[0] != cilium.BootstrapName {

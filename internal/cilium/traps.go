@@ -1,6 +1,8 @@
 package cilium
 
 import (
+	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -44,6 +46,20 @@ func Traps(c *clusters.Cluster, values Values) []Trap {
 		traps = append(traps, talosTraps(c, values)...)
 	}
 	return traps
+}
+
+// Rewires says which change of values cuts the connections of running Pods, or "" if none does.
+// It matters most when a release is adopted, whose IPAM mode may be the chart's and not ours.
+func Rewires(before, after Values) string {
+	for _, setting := range []struct{ key, chartDefault string }{
+		{"ipam.mode", "cluster-pool"}, {"routingMode", "tunnel"}, {"tunnelProtocol", "vxlan"},
+	} {
+		old, wanted := cmp.Or(before.Text(setting.key), setting.chartDefault), cmp.Or(after.Text(setting.key), setting.chartDefault)
+		if old != wanted {
+			return fmt.Sprintf("Cilium's %s changes from %s to %s, which disrupts running Pods: to keep it, set it in cilium.values", setting.key, old, wanted)
+		}
+	}
+	return ""
 }
 
 func inDefaultPool(cidr string) bool {

@@ -13,6 +13,9 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/redact"
 )
 
+// nodesPerWorker keeps a small cluster on one worker, since each encodes the shared parts anew.
+const nodesPerWorker = 32
+
 // talosCluster is what the nodes of one cluster are rendered from. It is safe for concurrent use.
 type talosCluster struct {
 	spec     *clusters.Cluster
@@ -38,7 +41,7 @@ func renderTalos(c *clusters.Cluster) (*Rendered, error) {
 	findings := make([][]finding, len(c.Nodes))
 	var next atomic.Int64
 	var workers sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), len(c.Nodes)) {
+	for range min(runtime.GOMAXPROCS(0), 1+len(c.Nodes)/nodesPerWorker) {
 		workers.Go(func() {
 			var enc encoder
 			for i := int(next.Add(1)) - 1; i < len(c.Nodes); i = int(next.Add(1)) - 1 {

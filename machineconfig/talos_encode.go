@@ -86,6 +86,9 @@ func (e *encoder) main(main *v1alpha1.Config) ([][]byte, error) {
 // field encodes one field, indented as it is in its section. It is put in a struct of its
 // own with the same tag, so that the YAML library still decides whether to omit it.
 func (e *encoder) field(section string, field reflect.StructField, value reflect.Value) ([]byte, error) {
+	if value.IsZero() && strings.Contains(field.Tag.Get("yaml"), ",omitempty") {
+		return nil, nil
+	}
 	return e.reuse(partName{section, field.Name}, value.Interface(), func() ([]byte, error) {
 		alone := reflect.New(reflect.StructOf([]reflect.StructField{{Name: field.Name, Type: field.Type, Tag: field.Tag}})).Elem()
 		alone.Field(0).Set(value)

@@ -43,9 +43,44 @@ func parse(data []byte) ([]talosdoc.Document, error) {
 
 func load(data []byte) (config, error) {
 	documents, err := parse(data)
+	return configOf(documents), err
+}
+
+// loadBoth leaves out the settings that both configs write alike. They are most of a config,
+// and normalising is most of the cost.
+func loadBoth(before, after []byte) (old, wanted config, err error) {
+	a, err := parse(before)
 	if err != nil {
-		return config{}, err
+		return old, wanted, err
 	}
+	b, err := parse(after)
+	if err != nil {
+		return old, wanted, err
+	}
+	for _, section := range []string{"machine", "cluster"} {
+		left, right := talosdoc.Get(mainOf(a), section), talosdoc.Get(mainOf(b), section)
+		var alike []string
+		for key, value := range talosdoc.Fields(left) {
+			if !slices.Contains(readTogether, key.Value) && sameNode(value, talosdoc.Get(right, key.Value)) {
+				alike = append(alike, key.Value)
+			}
+		}
+		for _, key := range alike {
+			talosdoc.Set(left, key, nil)
+			talosdoc.Set(right, key, nil)
+		}
+	}
+	return configOf(a), configOf(b), nil
+}
+
+// readTogether are the settings that a blocker reads together with other documents.
+var readTogether = []string{"network", "systemDiskEncryption"}
+
+func sameNode(a, b *yaml.Node) bool {
+	return b != nil && a.Kind == b.Kind && a.Tag == b.Tag && a.Value == b.Value && slices.EqualFunc(a.Content, b.Content, sameNode)
+}
+
+func configOf(documents []talosdoc.Document) config {
 	c := config{&tree{shape: mapping, fields: map[string]*tree{}}}
 	for _, d := range documents {
 		t := normalise(d)
@@ -62,7 +97,7 @@ func load(data []byte) (config, error) {
 		markBySchema(d.Kind, t)
 		c.fields[d.ID()] = t
 	}
-	return c, nil
+	return c
 }
 
 // normalise returns a document as the node understands it, so that 110 equals "110" and

@@ -29,11 +29,7 @@ func Talos(before, after []byte, r *redact.Redactor) (Diff, error) {
 	if bytes.Equal(before, after) {
 		return Diff{}, nil
 	}
-	old, err := load(before)
-	if err != nil {
-		return Diff{}, err
-	}
-	wanted, err := load(after)
+	old, wanted, err := loadBoth(before, after)
 	if err != nil {
 		return Diff{}, err
 	}

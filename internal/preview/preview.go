@@ -43,7 +43,6 @@ func Compare(base, head fs.FS, folders []string) ([]*plan.Plan, error) {
 		}
 		if slices.Contains(inHead, folders[i]) {
 			after = read(head, folders[i])
-			after.checkAddOns()
 		}
 		sides.Wait()
 		plans[i], failures[i] = compare(folders[i], before, after)
@@ -86,19 +85,15 @@ func read(tree fs.FS, folder string) revision {
 	if err != nil {
 		return revision{err: err}
 	}
-	r := revision{spec: c, nodes: map[string]node{}, warnings: slices.Concat(c.Warnings, rendered.Warnings)}
+	warnings, err := manifests.Validate(c)
+	if err != nil {
+		return revision{err: err}
+	}
+	r := revision{spec: c, nodes: map[string]node{}, warnings: slices.Concat(c.Warnings, rendered.Warnings, warnings)}
 	for i := range c.Nodes {
 		r.nodes[c.Nodes[i].Name] = node{&c.Nodes[i], rendered.Nodes[i]}
 	}
 	return r
-}
-
-func (r *revision) checkAddOns() {
-	if r.spec != nil {
-		var warnings clusters.Problems
-		warnings, r.err = manifests.Validate(r.spec)
-		r.warnings = append(r.warnings, warnings...)
-	}
 }
 
 // comparison builds one cluster's plan.
@@ -106,6 +101,7 @@ type comparison struct {
 	before, after revision
 	redactor      *redact.Redactor
 	plan          *plan.Plan
+	diffs         sync.Map
 }
 
 func compare(folder string, before, after revision) (*plan.Plan, error) {

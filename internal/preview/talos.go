@@ -3,9 +3,11 @@ package preview
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/confdiff"
@@ -18,14 +20,14 @@ import (
 var secretBlockers = []string{"ca", "token", "encryption-key"}
 
 func (c *comparison) compareTalos(before, after node) outcome {
-	diff, err := confdiff.Talos(before.config.Files[0].Content, after.config.Files[0].Content, c.redactor)
+	diff, err := c.diffOnce(before.config.Files[0].Content, after.config.Files[0].Content)
 	if err != nil {
 		return outcome{err: err}
 	}
 	o := outcome{
-		warnings: diff.Warnings,
+		warnings: slices.Clone(diff.Warnings),
 		step: plan.Step{
-			Action: plan.Configure, Changes: append(diff.Changes, sealedChanges(before.Patches, after.Patches)...),
+			Action: plan.Configure, Changes: slices.Concat(diff.Changes, sealedChanges(before.Patches, after.Patches)),
 			Reboot: diff.Reboot, Drain: diff.Reboot, Trial: diff.Network,
 		},
 	}
@@ -38,6 +40,27 @@ func (c *comparison) compareTalos(before, after node) outcome {
 	}
 	c.addUpgrades(&o, before, after)
 	return o
+}
+
+// diffOnce compares two configs without the documents that stay the same, such as the
+// hostname. What is left is alike for most nodes, and is compared once for them all.
+func (c *comparison) diffOnce(before, after []byte) (confdiff.Diff, error) {
+	before, after = without(before, after), without(after, before)
+	once, _ := c.diffs.LoadOrStore([2][sha256.Size]byte{sha256.Sum256(before), sha256.Sum256(after)},
+		sync.OnceValues(func() (confdiff.Diff, error) { return confdiff.Talos(before, after, c.redactor) }))
+	return once.(func() (confdiff.Diff, error))()
+}
+
+// without returns a rendered config's main document, and its others that other lacks.
+func without(config, other []byte) []byte {
+	documents := func(config []byte) [][]byte {
+		return bytes.SplitAfter(slices.Concat(config, []byte("---\n")), []byte("\n---\n"))
+	}
+	own, others := documents(config), documents(other)
+	changed := slices.DeleteFunc(own[1:], func(document []byte) bool {
+		return slices.ContainsFunc(others, func(o []byte) bool { return bytes.Equal(o, document) })
+	})
+	return bytes.Join(own[:1+len(changed)], nil)
 }
 
 // sealedChanges reports each encrypted patch that differs, since not all of one can be rendered without its key.

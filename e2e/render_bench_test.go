@@ -1,0 +1,114 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
+	"github.com/siderolabs/talos/pkg/machinery/config/encoder"
+	"github.com/siderolabs/talos/pkg/machinery/config/generate"
+	"github.com/siderolabs/talos/pkg/machinery/config/machine"
+)
+
+// BenchmarkRender1000Nodes compares the whole process, which decrypts, validates and writes,
+// with a bare machinery loop that only generates, patches and encodes. The target for the
+// ratio is at most 1, within 150 MiB.
+func BenchmarkRender1000Nodes(b *testing.B) {
+	const nodes = 1000
+	o := newOffice(b, nodes-3)
+	// With a label of its own, no node shares its main document.
+	o.replace(b, "site: office", `site: office, host: "${{ node.name }}"`)
+	render := func() *process { return o.withKey.start(b, "render", "-o", b.TempDir()) }
+	peak := peakMemoryOf(b, render())
+	for b.Loop() {
+		whole, bare := medianTimes(5, func() { render().wait(b).wantCode(b, 0) }, func() { bareMachineryLoop(b, nodes) })
+		b.ReportMetric(whole, "render-ms")
+		b.ReportMetric(bare, "machinery-ms")
+		b.ReportMetric(whole/bare, "ratio")
+	}
+	b.ReportMetric(peak, "peak-MiB")
+	b.ReportMetric(0, "ns/op")
+}
+
+// BenchmarkDiffBase compares a diff of six nodes with starting the program at all.
+// The target for the ratio is at most 2.
+func BenchmarkDiffBase(b *testing.B) {
+	o := newOffice(b, 3)
+	o.replace(b, "v1.3.0", "v1.6.1", "max-pods: 110", "max-pods: 250")
+	for b.Loop() {
+		diff, version := medianTimes(21, func() { o.run(b, "diff", "--base", "HEAD").wantCode(b, 1) }, func() { o.ok(b, "version") })
+		b.ReportMetric(diff, "diff-ms")
+		b.ReportMetric(version, "version-ms")
+		b.ReportMetric(diff/version, "ratio")
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// medianTimes runs two jobs in turns, so that they meet the same load, and returns milliseconds.
+func medianTimes(rounds int, first, second func()) (float64, float64) {
+	var times [2][]float64
+	for range rounds {
+		for i, job := range []func(){first, second} {
+			start := time.Now()
+			job()
+			times[i] = append(times[i], time.Since(start).Seconds()*1000)
+		}
+	}
+	slices.Sort(times[0])
+	slices.Sort(times[1])
+	return times[0][rounds/2], times[1][rounds/2]
+}
+
+// bareMachineryLoop gives each worker the same settings, by one patch.
+func bareMachineryLoop(b *testing.B, nodes int) {
+	bundle, err := officeBundle()
+	check(b, err)
+	input, err := generate.NewInput("office", "https://198.18.0.1:6443", "1.34.3",
+		generate.WithSecretsBundle(bundle), generate.WithVersionContract(config.TalosVersion1_12), generate.WithInstallDisk("/dev/sda"))
+	check(b, err)
+	for i := range nodes {
+		generated, err := input.Config(machine.TypeWorker)
+		check(b, err)
+		patch, err := configpatcher.LoadPatch(fmt.Appendf(nil, `machine:
+  nodeLabels: {site: office, host: w%d}
+  kubelet: {extraArgs: {max-pods: "110"}, extraConfig: {serializeImagePulls: false}}
+  kernel: {modules: [{name: nbd}]}
+---
+{apiVersion: v1alpha1, kind: HostnameConfig, auto: "off", hostname: w%[1]d}
+---
+{apiVersion: v1alpha1, kind: ResolverConfig, nameservers: [{address: 198.18.0.2}]}
+---
+{apiVersion: v1alpha1, kind: LinkConfig, name: eth0, addresses: [{address: 198.18.%d.%d/16}], routes: [{gateway: 198.18.0.254}]}
+`, i, 2+i/250, i%250))
+		check(b, err)
+		output, err := configpatcher.Apply(configpatcher.WithConfig(generated), []configpatcher.Patch{patch})
+		check(b, err)
+		patched, err := output.Config()
+		check(b, err)
+		_, err = patched.EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))
+		check(b, err)
+	}
+}
+
+// peakMemoryOf watches a process to its end, and returns MiB. The figure in its exit status
+// will not do: on Linux that starts from the size of the parent.
+func peakMemoryOf(b *testing.B, p *process) float64 {
+	var kib float64
+	for {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.command.Process.Pid))
+		if _, rest, ok := strings.Cut(string(status), "VmHWM:"); ok {
+			_, _ = fmt.Sscan(rest, &kib)
+		}
+		select {
+		case <-p.Exited():
+			p.wait(b).wantCode(b, 0)
+			return kib / 1024
+		case <-time.After(time.Millisecond):
+		}
+	}
+}

@@ -2,9 +2,7 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -16,8 +14,7 @@ import (
 )
 
 // BenchmarkRender1000Nodes compares the whole process, which decrypts, validates and writes,
-// with a bare machinery loop that only generates, patches and encodes. The target for the
-// ratio is at most 1, within 150 MiB.
+// with a bare machinery loop that only generates, patches and encodes.
 func BenchmarkRender1000Nodes(b *testing.B) {
 	const nodes = 1000
 	o := newOffice(b, nodes-3)
@@ -29,14 +26,13 @@ func BenchmarkRender1000Nodes(b *testing.B) {
 		whole, bare := medianTimes(5, func() { render().wait(b).wantCode(b, 0) }, func() { bareMachineryLoop(b, nodes) })
 		b.ReportMetric(whole, "render-ms")
 		b.ReportMetric(bare, "machinery-ms")
-		b.ReportMetric(whole/bare, "ratio")
+		atMost(b, "ratio", whole/bare, 1)
 	}
-	b.ReportMetric(peak, "peak-MiB")
+	atMost(b, "peak-MiB", peak, 150)
 	b.ReportMetric(0, "ns/op")
 }
 
 // BenchmarkDiffBase compares a diff of six nodes with starting the program at all.
-// The target for the ratio is at most 2.
 func BenchmarkDiffBase(b *testing.B) {
 	o := newOffice(b, 3)
 	o.replace(b, "v1.3.0", "v1.6.1", "max-pods: 110", "max-pods: 250")
@@ -44,7 +40,7 @@ func BenchmarkDiffBase(b *testing.B) {
 		diff, version := medianTimes(21, func() { o.run(b, "diff", "--base", "HEAD").wantCode(b, 1) }, func() { o.ok(b, "version") })
 		b.ReportMetric(diff, "diff-ms")
 		b.ReportMetric(version, "version-ms")
-		b.ReportMetric(diff/version, "ratio")
+		atMost(b, "ratio", diff/version, 2)
 	}
 	b.ReportMetric(0, "ns/op")
 }
@@ -95,19 +91,14 @@ func bareMachineryLoop(b *testing.B, nodes int) {
 	}
 }
 
-// peakMemoryOf watches a process to its end, and returns MiB. The figure in its exit status
-// will not do: on Linux that starts from the size of the parent.
-func peakMemoryOf(b *testing.B, p *process) float64 {
-	var kib float64
+// peakMemoryOf watches a process to its end, and returns MiB.
+func peakMemoryOf(b *testing.B, p *process) (peak float64) {
 	for {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.command.Process.Pid))
-		if _, rest, ok := strings.Cut(string(status), "VmHWM:"); ok {
-			_, _ = fmt.Sscan(rest, &kib)
-		}
+		peak = max(peak, p.peakMiB())
 		select {
 		case <-p.Exited():
 			p.wait(b).wantCode(b, 0)
-			return kib / 1024
+			return peak
 		case <-time.After(time.Millisecond):
 		}
 	}

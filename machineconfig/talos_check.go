@@ -55,6 +55,7 @@ func validate(node *clusters.Node, d *draft) []finding {
 // explanations relate machinery's messages to the spec.
 var explanations = []struct{ text, field, hint string }{
 	{"install disk or diskSelector", "installDisk", "set installDisk, or machine.install.diskSelector in a patch"},
+	{"install instructions are required", "installDisk", "only a node that is installed already can do without machine.install"},
 	{"node labels", "labels", ""},
 	{"node annotations", "annotations", ""},
 	{"node taints", "taints", `a taint is "value:Effect" or "Effect"`},

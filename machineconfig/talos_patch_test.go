@@ -144,6 +144,7 @@ func TestTalosProblems(t *testing.T) {
 func TestTalosWarnings(t *testing.T) {
 	for want, fleet := range map[string]talosFleet{
 		"a.yaml:1: unknown document kind FutureConfig passes through": patched(future),
+		"a.yaml:1: install instructions are required":                 patched("machine: {install: {$patch: delete}}"),
 		"hint: did you mean LinkConfig?":                              patched("apiVersion: v1alpha1\nkind: LnkConfig"),
 		"a.yaml:4: $patch: delete finds no document StaticHostConfig": patched(someHosts + "$patch: delete"),
 		"a.yaml:1: a worker ignores extraManifests":                   patched("cluster: {extraManifests: [https://example.test/a]}"),

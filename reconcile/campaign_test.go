@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -39,7 +40,7 @@ func TestCampaign(t *testing.T) {
 		seeds <- *firstSeed + i
 	}
 	close(seeds)
-	for worker := range 4 {
+	for worker := range runtime.GOMAXPROCS(0) {
 		t.Run(fmt.Sprint("worker", worker), func(t *testing.T) {
 			t.Parallel()
 			for seed := range seeds {

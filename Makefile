@@ -1,0 +1,50 @@
+# The binaries are static, and one setting for all targets lets them share the build cache.
+export CGO_ENABLED := 0
+export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin
+
+TEST_PROGRAMS := git etcd kube-apiserver kubectl talosctl gitea actionlint sshd ssh-keygen chromium
+FUZZ_TIME ?= 20s
+
+.PHONY: build install tools test lint bench campaign fuzz demo dist image clean
+
+build:
+	go build -o bin/ ./cmd/...
+
+install:
+	go install ./cmd/gitopsctl
+
+tools:
+	scripts/tools.sh $(TEST_PROGRAMS) golangci-lint
+
+# The tests mostly wait for simulated nodes, so more of them run at once than there are cores.
+test:
+	scripts/tools.sh $(TEST_PROGRAMS)
+	go test -vet=off -parallel 4 -timeout 20m ./...
+
+lint:
+	scripts/tools.sh golangci-lint
+	go vet ./...
+	golangci-lint run ./...
+
+bench:
+	scripts/tools.sh $(TEST_PROGRAMS)
+	go test -vet=off -p 1 -run '^$$' -bench . -benchtime 1x -timeout 60m ./...
+
+campaign:
+	go test -vet=off ./internal/campaign -run TestCampaign -timeout 0 -v -schedules 10000
+
+fuzz:
+	go test -vet=off ./clusters -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME)
+	go test -vet=off ./internal/pullrequest -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME)
+
+demo:
+	scripts/demo.sh
+
+dist:
+	scripts/dist.sh
+
+image:
+	scripts/image-check.sh
+
+clean:
+	rm -rf bin dist .tools

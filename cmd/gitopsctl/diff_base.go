@@ -29,11 +29,9 @@ func (a *app) diffBase(ref string, names []string) ([]*plan.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	folders := slices.Compact(slices.Sorted(slices.Values(append(inBase, inHead...))))
-	if len(names) > 0 || len(folders) == 0 {
-		if folders, err = a.folders(head, names); err != nil {
-			return nil, err
-		}
+	folders, err := a.choose(slices.Compact(slices.Sorted(slices.Values(append(inBase, inHead...)))), names)
+	if err != nil {
+		return nil, err
 	}
 	return preview.Compare(base, head, folders)
 }

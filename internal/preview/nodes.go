@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/k3s"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -78,7 +79,7 @@ func (c *comparison) compareNode(after node) (o outcome) {
 	case c.after.spec.Talos != nil:
 		o = c.compareTalos(before, after)
 	default:
-		o.err = errors.New("K3s nodes cannot be compared offline yet")
+		o.step, o.blockers, o.err = k3s.Compare(c.before.spec, c.after.spec, before.config, after.config, c.redactor)
 	}
 	if len(o.step.Changes) == 0 {
 		o.step = plan.Step{}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/lab"
+	"github.com/gitopsctl/gitopsctl/internal/lab/labtest"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 	"github.com/gitopsctl/gitopsctl/internal/status"
 )
@@ -40,7 +41,7 @@ func TestServe(t *testing.T) {
 		{"follows the branch", s.followsTheBranch},
 		{"follows the sync settings", s.followsTheSyncSettings},
 		{"finishes its step on SIGTERM", s.finishesItsStep},
-		{"does not retry a failed rollout", s.doesNotRetry},
+		{"does not retry a failed rollout, and survives the drain of its own node", s.doesNotRetry},
 		{"fails over", s.failsOver},
 		{"deploys under restricted Pod Security", s.deploys},
 		{"works from a release archive", s.worksFromAnArchive},
@@ -195,16 +196,23 @@ func (s *serveStory) doesNotRetry(t *testing.T) {
 	c.awaitState(t, s.commit(t, "Reboot the workers"), status.Failed)
 	c.wantMetric(t, `gitopsctl_runs_total{cluster="lab",result="failed"} 1`)
 	c.terminate(t)
-	s.kubectl(t, "delete", "poddisruptionbudget/stubborn", "pod/stubborn", "--wait=false")
 
 	s.write(t, "README.md", "Nothing that a cluster reads.")
-	c = s.serve(t)
+	c = serveWith(t, s.elsewhere.with("GITOPSCTL_NODE_NAME=worker1"), binary(t, "gitopsctl"), "--repo", s.dir)
 	c.awaitState(t, s.commit(t, "Write about something else"), status.Failed)
 	c.awaitChecks(t)
-	wantEventsOn(t, since(), sim.EventDown)
+	if strings.Contains(c.output(), "rollout started") {
+		t.Fatalf("the rollout was tried again:\n%s", c.output())
+	}
 
-	s.edit(t, "rollout: {drainTimeout: 20s}")
-	c.awaitState(t, s.commit(t, "Try again"), status.InSync)
+	// The pod now stands for the controller's own: the drain cannot end before the controller does.
+	s.edit(t, "rollout: {drainTimeout: 10m}")
+	again := s.commit(t, "Try again")
+	c.awaitText(t, "message=draining")
+	c.terminate(t)
+	wantEventsOn(t, since(), sim.EventDown)
+	s.kubectl(t, "delete", "poddisruptionbudget/stubborn", "pod/stubborn", "--wait=false")
+	s.serve(t).awaitState(t, again, status.InSync)
 	wantEventsOn(t, since(), sim.EventDown, "worker1", "worker2")
 }
 
@@ -246,4 +254,30 @@ func (s *serveStory) failsOver(t *testing.T) {
 	if left := s.kubectl(t, "get", "lease/gitopsctl-controller", "--output=jsonpath={.spec.holderIdentity}").stdout; left != "" {
 		t.Errorf("a controller that has stopped leaves the Lease to %s", left)
 	}
+}
+
+func TestServeOrdersClusters(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, lab.Options{Clusters: 3, MemoryAPI: true})
+	prod, staging, dark := f.lab.Clusters[0], f.lab.Clusters[1], f.lab.Clusters[2]
+	check(t, dark.Inject("cp1", sim.PowerOff))
+	since := f.lab.Events.FromNow()
+	labtest.Edit(t, prod, "after: ["+staging.Name+"]")
+	for _, c := range f.lab.Clusters {
+		labtest.Edit(t, c, "defaults: {sysctls: {net.core.somaxconn: '1000'}}")
+	}
+	commit := f.commit(t, "Raise the backlog everywhere")
+	c := serveWith(t, f.shell, binary(t, "gitopsctl"), "--repo", ".")
+	c.awaitState(t, commit, status.InSync)
+
+	var order []string
+	for _, e := range since() {
+		if e.Event == sim.EventConfigure {
+			order = append(order, e.Cluster)
+		}
+	}
+	if want := []string{staging.Name, prod.Name}; !slices.Equal(order, want) {
+		t.Errorf("the clusters were changed in the order %v, want %v", order, want)
+	}
+	c.wantMetric(t, `gitopsctl_cluster_in_sync{cluster="`+dark.Name+`"} 0`)
 }

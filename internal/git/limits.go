@@ -63,7 +63,10 @@ func (p *incomingPack) Write(data []byte) (n int, err error) {
 		p.err = fmt.Errorf("%w: it takes more than the limit of %d MiB", ErrTooLarge, p.store.limit>>20)
 		return 0, p.err
 	}
-	n, p.err = p.spool.Write(data)
+	if n, err = p.spool.Write(data); err != nil {
+		// The spool's name means nothing, and differs on each try.
+		p.err = fmt.Errorf("write to %s: %w", p.store.dir, errors.Unwrap(err))
+	}
 	return n, p.err
 }
 

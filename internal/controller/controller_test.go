@@ -252,6 +252,24 @@ func TestAnUnsignedCommitIsNotApplied(t *testing.T) {
 	w.wantSteps("lab/n0=2 lab/n1=2")
 }
 
+func TestChecksGoOnWhileTheRepositoryIsAway(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "lab")
+	c := w.serve(Config{DriftInterval: often})
+	c.awaitState("lab", status.InSync)
+	away := filepath.Join(t.TempDir(), "away")
+	check(t, os.Rename(w.dir, away))
+	w.await("the problem", func() bool { return len(c.Fleet().Problems) > 0 })
+	w.awaitChecks("lab")
+	c.wantMetrics(`gitopsctl_cluster_in_sync{cluster="lab"} 1`)
+
+	check(t, os.Rename(away, w.dir))
+	w.spec("lab", "labels: {release: '2'}")
+	w.commit()
+	c.awaitState("lab", status.InSync)
+	w.wantSteps("lab/n0=2 lab/n1=2")
+}
+
 func TestAFullDiskCostsOnlyTheHistory(t *testing.T) {
 	t.Parallel()
 	w, dataDir := newWorld(t, "lab"), t.TempDir()

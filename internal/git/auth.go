@@ -22,7 +22,7 @@ func takeCredentials(endpoint *transport.Endpoint, options *Options) string {
 	user, password := endpoint.User, endpoint.Password
 	endpoint.User, endpoint.Password = "", ""
 	options.Username = cmp.Or(options.Username, user)
-	if options.Token == nil && user+password != "" {
+	if password != "" || (user != "" && options.Token == nil) {
 		options.Token = func(context.Context) (string, error) { return password, nil }
 	}
 	return endpoint.String()

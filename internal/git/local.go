@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/go-git/go-billy/v5"
 	"github.com/go-git/go-billy/v5/osfs"
 	"github.com/go-git/go-git/v5/plumbing/cache"
 	"github.com/go-git/go-git/v5/storage/filesystem"
@@ -29,7 +28,7 @@ func Open(dir string) (*Repository, error) {
 			if err != nil {
 				return nil, err
 			}
-			r := &Repository{name: top, folder: filepath.ToSlash(folder), store: newStore(gitDir)}
+			r := newRepository(top, filepath.ToSlash(folder), gitDir)
 			if err := r.checkFormat(); err != nil {
 				return nil, err
 			}
@@ -76,7 +75,7 @@ func exists(path string) bool {
 }
 
 func newStore(gitDir string) *filesystem.Storage {
-	var files billy.Filesystem = osfs.New(gitDir)
+	files := osfs.New(gitDir)
 	if common := followPointer(filepath.Join(gitDir, "commondir"), ""); common != "" {
 		files = dotgit.NewRepositoryFilesystem(files, osfs.New(common))
 	}

@@ -89,10 +89,12 @@ func Mirror(url, dir string, options Options) (*Repository, error) {
 		return nil, fmt.Errorf("the repository's URL has the scheme %q: use https, http, ssh or a local path", endpoint.Protocol)
 	}
 	options.MaxSize = cmp.Or(options.MaxSize, DefaultMaxSize)
-	return &Repository{name: url, folder: folder, store: newStore(dir), remote: &remote{
+	r := newRepository(url, folder, dir)
+	r.remote = &remote{
 		endpoint: endpoint, url: url, dir: dir, options: options,
 		turn: make(chan struct{}, 1), fetched: map[string]time.Time{},
-	}}, nil
+	}
+	return r, nil
 }
 
 // Fetch brings in one ref, such as "refs/heads/main", "refs/pull/7/head" or "HEAD", whether or

@@ -12,6 +12,7 @@ import (
 
 	gogit "github.com/go-git/go-git/v5"
 	"github.com/go-git/go-git/v5/plumbing"
+	"github.com/go-git/go-git/v5/plumbing/cache"
 	"github.com/go-git/go-git/v5/plumbing/object"
 	"github.com/go-git/go-git/v5/storage/filesystem"
 )
@@ -31,6 +32,12 @@ type Repository struct {
 	// mu guards store, because not even go-git's reads may overlap.
 	mu    sync.Mutex
 	store *filesystem.Storage
+	// files holds what was read lately, so that the last commit outlasts the loss of the store.
+	files cache.Object
+}
+
+func newRepository(name, folder, gitDir string) *Repository {
+	return &Repository{name: name, folder: folder, store: newStore(gitDir), files: cache.NewObjectLRU(16 * cache.MiByte)}
 }
 
 // Commit describes one commit.

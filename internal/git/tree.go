@@ -165,7 +165,7 @@ func (t *Tree) entries(folder plumbing.Hash) ([]object.TreeEntry, error) {
 func (t *Tree) size(blob plumbing.Hash) (int64, error) {
 	var size int64
 	err := t.repo.read(func() error {
-		o, err := t.repo.store.EncodedObject(plumbing.BlobObject, blob)
+		o, err := t.repo.blob(blob)
 		if err == nil {
 			size = o.Size()
 		}
@@ -177,7 +177,7 @@ func (t *Tree) size(blob plumbing.Hash) (int64, error) {
 func (t *Tree) content(blob plumbing.Hash) ([]byte, error) {
 	var content []byte
 	err := t.repo.read(func() error {
-		o, err := t.repo.store.EncodedObject(plumbing.BlobObject, blob)
+		o, err := t.repo.blob(blob)
 		if err != nil {
 			return err
 		}
@@ -190,8 +190,27 @@ func (t *Tree) content(blob plumbing.Hash) ([]byte, error) {
 		}
 		defer reader.Close()
 		content = make([]byte, o.Size())
-		_, err = io.ReadFull(reader, content)
-		return err
+		if _, err := io.ReadFull(reader, content); err != nil {
+			return err
+		}
+		t.repo.keep(blob, content)
+		return nil
 	})
 	return content, err
+}
+
+func (r *Repository) blob(hash plumbing.Hash) (plumbing.EncodedObject, error) {
+	if kept, found := r.files.Get(hash); found {
+		return kept, nil
+	}
+	return r.store.EncodedObject(plumbing.BlobObject, hash)
+}
+
+func (r *Repository) keep(hash plumbing.Hash, content []byte) {
+	if _, found := r.files.Get(hash); !found {
+		kept := &plumbing.MemoryObject{}
+		kept.SetType(plumbing.BlobObject)
+		_, _ = kept.Write(content)
+		r.files.Put(kept)
+	}
 }

@@ -15,6 +15,7 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 	const flow = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"text": "one\n---\ntwo\n"}}`
 	for name, text := range map[string]string{
 		"CRLF":       strings.ReplaceAll("---\n"+clean+"---\n", "\n", "\r\n"),
+		"CR":         strings.ReplaceAll("---\n---\n"+clean, "\n", "\r"),
 		"BOM":        "\ufeff---\n" + clean,
 		"separators": "# a comment\n--- # another\n\n---\n" + clean + "...\n---\n",
 		"JSON":       flow,
@@ -31,6 +32,7 @@ func TestBadManifests(t *testing.T) {
 	for text, want := range map[string]string{
 		"# nothing\n":                             "line 1: the manifest holds no object",
 		"\n<!DOCTYPE html><html>":                 "HTML page",
+		configMap("a", "") + "{kind: Pod}":        "line 2: more text follows",
 		"404: Not Found":                          "needs apiVersion and kind",
 		configMap("a", "") + "---\n\na: b: c\n":   "line 5: invalid YAML",
 		configMap("a", "") + "---\n- MARKER\n":    "line 4: not a Kubernetes object",

@@ -6,14 +6,18 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"strconv"
 	"strings"
 
+	stream "go.yaml.in/yaml/v4"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
+
+	"github.com/gitopsctl/gitopsctl/internal/yamltree"
 )
 
 // SyntaxError is a mistake in a manifest. It quotes no value, which might be a secret.
@@ -26,13 +30,14 @@ func (e *SyntaxError) Error() string { return fmt.Sprintf("line %d: %s", e.Line,
 
 var (
 	documentMarker = regexp.MustCompile(`^(---|\.\.\.)(\s|$)`)
+	lineBreaks     = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	yamlPosition   = regexp.MustCompile(`^yaml: line (\d+): (.*)`)
 )
 
 // Parse reads YAML or JSON as kubectl does, and unpacks lists. Its error is a *SyntaxError.
 // A manifest without objects is an error, since applying it would prune everything.
 func Parse(text []byte) ([]*unstructured.Unstructured, error) {
-	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	text = []byte(lineBreaks.Replace(string(yamltree.UTF8(text))))
 	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("<")) {
 		return nil, &SyntaxError{Line: 1, Message: "this is an HTML page, not a Kubernetes manifest"}
 	}
@@ -88,11 +93,21 @@ func (d document) parse() ([]*unstructured.Unstructured, error) {
 		}
 		return nil, &SyntaxError{Line: d.line, Message: "invalid YAML: look for an unknown alias, or a template's {{ }} without quotes"}
 	}
+	if d.hasMore() {
+		return nil, &SyntaxError{Line: d.line, Message: `more text follows this object: put a line "---" between objects`}
+	}
 	found, err := unpack(value)
 	if err != nil {
 		return nil, &SyntaxError{Line: d.line, Message: err.Error()}
 	}
 	return found, nil
+}
+
+// hasMore reports text after the first value, which the library ignores. Objects lost that way would be pruned.
+func (d document) hasMore() bool {
+	decoder := stream.NewDecoder(bytes.NewReader(d.text))
+	var skipped stream.Node
+	return decoder.Decode(&skipped) == nil && !errors.Is(decoder.Decode(&skipped), io.EOF)
 }
 
 func unpack(value any) ([]*unstructured.Unstructured, error) {

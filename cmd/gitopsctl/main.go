@@ -9,6 +9,9 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
+	// Rollout windows name time zones, and a small image has no database of them.
+	_ "time/tzdata"
 
 	"github.com/spf13/cobra"
 )
@@ -40,7 +43,8 @@ func run() int {
 	// The first signal asks a command to finish its step; the second one kills.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	context.AfterFunc(ctx, stop)
+	// make and timeout deliver one signal twice, so a second one counts only after a moment.
+	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) })
 
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	err := newRootCommand(a).ExecuteContext(ctx)

@@ -99,7 +99,7 @@ func (c *change) run(ctx context.Context, run driver.Run) error {
 	}
 	return c.writeOnce(ctx, run, upgradeTimeout, func(ctx context.Context, talos *client.Client) error {
 		// A reboot activates whatever is staged, and the drain gave others time to stage.
-		now, err := readStored(ctx, talos, c.to.config)
+		now, err := c.readStored(ctx, talos)
 		if err == nil {
 			c.boot, err = readBoot(ctx, talos)
 		}

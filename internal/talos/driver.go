@@ -49,7 +49,7 @@ func Open(c *clusters.Cluster, rendered *machineconfig.Rendered, downloads *down
 		if err != nil {
 			return nil, fmt.Errorf("config of %s: %w", spec.Name, err)
 		}
-		n := &node{Node: spec, driver: d, wanted: wanted, at: spec.Address}
+		n := &node{Node: spec, driver: d, wanted: wanted, known: []*config{wanted}, at: spec.Address}
 		d.nodes = append(d.nodes, n)
 		if n.controlPlane() {
 			access.Servers = append(access.Servers, n.apiServer(spec.Address))

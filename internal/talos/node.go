@@ -35,6 +35,7 @@ type node struct {
 	// seen is the name that the node gave when it was last observed.
 	seen       string
 	connection *connection
+	known      []*config
 }
 
 type connection struct {

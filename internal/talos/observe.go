@@ -107,7 +107,7 @@ func (n *node) observeAt(ctx context.Context, address string) *reading {
 }
 
 func (r *reading) readCondition(ctx context.Context, c *client.Client) (err error) {
-	if r.stored, err = readStored(ctx, c, r.wanted); err != nil {
+	if r.stored, err = r.readStored(ctx, c); err != nil {
 		return err
 	}
 	r.booted, r.extensions, err = readRelease(ctx, c)

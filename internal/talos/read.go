@@ -81,14 +81,21 @@ func (s stored) unsaved() bool {
 	return s.next.digest != s.active.digest
 }
 
-// known may be the parsed form of either config, which spares parsing it again.
-func readStored(ctx context.Context, c *client.Client, known *config) (s stored, err error) {
-	parse := func(raw []byte) (*config, error) {
-		if slices.Equal(raw, known.raw) {
-			return known, nil
-		}
-		return parseConfig(raw)
+// parse remembers the node's configs, since a rollout reads the same few at every poll.
+func (n *node) parse(raw []byte) (*config, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if i := slices.IndexFunc(n.known, func(c *config) bool { return slices.Equal(c.raw, raw) }); i >= 0 {
+		return n.known[i], nil
 	}
+	c, err := parseConfig(raw)
+	if err == nil {
+		n.known = append(n.known, c)
+	}
+	return c, err
+}
+
+func (n *node) readStored(ctx context.Context, c *client.Client) (s stored, err error) {
 	active, metadata, err := readRawConfig(ctx, c, configres.ActiveID)
 	if err != nil {
 		return s, err
@@ -96,13 +103,13 @@ func readStored(ctx context.Context, c *client.Client, known *config) (s stored,
 	if active == nil {
 		return s, errors.New("it has not loaded its config yet")
 	}
-	if s.active, err = parse(active); err != nil {
+	if s.active, err = n.parse(active); err != nil {
 		return s, err
 	}
 	s.writes = metadata.Version().Value()
 	next, _, err := readRawConfig(ctx, c, configres.PersistentID)
 	if err == nil && next != nil {
-		s.next, err = parse(next)
+		s.next, err = n.parse(next)
 	}
 	return s, err
 }

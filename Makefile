@@ -5,7 +5,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 TEST_PROGRAMS := git etcd kube-apiserver kubectl talosctl gitea actionlint sshd ssh-keygen chromium
 FUZZ_TIME ?= 20s
 
-.PHONY: build install tools test lint bench campaign fuzz demo dist image clean
+.PHONY: build install tools test lint bench campaign fuzz demo dist release-check clean
 
 build:
 	go build -o bin/ ./cmd/...
@@ -31,7 +31,7 @@ bench:
 	go test -vet=off -p 1 -run '^$$' -bench . -benchtime 1x -timeout 60m ./...
 
 campaign:
-	go test -vet=off ./internal/campaign -run TestCampaign -timeout 0 -v -schedules 10000
+	go test -vet=off ./reconcile -run '^TestCampaign$$' -timeout 0 -v -schedules 10000
 
 fuzz:
 	go test -vet=off ./clusters -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME)
@@ -43,7 +43,10 @@ demo:
 dist:
 	scripts/dist.sh
 
-image:
+# What is too slow for every commit: an install from a clone, and the image built with buildah.
+release-check:
+	scripts/tools.sh $(TEST_PROGRAMS) buildah
+	go test -vet=off -tags release -run TestInstallFromAClone ./e2e
 	scripts/image-check.sh
 
 clean:

@@ -10,8 +10,6 @@ import (
 	"os/signal"
 	"syscall"
 	"time"
-	// Rollout windows name time zones, and a small image has no database of them.
-	_ "time/tzdata"
 
 	"github.com/spf13/cobra"
 )

@@ -2,7 +2,7 @@
 export CGO_ENABLED := 0
 export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 
-TEST_PROGRAMS := git etcd kube-apiserver kubectl talosctl gitea actionlint sshd ssh-keygen chromium
+TEST_PROGRAMS := git etcd kube-apiserver kubectl talosctl sops gitea actionlint sshd ssh-keygen chromium
 FUZZ_TIME ?= 20s
 
 .PHONY: build install tools test lint bench campaign fuzz demo dist release-check clean

@@ -16,6 +16,7 @@ conda_package() {
 	golangci-lint) echo golangci-lint=2.12.2 ;;
 	kube-apiserver) echo kubernetes-server=1.34.3 ;;
 	kubectl) echo kubernetes-client=1.34.3 ;;
+	sops) echo go-sops=3.13.1 ;;
 	talosctl) echo talosctl=1.12.6 ;;
 	esac
 }

@@ -5,22 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
-	"time"
 
 	"filippo.io/age"
-	"github.com/getsops/sops/v3"
-	"github.com/getsops/sops/v3/aes"
 	sopsage "github.com/getsops/sops/v3/age"
-	"github.com/getsops/sops/v3/config"
-	"github.com/getsops/sops/v3/decrypt"
-	"github.com/getsops/sops/v3/pgp"
-	sopsyaml "github.com/getsops/sops/v3/stores/yaml"
 	"go.yaml.in/yaml/v4"
 	"pgregory.net/rapid"
 )
@@ -93,38 +89,36 @@ func wantSample(t *testing.T, plain []byte) {
 	}
 }
 
-// encryptWithSOPS does what the sops program does.
-func encryptWithSOPS(t *testing.T, plain, recipient string, meta sops.Metadata) []byte {
+// runSOPS runs the real program on a file, beside a .sops.yaml.
+func runSOPS(t *testing.T, command string, file []byte, config string) []byte {
 	t.Helper()
-	store := sopsyaml.NewStore(&config.YAMLStoreConfig{})
-	branches, err := store.LoadPlainFile([]byte(plain))
+	sops := exec.Command("sops", command, "file.yaml")
+	sops.Dir, sops.Stderr = t.TempDir(), t.Output()
+	check(t, os.WriteFile(filepath.Join(sops.Dir, "file.yaml"), file, 0o600))
+	check(t, os.WriteFile(filepath.Join(sops.Dir, ".sops.yaml"), []byte(config), 0o600))
+	output, err := sops.Output()
 	check(t, err)
-	key := bytes.Repeat([]byte{7}, keySize)
-	master, err := sopsage.MasterKeyFromRecipient(recipient)
-	check(t, err)
-	check(t, master.Encrypt(key))
-	meta.Version, meta.LastModified = sopsVersion, time.Now().UTC()
-	meta.KeyGroups = []sops.KeyGroup{{master, &pgp.MasterKey{Fingerprint: "0123ABCD", EncryptedKey: "for a teammate"}}}
-	tree, cipher := sops.Tree{Branches: branches, Metadata: meta}, aes.NewCipher()
-	mac, err := tree.Encrypt(key, cipher)
-	check(t, err)
-	tree.Metadata.MessageAuthenticationCode, err = cipher.Encrypt(mac, key, meta.LastModified.Format(time.RFC3339))
-	check(t, err)
-	sealed, err := store.EmitEncryptedFile(tree)
-	check(t, err)
-	return sealed
+	return output
+}
+
+// encryptWithSOPS also lists a PGP key, as in a file that is shared with a teammate.
+func encryptWithSOPS(t *testing.T, plain, recipient, rule string) []byte {
+	t.Helper()
+	sealed := runSOPS(t, "encrypt", []byte(plain), fmt.Sprintf("creation_rules: [{age: %s, %s}]", recipient, rule))
+	const pgp = "\nsops:\n    pgp:\n        - {fp: 0123ABCD, enc: for a teammate, created_at: \"2026-01-02T00:00:00Z\"}\n"
+	return bytes.ReplaceAll(sealed, []byte("\nsops:\n"), []byte(pgp))
 }
 
 func TestReadsWhatSOPSWrites(t *testing.T) {
 	recipient := useNewKey(t)
-	for name, meta := range map[string]sops.Metadata{
-		"all values":       {UnencryptedSuffix: "_unencrypted"},
-		"some values":      {EncryptedRegex: "^data$"},
-		"checksum of some": {EncryptedRegex: "^data$", MACOnlyEncrypted: true},
-		"by comment":       {EncryptedCommentRegex: "nested"},
+	for name, rule := range map[string]string{
+		"all values":       "unencrypted_suffix: _unencrypted",
+		"some values":      "encrypted_regex: ^data$",
+		"checksum of some": "encrypted_regex: ^data$, mac_only_encrypted: true",
+		"by comment":       "encrypted_comment_regex: nested",
 	} {
 		t.Run(name, func(t *testing.T) {
-			sealed := encryptWithSOPS(t, sample, recipient, meta)
+			sealed := encryptWithSOPS(t, sample, recipient, rule)
 			if !IsEncrypted(sealed) || !slices.Equal(Recipients(sealed), []string{recipient}) {
 				t.Errorf("not seen as encrypted to %s:\n%s", recipient, sealed)
 			}
@@ -153,9 +147,7 @@ func TestSOPSReadsWhatWeWrite(t *testing.T) {
 			if bytes.Contains(sealed, []byte("one-MARKER")) || (name == "all values" && bytes.Contains(sealed, []byte("MARKER"))) {
 				t.Errorf("a secret is in the clear:\n%s", sealed)
 			}
-			theirs, err := decrypt.Data(sealed, "yaml")
-			check(t, err)
-			wantSample(t, theirs)
+			wantSample(t, runSOPS(t, "decrypt", sealed, "{}"))
 			ours, err := Decrypt(sealed)
 			check(t, err)
 			wantSample(t, ours)
@@ -181,7 +173,7 @@ func TestAnyTextSurvives(t *testing.T) {
 }
 
 func TestEditKeepsCiphertextAndOtherKeys(t *testing.T) {
-	sealed := encryptWithSOPS(t, "kept: same\nchanged: before\n", useNewKey(t), sops.Metadata{UnencryptedSuffix: "_unencrypted"})
+	sealed := encryptWithSOPS(t, "kept: same\nchanged: before\n", useNewKey(t), "unencrypted_suffix: _unencrypted")
 	edited, err := Edit(sealed, func(plain []byte) ([]byte, error) {
 		return bytes.Replace(plain, []byte("before"), []byte("after"), 1), nil
 	})
@@ -189,8 +181,8 @@ func TestEditKeepsCiphertextAndOtherKeys(t *testing.T) {
 	if kept, _, _ := bytes.Cut(sealed, []byte("\n")); !bytes.HasPrefix(edited, kept) || !bytes.Contains(edited, []byte("for a teammate")) {
 		t.Errorf("the edit touched more than its value:\n%s", edited)
 	}
-	if plain, err := decrypt.Data(edited, "yaml"); err != nil || string(plain) != "kept: same\nchanged: after\n" {
-		t.Errorf("sops reads %q, %v", plain, err)
+	if plain := runSOPS(t, "decrypt", edited, "{}"); string(plain) != "kept: same\nchanged: after\n" {
+		t.Errorf("sops reads %q", plain)
 	}
 	if !slices.Equal(Ciphertexts(sealed), Ciphertexts(edited)) || len(Ciphertexts(sealed)) != 1 {
 		t.Error("the wrapped key, laid out anew, is not known again")

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gitopsctl/gitopsctl/internal/importer"
+	"github.com/gitopsctl/gitopsctl/internal/importer/live"
 	"github.com/gitopsctl/gitopsctl/internal/importer/talhelper"
 )
 
@@ -22,7 +23,7 @@ result is what the cluster has. It never overwrites a folder.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newImportTalhelperCommand(a))
+	cmd.AddCommand(newImportTalhelperCommand(a), newImportLiveCommand(a))
 	return cmd
 }
 
@@ -54,6 +55,41 @@ encrypted. Whatever is not carried over is listed. No connection is made.`,
 	flags.StringSliceVar(&options.EnvFiles, "env-file", nil, "read variables from this `file` instead of talenv.yaml and talenv.sops.yaml")
 	flags.StringVar(&options.SecretFile, "secret-file", "", "the cluster's secrets `file` (default: talsecret.sops.yaml or talsecret.yaml)")
 	flags.BoolVar(&options.IgnoreUnknown, "ignore-unknown", false, "list unknown keys and leave them out, instead of stopping")
+	return cmd
+}
+
+func newImportLiveCommand(a *app) *cobra.Command {
+	var talos live.TalosOptions
+	cmd := &cobra.Command{
+		Use:   "live",
+		Short: "Adopt a running cluster, however it was made",
+		Long: `Write the spec of a running cluster: Talos from a talosconfig, K3s over SSH.
+
+One node is enough; the others are found through it. The cluster's secrets, and
+those in its configs, go straight into SOPS files. Nothing is written to a node.`,
+		Example: `  gitopsctl import live --talosconfig ./talosconfig --name home
+  gitopsctl import live --ssh core@192.0.2.31 --name edge`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if talos.Folder != "" {
+				if err := importer.Vacant(a.root, talos.Folder); err != nil {
+					return err
+				}
+			}
+			draft, err := live.Talos(cmd.Context(), talos)
+			if err != nil {
+				return err
+			}
+			return a.writeImport(draft)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&talos.Folder, "name", "", "the cluster's `folder` (default for Talos: its clusterName, which is kept either way)")
+	flags.StringVar(&talos.Talosconfig, "talosconfig", "", "a `file` with the role os:admin (default: $TALOSCONFIG, or ~/.talos/config)")
+	flags.StringVar(&talos.Context, "context", "", "the talosconfig's context `name` (default: its current one)")
+	flags.StringSliceVarP(&talos.Nodes, "nodes", "n", nil, "`addresses` to read, besides those that are found")
+	flags.StringSliceVar(&talos.Skip, "skip", nil, "Talos `nodes` to leave out, by name or address")
 	return cmd
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/spec"
 )
 
 // folder is a draft as files.
@@ -63,11 +64,9 @@ func (d *Draft) compose() (*folder, error) {
 		sortFields(tree.Get(f.spec, "groups", group))
 	}
 	text, err := tree.Write(f.spec)
-	f.files[SpecFile] = &File{Plain: append([]byte(schemaLine), sectionStart.ReplaceAll(text, []byte("\n$0"))...)}
+	f.files[SpecFile] = &File{Plain: append([]byte(spec.SchemaLine+"\n"), sectionStart.ReplaceAll(text, []byte("\n$0"))...)}
 	return f, err
 }
-
-const schemaLine = ""
 
 var sectionStart = regexp.MustCompile(`(?m)^(talos|k3s|vars|defaults|controlPlanes|workers|groups|nodes|finalPatches):`)
 

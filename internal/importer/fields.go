@@ -144,24 +144,35 @@ func (f *fitting) guessCertSANs() bool {
 }
 
 func (f *fitting) guessVIP() bool {
-	vip := vipOf(f.wanted[f.controlPlane()])
+	vip := f.vipOf(f.wanted[f.controlPlane()])
 	for i, node := range f.Nodes {
-		if node.Role == clusters.ControlPlane && !tree.Equal(vipOf(f.wanted[i]), vip) {
+		if node.Role == clusters.ControlPlane && !tree.Equal(f.vipOf(f.wanted[i]), vip) {
 			return false
 		}
 	}
+	if vip == nil {
+		return false
+	}
 	tree.Set(f.Spec, vip, "vip")
-	return vip != nil
+	// The VIP joins the certificate's names by itself.
+	if slices.Equal(tree.Values(tree.Get(f.Spec, "kubernetes", "certSANs")), []string{tree.Value(vip, "address")}) {
+		tree.Delete(f.Spec, "kubernetes", "certSANs")
+	}
+	return true
 }
 
 // vipOf returns the vip field that a control plane's config suggests, or nil.
-func vipOf(c Config) *tree.Node {
+func (f *fitting) vipOf(c Config) *tree.Node {
+	var links []string
+	for _, document := range c {
+		if Topic(document) == "network" && tree.Value(document, "kind") != "LinkAliasConfig" {
+			links = append(links, tree.Value(document, "name"))
+		}
+	}
 	var address, link *tree.Node
 	for _, vip := range c.OfKind("Layer2VIPConfig") {
-		// The field would put a link on DHCP that nothing configures.
-		if slices.ContainsFunc(c, func(d *tree.Node) bool {
-			return Topic(d) == "network" && tree.Value(d, "kind") != "LinkAliasConfig" && tree.Value(d, "name") == tree.Value(vip, "link")
-		}) {
+		// Once any link is configured, the field puts its own on DHCP unless that is configured too.
+		if len(links) == 0 && f.extent == Whole || slices.Contains(links, tree.Value(vip, "link")) {
 			address, link = tree.Get(vip, "name"), tree.Get(vip, "link")
 		}
 	}

@@ -8,10 +8,19 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/importer/tree"
 )
 
+// Extent says whether the configs to fit are all there is.
+type Extent bool
+
+// The extents.
+const (
+	Whole         Extent = true
+	BeforePatches Extent = false
+)
+
 // Fit makes a Talos draft render the wanted configs, which are Normal and in the order of its nodes.
 // It uses each typed field that brings a node closer, and patches for the rest.
-func (d *Draft) Fit(wanted []Config) error {
-	f := &fitting{Draft: d, wanted: wanted}
+func (d *Draft) Fit(wanted []Config, extent Extent) error {
+	f := &fitting{Draft: d, wanted: wanted, extent: extent}
 	var err error
 	if f.edits, err = f.remaining(); err != nil {
 		return err
@@ -33,6 +42,7 @@ func (d *Draft) Fit(wanted []Config) error {
 type fitting struct {
 	*Draft
 	wanted []Config
+	extent Extent
 	// edits are what each node still needs.
 	edits [][]edit
 }

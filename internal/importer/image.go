@@ -21,7 +21,7 @@ var factoryImage = regexp.MustCompile(`^(.+)/([a-z0-9-]+)-installer(-secureboot)
 // SetImage gives a node the settings that name an installer image, whose tag is left to talos.version.
 // schematics maps the IDs that are known to their YAML. It returns the ID of the schematic that it used, if any.
 func (d *Draft) SetImage(node *Node, repository string, schematics map[string]*tree.Node) string {
-		for _, key := range []string{"installImage", "schematic", "platform", "secureBoot"} {
+	for _, key := range []string{"installImage", "schematic", "platform", "secureBoot"} {
 		tree.Delete(node.Settings, key)
 	}
 	if repository == StockInstaller {

@@ -151,7 +151,7 @@ func Respell(n *tree.Node, text string) {
 	}
 	unquoted := tree.Node{Kind: yaml.ScalarNode, Value: n.Value}
 	switch {
-	case n.ShortTag() != "!!str":
+	case n.ShortTag() != "!!str", strings.Contains(n.Value, "\n") && !strings.Contains(text, "\n"):
 		n.Style = 0
 	case unquoted.ShortTag() != "!!str":
 		n.Style = yaml.DoubleQuotedStyle

@@ -14,7 +14,9 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/schema"
 	"github.com/gitopsctl/gitopsctl/internal/secrets"
+	"github.com/gitopsctl/gitopsctl/internal/spec"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )
 
@@ -66,7 +68,17 @@ func (d *Draft) Write(root string) ([]string, error) {
 	if err := os.MkdirAll(filepath.Join(root, "clusters"), 0o755); err != nil {
 		return nil, err
 	}
-	return written, os.Rename(filepath.Join(stage, d.Dir()), filepath.Join(root, d.Dir()))
+	if err := os.Rename(filepath.Join(stage, d.Dir()), filepath.Join(root, d.Dir())); err != nil {
+		return nil, err
+	}
+	if _, err := os.Lstat(filepath.Join(root, spec.SchemaFile)); err == nil {
+		return written, nil
+	}
+	editorSchema, err := schema.JSON()
+	if err != nil {
+		return nil, err
+	}
+	return append(written, spec.SchemaFile), os.WriteFile(filepath.Join(root, spec.SchemaFile), editorSchema, 0o644)
 }
 
 // checkLeaks is the last guard: no secret may stand in a file that is not one of the secret ones.

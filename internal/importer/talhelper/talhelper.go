@@ -62,7 +62,7 @@ func (s *source) convert(root string) error {
 	if err != nil {
 		return err
 	}
-	if err := s.draft.Fit(wanted); err != nil {
+	if err := s.draft.Fit(wanted, importer.BeforePatches); err != nil {
 		return err
 	}
 	return s.addPatches(patches, wanted)

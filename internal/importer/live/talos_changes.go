@@ -28,7 +28,7 @@ func changes(d *importer.Draft, machines []*machine) ([][]plan.Change, error) {
 }
 
 const emptiesComment = `# These fields are empty on the node, and Talos reboots if they go. Take this patch out when a reboot suits you.
-# It must stay the last patch. Its tests fail once the spec gives one of the fields a value.
+# Until then it must stay the last patch, and it empties whatever the spec puts in these fields.
 `
 
 // keepEmpties keeps fields such as "machine.env: {}". Only a JSON patch can write one.
@@ -39,12 +39,13 @@ func keepEmpties(d *importer.Draft, machines []*machine) error {
 		for _, change := range changes {
 			if slices.Contains([]string{"{}", "[]"}, change.Before) && change.After == "" && strings.Count(change.Path, ".") == 1 {
 				pointer := "/" + strings.Replace(change.Path, ".", "/", 1)
-				text += fmt.Sprintf("- {op: test, path: %s, value: null}\n- {op: add, path: %[1]s, value: %s}\n", pointer, change.Before)
+				text += fmt.Sprintf("- {op: add, path: %s, value: %s}\n", pointer, change.Before)
 			}
 		}
 		if text != emptiesComment {
 			patch := &importer.Patch{Layer: importer.OneNode, Path: "patches/empty-fields.yaml", File: importer.File{Plain: []byte(text)}}
 			d.Nodes[i].Patches = append(d.Nodes[i].Patches, patch)
+			d.Note("%s keeps fields that are empty on the nodes; take it out before you give them a value", patch.Path)
 		}
 	}
 	return err

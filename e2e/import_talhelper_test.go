@@ -364,6 +364,7 @@ func TestImportTalhelperKeepsSecretsEncrypted(t *testing.T) {
 	m := newMigration(t, `    nodeLabels: {site: "${SITE}"}
     networkInterfaces:
       - {deviceSelector: {hardwareAddr: "${MAC}"}, dhcp: true}
+      - {deviceSelector: {driver: "${PIN}"}, dhcp: true}
     machineFiles:
       - {path: /var/a, op: create, content: "@sealed.sops.yaml"}
       - {path: /var/b, op: create, content: "pin=${PIN}"}
@@ -381,7 +382,7 @@ patches:
 	m.seal(t, "old/sealed.sops.yaml", "word: marker-file\n")
 	m.seal(t, "old/env.sops.yaml", "machine:\n  env:\n    WORD: marker-patch ${SITE}\n")
 	m.write(t, "old/template.yaml", "machine:\n  env:\n    CODED: {{ env \"SITE\" | b64enc }}\n")
-	markers := []string{"marker-", "ab:cd:ef", "pin=q7z", "203.0.113", base64.StdEncoding.EncodeToString([]byte("marker-site"))}
+	markers := []string{"marker-", "ab:cd:ef", "pin=q7z", `"q7z"`, "203.0.113", base64.StdEncoding.EncodeToString([]byte("marker-site"))}
 
 	refused := m.convert(t).wantCode(t, 2).wantText(t, "talconfig.yaml:6", "--reveal DOMAIN")
 	wantNowhere(t, refused, t.TempDir(), append(markers, "shown.example.com")...)
@@ -393,8 +394,9 @@ patches:
 		machine.files[0].content = word: marker-file\n
 		machine.files[1].content = pin=q7z
 		machine.env.WORD = marker-patch marker-site
-		machine.env.CODED = `+markers[4]+`
+		machine.env.CODED = `+markers[5]+`
 		machine.kubelet.nodeIP.validSubnets[0] = 203.0.113.0/24
+		LinkAliasConfig/ethSel1.selector.match = glob("q7z", link.driver)
 		LinkAliasConfig/ethSel0.selector.match = glob("02:00:5e:ab:cd:ef", mac(link.hardware_addr))`)
 	m.with("SOPS_AGE_KEY=").ok(t, "validate")
 }

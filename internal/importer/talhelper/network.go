@@ -15,7 +15,7 @@ import (
 func (s *source) checkLinks(devices *tree.Node) {
 	for _, device := range tree.Items(devices) {
 		for _, link := range append([]*tree.Node{device}, tree.Items(tree.Get(device, "vlans"))...) {
-			for _, n := range slices.Concat(tree.Items(tree.Get(link, "addresses")), []*tree.Node{tree.Get(link, "vip", "ip"), tree.Get(link, "interface")}) {
+			for _, n := range slices.Concat(tree.Items(tree.Get(link, "addresses")), []*tree.Node{tree.Get(link, "vip", "ip"), tree.Get(link, "interface"), tree.Get(link, "vlanId")}) {
 				s.needsRevealing(n, "is part of a link's name or address")
 			}
 		}
@@ -164,8 +164,14 @@ func (l *links) alias(name string, selector *tree.Node) {
 	} else if physical != nil {
 		conditions = append(conditions, "link.type != 1")
 	}
-	if len(conditions) > 0 {
-		tree.Set(l.add("LinkAliasConfig", name), tree.Text(strings.Join(conditions, " && ")), "selector", "match")
+	if len(conditions) == 0 {
+		return
+	}
+	match := strings.Join(conditions, " && ")
+	tree.Set(l.add("LinkAliasConfig", name), tree.Text(match), "selector", "match")
+	// A short secret would not be recognised inside the expression.
+	if slices.ContainsFunc(selector.Content, func(n *tree.Node) bool { return len(l.hidden[n]) > 0 && !l.draft.Vars.Holds(n.Value) }) {
+		l.draft.Vars.Hide(name+"_selector", "match", match)
 	}
 }
 

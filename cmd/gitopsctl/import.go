@@ -60,6 +60,7 @@ encrypted. Whatever is not carried over is listed. No connection is made.`,
 
 func newImportLiveCommand(a *app) *cobra.Command {
 	var talos live.TalosOptions
+	var k3s live.K3sOptions
 	cmd := &cobra.Command{
 		Use:   "live",
 		Short: "Adopt a running cluster, however it was made",
@@ -77,7 +78,14 @@ those in its configs, go straight into SOPS files. Nothing is written to a node.
 					return err
 				}
 			}
-			draft, err := live.Talos(cmd.Context(), talos)
+			var draft *importer.Draft
+			var err error
+			if k3s.Folder = talos.Folder; len(k3s.Hosts) > 0 {
+				k3s.Hosts = append(k3s.Hosts, talos.Nodes...)
+				draft, err = live.K3s(cmd.Context(), k3s)
+			} else {
+				draft, err = live.Talos(cmd.Context(), talos)
+			}
 			if err != nil {
 				return err
 			}
@@ -85,11 +93,17 @@ those in its configs, go straight into SOPS files. Nothing is written to a node.
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&talos.Folder, "name", "", "the cluster's `folder` (default for Talos: its clusterName, which is kept either way)")
+	flags.StringVar(&talos.Folder, "name", "", "the cluster's `folder` (default: Talos's clusterName, which is kept either way, or k3s)")
 	flags.StringVar(&talos.Talosconfig, "talosconfig", "", "a `file` with the role os:admin (default: $TALOSCONFIG, or ~/.talos/config)")
 	flags.StringVar(&talos.Context, "context", "", "the talosconfig's context `name` (default: its current one)")
 	flags.StringSliceVarP(&talos.Nodes, "nodes", "n", nil, "`addresses` to read, besides those that are found")
 	flags.StringSliceVar(&talos.Skip, "skip", nil, "Talos `nodes` to leave out, by name or address")
+	flags.StringSliceVar(&k3s.Hosts, "ssh", nil, "a K3s server, as `[USER@]HOST[:PORT]`")
+	flags.StringVar(&k3s.HostKey, "host-key", "", "a public `key` to trust for SSH, besides those in known_hosts")
+	flags.StringVar(&k3s.Jump, "jump", "", "an SSH host on the way, as `[USER@]HOST[:PORT]`")
+	for _, name := range []string{"talosconfig", "context", "skip"} {
+		cmd.MarkFlagsMutuallyExclusive("ssh", name)
+	}
 	return cmd
 }
 

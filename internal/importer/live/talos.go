@@ -15,8 +15,12 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
-// secretsFile holds the cluster's own secrets.
-const secretsFile = "secrets.sops.yaml"
+const (
+	// source stands in an error where a file's name would.
+	source = "the live cluster"
+	// secretsFile holds the cluster's own secrets.
+	secretsFile = "secrets.sops.yaml"
+)
 
 // TalosOptions say which Talos cluster to import.
 type TalosOptions struct {
@@ -40,7 +44,7 @@ func Talos(ctx context.Context, options TalosOptions) (*importer.Draft, error) {
 	if err := s.run(ctx, options.Nodes); err != nil {
 		return nil, err
 	}
-	d := importer.New(options.Folder, "the live cluster")
+	d := importer.New(options.Folder, source)
 	d.Notes = s.notes
 	return d, adopt(d, s.machines)
 }

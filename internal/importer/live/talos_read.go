@@ -151,11 +151,11 @@ func (m *machine) goesBy(name string) bool {
 	return slices.ContainsFunc(m.aliases, func(alias string) bool { return strings.EqualFold(alias, name) })
 }
 
-func host(address string) string { return clusters.Node{Address: address}.Host() }
+func hostOf(address string) string { return clusters.Node{Address: address}.Host() }
 
 // isVIP reports whether the address is one that the control planes share.
 func (m *machine) isVIP(address string) (shared bool) {
-	address = host(address)
+	address = hostOf(address)
 	tree.Walk(m.config.Main(), func(key string, n *tree.Node) {
 		shared = shared || key == "vip" && tree.Value(n, "ip") == address
 	})
@@ -164,9 +164,9 @@ func (m *machine) isVIP(address string) (shared bool) {
 
 // mayMove reports whether the address that the node was read by could lead to another node next time.
 func (m *machine) mayMove() bool {
-	_, err := netip.ParseAddr(host(m.address))
-	first, _, _ := strings.Cut(host(m.address), ".")
-	return m.isVIP(m.address) || err != nil && !m.goesBy(first) && !m.goesBy(host(m.address))
+	_, err := netip.ParseAddr(hostOf(m.address))
+	first, _, _ := strings.Cut(hostOf(m.address), ".")
+	return m.isVIP(m.address) || err != nil && !m.goesBy(first) && !m.goesBy(hostOf(m.address))
 }
 
 // withPortOf gives a bare address the port of another, if that has one.
@@ -175,5 +175,5 @@ func withPortOf(other, address string) string {
 	if _, _, bare := net.SplitHostPort(address); err != nil || bare == nil {
 		return address
 	}
-	return net.JoinHostPort(host(address), port)
+	return net.JoinHostPort(hostOf(address), port)
 }

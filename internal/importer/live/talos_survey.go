@@ -127,7 +127,7 @@ func (s *survey) find(name string) *machine {
 func (s *survey) readAll(ctx context.Context, all members) map[string]error {
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(name string) bool {
 		skipped := slices.Contains(s.skip, name) || slices.ContainsFunc(all[name], func(address string) bool {
-			return slices.Contains(s.skip, host(address))
+			return slices.Contains(s.skip, hostOf(address))
 		})
 		if skipped {
 			s.notes = append(s.notes, name+" was left out of the spec")
@@ -236,7 +236,7 @@ func kubernetesMembers(ctx context.Context, m *machine) (members, error) {
 	controlPlane := tree.Get(m.config.Main(), "cluster", "controlPlane")
 	port := cmp.Or(tree.Value(controlPlane, "localAPIServerPort"), "6443")
 	k, err := kube.Connect(kube.Access{
-		Servers: []string{"https://" + net.JoinHostPort(host(m.address), port), tree.Value(controlPlane, "endpoint")},
+		Servers: []string{"https://" + net.JoinHostPort(hostOf(m.address), port), tree.Value(controlPlane, "endpoint")},
 		CA:      ca,
 		Certificate: func() (*tls.Certificate, error) {
 			certificate, err := tls.X509KeyPair(crt, key)

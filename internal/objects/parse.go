@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
 
+	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/yamltree"
 )
 
@@ -41,13 +42,16 @@ func Parse(text []byte) ([]*unstructured.Unstructured, error) {
 	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("<")) {
 		return nil, &SyntaxError{Line: 1, Message: "this is an HTML page, not a Kubernetes manifest"}
 	}
+	type result struct {
+		found []*unstructured.Unstructured
+		err   error
+	}
 	var parsed []*unstructured.Unstructured
-	for _, doc := range split(text) {
-		found, err := doc.parse()
-		if err != nil {
-			return nil, err
+	for _, r := range driver.Each(split(text), func(d document) (r result) { r.found, r.err = d.parse(); return r }) {
+		if r.err != nil {
+			return nil, r.err
 		}
-		parsed = append(parsed, found...)
+		parsed = append(parsed, r.found...)
 	}
 	if len(parsed) == 0 {
 		return nil, &SyntaxError{Line: 1, Message: "the manifest holds no object"}

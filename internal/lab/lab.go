@@ -24,6 +24,7 @@ import (
 // distributions start a cluster's machines and write its spec. Those of different clusters run at once.
 var distributions = map[string]func(context.Context, *Cluster) error{
 	"talos": startTalos,
+	"k3s":   startK3s,
 }
 
 // forges start once the repository has its first commit.
@@ -46,6 +47,8 @@ type Options struct {
 	TalosVersion      string
 	KubernetesVersion string
 	K3sVersion        string
+	// K3sInstaller sets K3s hosts up as its install script would, and not as gitopsctl does.
+	K3sInstaller bool
 	// RebootTime is how long a machine stays dark. The other delays follow from it.
 	RebootTime time.Duration
 	// Forge is "gitea", or empty for none.

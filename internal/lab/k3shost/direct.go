@@ -1,0 +1,192 @@
+package k3shost
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+)
+
+// Direct reaches a host in process, without SSH or a shell.
+type Direct struct {
+	Host *Host
+	// Pass, if set, carries each call, and may delay it, drop it or lose its reply. Its own
+	// errors count as a broken connection.
+	Pass func(write bool, call func() error) error
+}
+
+var _ host.Host = Direct{}
+
+func (d Direct) call(ctx context.Context, write bool, do func() error) error {
+	h := d.Host
+	var failure error
+	carried := func() error {
+		h.mu.Lock()
+		reachable := h.reachable()
+		h.mu.Unlock()
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case !reachable:
+			failure = fmt.Errorf("dial %s: no route to host", h.IP)
+		case h.has(WrongHostKey):
+			failure = host.ErrWrongKey
+		default:
+			failure = do()
+		}
+		return nil
+	}
+	pass := d.Pass
+	if pass == nil {
+		pass = func(_ bool, call func() error) error { return call() }
+	}
+	if err := pass(write, carried); err != nil {
+		return fmt.Errorf("%w: %w", host.ErrLost, err)
+	}
+	return failure
+}
+
+// Read implements host.Host.
+func (d Direct) Read(ctx context.Context, paths []string) (host.Files, error) {
+	files := host.Files{}
+	return files, d.call(ctx, false, func() error {
+		for _, asked := range paths {
+			names := []string{asked}
+			if strings.HasSuffix(asked, "/") {
+				names = d.Host.Disk.List(asked)
+			}
+			for _, name := range names {
+				if content, found := d.Host.Disk.Read(name); found {
+					files[name] = content
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// Inspect implements host.Host.
+func (d Direct) Inspect(ctx context.Context, binary string, paths []string) (facts host.Facts, err error) {
+	err = d.call(ctx, false, func() error {
+		content, _ := d.Host.Disk.Read(binary)
+		facts = host.Facts{Hostname: d.Host.Name, Machine: "aarch64", Version: versionOf(content), Exists: map[string]bool{}, Writable: map[string]bool{}}
+		for _, name := range paths {
+			_, found := d.Host.Disk.Read(name)
+			facts.Exists[name] = found || len(d.Host.Disk.List(name)) > 0 || name == "/usr/local" || name == "/usr/local/bin"
+			facts.Writable[name] = facts.Exists[name] && !d.readOnly(name)
+		}
+		return nil
+	})
+	return facts, err
+}
+
+func (d Direct) readOnly(name string) bool {
+	return strings.HasPrefix(name, "/usr/") && d.Host.has(ReadOnlyUsr)
+}
+
+// Status implements host.Host.
+func (d Direct) Status(ctx context.Context, unit, _, kubeconfig string) (status host.Status, err error) {
+	err = d.call(ctx, false, func() error {
+		h := d.Host
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		status = host.Status{BootID: h.bootID(), State: "inactive"}
+		if unit == h.unit {
+			status.Invocation, status.State, status.Busy, status.Ready = h.invocation, h.state, h.busy, kubeconfig != "" && h.ready()
+		}
+		return nil
+	})
+	return status, err
+}
+
+// Put implements host.Host.
+func (d Direct) Put(ctx context.Context, path string, mode fs.FileMode, content io.Reader, _ string) error {
+	return d.call(ctx, true, func() error {
+		data, err := io.ReadAll(content)
+		switch {
+		case err != nil:
+			return err
+		case d.Host.has(FullDisk):
+			return errors.New("no space left on device")
+		case d.readOnly(path):
+			return errors.New("read-only file system")
+		case d.Host.has(CutUpload) && versionOf(data) != "":
+			return host.ErrLost
+		}
+		return d.Host.Disk.Write(path, data, mode)
+	})
+}
+
+// Do implements host.Host.
+func (d Direct) Do(ctx context.Context, ops []host.Op) error {
+	return d.call(ctx, true, func() error {
+		for _, op := range ops {
+			if err := d.do(op); err != nil {
+				return err
+			}
+		}
+		d.Host.mu.Lock()
+		defer d.Host.mu.Unlock()
+		if d.Host.strikes(sim.LoseReply) {
+			return host.ErrLost
+		}
+		return nil
+	})
+}
+
+func (d Direct) do(op host.Op) (err error) {
+	disk := d.Host.Disk
+	content, exists := disk.Read(op.Path)
+	_, taken := disk.Read(op.To)
+	switch op.Verb {
+	case host.Keep, host.Move, host.MoveBack:
+		switch {
+		case op.Verb == host.Keep && taken, op.Verb == host.MoveBack && !exists:
+			return nil
+		case !exists:
+			return fmt.Errorf("%s: no such file", op.Path)
+		}
+		if err = disk.Write(op.To, content, 0o600); err == nil && op.Verb != host.Keep {
+			err = disk.RemoveAll(op.Path)
+		}
+	case host.Remove, host.RemoveAll:
+		err = disk.RemoveAll(op.Path)
+	case host.Restart:
+		if _, err = d.Host.systemctl("enable", op.Path, false); err == nil {
+			_, err = d.Host.systemctl("restart", op.Path, false)
+		}
+	case host.Disable, host.Reboot:
+		_, err = d.Host.systemctl(string(op.Verb), op.Path, true)
+	}
+	return err
+}
+
+// SaveEtcd implements host.Host.
+func (d Direct) SaveEtcd(ctx context.Context, request host.EtcdSnapshot, to io.Writer) error {
+	return d.call(ctx, false, func() error {
+		file, err := d.Host.saveSnapshot(request.Name)
+		if err != nil {
+			return err
+		}
+		content, _ := d.Host.Disk.Read(file)
+		_, err = to.Write(content)
+		return errors.Join(err, d.Host.Disk.RemoveAll(file))
+	})
+}
+
+// SaveSQLite implements host.Host. It writes the bare database.
+func (d Direct) SaveSQLite(ctx context.Context, dir string, to io.Writer) error {
+	return d.call(ctx, false, func() error {
+		content, _ := d.Host.Disk.Read(dir + "/state.db")
+		_, err := to.Write(content)
+		return err
+	})
+}
+
+// Close implements host.Host.
+func (Direct) Close() error { return nil }

@@ -1,0 +1,86 @@
+package k3shost
+
+import (
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Disk is a host's file tree. Paths are absolute.
+type Disk interface {
+	Read(name string) (content []byte, found bool)
+	// List returns the paths of the files in a folder, sorted.
+	List(dir string) []string
+	Write(name string, content []byte, mode fs.FileMode) error
+	RemoveAll(name string) error
+}
+
+// folder is a Disk in a folder of this machine, where a shell can reach it.
+type folder string
+
+func (f folder) Read(name string) ([]byte, bool) {
+	content, err := os.ReadFile(filepath.Join(string(f), name))
+	return content, err == nil
+}
+
+func (f folder) List(dir string) (names []string) {
+	entries, _ := os.ReadDir(filepath.Join(string(f), dir))
+	for _, entry := range entries {
+		if !entry.IsDir() {
+			names = append(names, path.Join(dir, entry.Name()))
+		}
+	}
+	return names
+}
+
+func (f folder) Write(name string, content []byte, mode fs.FileMode) error {
+	name = filepath.Join(string(f), name)
+	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
+	}
+	// A shell may be reading the file.
+	if err := os.WriteFile(name+"~", content, mode); err != nil {
+		return err
+	}
+	return os.Rename(name+"~", name)
+}
+
+func (f folder) RemoveAll(name string) error { return os.RemoveAll(filepath.Join(string(f), name)) }
+
+// memory is a Disk that needs no system call, and so works on virtual time.
+type memory struct {
+	mu    sync.Mutex
+	files map[string][]byte
+}
+
+func (m *memory) Read(name string) ([]byte, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	content, found := m.files[name]
+	return content, found
+}
+
+func (m *memory) List(dir string) []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.files)), func(name string) bool { return path.Dir(name) != path.Clean(dir) })
+}
+
+func (m *memory) Write(name string, content []byte, _ fs.FileMode) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.files[name] = content
+	return nil
+}
+
+func (m *memory) RemoveAll(name string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.files, func(file string, _ []byte) bool { return file == name || strings.HasPrefix(file, name+"/") })
+	return nil
+}

@@ -1,0 +1,169 @@
+// Package k3shost simulates hosts that run K3s. A host has a file tree, and a stand-in for
+// systemd and for K3s that reads it. It is reached over real SSH with a real shell, or in process.
+package k3shost
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"maps"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+)
+
+// Site is what the hosts of one cluster share. Set its exported fields before the first NewHost.
+type Site struct {
+	Cluster *sim.Cluster
+	// RebootTime is about how long K3s takes to start.
+	RebootTime time.Duration
+	// CA and Admin go into the servers' kubeconfig.
+	CA, Admin sim.KeyPair
+	Snapshot  func(context.Context, io.Writer) error
+	// CorruptReleases, if set, carries out BadChecksum.
+	CorruptReleases func(bool) error
+
+	mu sync.Mutex
+	// founder is the config of the server that started last. Joiners are checked against it.
+	founder *process
+	// registered holds the hosts by the name of their Node, until that is deleted.
+	registered map[string]*registration
+	// addresses maps a host's name to its IP address.
+	addresses map[string]string
+	start     sync.Once
+	wake      chan struct{}
+	stop      context.CancelFunc
+}
+
+// registration is what K3s keeps with a Node.
+type registration struct {
+	password string
+	member   uint64
+	process  *process
+	// seen is true once the Node has existed, so that its absence means a deletion.
+	seen bool
+}
+
+// Close ends K3s's controllers.
+func (s *Site) Close() {
+	if s.stop != nil {
+		s.stop()
+	}
+}
+
+func (s *Site) begin() {
+	s.start.Do(func() {
+		ctx, stop := context.WithCancel(context.Background())
+		s.registered, s.wake, s.stop = map[string]*registration{}, make(chan struct{}, 1), stop
+		s.addresses = map[string]string{}
+		go s.watch(ctx)
+		go s.control(ctx)
+	})
+}
+
+func (s *Site) poke() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+func (s *Site) watch(ctx context.Context) {
+	for ; ctx.Err() == nil; sleep(ctx, s.RebootTime) {
+		watcher, err := s.Cluster.Kube.Typed.CoreV1().Nodes().Watch(ctx, metav1.ListOptions{})
+		if err != nil {
+			continue
+		}
+		stop := context.AfterFunc(ctx, watcher.Stop)
+		s.poke()
+		for range watcher.ResultChan() {
+			s.poke()
+		}
+		stop()
+	}
+}
+
+// control plays K3s's own controllers, which need a serving server.
+func (s *Site) control(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.wake:
+		}
+		if s.Cluster.Await(ctx, func() bool { return len(s.Cluster.Serving()) > 0 }) == nil && !s.pass(ctx) {
+			sleep(ctx, s.RebootTime/5)
+			s.poke()
+		}
+		sleep(ctx, 20*time.Millisecond)
+	}
+}
+
+func (s *Site) pass(ctx context.Context) (complete bool) {
+	objects, err := s.Cluster.Kube.Nodes(ctx)
+	if err != nil {
+		return false
+	}
+	var changed []*corev1.Node
+	s.mu.Lock()
+	for name, r := range s.registered {
+		if object := objects[name]; object != nil {
+			r.seen = true
+			if s.tend(object, r) {
+				changed = append(changed, object)
+			}
+		} else if r.seen {
+			s.Cluster.RemoveMember(r.member)
+			delete(s.registered, name)
+		}
+	}
+	s.mu.Unlock()
+	complete = true
+	for _, object := range changed {
+		if _, err := s.Cluster.Kube.Typed.CoreV1().Nodes().Update(ctx, object, metav1.UpdateOptions{}); err != nil {
+			complete = false
+		}
+	}
+	return complete
+}
+
+// tend does to a Node what K3s does at each start, and answers a request to leave etcd.
+func (s *Site) tend(object *corev1.Node, r *registration) (changed bool) {
+	labels, annotations := maps.Clone(object.Labels), maps.Clone(object.Annotations)
+	if object.Annotations[startedAnnotation] != r.process.invocation {
+		for key, value := range r.process.labels() {
+			metav1.SetMetaDataLabel(&object.ObjectMeta, key, value)
+		}
+	}
+	for key, value := range r.process.annotations() {
+		metav1.SetMetaDataAnnotation(&object.ObjectMeta, key, value)
+	}
+	if r.member != 0 && object.Annotations["etcd.k3s.cattle.io/remove"] == "true" {
+		etcd := s.Cluster.Etcd()
+		if _, still := etcd.Member(r.member); !still || len(etcd.Members) > 1 {
+			s.Cluster.RemoveMember(r.member)
+			s.Cluster.SetAPIServer(r.process.machine, "")
+			object.Annotations["etcd.k3s.cattle.io/removed-node-name"] = object.Name
+		}
+	}
+	return !maps.Equal(labels, object.Labels) || !maps.Equal(annotations, object.Annotations)
+}
+
+// startedAnnotation is the lab's own. It lets labels be set once for each start, as K3s does.
+const startedAnnotation = "lab.example.test/started"
+
+func (p *process) annotations() map[string]string {
+	args, _ := json.Marshal(p.args())
+	return map[string]string{"k3s.io/node-args": string(args), startedAnnotation: p.invocation}
+}

@@ -188,6 +188,17 @@ func TestDiffAgainstARevision(t *testing.T) {
 			t.Errorf("got %s", got)
 		}
 	})
+	t.Run("K3s", func(t *testing.T) {
+		const path = "clusters/kiosk/cluster.yaml"
+		spec := "apiVersion: gitopsctl/v1\nkind: Cluster\nk3s: {version: v1.34.3+k3s1, secrets: secrets.yaml}\n" +
+			"nodes: [{name: s1, address: 198.18.9.1, role: controlplane, ssh: {user: root, hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA}, k3sConfig: {debug: false}}]\n"
+		o.write(t, path, spec)
+		o.seal(t, "clusters/kiosk/secrets.yaml", "token: MARKER")
+		o.commit(t, "Add the kiosk")
+		o.ok(t, "diff", "--base", "HEAD")
+		o.write(t, path, strings.NewReplacer("v1.34.3", "v1.34.4", "false", "true").Replace(spec))
+		diff(t).wantText(t, "kiosk: 1 node changes, 1 upgrade", "v1.34.4+k3s1", "debug", "office: no changes")
+	})
 	t.Run("a broken base can be mended", func(t *testing.T) {
 		o.replace(t, "installDisk", "installDsk")
 		o.run(t, "diff", "--base", "HEAD").wantCode(t, 2).wantText(t, "cluster.yaml:9")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/config/validation"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
@@ -33,7 +34,7 @@ func (t *talosCluster) check(node *clusters.Node, d *draft) []finding {
 	if main.MachineConfig == nil || main.ClusterConfig == nil {
 		return []finding{{message: "the config needs both machine and cluster"}}
 	}
-	return slices.Concat(validate(node, d), checkRole(node, d), checkLinks(node, d), t.checkArgs(main), checkInstaller(node))
+	return slices.Concat(validate(node, d), checkRole(node, d), checkLinks(node, d), t.checkArgs(main), checkFiles(main), checkInstaller(node))
 }
 
 // validate asks machinery.
@@ -181,6 +182,27 @@ func (t *talosCluster) checkArgs(main *v1alpha1.Config) []finding {
 	}
 	return findings
 }
+
+// checkFiles finds the files that Talos accepts, and then fails to write as it boots.
+func checkFiles(main *v1alpha1.Config) []finding {
+	var findings []finding
+	for _, file := range main.MachineConfig.MachineFiles {
+		name := file.FilePath
+		switch {
+		case !slices.Contains([]string{"create", "overwrite", "append"}, file.FileOp):
+			findings = append(findings, finding{
+				message: fmt.Sprintf("the file %s has no valid op, and the node would not boot", name), hint: "op is create, overwrite or append",
+			})
+		case file.FileOp == "create" && !slices.ContainsFunc(creatable, func(prefix string) bool { return strings.HasPrefix(name, prefix) }):
+			findings = append(findings, finding{
+				warning: true, message: fmt.Sprintf("Talos creates files only under /var, and may not boot with %s", name),
+			})
+		}
+	}
+	return findings
+}
+
+var creatable = []string{"/var/", constants.ManifestsDirectory + "/", "/etc/" + constants.CRICustomizationConfigPart}
 
 func checkInstaller(node *clusters.Node) []finding {
 	if node.InstallImage == "" || node.Schematic == nil && !node.SecureBoot {

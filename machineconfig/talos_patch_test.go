@@ -132,7 +132,8 @@ func TestTalosProblems(t *testing.T) {
 		"cluster.yaml:8: Talos does not allow the kubelet argument \"config\"": {
 			settings: "workers:\n  kubelet:\n    extraArgs:\n      config: MARKER",
 		},
-		"either install disk or diskSelector": {settings: "nodes: [{name: cp1, address: 192.0.2.1, role: controlplane, enroll: {insecure: true}}]"},
+		"a.yaml:1: the file /var/a has no valid op": patched("machine: {files: [{path: /var/a, content: MARKER}]}"),
+		"either install disk or diskSelector":       {settings: "nodes: [{name: cp1, address: 192.0.2.1, role: controlplane, enroll: {insecure: true}}]"},
 	} {
 		_, err := Render(fleet.load(t))
 		if _, ok := errors.AsType[clusters.Problems](err); !ok || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "MARKER") {
@@ -145,6 +146,7 @@ func TestTalosWarnings(t *testing.T) {
 	for want, fleet := range map[string]talosFleet{
 		"a.yaml:1: unknown document kind FutureConfig passes through": patched(future),
 		"a.yaml:1: install instructions are required":                 patched("machine: {install: {$patch: delete}}"),
+		"a.yaml:1: Talos creates files only under /var":               patched("machine: {files: [{path: /etc/a, op: create}]}"),
 		"hint: did you mean LinkConfig?":                              patched("apiVersion: v1alpha1\nkind: LnkConfig"),
 		"a.yaml:4: $patch: delete finds no document StaticHostConfig": patched(someHosts + "$patch: delete"),
 		"a.yaml:1: a worker ignores extraManifests":                   patched("cluster: {extraManifests: [https://example.test/a]}"),

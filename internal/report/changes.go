@@ -2,14 +2,27 @@ package report
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
-// shortChange is the width up to which a change shows both of its values on one line.
-const shortChange = 100
+const (
+	// shortChange is the width up to which a change shows both of its values on one line.
+	shortChange = 100
+	// shortNote is the width up to which a note stays on its change's line.
+	shortNote = 20
+)
+
+// Layout says how tightly changes are shown.
+type Layout struct {
+	// ValueLines cuts a value to that many lines, unless it is 0.
+	ValueLines int
+	// Braces shows what two long values share once, as git does for a rename: a/{b → c}/d.
+	Braces bool
+}
 
 // Group is the changes that one set of nodes shares, or those of one add-on.
 type Group struct {
@@ -24,9 +37,8 @@ type Line struct {
 	Text string
 }
 
-// Groups shows each of a plan's changes once. A value is cut to valueLines lines, unless that is 0.
-// Removals are not among them.
-func Groups(p *plan.Plan, valueLines int) []Group {
+// Groups shows each of a plan's changes once. Removals are not among them.
+func Groups(p *plan.Plan, layout Layout) []Group {
 	targets := map[plan.Change][]string{}
 	var changes []plan.Change
 	var addOns []Group
@@ -35,7 +47,7 @@ func Groups(p *plan.Plan, valueLines int) []Group {
 			continue
 		}
 		if s.Role == "" {
-			addOns = append(addOns, Group{Title: oneLine(s.Target), Lines: linesOf(s.Changes, valueLines)})
+			addOns = append(addOns, Group{Title: oneLine(s.Target), Lines: linesOf(s.Changes, layout)})
 			continue
 		}
 		for _, c := range s.Changes {
@@ -47,11 +59,11 @@ func Groups(p *plan.Plan, valueLines int) []Group {
 			}
 		}
 	}
-	return append(addOns, groupByNodes(changes, targets, valueLines)...)
+	return append(addOns, groupByNodes(changes, targets, layout)...)
 }
 
 // groupByNodes puts the changes that most nodes share first.
-func groupByNodes(changes []plan.Change, targets map[plan.Change][]string, valueLines int) []Group {
+func groupByNodes(changes []plan.Change, targets map[plan.Change][]string, layout Layout) []Group {
 	type shared struct {
 		nodes   []string
 		changes []plan.Change
@@ -70,17 +82,22 @@ func groupByNodes(changes []plan.Change, targets map[plan.Change][]string, value
 	slices.SortStableFunc(sets, func(a, b *shared) int { return len(b.nodes) - len(a.nodes) })
 	groups := make([]Group, len(sets))
 	for i, set := range sets {
-		groups[i] = Group{Title: oneLine(nameList(set.nodes)), Lines: linesOf(set.changes, valueLines)}
+		groups[i] = Group{Title: oneLine(nameList(set.nodes)), Lines: linesOf(set.changes, layout)}
 	}
 	return groups
 }
 
 // linesOf gives a note once, after the run of changes that have it.
-func linesOf(changes []plan.Change, valueLines int) []Line {
+func linesOf(changes []plan.Change, layout Layout) []Line {
 	var lines []Line
 	sharing := 0
 	for i, c := range changes {
-		lines = append(lines, changeLines(c, valueLines)...)
+		own := changeLines(c, layout)
+		if c.Note != "" && len(c.Note) <= shortNote {
+			own[0].Text += "  (" + oneLine(c.Note) + ")"
+			c.Note = ""
+		}
+		lines = append(lines, own...)
 		sharing++
 		if i+1 < len(changes) && changes[i+1].Note == c.Note {
 			continue
@@ -96,7 +113,7 @@ func linesOf(changes []plan.Change, valueLines int) []Line {
 	return lines
 }
 
-func changeLines(c plan.Change, valueLines int) []Line {
+func changeLines(c plan.Change, layout Layout) []Line {
 	path, before, after := oneLine(c.Path), Plain(c.Before), Plain(c.After)
 	mark := "~"
 	switch c.Op {
@@ -116,7 +133,31 @@ func changeLines(c plan.Change, valueLines int) []Line {
 	case !multiline && before != "" && after != "" && len(path+before+after) <= shortChange:
 		return []Line{{mark, path + ": " + before + " → " + after}}
 	}
-	return slices.Concat([]Line{{mark, path + ":"}}, valueOf("-", before, valueLines), valueOf("+", after, valueLines))
+	if layout.Braces && !multiline {
+		if both := braced(before, after); both != "" {
+			return []Line{{mark, path + ": " + both}}
+		}
+	}
+	return slices.Concat([]Line{{mark, path + ":"}}, valueOf("-", before, layout.ValueLines), valueOf("+", after, layout.ValueLines))
+}
+
+var valueParts = regexp.MustCompile(`[/: ,@]|[^/: ,@]+`)
+
+// braced returns two values as one, or "" unless they differ in a short middle only.
+func braced(before, after string) string {
+	old, wanted := valueParts.FindAllString(before, -1), valueParts.FindAllString(after, -1)
+	start, end := 0, 0
+	for start < min(len(old), len(wanted))-1 && old[start] == wanted[start] {
+		start++
+	}
+	for start+end < min(len(old), len(wanted))-1 && old[len(old)-1-end] == wanted[len(wanted)-1-end] {
+		end++
+	}
+	middle := strings.Join(old[start:len(old)-end], "") + " → " + strings.Join(wanted[start:len(wanted)-end], "")
+	if start+end == 0 || len(middle) > shortChange/2 {
+		return ""
+	}
+	return strings.Join(old[:start], "") + "{" + middle + "}" + strings.Join(old[len(old)-end:], "")
 }
 
 func valueOf(mark, value string, limit int) []Line {

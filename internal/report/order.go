@@ -10,22 +10,40 @@ import (
 // Order tells a plan's steps in a few phrases, such as "upgrade 3 control planes one at a
 // time, then 3 workers". With names, each count is followed by its nodes, in order.
 func Order(p *plan.Plan, names bool) []string {
-	var phrases []string
+	var merged []phrase
 	for _, run := range runsOf(p.Steps, alike) {
-		var targets []string
-		for _, sameRole := range runsOf(run, func(a, b plan.Step) bool { return a.Role == b.Role }) {
-			targets = append(targets, targetPhrase(sameRole, names))
+		next := phraseOf(run, names)
+		// The components of Kubernetes make the same move on the same nodes, one after another.
+		if n := len(merged) - 1; n >= 0 && next.move != "" && next.head == merged[n].head && next.move == merged[n].move && next.risks == merged[n].risks {
+			merged[n].subject += ", then " + next.subject
+		} else {
+			merged = append(merged, next)
 		}
-		phrase := verb(run[0].Action) + " " + strings.Join(targets, ", then ")
-		if run[0].Summary != "" {
-			phrase += ": " + run[0].Summary
+	}
+	phrases := make([]string, len(merged))
+	for i, m := range merged {
+		phrases[i] = m.head
+		if m.subject != "" {
+			phrases[i] += strings.TrimSuffix(": "+m.subject+" "+m.move, " ")
 		}
-		if risks := risksOf(run); len(risks) > 0 {
-			phrase += " (" + strings.Join(risks, ", ") + ")"
+		if m.risks != "" {
+			phrases[i] += " (" + m.risks + ")"
 		}
-		phrases = append(phrases, phrase)
 	}
 	return phrases
+}
+
+// phrase is a run of steps in words. Its summary is cut after the first word, into subject and move.
+type phrase struct{ head, subject, move, risks string }
+
+func phraseOf(run []plan.Step, names bool) phrase {
+	var targets []string
+	for _, sameRole := range runsOf(run, func(a, b plan.Step) bool { return a.Role == b.Role }) {
+		targets = append(targets, targetPhrase(sameRole, names))
+	}
+	p := phrase{head: verb(run[0].Action) + " " + strings.Join(targets, ", then "), risks: strings.Join(risksOf(run), ", ")}
+	p.subject, p.move, _ = strings.Cut(run[0].Summary, " ")
+	return p
 }
 
 // runsOf cuts steps into runs of neighbours that belong together.

@@ -66,8 +66,7 @@ cp1, cp2, w1, w2
   ~ machine.kubelet.extraArgs.max-pods: 110 → 250
 
 cp1, cp2
-  + machine.env.A: (sensitive value changed)
-      (needs a reboot)
+  + machine.env.A: (sensitive value changed)  (needs a reboot)
 
 Steps
   1. upgrade 2 control planes (cp2, cp1) one at a time, then 2 workers (w1, w2): Talos v1 to v2 (etcd snapshot first, drain, reboot)
@@ -95,8 +94,7 @@ func TestMarkdown(t *testing.T) {
 @@ cp1, cp2, w1, w2 @@
 ! machine.kubelet.extraArgs.max-pods: 110 → 250
 @@ cp1, cp2 @@
-+ machine.env.A: (sensitive value changed)
-    (needs a reboot)
++ machine.env.A: (sensitive value changed)  (needs a reboot)
 ´´´
 
 **Steps**
@@ -108,6 +106,37 @@ func TestMarkdown(t *testing.T) {
 **Notes:** Disruptive steps wait for the window that opens Sat 5 Jan ´02:00´ UTC
 
 Plan ´1a2b3c´ of commit ´ababababab´. To apply exactly this: ´gitopsctl apply lab --plan 1a2b3c´
+`)
+}
+
+func TestOrderJoinsComponentsThatMoveAlike(t *testing.T) {
+	p := &plan.Plan{}
+	for _, component := range []string{"apiserver", "scheduler"} {
+		for _, node := range []string{"cp1", "cp2"} {
+			p.Steps = append(p.Steps, plan.Step{Action: plan.UpgradeKubernetes, Target: node, Role: "controlplane", Summary: component + " v1 to v2"})
+		}
+	}
+	wantExactly(t, strings.Join(Order(p, false), "\n"), "upgrade Kubernetes on 2 control planes one at a time: apiserver, then scheduler v1 to v2")
+}
+
+func TestLongValuesAndNotes(t *testing.T) {
+	const site, note = "https://downloads.example.test/releases/download/", "has no effect until a reinstall"
+	p := &plan.Plan{Steps: []plan.Step{{Target: "app", Changes: []plan.Change{
+		{Op: plan.Changed, Path: "url", Before: site + "v1.3.0/all.yaml", After: site + "v1.6.1/all.yaml", Note: note},
+		{Op: plan.Changed, Path: "text", Before: "a", After: "b\nc\nd\ne", Note: note},
+	}}}}
+	var got strings.Builder
+	for _, line := range Groups(p, Layout{ValueLines: 2, Braces: true})[0].Lines {
+		got.WriteString(line.Mark + " " + line.Text + "\n")
+	}
+	wantExactly(t, got.String(), `
+~ url: `+site+`{v1.3.0 → v1.6.1}/all.yaml
+~ text:
+-   a
++   b
++   c
+    (2 more lines)
+    (these 2: `+note+`)
 `)
 }
 

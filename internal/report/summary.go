@@ -94,6 +94,9 @@ func Removals(p *plan.Plan) []string {
 			removals = append(removals, s.Target)
 		case s.Action == plan.Prune:
 			for _, c := range s.Changes {
+				if c.Note != "" {
+					c.Path += " (" + c.Note + ")"
+				}
 				removals = append(removals, c.Path)
 			}
 		}

@@ -63,7 +63,7 @@ func planText(p *plan.Plan, colours palette, withSteps bool) string {
 
 	section("Blockers", "-", blockerLines(p))
 	section("Removals", "-", prefixed("- ", Removals(p)))
-	for _, group := range Groups(p, 0) {
+	for _, group := range Groups(p, Layout{}) {
 		out.WriteString("\n" + colours.paint(bold, group.Title) + "\n")
 		for _, line := range group.Lines {
 			out.WriteString("  " + colours.paint(line.Mark, line.Mark+" "+line.Text) + "\n")

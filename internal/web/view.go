@@ -25,7 +25,7 @@ var functions = template.FuncMap{
 	"nodeSync":   report.NodeSync,
 	"nodeHealth": report.NodeHealth,
 	"verdict":    func(p *plan.Plan) string { return report.Verdict([]*plan.Plan{p}) },
-	"groups":     func(p *plan.Plan) []report.Group { return report.Groups(p, valueLines) },
+	"groups":     func(p *plan.Plan) []report.Group { return report.Groups(p, report.Layout{ValueLines: valueLines}) },
 	"order":      func(p *plan.Plan) []string { return report.Order(p, true) },
 	"short":      func(hash string) string { return hash[:min(len(hash), 7)] },
 	"firstLine":  func(text string) string { return report.Plain(strings.SplitN(text, "\n", 2)[0]) },

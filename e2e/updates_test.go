@@ -112,7 +112,7 @@ func TestBump(t *testing.T) {
 	sh.run(t, "bump", "--check", "--minor", "a").wantCode(t, 1).wantText(t, "Kubernetes v1.34.3 is held back: in b, Cilium 1.18 is tested with")
 	sh.run(t, "bump", "--check", "--minor", "edge").wantText(t, "apply v1.33.7+k3s10 first")
 
-	sh.ok(t, "bump")
+	sh.ok(t, "bump").wantText(t, "shared/versions.yaml:5: Kubernetes v1.33.7 to v1.33.8 (a, b)\nclusters/b/cluster.yaml:10: Cilium v1.18.11 to v1.18.12 (b)\n")
 	sh.wantFile(t, "shared/versions.yaml", sharedVersions, `"v1.12.6"`, `"v1.12.10"`, "1.33.7", "1.33.8")
 	sh.wantFile(t, "clusters/b/cluster.yaml", talosSpec+ciliumFields, "1.18.11", "1.18.12")
 	sh.wantFile(t, "clusters/edge/cluster.yaml", k3sSpec, "k3s1", "k3s10", "0.3.1", "0.3.4")

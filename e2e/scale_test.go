@@ -53,6 +53,16 @@ func (c served) metric(b *testing.B, name string) float64 {
 	return value
 }
 
+// liveHeapMiB is what an idle controller holds on to. Its resident size says more about the time
+// of its last garbage collection, so this scrapes until the scrapes have caused fresh ones.
+func (c served) liveHeapMiB(b *testing.B) float64 {
+	const collections = "go_gc_duration_seconds_count"
+	before := c.metric(b, collections)
+	c.await(b, "garbage collections", func() bool { return c.metric(b, collections) >= before+3 })
+	// The next collection is due at twice the live heap.
+	return c.metric(b, "go_memstats_next_gc_bytes") / 2 / (1 << 20)
+}
+
 // bigFleet is the real controller and engine, with 100 clusters of 10 simulated Talos nodes.
 type bigFleet struct {
 	fleet
@@ -140,7 +150,7 @@ func (f *bigFleet) thousandReconciles(b *testing.B) {
 		for range 10 {
 			f.touch(b, f.lab.Clusters)
 			f.awaitInSync(b, f.commit(b, "Touch every cluster"), f.lab.Clusters)
-			memory = append(memory, c.metric(b, "process_resident_memory_bytes")/(1<<20))
+			memory = append(memory, c.liveHeapMiB(b))
 			goroutines = append(goroutines, c.metric(b, "go_goroutines"))
 			files = append(files, c.metric(b, "process_open_fds"))
 		}
@@ -148,8 +158,9 @@ func (f *bigFleet) thousandReconciles(b *testing.B) {
 	growth := func(samples []float64) float64 { return slices.Min(samples[len(samples)-3:]) - slices.Min(samples[:3]) }
 	b.ReportMetric(c.metric(b, "gitopsctl_reconcile_duration_seconds_count")-before, "reconciles")
 	b.ReportMetric(goroutines[len(goroutines)-1], "goroutines")
+	b.ReportMetric(memory[len(memory)-1], "MiB-heap")
 	atMost(b, "MiB-peak", c.peakMiB(), 300)
-	atMost(b, "MiB-growth", growth(memory), 15)
+	atMost(b, "MiB-heap-growth", growth(memory), 5)
 	atMost(b, "goroutines-growth", growth(goroutines), 5)
 	atMost(b, "files-growth", growth(files), 5)
 }

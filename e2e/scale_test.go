@@ -95,10 +95,15 @@ func (f *bigFleet) awaitInSync(b *testing.B, commit string, clusters []*lab.Clus
 	})
 }
 
-// touch changes the clusters' files, and nothing that they render.
+// touch changes the clusters' files, and nothing that they render. It goes to and fro, since ever
+// new content would fill the bounded caches of files, and hide a leak behind them.
 func (f *bigFleet) touch(b *testing.B, clusters []*lab.Cluster) {
 	for _, c := range clusters {
-		f.write(b, c.SpecPath(), f.read(b, c.SpecPath())+"# touched\n")
+		spec, touched := strings.CutSuffix(f.read(b, c.SpecPath()), "# touched\n")
+		if !touched {
+			spec += "# touched\n"
+		}
+		f.write(b, c.SpecPath(), spec)
 	}
 }
 
@@ -160,7 +165,7 @@ func (f *bigFleet) thousandReconciles(b *testing.B) {
 	b.ReportMetric(goroutines[len(goroutines)-1], "goroutines")
 	b.ReportMetric(memory[len(memory)-1], "MiB-heap")
 	atMost(b, "MiB-peak", c.peakMiB(), 300)
-	atMost(b, "MiB-heap-growth", growth(memory), 5)
+	atMost(b, "MiB-heap-growth", growth(memory), 3)
 	atMost(b, "goroutines-growth", growth(goroutines), 5)
 	atMost(b, "files-growth", growth(files), 5)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -42,7 +43,7 @@ token comes from GITOPSCTL_TOKEN, or else from the CI system's usual variable.`,
 			if err != nil {
 				return err
 			}
-			job.Branch, job.Folder = branch, a.root
+			job.Branch, job.Folder = branch, folderInRepository(a.root)
 			if number > 0 {
 				job.PullRequest, job.Sweep, job.Replan = number, false, true
 			}
@@ -54,4 +55,19 @@ token comes from GITOPSCTL_TOKEN, or else from the CI system's usual variable.`,
 	cmd.Flags().StringVar(&branch, "branch", "", "the `branch` that the clusters follow (default: the repository's default branch)")
 	cmd.Flags().IntVar(&number, "pull-request", 0, "work on the pull request with this `number`, whatever started the job")
 	return cmd
+}
+
+// folderInRepository returns a fleet's path from the top of its checkout. With no checkout, root already is that.
+func folderInRepository(root string) string {
+	fleet, err := filepath.Abs(root)
+	if _, missing := os.Stat(filepath.Join(fleet, "clusters")); err != nil || missing != nil {
+		return root
+	}
+	for top := fleet; top != filepath.Dir(top); top = filepath.Dir(top) {
+		if _, err := os.Stat(filepath.Join(top, ".git")); err == nil {
+			folder, _ := filepath.Rel(top, fleet)
+			return folder
+		}
+	}
+	return root
 }

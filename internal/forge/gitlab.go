@@ -187,7 +187,8 @@ func (g *gitlabForge) Comments(ctx context.Context, number int) ([]Comment, erro
 			return nil, err
 		}
 		if !n.System {
-			edited := n.CreatedAt == nil || n.UpdatedAt == nil || !n.UpdatedAt.Equal(*n.CreatedAt)
+			// The same second's grace as on the other forges, for GitLab's own work on a new note.
+			edited := n.CreatedAt == nil || n.UpdatedAt == nil || n.UpdatedAt.Sub(*n.CreatedAt) >= time.Second
 			comments = append(comments, Comment{ID: n.ID, Author: n.Author.Username, Body: n.Body, Edited: edited})
 		}
 	}

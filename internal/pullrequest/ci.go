@@ -124,13 +124,16 @@ func (c *ciRun) applyBranch(ctx context.Context) error {
 	var failures []error
 	behind := map[string]bool{}
 	for _, name := range inRolloutOrder(branch.before, names) {
+		behind[name] = true
 		spec, err := loadOffline(branch.before, name)
-		done := false
 		if err == nil && slices.ContainsFunc(spec.After, func(earlier string) bool { return behind[earlier] }) {
 			c.host.Log.Info("waits for other clusters", "cluster", name, "after", strings.Join(spec.After, ","))
-		} else if err == nil && !c.stopping() {
-			done, err = c.applyCluster(ctx, branch, name)
+			continue
 		}
+		if c.stopping() {
+			return errors.Join(append(failures, reconcile.ErrStopped)...)
+		}
+		done, err := c.applyCluster(ctx, branch, name)
 		if behind[name] = !done; err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", name, err))
 		}
@@ -148,19 +151,20 @@ func (c *ciRun) branchClusters(branch *proposal) ([]string, error) {
 		}
 		names = union(names, pushed)
 	}
+	// Those that a cluster comes after may still lack an earlier commit.
+	for i := 0; i < len(names) && c.job.PullRequest == 0; i++ {
+		if spec, err := loadOffline(branch.before, names[i]); err == nil {
+			names = append(names, slices.DeleteFunc(spec.After, func(earlier string) bool { return slices.Contains(names, earlier) })...)
+		}
+	}
 	return slices.DeleteFunc(names, func(name string) bool { return !exists(branch.before, name) }), nil
 }
 
 // applyCluster reports whether the cluster has the branch's commit. To wait is no failure.
 func (c *ciRun) applyCluster(ctx context.Context, branch *proposal, name string) (bool, error) {
-	e, err := c.openCluster(branch.before, name)
-	if err != nil {
-		return false, err
-	}
-	defer e.Close()
-	var planned *plan.Plan
 	// To take back a closed pull request is no news for a merged one.
 	reports := c.job.PullRequest == 0
+	var planned *plan.Plan
 	request := reconcile.Request{
 		Revision: branch.base, Unattended: true, Stop: c.stop,
 		Approve: func(p *plan.Plan) error {
@@ -178,8 +182,12 @@ func (c *ciRun) applyCluster(ctx context.Context, branch *proposal, name string)
 			}
 		},
 	}
-	result, err := c.applyWhenFree(ctx, e, request)
-	if result != nil && reports && !errors.Is(err, errOvertaken) {
+	result, err := c.applyWhenFree(ctx, branch.before, name, request)
+	if result == nil {
+		result = &plan.Result{Plan: failedPlan(name, err)}
+		result.Plan.Revision = branch.base
+	}
+	if reports && !errors.Is(err, errOvertaken) {
 		c.Finished(result)
 	}
 	waits := []error{reconcile.ErrHeld, reconcile.ErrNeedsPerson, reconcile.ErrPaused, reconcile.ErrWindow, errOvertaken}
@@ -194,7 +202,12 @@ func (c *ciRun) applyCluster(ctx context.Context, branch *proposal, name string)
 }
 
 // applyWhenFree waits for another job's rollout, and ends the hold of a pull request that is closed.
-func (c *ciRun) applyWhenFree(ctx context.Context, e engine, request reconcile.Request) (*plan.Result, error) {
+func (c *ciRun) applyWhenFree(ctx context.Context, tree *git.Tree, name string, request reconcile.Request) (*plan.Result, error) {
+	e, err := c.openCluster(tree, name, clearance{})
+	if err != nil {
+		return nil, err
+	}
+	defer e.Close()
 	for released := false; ; {
 		result, err := e.Apply(ctx, request)
 		if errors.Is(err, reconcile.ErrLocked) && !started(result) {

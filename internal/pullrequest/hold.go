@@ -55,7 +55,7 @@ func (s *Service) releaseCluster(ctx context.Context, branch *proposal, number i
 		return err
 	}
 	defer unlock()
-	e, err := s.openCluster(branch.before, name)
+	e, err := s.openCluster(branch.before, name, clearance{})
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,8 @@ const (
 	mergedSubject = "merged"
 	// lookupRetries covers the moment between a merge's push and the forge's record of it.
 	lookupRetries = 3
+	// reportAttempts lets a report outlast an outage of some minutes.
+	reportAttempts = 12
 )
 
 // runKey is a cluster at a commit of the branch.
@@ -229,6 +231,7 @@ func (s *Service) reportOn(ctx context.Context, pr forge.PullRequest, key runKey
 func (s *Service) mergeText(pr forge.PullRequest, c *mergeComment, room int) (text string, state forge.StatusState, waiting shown) {
 	var results []*plan.Result
 	var plans []*plan.Plan
+	var reasons []string
 	state = forge.Success
 	for _, name := range slices.Sorted(maps.Keys(c.runs)) {
 		run := c.runs[name]
@@ -237,6 +240,9 @@ func (s *Service) mergeText(pr forge.PullRequest, c *mergeComment, room int) (te
 			results = append(results, r)
 		} else {
 			plans, waiting.Head = append(plans, r.Plan), r.Plan.Revision
+			if r.Error != "" {
+				reasons = union(reasons, []string{r.Error})
+			}
 		}
 		if len(r.Plan.Blockers) > 0 || (r.Error != "" && started(r)) {
 			state = forge.Failure
@@ -253,7 +259,11 @@ func (s *Service) mergeText(pr forge.PullRequest, c *mergeComment, room int) (te
 	}
 	waiting.Base, waiting.Plans = waiting.Head, planIDs(plans)
 	waiting.ID = planID(s.binding(pr.Number, waiting.Head, waiting.Base), waiting.Plans)
-	merged += " This plan has not been applied yet."
+	merged += " This plan has not been applied yet"
+	if len(reasons) > 0 {
+		merged += ": " + codeList(reasons[:min(len(reasons), 3)])
+	}
+	merged += "."
 	if waiting.ID != "" {
 		apply := command{verb: verbApply, clusters: slices.Sorted(maps.Keys(waiting.Plans)), planID: waiting.ID}
 		merged += fmt.Sprintf(" If it waits for a person, comment %s.", report.Code(apply.String()))

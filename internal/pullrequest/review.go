@@ -48,6 +48,16 @@ func (s *Service) review(ctx context.Context, p *proposal, asked command, live [
 		names = live
 	}
 	r.plans, r.cleared = make([]*plan.Plan, len(names)), make([]clearance, len(names))
+	// Planning only reads, so a shutdown need not wait for it.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-s.stop:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
 	var group errgroup.Group
 	group.SetLimit(planConcurrency)
 	for i, name := range names {
@@ -62,7 +72,7 @@ func (s *Service) review(ctx context.Context, p *proposal, asked command, live [
 			if concerns := r.cleared[i].concerns; len(concerns) > 0 || !slices.Contains(live, name) {
 				r.plans[i] = offlinePlan(p, name, concerns)
 			} else {
-				r.plans[i] = s.livePlan(r.cleared[i].guard(ctx), p.after, name, r.request())
+				r.plans[i] = s.livePlan(ctx, p.after, name, r.cleared[i], r.request())
 			}
 			return ctx.Err()
 		})
@@ -74,18 +84,21 @@ func (r *review) request() reconcile.Request {
 	return reconcile.Request{Revision: r.head, Allow: r.asked.allow, Bootstrap: r.asked.bootstrap}
 }
 
-func (s *Service) openCluster(tree *git.Tree, name string) (engine, error) {
+func (s *Service) openCluster(tree *git.Tree, name string, cleared clearance) (engine, error) {
 	c, err := clusters.Load(tree, name, clusters.Options{})
+	if err == nil {
+		err = cleared.confirm(c)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return s.open(c)
 }
 
-func (s *Service) livePlan(ctx context.Context, tree *git.Tree, name string, request reconcile.Request) *plan.Plan {
-	ctx, cancel := context.WithTimeout(ctx, planTimeout)
+func (s *Service) livePlan(ctx context.Context, tree *git.Tree, name string, cleared clearance, request reconcile.Request) *plan.Plan {
+	ctx, cancel := context.WithTimeout(cleared.guard(ctx), planTimeout)
 	defer cancel()
-	e, err := s.openCluster(tree, name)
+	e, err := s.openCluster(tree, name, cleared)
 	if err != nil {
 		return failedPlan(name, err)
 	}

@@ -20,8 +20,8 @@ const (
 	workers = 16
 	// lookBack is how far before its start the service looks for commands on closed pull requests.
 	lookBack = 24 * time.Hour
-	// settleTime is how long a pull request is read again after its time of update changed.
-	// That time is coarse: GitLab moves it once a minute at most.
+	// settleTime is how long a pull request is read again, ever less often, after its time of
+	// update changed. That time is coarse: GitLab moves it once a minute at most.
 	settleTime = 70 * time.Second
 	// maxQueued bounds what a flood of webhooks can pile up. Polling finds whatever is dropped.
 	maxQueued = 10_000
@@ -173,7 +173,8 @@ type poller struct {
 type sighting struct {
 	updated, noticed time.Time
 	head             string
-	settled          bool
+	// read is how long after noticing it we last looked.
+	read time.Duration
 }
 
 func (p *poller) poll(ctx context.Context) error {
@@ -187,11 +188,11 @@ func (p *poller) poll(ctx context.Context) error {
 		last, known := p.seen[pr.Number]
 		if !known || !last.updated.Equal(pr.Updated) || last.head != pr.Head {
 			last = sighting{updated: pr.Updated, head: pr.Head, noticed: time.Now()}
-		}
-		if !last.settled {
+			s.wakeups.add(pr.Number)
+		} else if age := time.Since(last.noticed); last.read <= settleTime && age > 2*last.read+time.Second {
+			last.read = age
 			s.wakeups.add(pr.Number)
 		}
-		last.settled = time.Since(last.noticed) > settleTime
 		seen[pr.Number] = last
 		if pr.Updated.After(p.since) {
 			p.since = pr.Updated

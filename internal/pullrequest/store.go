@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,6 +28,10 @@ type memory struct {
 	Shown shown `json:"shown,omitzero"`
 	// Commands holds how far each comment's command got.
 	Commands map[int64]stage `json:"commands,omitempty"`
+	// Claimed is a digest of the last command that was taken up.
+	Claimed string `json:"claimed,omitempty"`
+	// Conclusion is how that command's apply ended, until the forge has been told.
+	Conclusion *conclusion `json:"conclusion,omitempty"`
 	// Holds names the clusters that the pull request may hold.
 	Holds  []string  `json:"holds,omitempty"`
 	Closed time.Time `json:"closed,omitzero"`
@@ -47,6 +52,15 @@ type shown struct {
 	// Inputs is a digest of the files behind the plan, which was last compared at the commit Checked.
 	Inputs  string `json:"inputs"`
 	Checked string `json:"checked"`
+}
+
+func (s shown) clusters() []string { return slices.Sorted(maps.Keys(s.Plans)) }
+
+type conclusion struct {
+	Text      string   `json:"text"`
+	Succeeded bool     `json:"succeeded"`
+	Commit    string   `json:"commit"`
+	Clusters  []string `json:"clusters"`
 }
 
 type stage string

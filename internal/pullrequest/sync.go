@@ -78,15 +78,17 @@ func (s *Service) stopping() bool {
 
 // orders returns the commands that are not known to be finished.
 func (s *Service) orders(t *thread) []order {
-	stages, counts := s.store.get(t.number).Commands, map[string]int{}
+	m, counts := s.store.get(t.number), map[string]int{}
 	var orders []order
 	for _, c := range t.comments {
 		parsed, err := parseCommand(c.Body)
 		// Whoever can push can edit anyone's comment, and the author's name stays on it.
-		if errors.Is(err, errNoCommand) || c.Edited || s.wakeups.wasEdited(c.ID) {
+		// But on GitLab our own reaction looks like an edit.
+		edited := (c.Edited || s.wakeups.wasEdited(c.ID)) && m.Claimed != commentDigest(c)
+		if errors.Is(err, errNoCommand) {
 			continue
 		}
-		if stages[c.ID] != finished {
+		if m.Commands[c.ID] != finished && !edited {
 			orders = append(orders, order{command: parsed, comment: c, invalid: err, earlier: counts[c.Author]})
 		}
 		counts[c.Author]++
@@ -95,8 +97,12 @@ func (s *Service) orders(t *thread) []order {
 }
 
 func (s *Service) advance(number int, o order, to stage) error {
-	return s.store.update(number, func(m *memory) { m.Commands[o.comment.ID] = to })
+	return s.store.update(number, func(m *memory) {
+		m.Commands[o.comment.ID], m.Claimed, m.Conclusion = to, commentDigest(o.comment), nil
+	})
 }
+
+func commentDigest(c forge.Comment) string { return digest(fmt.Sprint(c.ID), c.Body) }
 
 // obey runs a command at most once, and leaves it to be tried again if it could not start.
 func (s *Service) obey(ctx context.Context, t *thread, o order) error {
@@ -161,8 +167,10 @@ func (s *Service) isNoise(ctx context.Context, o order) (bool, error) {
 
 // run answers a command. An error means that it is to be run again.
 func (s *Service) run(ctx context.Context, t *thread, o order) (succeeded bool, err error) {
-	switch {
-	case s.store.get(t.number).Commands[o.comment.ID] == writing:
+	switch m := s.store.get(t.number); {
+	case m.Conclusion != nil && m.Claimed == commentDigest(o.comment):
+		return m.Conclusion.Succeeded, s.conclude(ctx, t, o, *m.Conclusion)
+	case m.Commands[o.comment.ID] == writing:
 		return false, s.interrupted(ctx, t, o)
 	case o.invalid != nil:
 		return false, t.say(ctx, o.subject(), refusalText(o.comment.Author, []string{code(o.invalid.Error())})+"\n\n"+helpText)
@@ -262,7 +270,9 @@ func (s *Service) refresh(ctx context.Context, t *thread, pr forge.PullRequest) 
 	if err != nil {
 		return err
 	}
-	if m.Shown.Head == p.head && m.Shown.Inputs == p.inputs() {
+	// A merge reaches the branch before the forge records it, and must not wipe the plan that was read.
+	landed := len(p.affected) == 0 && p.obstacle() == ""
+	if m.Shown.Head == p.head && (landed || m.Shown.Inputs == p.inputs()) {
 		return s.store.update(t.number, func(m *memory) { m.Shown.Checked = p.base })
 	}
 	// Without a memory, the comment tells whether it needs redrawing. Nothing else depends on that.

@@ -2,6 +2,7 @@ package pullrequest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -24,6 +25,8 @@ type clearance struct {
 	concerns []concern
 	// hosts are where downloads may lead, redirects included. It is nil if the pull request adds no download.
 	hosts []string
+	// reach is a digest of what was examined. It is empty for the branch itself, which needs no examining.
+	reach string
 }
 
 // clear examines a cluster before anything is decrypted, fetched or dialled.
@@ -47,11 +50,33 @@ func (s *Service) clear(p *proposal, name string) (clearance, error) {
 		before = &clusters.Cluster{}
 	}
 	hosts, refused := checkDownloads(p.policy, before, after)
-	verdict.hosts = hosts
+	verdict.hosts, verdict.reach = hosts, reach(after)
 	for _, text := range slices.Concat(checkDestinations(p, before, after), checkSnapshots(before, after), refused) {
 		verdict.concerns = append(verdict.concerns, concern{text: text})
 	}
 	return verdict, nil
+}
+
+// reach is a digest of where a cluster's plan and apply connect to, and of what they send to the image factory.
+func reach(c *clusters.Cluster) string {
+	parts := append(downloads(c), c.Rollout.Snapshots.Dir)
+	for _, d := range destinations(c) {
+		parts = append(parts, d.address)
+	}
+	for _, n := range c.Nodes {
+		if n.Schematic != nil {
+			parts = append(parts, string(n.Schematic.YAML))
+		}
+	}
+	return digest(parts...)
+}
+
+// confirm checks the decrypted spec. Anyone can encrypt to our keys, and so hide things from an offline load.
+func (c clearance) confirm(decrypted *clusters.Cluster) error {
+	if c.reach != "" && c.reach != reach(decrypted) {
+		return errors.New("an address, a download or a schematic depends on an encrypted value, so it cannot be checked before the merge")
+	}
+	return nil
 }
 
 // guard makes the downloads under a context keep to the cleared hosts.

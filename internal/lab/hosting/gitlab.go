@@ -120,6 +120,7 @@ func (*gitlab) react(c call) (int, any) {
 		return refusal(http.StatusNotFound, "404 Award Emoji Name has already been taken Not Found")
 	}
 	c.note.reactions = append(c.note.reactions, c.fields["name"])
+	c.note.updated = time.Now().Add(time.Second) // As if it had been edited.
 	return http.StatusCreated, object{}
 }
 

@@ -35,7 +35,7 @@ while IFS= read -r path; do
 	if [ -w ".$path" ]; then echo writable; elif [ -e ".$path" ]; then echo exists; else echo missing; fi
 done
 uname -m
-if [ -x ".$binary" ]; then ".$binary" --version 2>&1 || true; fi
+if [ -f ".$binary" ]; then ".$binary" --version 2>&1 || true; fi
 `
 
 const statusScript = `IFS= read -r unit

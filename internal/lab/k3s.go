@@ -24,6 +24,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/lab/k3shost"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/objects"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 	"github.com/gitopsctl/gitopsctl/manifests"
@@ -203,11 +204,16 @@ func (c *Cluster) applyKubeVIP(ctx context.Context, spec *clusters.Cluster) erro
 	if err != nil || c.Lab.Options.MemoryAPI {
 		return err
 	}
-	objects, err := sim.ParseObjects(text)
+	parsed, err := sim.ParseObjects(text)
 	if err != nil {
 		return err
 	}
-	for _, object := range objects {
+	var inventory kube.Inventory
+	for _, object := range parsed {
+		object.SetAnnotations(map[string]string{objects.Managed: "true"})
+		inventory.Objects = append(inventory.Objects, kube.Object{
+			Group: object.GroupVersionKind().Group, Kind: object.GetKind(), Namespace: object.GetNamespace(), Name: object.GetName(),
+		})
 		resource, err := c.Sim.Resource(object)
 		if err == nil {
 			_, err = resource.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: kube.FieldManager})
@@ -216,5 +222,11 @@ func (c *Cluster) applyKubeVIP(ctx context.Context, spec *clusters.Cluster) erro
 			return fmt.Errorf("kube-vip: %w", err)
 		}
 	}
-	return nil
+	if c.Lab.Options.K3sInstaller {
+		return nil
+	}
+	return c.Kube.UpdateRecord(ctx, func(record *kube.Record) error {
+		record.Manifests["kube-vip"] = inventory
+		return nil
+	})
 }

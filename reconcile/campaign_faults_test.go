@@ -92,7 +92,7 @@ func (l *link) pass(write bool, send func() error) error {
 }
 
 // toMachine carries a call to a machine, with the delay that lets runs interleave.
-func (l *link) toMachine(_ string, write bool, send func() error) error {
+func (l *link) toMachine(write bool, send func() error) error {
 	if write {
 		time.Sleep(20 * time.Millisecond)
 	}

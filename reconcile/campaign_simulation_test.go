@@ -1,7 +1,10 @@
 package reconcile
 
 import (
+	"context"
+	"crypto/sha256"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -40,6 +43,7 @@ type simulatedDistribution interface {
 
 var campaignDistributions = []func() simulatedDistribution{
 	func() simulatedDistribution { return &simulatedTalos{} },
+	func() simulatedDistribution { return &simulatedK3s{} },
 }
 
 const (
@@ -54,6 +58,13 @@ var snapshotRecipient = sync.OnceValue(func() string {
 	return identity.Recipient().String()
 })
 
+func emptySnapshot(_ context.Context, to io.Writer) error {
+	content := make([]byte, 512)
+	sum := sha256.Sum256(content)
+	_, err := to.Write(append(content, sum[:]...))
+	return err
+}
+
 // simulation is a cluster and its spec.
 type simulation struct {
 	t            *testing.T
@@ -62,8 +73,11 @@ type simulation struct {
 	api          *fakekube.Server
 	events       *sim.Events
 	cluster      *sim.Cluster
+	closers      []func()
 	founding     bool
-	rounds       int
+	// founded is the number of events before the schedule began.
+	founded int
+	rounds  int
 
 	layers   []string
 	nodes    []*specNode
@@ -101,13 +115,23 @@ func newSimulation(t *testing.T, distribution simulatedDistribution, founding bo
 	for i, node := range s.nodes {
 		distribution.boot(s, node, &s.rendered.Nodes[i])
 	}
-	time.Sleep(3 * simulatedReboot)
+	ready := func() bool {
+		return !slices.ContainsFunc(s.nodes, func(n *specNode) bool { return !s.cluster.NodeReady(n.name) })
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	s.must(s.cluster.Await(ctx, ready))
+	time.Sleep(2 * simulatedReboot)
+	s.founded = len(s.events.All())
 	return s
 }
 
 func (s *simulation) close() {
 	for _, node := range s.nodes {
 		node.machine.Close()
+	}
+	for _, closer := range s.closers {
+		closer()
 	}
 	s.cluster.Close()
 	// A bubble must not end before its timers have.

@@ -3,10 +3,8 @@ package reconcile
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"crypto/tls"
 	"fmt"
-	"io"
 	"sync"
 
 	"github.com/siderolabs/talos/pkg/machinery/client"
@@ -59,12 +57,7 @@ func (d *simulatedTalos) boot(s *simulation, node *specNode, config *machineconf
 		d.site = &talosnode.Site{
 			Cluster: s.cluster, RebootTime: simulatedReboot,
 			Schematic: func(string) ([]byte, bool) { return nil, false },
-			Snapshot: func(_ context.Context, to io.Writer) error {
-				content := make([]byte, 512)
-				sum := sha256.Sum256(content)
-				_, err := to.Write(append(content, sum[:]...))
-				return err
-			},
+			Snapshot:  emptySnapshot,
 		}
 	}
 	machine := d.site.NewNode(node.name, node.address)

@@ -98,7 +98,7 @@ func playSchedule(t *testing.T, seed int, allow []string) *schedule {
 			s.faultyRound()
 		}
 		s.recover()
-		s.history = s.events.All()
+		s.history = s.events.All()[s.founded:]
 		s.judge()
 	})
 	return s

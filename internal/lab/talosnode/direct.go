@@ -23,7 +23,7 @@ import (
 )
 
 // Interceptor decides whether a call arrives, by calling send, and what its sender hears.
-type Interceptor func(method string, write bool, send func() error) error
+type Interceptor func(write bool, send func() error) error
 
 // Dial returns an administrator's client whose calls go straight into the machine, with no
 // socket. It checks the machine's certificate as TLS would. It cannot watch.
@@ -93,8 +93,7 @@ func (c *directConn) connect() (role.Set, error) {
 var readers, administrators = role.MakeSet(role.Reader), role.MakeSet(role.Admin)
 
 func (c *directConn) call(ctx context.Context, fullMethod string, handle func(context.Context) error) error {
-	method := path.Base(fullMethod)
-	return c.intercept(method, slices.Contains(writeMethods, method), func() error {
+	return c.intercept(slices.Contains(writeMethods, path.Base(fullMethod)), func() error {
 		if ctx.Err() != nil {
 			return status.FromContextError(ctx.Err()).Err()
 		}

@@ -1,0 +1,77 @@
+package reconcile
+
+import (
+	"fmt"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/k3s"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
+	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/lab/k3shost"
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/machineconfig"
+)
+
+type simulatedK3s struct{ site *k3shost.Site }
+
+// campaignKeys only fills the servers' kubeconfig: the fake API asks for no certificate.
+var campaignKeys = sync.OnceValue(func() sim.KeyPair {
+	keys, _ := sim.NewCA("k3s")
+	return keys
+})
+
+func (*simulatedK3s) name() string { return "K3s" }
+
+func (*simulatedK3s) base() (string, []byte) {
+	return "k3s: {version: v1.32.0+k3s1, secrets: secrets.yaml}\ndefaults: {ssh: {user: lab}}\n", []byte("token: the-campaigns-token\n")
+}
+
+func (*simulatedK3s) changes() []change {
+	return append([]change{
+		{name: "label", layer: "defaults: {labels: {rack: a}}"},
+		{name: "kubelet flag", layer: "defaults: {kubelet: {extraArgs: {max-pods: 250}}}"},
+		{name: "API server flag", layer: "controlPlanes: {k3sConfig: {kube-apiserver-arg: [event-ttl=2h]}}"},
+		{name: "K3s patch", major: true, layer: "k3s: {version: v1.32.1+k3s1}"},
+		{name: "K3s minor", major: true, layer: "k3s: {version: v1.33.1+k3s1}"},
+	}, nodeChanges...)
+}
+
+func (d *simulatedK3s) boot(s *simulation, node *specNode, config *machineconfig.NodeConfig) {
+	if d.site == nil {
+		d.site = &k3shost.Site{Cluster: s.cluster, RebootTime: simulatedReboot, CA: campaignKeys(), Admin: campaignKeys(), Snapshot: emptySnapshot}
+		s.closers = append(s.closers, d.site.Close)
+	}
+	machine := d.site.NewHost(node.name, node.address)
+	if node.machine = machine; config == nil {
+		return
+	}
+	enrolment := "server: https://" + s.nodes[0].address + ":6443\n"
+	if node == s.nodes[0] {
+		enrolment = "cluster-init: true\n"
+	}
+	s.must(machine.Install(s.spec.K3s.Version, config.Files, k3sconf.Header+enrolment))
+}
+
+func (*simulatedK3s) open(s *simulation, _ *download.Client, redactor *redact.Redactor, l *link) (driver.Distribution, error) {
+	return k3s.New(s.spec, s.rendered, redactor, k3s.Options{
+		Releases: k3shost.Releases{},
+		Connect:  l.Kubernetes,
+		Host: func(n clusters.Node) host.Host {
+			return k3shost.Direct{Host: s.node(n.Name).machine.(*k3shost.Host), Pass: l.toMachine}
+		},
+	}), nil
+}
+
+func (*simulatedK3s) compare(s *simulation, wanted machineconfig.NodeConfig, object *corev1.Node) string {
+	machine := s.node(wanted.Node).machine.(*k3shost.Host)
+	if kubelet := object.Status.NodeInfo.KubeletVersion; kubelet != s.spec.K3s.Version || !machine.Runs(s.spec.K3s.Version, wanted.Files) {
+		return fmt.Sprintf("with kubelet %s, and does not run on the wanted files", kubelet)
+	}
+	return ""
+}

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -39,7 +40,10 @@ type link struct {
 	draining string
 }
 
-var errNoRoute = status.Error(codes.Unavailable, "connection refused")
+var (
+	errNoRoute = status.Error(codes.Unavailable, "connection refused")
+	errNoAPI   = &url.Error{Op: "Get", URL: "https://127.0.0.10:6443", Err: syscall.ECONNREFUSED}
+)
 
 func (s *simulation) newLink(name string) *link {
 	return &link{simulation: s, name: name, before: map[int]func(){}, after: map[int]func() bool{}}
@@ -113,13 +117,17 @@ func (l *link) toAPI(action clienttesting.Action, send func() error) error {
 	}
 	l.mu.Unlock()
 	if cut || len(l.cluster.Serving()) == 0 {
-		return errors.New("connection refused")
+		return errNoAPI
 	}
 	if strike != nil {
 		strike(drained)
 	}
 	reads := action.GetVerb() == "get" || action.GetVerb() == "list"
-	return l.pass(!reads && action.GetResource().Resource != "leases", send)
+	err := l.pass(!reads && action.GetResource().Resource != "leases", send)
+	if errors.Is(err, errNoRoute) {
+		return errNoAPI
+	}
+	return err
 }
 
 func (l *link) Kubernetes(kube.Access) (*kube.Client, error) {
@@ -129,7 +137,7 @@ func (l *link) Kubernetes(kube.Access) (*kube.Client, error) {
 func (l *link) ServerReady(_ context.Context, _ *kube.Client, server string) error {
 	address, err := url.Parse(server)
 	if err == nil && !slices.Contains(l.cluster.Serving(), l.node(address.Hostname()).name) {
-		err = errors.New("connection refused")
+		err = errNoAPI
 	}
 	return err
 }
@@ -222,8 +230,18 @@ func (s *schedule) applyBeside(l *link, others *sync.WaitGroup) {
 	})
 }
 
-func (s *schedule) hangMachine(*link, *sync.WaitGroup)     { s.inject(s.someMachine(), sim.Hang) }
-func (s *schedule) rollBackMachine(*link, *sync.WaitGroup) { s.inject(s.someMachine(), sim.RollBack) }
+func (s *schedule) hangMachine(*link, *sync.WaitGroup) {
+	s.inject(s.someMachine(), sim.Hang)
+}
+
+// rollBackMachine fails an upgrade. K3s has no rollback of its own: the driver undoes a start that hangs.
+func (s *schedule) rollBackMachine(*link, *sync.WaitGroup) {
+	fault := sim.RollBack
+	if s.spec.K3s != nil {
+		fault = sim.Hang
+	}
+	s.inject(s.someMachine(), fault)
+}
 
 // spareControlPlane returns a member that etcd can lose, other than the given one, or "".
 func (s *schedule) spareControlPlane(pick int, not string) string {

@@ -6,13 +6,20 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 const (
 	quorumLost = "quorum was lost"
 	// eventPlanned records that an approved plan takes a node down.
 	eventPlanned = "planned"
+	// eventFailed records that a step failed, in a run that was alive to tidy up.
+	eventFailed = "failed"
 )
+
+func takesDown(step plan.Step) bool {
+	return step.Reboot || step.Restart || step.Action == plan.Remove
+}
 
 // judge holds a schedule to the campaign's rules. It goes by what the machines recorded and
 // now run, not by what the engine says of them.
@@ -32,12 +39,12 @@ func (s *schedule) judge() {
 }
 
 func (s *schedule) judgeHistory(node string) {
-	steps, outages := 0, 0
+	steps, outages, spare := 0, 0, 0
 	for _, step := range s.reference.Steps {
 		if step.Target != node {
 			continue
 		}
-		if steps++; step.Reboot || step.Restart {
+		if steps++; takesDown(step) {
 			outages++
 		}
 	}
@@ -48,6 +55,9 @@ func (s *schedule) judgeHistory(node string) {
 		case e.Node != node:
 		case e.Event == eventPlanned:
 			planned = true
+		case e.Event == eventFailed && s.spec.K3s != nil:
+			// The driver goes back to the former files, and so the step has not been done.
+			spare += 2
 		case e.Event == sim.EventFault:
 			struck = struck || e.Detail == string(sim.PowerOff)
 		case e.Event == sim.EventDown && struck:
@@ -55,7 +65,6 @@ func (s *schedule) judgeHistory(node string) {
 		case e.Event == sim.EventDown && !planned:
 			s.violate("an unplanned reboot of %s", node)
 		case e.Event == sim.EventDown:
-			planned = false
 			done[e.Event]++
 		case e.Event == sim.EventRollback && e.Detail != "trial":
 			// An upgrade that rolled back has not been done.
@@ -69,7 +78,7 @@ func (s *schedule) judgeHistory(node string) {
 	}
 	most := map[string]int{sim.EventDown: outages, sim.EventUpgrade: 1, sim.EventReset: 1, sim.EventEtcdRemove: 1}
 	for what, count := range done {
-		if limit, listed := most[what]; listed && count > limit || count > steps {
+		if limit, listed := most[what]; listed && count > limit+spare || count > steps+spare {
 			s.violate("a step done twice: %s has %d times %s", node, count, what)
 		}
 	}

@@ -98,7 +98,7 @@ type specNode struct {
 
 func newSimulation(t *testing.T, distribution simulatedDistribution, founding bool) *simulation {
 	s := &simulation{t: t, distribution: distribution, api: fakekube.New(), events: &sim.Events{}, founding: founding, dir: t.TempDir()}
-	s.cluster = sim.NewCluster(sim.Options{Name: "lab", Events: s.events, Kube: s.api.Client(nil), VIP: "127.0.0.10", Heartbeat: 10 * time.Second})
+	s.cluster = sim.NewCluster(sim.Options{Name: "lab", Events: s.events, Kube: s.api.Client(nil), VIP: "127.0.0.10", Heartbeat: 5 * time.Second})
 	base, _ := distribution.base()
 	s.layers = []string{campaignLayer, base}
 	for _, name := range []string{"cp1", "cp2", "cp3", "worker1", "worker2"} {
@@ -174,6 +174,7 @@ var nodeChanges = []change{
 	}},
 	{name: "replace a dead control plane", major: true, nodes: func(s *simulation) {
 		s.inject("cp2", sim.PowerOff)
+		time.Sleep(2 * s.cluster.Heartbeat)
 		s.node("cp2").state, s.node("cp2").dead = clusters.Absent, true
 		s.distribution.boot(s, s.addNode("cp4"), nil)
 	}},

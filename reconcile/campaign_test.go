@@ -18,6 +18,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/addons"
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/redact"
 )
 
@@ -172,13 +173,18 @@ func (s *schedule) apply(l *link) error {
 		Bootstrap: s.founding, Allow: s.allow,
 		Approve: func(p *Plan) error {
 			for _, step := range p.Steps {
-				if step.Reboot || step.Restart {
+				if takesDown(step) {
 					s.cluster.Record(step.Target, eventPlanned, string(step.Action))
 				}
 			}
 			return nil
 		},
-		Progress: func(e Event) { s.cluster.Record(e.Target, l.name, string(e.Action)+" "+e.Message) },
+		Progress: func(e Event) {
+			s.cluster.Record(e.Target, l.name, string(e.Action)+" "+e.Message)
+			if e.Outcome == plan.Failed && ctx.Err() == nil {
+				s.cluster.Record(e.Target, eventFailed, "")
+			}
+		},
 	})
 	l.end()
 	s.note("exit", fmt.Sprint(l.name, ": ", err))

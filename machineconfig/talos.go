@@ -16,6 +16,9 @@ import (
 // nodesPerWorker keeps a small cluster on one worker, since each encodes the shared parts anew.
 const nodesPerWorker = 32
 
+// maxPatchFindings keeps a file that is no patch at all from filling the screen.
+const maxPatchFindings = 50
+
 // talosCluster is what the nodes of one cluster are rendered from. It is safe for concurrent use.
 type talosCluster struct {
 	spec     *clusters.Cluster
@@ -97,7 +100,10 @@ func (t *talosCluster) build(node *clusters.Node, patches []clusters.Patch) (*dr
 		if !slices.ContainsFunc(found, finding.isError) {
 			found = slices.Concat(found, p.applyTo(d))
 		}
-		for _, f := range found {
+		if slices.ContainsFunc(found, finding.isError) {
+			found = slices.DeleteFunc(slices.Clone(found), func(f finding) bool { return f.warning })
+		}
+		for _, f := range found[:min(len(found), maxPatchFindings)] {
 			f.position = t.positionIn(node, i, p, f.line)
 			findings = append(findings, f)
 		}

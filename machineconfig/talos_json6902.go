@@ -1,9 +1,11 @@
 package machineconfig
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
+	"sort"
 	"strings"
 	"sync/atomic"
 
@@ -76,12 +78,13 @@ func (s *operationsStep) applyTo(d *draft) *finding {
 
 // firstFailure narrows a failure down to its operation.
 func (s *operationsStep) firstFailure(d *draft, whole *finding) *finding {
-	for n := 1; n < len(s.operations); n++ {
-		if _, f := s.run(d, s.operations[:n]); f != nil {
-			return f
-		}
-	}
-	return whole
+	failure := whole
+	sort.Search(len(s.operations)-1, func(i int) bool {
+		_, f := s.run(d, s.operations[:i+1])
+		failure = cmp.Or(f, failure)
+		return f != nil
+	})
+	return failure
 }
 
 // run applies operations to the main document, and blames any failure on the last of them.

@@ -105,18 +105,23 @@ func interfaceName(item *tree) string {
 func keyLists(before, after *tree, nameOf func(*tree) string) {
 	lists := []*tree{before, after}
 	var names [2][]string
+	has := [2]map[string]bool{{}, {}}
 	for side, l := range lists {
 		if l != nil && !l.is(list) {
 			return
 		}
 		for _, item := range l.children() {
-			if nameOf(item) == "" || slices.Contains(names[side], nameOf(item)) {
+			name := nameOf(item)
+			if name == "" || has[side][name] {
 				return
 			}
-			names[side] = append(names[side], nameOf(item))
+			names[side], has[side][name] = append(names[side], name), true
 		}
 	}
-	if !sameOrder(names[0], names[1]) || len(names[0])+len(names[1]) == 0 {
+	shared := func(side int) []string {
+		return slices.DeleteFunc(slices.Clone(names[side]), func(name string) bool { return !has[1-side][name] })
+	}
+	if !slices.Equal(shared(0), shared(1)) || len(names[0])+len(names[1]) == 0 {
 		return
 	}
 	for side, l := range lists {
@@ -134,12 +139,4 @@ func keyLists(before, after *tree, nameOf func(*tree) string) {
 		}
 		l.shape, l.keyed, l.items = mapping, true, nil
 	}
-}
-
-// sameOrder reports whether the names that both lists have come in the same order.
-func sameOrder(a, b []string) bool {
-	shared := func(names, with []string) []string {
-		return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(with, name) })
-	}
-	return slices.Equal(shared(a, b), shared(b, a))
 }

@@ -96,11 +96,10 @@ func (d *differ) compareLists(path string, before, after []*tree, secret bool) {
 		}
 		return texts
 	}
+	ops := edits(canonical(before), canonical(after))
 	// An item that only the live side holds may be the former value of a secret that came.
-	rotating := slices.ContainsFunc(after, func(item *tree) bool {
-		return !slices.ContainsFunc(before, item.equal) && d.holdsSecret(item)
-	})
-	for _, op := range edits(canonical(before), canonical(after)) {
+	rotating := slices.ContainsFunc(ops, func(op difflib.OpCode) bool { return slices.ContainsFunc(after[op.J1:op.J2], d.holdsSecret) })
+	for _, op := range ops {
 		gone, came := before[op.I1:op.I2], after[op.J1:op.J2]
 		if len(gone) != len(came) {
 			for _, item := range gone {

@@ -159,18 +159,6 @@ func (d *draft) describeNodes() {
 	}
 }
 
-// keepChosenNodes applies --node, and a reboot's choice of nodes.
-func (d *draft) keepChosenNodes() {
-	if len(d.request.Nodes) == 0 {
-		return
-	}
-	chosen := func(name string) bool { return slices.Contains(d.request.Nodes, name) }
-	d.tasks = slices.DeleteFunc(d.tasks, func(t driver.Task) bool { return !chosen(t.Node) })
-	d.plan.Blockers = slices.DeleteFunc(d.plan.Blockers, func(b plan.Blocker) bool {
-		return d.byName[b.Target] != nil && !chosen(b.Target)
-	})
-}
-
 func (d *draft) describeSteps() {
 	staying := slices.DeleteFunc(slices.Clone(d.nodes), func(n *node) bool {
 		return n.State == clusters.Absent && d.view.Nodes[n.kubeName()] == nil

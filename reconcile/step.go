@@ -11,6 +11,8 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
+const recoveryTimeout = 5 * time.Minute
+
 // execute carries out one step whose gates have passed.
 func (r *stepRun) execute(ctx context.Context) error {
 	task := r.tasks[r.index]
@@ -99,11 +101,12 @@ func (r *stepRun) drain(ctx context.Context, task driver.Task) error {
 	if err := r.persist(ctx, func(ctx context.Context, client *kube.Client) error { return client.Cordon(ctx, name) }); err != nil {
 		return err
 	}
+	drain := &kube.Drain{Node: name}
 	err := r.Await(ctx, r.cluster.Rollout.DrainTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
 		client, err := r.Kube(ctx)
 		remaining := ""
 		if err == nil {
-			remaining, err = client.Evict(ctx, name)
+			remaining, err = client.Evict(ctx, drain)
 		}
 		if err != nil {
 			return awaitedAPI(err), nil
@@ -176,10 +179,10 @@ func (r *stepRun) release(ctx context.Context, task driver.Task) error {
 	}
 	err := r.updateRecord(ctx, func(record *kube.Record) {
 		switch {
-		case task.Action == plan.Remove:
-			delete(record.Nodes, task.Node)
-		case task.After != "":
+		case task.Action != plan.Remove && task.After != "":
 			record.Nodes[task.Node] = r.keyed(task.After)
+		case task.Action == plan.Remove || task.Action == plan.Enroll:
+			delete(record.Nodes, task.Node)
 		}
 	})
 	if err != nil {
@@ -194,7 +197,7 @@ func (r *stepRun) release(ctx context.Context, task driver.Task) error {
 // node is as it was, so that the next plan comes back to this node before any other.
 func (r *stepRun) retreat(ctx context.Context, task driver.Task) error {
 	undoErr := r.call(ctx, task.Undo)
-	if !r.marksNode() || r.distribution.Health(ctx, task.Node).Problem != "" {
+	if !r.marksNode() || !r.recovers(ctx, task) {
 		return undoErr
 	}
 	untouched := undoErr == nil && !r.node().marked && task.Check != nil && task.Check(ctx, r) == nil
@@ -206,4 +209,17 @@ func (r *stepRun) retreat(ctx context.Context, task driver.Task) error {
 		}
 		return client.Uncordon(ctx, r.node().kubeName())
 	}))
+}
+
+// recovers reports whether the node is healthy. One that we drained and that answers, as after
+// a rollback, gets time to finish its boot.
+func (r *stepRun) recovers(ctx context.Context, task driver.Task) (healthy bool) {
+	_ = r.Await(ctx, min(r.cluster.Rollout.NodeTimeout, recoveryTimeout), func(ctx context.Context, _ driver.Run) (string, error) {
+		health := r.distribution.Health(ctx, task.Node)
+		if healthy = health.Problem == ""; healthy || !task.Drain || !health.Reachable {
+			return "", nil
+		}
+		return fmt.Sprintf("%s to recover (%s)", task.Node, health.Problem), nil
+	})
+	return healthy
 }

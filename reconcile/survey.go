@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -53,6 +54,12 @@ func (n *node) broken() bool {
 	return n.live.Presence == driver.Configured && n.problem != ""
 }
 
+// leftSoByUs reports whether an unfinished step explains the node's condition.
+func (n *node) leftSoByUs(keyed func(string) string) bool {
+	live, config, mark := keyed(n.live.Live), keyed(n.live.Config), n.mark
+	return n.marked && (n.live.Config == "" || live == mark.Before || live == mark.After || config == mark.Trial || slices.Contains(mark.Staged, config))
+}
+
 func (r *Reconciler) survey(ctx context.Context, request Request) (*survey, error) {
 	s := &survey{
 		view:   driver.View{Key: r.keyed, Bootstrap: request.Bootstrap, Reboot: request.Reboot},
@@ -78,7 +85,7 @@ func (r *Reconciler) survey(ctx context.Context, request Request) (*survey, erro
 		n.mark, n.marked = s.view.Marks[n.kubeName()]
 		n.problem = problemOf(live.Health, s.view.Nodes[n.kubeName()])
 		recorded, known := s.view.Record.Nodes[n.Name]
-		n.drifted = known && !n.marked && n.State == clusters.Present && live.Presence == driver.Configured &&
+		n.drifted = known && !n.leftSoByUs(r.keyed) && n.State == clusters.Present && live.Presence == driver.Configured &&
 			live.Live != live.Wanted && r.keyed(live.Live) != recorded
 		s.nodes = append(s.nodes, n)
 		s.byName[n.Name] = n

@@ -69,6 +69,9 @@ type NodeState struct {
 	// Live and Wanted are digests of the whole config, equal when it is in sync. They
 	// leave out whatever changes by itself. The engine keys them before it stores them.
 	Live, Wanted string
+	// Config is the digest that a Mark's Trial and Staged are made from. Without it, a mark
+	// excuses any change to the node, since a step may stop anywhere between two conditions.
+	Config string
 }
 
 // Health is one node's own view of itself. The engine adds the Node object's readiness.

@@ -46,7 +46,7 @@ type Client struct {
 	// Mapper caches discovery: reset it after applying CRDs.
 	Mapper meta.ResettableRESTMapper
 
-	direct *http.Transport
+	servers *failover
 }
 
 // Connect builds a client. It sends nothing.
@@ -66,17 +66,7 @@ func Connect(access Access) (*Client, error) {
 	if len(servers.hosts) == 0 {
 		return nil, errors.New("no API server is known")
 	}
-	servers.next = newTransport(&tls.Config{
-		RootCAs:    roots,
-		MinVersion: tls.VersionTLS12,
-		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			return access.Certificate()
-		},
-	})
-
-	if access.Dial != nil {
-		servers.next.DialContext = access.Dial
-	}
+	servers.endpoint, servers.own = newTransport(access, roots, ""), newTransport(access, roots, "kubernetes")
 
 	config := &rest.Config{
 		Host:           "https://" + servers.hosts[0],
@@ -97,7 +87,7 @@ func Connect(access Access) (*Client, error) {
 		Typed:   typed,
 		Dynamic: untyped,
 		Mapper:  restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(typed.Discovery())),
-		direct:  servers.next,
+		servers: servers,
 	}, nil
 }
 
@@ -109,7 +99,7 @@ func (c *Client) ServerReady(ctx context.Context, server string) error {
 	if err != nil {
 		return err
 	}
-	response, err := c.direct.RoundTrip(request)
+	response, err := c.servers.own.RoundTrip(request)
 	if err != nil {
 		return err
 	}
@@ -122,7 +112,8 @@ func (c *Client) ServerReady(ctx context.Context, server string) error {
 
 // Close drops the idle connections.
 func (c *Client) Close() {
-	if c.direct != nil {
-		c.direct.CloseIdleConnections()
+	if c.servers != nil {
+		c.servers.endpoint.CloseIdleConnections()
+		c.servers.own.CloseIdleConnections()
 	}
 }

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"io"
 	"net"
 	"net/http"
@@ -9,10 +10,17 @@ import (
 	"time"
 )
 
-func newTransport(config *tls.Config) *http.Transport {
+func newTransport(access Access, roots *x509.CertPool, serverName string) *http.Transport {
+	dial := access.Dial
+	if dial == nil {
+		dial = (&net.Dialer{Timeout: 3 * time.Second}).DialContext
+	}
 	return &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: 3 * time.Second}).DialContext,
-		TLSClientConfig:     config,
+		DialContext: dial,
+		TLSClientConfig: &tls.Config{
+			RootCAs: roots, ServerName: serverName, MinVersion: tls.VersionTLS12,
+			GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return access.Certificate() },
+		},
 		TLSHandshakeTimeout: 10 * time.Second,
 		IdleConnTimeout:     time.Minute,
 		ForceAttemptHTTP2:   true,
@@ -26,7 +34,9 @@ func newTransport(config *tls.Config) *http.Transport {
 type failover struct {
 	hosts   []string
 	current atomic.Int64
-	next    *http.Transport
+	// endpoint is for the first host. own verifies the name that every API server has, since
+	// a node's address may be an alias or behind NAT.
+	endpoint, own *http.Transport
 }
 
 func (f *failover) RoundTrip(request *http.Request) (response *http.Response, err error) {
@@ -40,7 +50,11 @@ func (f *failover) RoundTrip(request *http.Request) (response *http.Response, er
 				return nil, err
 			}
 		}
-		response, err = f.next.RoundTrip(attempt)
+		transport := f.own
+		if index == 0 {
+			transport = f.endpoint
+		}
+		response, err = transport.RoundTrip(attempt)
 		if err == nil && !gatewayError(response) {
 			f.current.Store(int64(index))
 			return response, nil

@@ -11,6 +11,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/kubectl/pkg/drain"
 )
 
@@ -46,10 +47,18 @@ func NodeReady(node *corev1.Node) bool {
 	return false
 }
 
-// Evict asks the pods of a cordoned node to leave, and describes those that are still there.
-// It is one round of a drain, so that the caller's deadline and API outages need no care here.
-// PodDisruptionBudgets are honoured: a pod is never deleted outright.
-func (c *Client) Evict(ctx context.Context, name string) (remaining string, err error) {
+// Drain empties a cordoned node.
+type Drain struct {
+	Node string
+	// pods are those that the first round found. A replacement that tolerates the cordon may
+	// land on the node again, and is not chased.
+	pods map[types.UID]bool
+}
+
+// Evict asks the pods to leave, and describes those that are still there. It is one round,
+// so that the caller's deadline and API outages need no care here. PodDisruptionBudgets are
+// honoured: a pod is never deleted outright.
+func (c *Client) Evict(ctx context.Context, d *Drain) (remaining string, err error) {
 	helper := &drain.Helper{
 		Ctx:                 ctx,
 		Client:              c.Typed,
@@ -60,12 +69,21 @@ func (c *Client) Evict(ctx context.Context, name string) (remaining string, err 
 		Out:                 io.Discard,
 		ErrOut:              io.Discard,
 	}
-	list, errs := helper.GetPodsForDeletion(name)
+	list, errs := helper.GetPodsForDeletion(d.Node)
 	if len(errs) > 0 {
 		return "", errs[0]
 	}
+	if d.pods == nil {
+		d.pods = map[types.UID]bool{}
+		for _, pod := range list.Pods() {
+			d.pods[pod.UID] = true
+		}
+	}
 	var blocked, leaving []string
 	for _, pod := range list.Pods() {
+		if !d.pods[pod.UID] {
+			continue
+		}
 		id := "pod " + pod.Namespace + "/" + pod.Name
 		if pod.DeletionTimestamp != nil {
 			// The deletion timestamp is the end of the grace period. A dead kubelet confirms nothing.

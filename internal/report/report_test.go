@@ -217,10 +217,11 @@ func prose(markdown string) string {
 		default:
 			span, from := "", 0
 			for _, at := range ticks.FindAllStringIndex(line, -1) {
-				if span == "" {
+				switch span {
+				case "":
 					out.WriteString(line[from:at[0]])
 					span, from = line[at[0]:at[1]], at[0]
-				} else if span == line[at[0]:at[1]] {
+				case line[at[0]:at[1]]:
 					span, from = "", at[1]
 				}
 			}

@@ -15,6 +15,9 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
+// bootstrapRank follows the control planes' enrolment.
+const bootstrapRank = 1
+
 // planBootstrap reports whether the cluster has yet to be founded, and then plans that.
 // Talos checks only the node that it is sent to, so a second bootstrap is ours to prevent.
 func (p *planner) planBootstrap(ctx context.Context) bool {
@@ -39,7 +42,7 @@ func (p *planner) planBootstrap(ctx context.Context) bool {
 	n := p.readings[founder].node
 	p.add(driver.Task{
 		Step:  plan.Step{Action: plan.Bootstrap, Target: n.Name, Summary: "found etcd"},
-		Phase: driver.Create, Rank: 1, Node: n.Name,
+		Phase: driver.Create, Rank: bootstrapRank, Node: n.Name,
 		Run: n.bootstrap,
 		Done: func(ctx context.Context, _ driver.Run) (string, error) {
 			if view := n.viewEtcd(ctx); !view.healthy {

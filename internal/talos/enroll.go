@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/cosi-project/runtime/pkg/safe"
 	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
@@ -33,32 +34,36 @@ func (p *planner) enrollments(ctx context.Context) {
 		}
 		task := r.enrollment()
 		switch {
-		case founding:
+		case founding && r.controlPlane():
 			task.Phase = driver.Create
+		case founding:
+			// A worker needs a control plane to sign its certificate, and may know only the VIP.
+			task.Phase, task.Rank = driver.Create, bootstrapRank+1
 		case p.kubernetes.moving:
 			task.Phase = driver.JoinLate
 		}
 		if _, wasMember := p.member(r.Name); wasMember {
 			p.removeTraces(r)
 		} else if p.view.Nodes[r.kubeName()] != nil {
+			p.checkNotRunningElsewhere(r)
 			task.NeedsPerson = r.Name + " was part of the cluster, and has been wiped"
 		}
 		if r.Enroll != nil && r.Enroll.Fingerprint == "" {
-			p.warn("%s is enrolled without verification: whoever answers at %s gets its secrets", r.Name, r.Address)
+			p.warn("%s is enrolled without verification: whoever answers at %s gets its secrets", r.Name, r.address())
 		}
 		p.add(task)
 	}
 }
 
 func (r *reading) enrollment() driver.Task {
-	wanted := condition{r.wanted, r.wantedRelease(release{})}
-	summary := "install " + wanted.release.String()
+	summary := "install " + r.wantedRelease(release{}).String()
 	if disk := r.wanted.text("machine.install.disk"); disk != "" {
 		summary += " on " + r.driver.redactor.Text(disk)
 	}
 	return driver.Task{
-		Step:  plan.Step{Action: plan.Enroll, Target: r.Name, Reboot: true, Summary: summary},
-		Phase: driver.Join, Node: r.Name, After: wanted.digest(),
+		Step: plan.Step{Action: plan.Enroll, Target: r.Name, Reboot: true, Summary: summary},
+		// With no After, nothing is recorded: a disk that holds a Talos already keeps that one.
+		Phase: driver.Join, Node: r.Name,
 		Check: func(ctx context.Context, _ driver.Run) error {
 			if blocker := r.inspect(ctx); blocker != nil && blocker.Final {
 				return errors.New(blocker.Message)
@@ -72,7 +77,7 @@ func (r *reading) enrollment() driver.Task {
 			return nil
 		},
 		Run:  r.enroll,
-		Done: r.enrolled,
+		Done: r.enrolled(),
 	}
 }
 
@@ -82,7 +87,7 @@ func (n *node) inMaintenance(ctx context.Context, do func(context.Context, *clie
 	if err != nil {
 		return err
 	}
-	c, hangUp, err := n.driver.network.Dial(n.Address, trust)
+	c, hangUp, err := n.driver.network.Dial(n.address(), trust)
 	if err != nil {
 		return err
 	}
@@ -187,18 +192,24 @@ func (n *node) enroll(ctx context.Context, run driver.Run) error {
 }
 
 // enrolled awaits the installed system: a node answers with its config while it still installs.
-func (n *node) enrolled(ctx context.Context, _ driver.Run) (awaiting string, _ error) {
-	now := n.observe(ctx)
-	if now.state.Presence != driver.Configured {
-		return fmt.Sprintf("%s to start with its config (%s)", n.Name, now.state.Health.Problem), nil
-	}
-	awaiting = n.Name + " to finish its installation"
-	_ = n.read(ctx, func(ctx context.Context, c *client.Client) error {
-		kubelet, err := readService(ctx, c, "kubelet")
-		if kubelet != nil && now.stored.active.digest == n.wanted.digest {
-			awaiting = ""
+func (n *node) enrolled() driver.Probe {
+	var told sync.Once
+	return func(ctx context.Context, run driver.Run) (string, error) {
+		now := n.observe(ctx)
+		if now.state.Presence != driver.Configured {
+			return fmt.Sprintf("%s to start with its config (%s)", n.Name, now.state.Health.Problem), nil
 		}
-		return err
-	})
-	return awaiting, nil
+		var kubelet *machineapi.ServiceInfo
+		_ = n.read(ctx, func(ctx context.Context, c *client.Client) (err error) {
+			kubelet, err = readService(ctx, c, "kubelet")
+			return err
+		})
+		if kubelet == nil || now.stored.active.digest != n.wanted.digest {
+			return n.Name + " to finish its installation", nil
+		}
+		if now.booted != n.wantedRelease(now.booted) {
+			told.Do(func() { run.Say(fmt.Sprintf("its disk already held %s; the next apply upgrades it", now.booted)) })
+		}
+		return "", nil
+	}
 }

@@ -129,7 +129,7 @@ func (p *planner) heldImages(r *reading) map[string]string {
 // that says the same, so that the node ends on the rendered bytes.
 func (r *route) moveKubernetes(final *config) error {
 	order := slices.Clone(components)
-	if r.kubernetes.highest.Minor > r.kubernetes.wanted.Minor {
+	if r.kubernetes.highest.Compare(r.kubernetes.wanted) > 0 {
 		// Taking back half an upgrade.
 		slices.Reverse(order)
 	}
@@ -147,6 +147,10 @@ func (r *route) moveKubernetes(final *config) error {
 			next = final
 		}
 		live, wanted := r.tags(n, c)
+		if !n.controlPlane() && n.state.Health.Problem != "" && r.kubernetes.lowest.Minor == r.kubernetes.wanted.Minor {
+			// Within a minor no order is needed, and every other step would wait for this node.
+			rank = -1
+		}
 		err = r.step(condition{next, r.at.release}, driver.Kubernetes, rank, func(task *driver.Task) {
 			task.Action, task.Summary = plan.UpgradeKubernetes, fmt.Sprintf("%s %s to %s", c.name, cmp.Or(live, "default"), wanted)
 			task.Snapshot = r.kubernetes.lowest.Minor != r.kubernetes.wanted.Minor

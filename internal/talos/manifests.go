@@ -44,8 +44,9 @@ func (p *planner) systemManifests(ctx context.Context) error {
 			return setSystemManifestsDue(ctx, run, false)
 		},
 	}
-	// What a node will generate from a config that it does not have yet cannot be known.
-	if objects, err := p.readSystemManifests(ctx); err == nil && !moved {
+	// What a node will generate from its next config cannot be known. What it generates now
+	// shows the hand edits that the sync takes back.
+	if objects, err := p.readSystemManifests(ctx); err == nil {
 		if task.Changes, err = addons.System(ctx, p.view.Kube, objects, p.redactor); err != nil {
 			return fmt.Errorf("compare Talos's own manifests: %w", err)
 		}
@@ -77,8 +78,7 @@ func listSystemManifests(ctx context.Context, c *client.Client) (objects []*unst
 		return nil, failed("list Talos's manifests", err)
 	}
 	for manifest := range list.All() {
-		// These are the user's extra and inline manifests.
-		if strings.HasPrefix(manifest.Metadata().ID(), "99-") {
+		if fromUser(manifest.Metadata().ID()) {
 			continue
 		}
 		for _, item := range manifest.TypedSpec().Items {
@@ -90,6 +90,12 @@ func listSystemManifests(ctx context.Context, c *client.Client) (objects []*unst
 		}
 	}
 	return objects, nil
+}
+
+// fromUser knows a manifest by its priority: a custom CNI, a cloud provider, or an extra or inline one.
+func fromUser(id string) bool {
+	priority, name, _ := strings.Cut(id, "-")
+	return priority == "05" && name != "flannel" || priority == "30" || priority == "99"
 }
 
 // setSystemManifestsDue lets the plan after a killed upgrade know that the sync is still owed.

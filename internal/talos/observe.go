@@ -68,7 +68,9 @@ func (o *observation) Nodes() []driver.NodeState {
 func (n *node) observe(ctx context.Context) *reading {
 	r := n.observeAt(ctx, n.Address)
 	if r.state.Presence == driver.Unreachable && n.PreviousAddress != "" {
-		if before := n.observeAt(ctx, n.PreviousAddress); before.state.Presence == driver.Configured {
+		before := n.observeAt(ctx, n.PreviousAddress)
+		// A blank machine is where DHCP put it, until its config gives it the address.
+		if presence := before.state.Presence; presence == driver.Configured || presence == driver.Blank && n.Enroll != nil {
 			return before
 		}
 		n.moveTo(n.Address)
@@ -99,7 +101,7 @@ func (n *node) observeAt(ctx context.Context, address string) *reading {
 		n.seen = name
 		n.mu.Unlock()
 		r.state.Presence, r.state.Health = driver.Configured, n.health(ctx, true)
-		r.state.Version = r.booted.version.String()
+		r.state.Version, r.state.Config = r.booted.version.String(), r.stored.active.digest
 		r.state.Live, r.state.Wanted = r.live().digest(), condition{n.wanted, n.wantedRelease(r.booted)}.digest()
 	}
 	r.state.KubeName = n.kubeName()

@@ -21,7 +21,7 @@ import (
 
 // darkTimeout is how long a reset node is given to show up blank. With its static address
 // wiped, it may never.
-const darkTimeout = 20 * time.Second
+const darkTimeout = 5 * time.Minute
 
 // remove plans the end of a node whose state is absent.
 func (p *planner) remove(r *reading) {
@@ -48,11 +48,7 @@ func (p *planner) removeTraces(r *reading) {
 		}
 		return
 	}
-	_, removing := p.view.Marks[r.kubeName()]
-	if r.state.Presence == driver.Stranger && (member.Healthy || object != nil && kube.NodeReady(object)) && !removing {
-		p.forbid(r, "identity", fmt.Sprintf("%s still runs, and the machine at %s is another: %s", r.Name, r.Address, r.state.Health.Problem),
-			"correct the node's address")
-	}
+	p.checkNotRunningElsewhere(r)
 	if r.state.Presence == driver.Unreachable {
 		p.warn("%s does not answer, so it is not wiped: it keeps the cluster's secrets, and rejoins if it starts again", r.Name)
 	}
@@ -80,16 +76,31 @@ func (p *planner) removeTraces(r *reading) {
 	p.add(task)
 }
 
+// checkNotRunningElsewhere keeps a mistyped address from making a live node look gone.
+func (p *planner) checkNotRunningElsewhere(r *reading) {
+	member, _ := p.member(r.Name)
+	object := p.view.Nodes[r.kubeName()]
+	runs := member.Healthy || object != nil && kube.NodeReady(object)
+	if runs && r.state.Presence != driver.Unreachable && p.view.Marks[r.kubeName()].Action != string(plan.Remove) {
+		p.forbid(r, "identity", fmt.Sprintf("%s still runs, and the machine at %s is another: %s", r.Name, r.address(), r.state.Health.Problem),
+			"correct the node's address; if it was wiped a moment ago, wait until its Node is NotReady")
+	}
+}
+
 func (n *node) reset(ctx context.Context, run driver.Run) error {
+	// Leaving needs a working member. A broken one goes by its ID, and before the wipe:
+	// until then it votes, and the quorum gate counted on its leaving.
+	leaves := !n.controlPlane() || n.viewEtcd(ctx).healthy
+	if !leaves {
+		if err := n.driver.removeMember(ctx, run, driver.Member{Node: n.Name}); err != nil {
+			return err
+		}
+	}
 	run.Say("resetting to maintenance mode")
+	boot := n.health(ctx, false).Boot
 	err := n.writeOnce(ctx, run, writeTimeout, func(ctx context.Context, c *client.Client) error {
-		leaves := true
-		if n.controlPlane() {
-			// Leaving needs a working member. A broken one is removed by its ID afterwards.
-			_, problem, _ := etcdStatus(ctx, c)
-			if leaves = problem == ""; leaves {
-				_, _ = c.EtcdForfeitLeadership(ctx, &machineapi.EtcdForfeitLeadershipRequest{})
-			}
+		if n.controlPlane() && leaves {
+			_, _ = c.EtcdForfeitLeadership(ctx, &machineapi.EtcdForfeitLeadershipRequest{})
 		}
 		// The zero values would wipe the whole disk and power off.
 		return failed("reset", c.ResetGeneric(ctx, &machineapi.ResetRequest{
@@ -103,7 +114,7 @@ func (n *node) reset(ctx context.Context, run driver.Run) error {
 	if err != nil {
 		return err
 	}
-	if err := n.awaitWiped(ctx, run); err != nil {
+	if err := n.awaitWiped(ctx, run, boot); err != nil {
 		return err
 	}
 	if n.controlPlane() {
@@ -114,13 +125,19 @@ func (n *node) reset(ctx context.Context, run driver.Run) error {
 	return n.deleteNode(ctx, run)
 }
 
-func (n *node) awaitWiped(ctx context.Context, run driver.Run) error {
-	answered := time.Now()
-	return run.Await(ctx, n.driver.cluster.Rollout.NodeTimeout+darkTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
-		switch presence := n.observe(ctx).state.Presence; {
-		case presence == driver.Configured:
+func (n *node) awaitWiped(ctx context.Context, run driver.Run, boot string) error {
+	timeout, answered := n.driver.cluster.Rollout.NodeTimeout, time.Now()
+	dark := min(timeout, darkTimeout)
+	return run.Await(ctx, timeout+dark, func(ctx context.Context, _ driver.Run) (string, error) {
+		switch now := n.observe(ctx).state; {
+		case now.Presence == driver.Blank:
+			return "", nil
+		case now.Presence == driver.Configured && boot != "" && now.Health.Boot != "" && now.Health.Boot != boot:
+			return "", errors.New("it rebooted without being wiped")
+		case now.Presence == driver.Configured:
 			answered = time.Now()
-		case presence == driver.Blank, time.Since(answered) > darkTimeout:
+		case time.Since(answered) > dark:
+			run.Say("it has not come back at its address, so the wipe is not confirmed; look at its console")
 			return "", nil
 		}
 		return n.Name + " to be wiped", nil

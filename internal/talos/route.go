@@ -20,16 +20,38 @@ type route struct {
 	resave bool
 }
 
-// moveTo adds the tasks that bring the node to a condition: one, unless the config must wait
-// for the new Talos.
+// moveTo adds the tasks that bring the node to a condition: one, unless the config must come
+// before or after the new Talos.
 func (r *route) moveTo(to condition, phase driver.Phase) error {
-	if r.at.release != to.release && r.tooNew(to) != "" {
+	if r.at.release == to.release {
+		return r.step(to, phase, 0, nil)
+	}
+	if r.tooNew(to) != "" {
 		if err := r.step(condition{r.at.config, to.release}, phase, 0, nil); err != nil {
 			return err
 		}
 		return r.step(to, phase, 1, nil)
 	}
+
+	// An upgrade pulls and installs under the active config, not the staged one.
+	diff, err := confdiff.Talos(r.at.config.raw, to.config.raw, r.redactor)
+	switch {
+	case err != nil:
+		return err
+	case !slices.ContainsFunc(diff.Changes, shapesUpgrade):
+	case diff.Reboot:
+		r.warn("the upgrade runs before the new registry and install settings hold; if it needs them, apply them in a commit of their own")
+	default:
+		if err := r.step(condition{to.config, r.at.release}, phase, -1, nil); err != nil {
+			return err
+		}
+	}
 	return r.step(to, phase, 0, nil)
+}
+
+func shapesUpgrade(change plan.Change) bool {
+	return slices.ContainsFunc([]string{"machine.registries", "Registry", "TrustedRootsConfig", "machine.install.extraKernelArgs"},
+		func(prefix string) bool { return strings.HasPrefix(change.Path, prefix) })
 }
 
 // tooNew names a document kind that the running Talos would refuse to stage, and could not

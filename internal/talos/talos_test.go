@@ -101,3 +101,14 @@ apiserver_requested_deprecated_apis{group="flowcontrol.apiserver.k8s.io",removed
 		t.Errorf("got %v", got)
 	}
 }
+
+func TestOnlyTalosOwnManifestsAreSynced(t *testing.T) {
+	for id, want := range map[string]bool{
+		"05-flannel": false, "10-kube-proxy": false, "11-core-dns": false,
+		"05-https://cni.test/cilium.yaml": true, "30-https://cloud.test/ccm.yaml": true, "99-cilium-install": true,
+	} {
+		if fromUser(id) != want {
+			t.Errorf("fromUser(%s) is not %t", id, want)
+		}
+	}
+}

@@ -9,6 +9,8 @@ import (
 	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	"google.golang.org/protobuf/types/known/durationpb"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
@@ -19,6 +21,7 @@ import (
 func (c *change) try(ctx context.Context, run driver.Run) error {
 	timeout := c.driver.cluster.Rollout.TrialTimeout
 	wasHealthy := c.health(ctx, false).Problem == ""
+	beats := wasHealthy && !c.heartbeat(ctx).IsZero()
 	before := c.address()
 	run.Say(fmt.Sprintf("trying the network change; it undoes itself after %s", timeout))
 
@@ -35,7 +38,7 @@ func (c *change) try(ctx context.Context, run driver.Run) error {
 	})
 	if err == nil {
 		c.moveTo(c.Address)
-		if err = c.survives(ctx, run, time.Until(until)*3/4, wasHealthy); err != nil {
+		if err = c.survives(ctx, run, time.Until(until)*3/4, wasHealthy, beats); err != nil {
 			c.moveTo(before)
 			return c.rollBack(ctx, run, until, err)
 		}
@@ -49,10 +52,10 @@ func (c *change) try(ctx context.Context, run driver.Run) error {
 // survives waits until new connections have found the node working, on the tried config, for
 // a while: links and routes change some time after the reply. A node that was unhealthy
 // before need only answer.
-func (c *change) survives(ctx context.Context, run driver.Run, timeout time.Duration, wasHealthy bool) error {
+func (c *change) survives(ctx context.Context, run driver.Run, timeout time.Duration, wasHealthy, beats bool) error {
 	hold := min(max(c.driver.cluster.Rollout.Settle, time.Second), timeout/3)
 	deadline := time.Now().Add(timeout)
-	var since time.Time
+	var since, firstBeat time.Time
 	return run.Await(ctx, timeout, func(ctx context.Context, _ driver.Run) (string, error) {
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
@@ -68,13 +71,35 @@ func (c *change) survives(ctx context.Context, run driver.Run, timeout time.Dura
 			awaiting = fmt.Sprintf("%s to be healthy (%s)", c.Name, problem)
 		}
 		if awaiting != "" || since.IsZero() {
-			since = time.Now()
+			since, firstBeat = time.Now(), time.Time{}
 		}
-		if awaiting == "" && time.Since(since) < hold {
-			awaiting = c.Name + " to stay reachable"
+		if awaiting != "" {
+			return awaiting, nil
 		}
-		return awaiting, nil
+		// A node that is cut off from the control planes looks ready for most of a minute.
+		if beats {
+			beat := c.heartbeat(ctx)
+			if firstBeat.IsZero() {
+				firstBeat = beat
+			}
+			if !beat.After(firstBeat) {
+				return "the kubelet of " + c.Name + " to reach the Kubernetes API", nil
+			}
+		}
+		if time.Since(since) < hold {
+			return c.Name + " to stay reachable", nil
+		}
+		return "", nil
 	})
+}
+
+// heartbeat returns when the kubelet last renewed its Lease, or the zero time if that cannot be read.
+func (n *node) heartbeat(ctx context.Context) time.Time {
+	lease, err := n.driver.kube.Typed.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, n.kubeName(), metav1.GetOptions{})
+	if err != nil || lease.Spec.RenewTime == nil {
+		return time.Time{}
+	}
+	return lease.Spec.RenewTime.Time
 }
 
 // rollBack waits for the node to undo a trial by itself, and returns the step's error.

@@ -79,7 +79,7 @@ func (k *Kubernetes) writeCertificates(dir string, subnet *Subnet) (err error) {
 	for host := 1; host <= SubnetSize; host++ {
 		hosts = append(hosts, subnet.Address(host))
 	}
-	server, err := k.CA.Issue(pkix.Name{CommonName: "kube-apiserver"}, hosts...)
+	server, err := k.CA.Issue(pkix.Name{CommonName: "kube-apiserver"}, append(hosts, "kubernetes")...)
 	if err != nil {
 		return err
 	}

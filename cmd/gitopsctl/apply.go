@@ -16,8 +16,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
-func init() { register(newApplyCommand, newRebootCommand) }
-
 // applier applies clusters at a terminal.
 type applier struct {
 	*app

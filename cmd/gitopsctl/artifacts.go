@@ -11,8 +11,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/artifacts"
 )
 
-func init() { register(newArtifactsCommand) }
-
 func newArtifactsCommand(a *app) *cobra.Command {
 	var format string
 	var fetch bool

@@ -12,8 +12,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/bump"
 )
 
-func init() { register(newBumpCommand) }
-
 func newBumpCommand(a *app) *cobra.Command {
 	var options bump.Options
 	var check bool

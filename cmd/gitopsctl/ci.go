@@ -14,8 +14,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
-func init() { register(newCICommand) }
-
 func newCICommand(a *app) *cobra.Command {
 	var branch string
 	var number int

@@ -13,8 +13,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/credentials"
 )
 
-func init() { register(newKubeconfigCommand, newTalosconfigCommand) }
-
 func newKubeconfigCommand(a *app) *cobra.Command {
 	command := newCredentialsCommand(a, "kubeconfig", credentials.Kubeconfig)
 	command.Short = "Print an administrator's kubeconfig"

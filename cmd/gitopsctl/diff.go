@@ -10,8 +10,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
-func init() { register(newDiffCommand) }
-
 func newDiffCommand(a *app) *cobra.Command {
 	var format, base string
 	command := &cobra.Command{

@@ -9,8 +9,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/explain"
 )
 
-func init() { register(newExplainCommand) }
-
 func newExplainCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "explain CLUSTER NODE PATH",

@@ -10,8 +10,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/importer/talhelper"
 )
 
-func init() { register(newImportCommand) }
-
 func newImportCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import",

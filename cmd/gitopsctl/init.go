@@ -8,8 +8,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/scaffold"
 )
 
-func init() { register(newInitCommand) }
-
 func newInitCommand(a *app) *cobra.Command {
 	var distribution string
 	cmd := &cobra.Command{

@@ -18,8 +18,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/mirror"
 )
 
-func init() { register(newLockCommand) }
-
 func newLockCommand(a *app) *cobra.Command {
 	var check bool
 	cmd := &cobra.Command{

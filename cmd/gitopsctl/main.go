@@ -65,15 +65,18 @@ func newRootCommand(a *app) *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.PersistentFlags().StringVarP(&a.root, "directory", "C", ".", "the fleet's root `folder`")
-	for _, command := range commands {
-		root.AddCommand(command(a))
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
 	}
+	group("Write specs", newInitCommand(a), newImportCommand(a), newSecretsCommand(a), newLockCommand(a), newBumpCommand(a))
+	group("Read specs", newValidateCommand(a), newRenderCommand(a), newExplainCommand(a), newArtifactsCommand(a), newSchemaCommand(a))
+	group("Look at clusters", newDiffCommand(a), newPlanCommand(a), newStatusCommand(a), newKubeconfigCommand(a), newTalosconfigCommand(a))
+	group("Change clusters", newApplyCommand(a), newRebootCommand(a), newPauseCommand(a), newResumeCommand(a))
+	group("Automate", newServeCommand(a), newCICommand(a))
+	root.AddCommand(newVersionCommand(a))
 	return root
-}
-
-// commands is filled by each command's own file.
-var commands []func(*app) *cobra.Command
-
-func register(command ...func(*app) *cobra.Command) {
-	commands = append(commands, command...)
 }

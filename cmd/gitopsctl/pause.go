@@ -8,8 +8,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
-func init() { register(newPauseCommand, newResumeCommand) }
-
 func newPauseCommand(a *app) *cobra.Command {
 	var reason string
 	command := &cobra.Command{

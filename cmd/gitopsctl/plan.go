@@ -9,8 +9,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
-func init() { register(newPlanCommand) }
-
 func newPlanCommand(a *app) *cobra.Command {
 	var format string
 	var request reconcile.Request

@@ -16,8 +16,6 @@ import (
 // parallelWrites overlaps the waits of creating many small files.
 const parallelWrites = 4
 
-func init() { register(newRenderCommand) }
-
 func newRenderCommand(a *app) *cobra.Command {
 	var output string
 	cmd := &cobra.Command{

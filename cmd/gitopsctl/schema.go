@@ -7,8 +7,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/spec"
 )
 
-func init() { register(newSchemaCommand) }
-
 func newSchemaCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "schema",

@@ -16,8 +16,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/secrets"
 )
 
-func init() { register(newSecretsCommand) }
-
 func newSecretsCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "secrets",

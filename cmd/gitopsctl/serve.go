@@ -9,8 +9,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/controller"
 )
 
-func init() { register(newServeCommand) }
-
 func newServeCommand(a *app) *cobra.Command {
 	var given controller.Config
 	var configFile string

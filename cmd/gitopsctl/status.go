@@ -9,8 +9,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
-func init() { register(newStatusCommand) }
-
 func newStatusCommand(a *app) *cobra.Command {
 	var format string
 	command := &cobra.Command{

@@ -12,8 +12,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/manifests"
 )
 
-func init() { register(newValidateCommand) }
-
 func newValidateCommand(a *app) *cobra.Command {
 	var strict bool
 	cmd := &cobra.Command{

@@ -13,8 +13,6 @@ import (
 // buildVersion is set for a release, with -ldflags "-X main.buildVersion=v1.2.3".
 var buildVersion string
 
-func init() { register(newVersionCommand) }
-
 func newVersionCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:               "version",

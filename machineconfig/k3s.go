@@ -15,8 +15,8 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/kubevip"
 	"github.com/gitopsctl/gitopsctl/internal/version"
-	"github.com/gitopsctl/gitopsctl/manifests"
 )
 
 // k3sRenderer renders one K3s cluster, and gathers its mistakes.
@@ -35,7 +35,7 @@ func renderK3s(c *clusters.Cluster) (*Rendered, error) {
 	if err != nil {
 		return nil, clusters.Problems{{Position: c.Position("k3s.version"), Message: err.Error()}}
 	}
-	kubeVIP, err := manifests.KubeVIP(c)
+	kubeVIP, err := kubevip.Manifest(c)
 	if err != nil {
 		return nil, clusters.Problems{{Position: c.Position("vip.address"), Message: err.Error()}}
 	}

@@ -17,9 +17,10 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/cilium"
+	"github.com/gitopsctl/gitopsctl/internal/gateway"
 	"github.com/gitopsctl/gitopsctl/internal/installer"
 	"github.com/gitopsctl/gitopsctl/internal/redact"
-	"github.com/gitopsctl/gitopsctl/manifests"
 )
 
 // ciliumManifest names the inline manifest that holds the Cilium bootstrap Job.
@@ -59,7 +60,7 @@ func newTalosCluster(c *clusters.Cluster) (*talosCluster, clusters.Problems) {
 	}
 	if c.Cilium != nil {
 		options = append(options, generate.WithClusterCNIConfig(&v1alpha1.CNIConfig{CNIName: constants.NoneCNI}))
-		job, err := manifests.CiliumBootstrap(c)
+		job, err := cilium.BootstrapManifest(c)
 		if err != nil {
 			return nil, problem("cilium", t.redactor().Text(err.Error()))
 		}
@@ -202,7 +203,7 @@ func (t *talosCluster) setControlPlane(cluster *v1alpha1.ClusterConfig) {
 	// A cluster founded before Talos 1.3 still needs this key to read its Secrets.
 	cluster.ClusterAESCBCEncryptionSecret = t.input.Options.SecretsBundle.Secrets.AESCBCEncryptionSecret
 	if t.spec.GatewayAPI != nil {
-		cluster.ExtraManifests = []string{manifests.GatewayAPIURL(t.spec)}
+		cluster.ExtraManifests = []string{gateway.NodeURL(t.spec)}
 	}
 	if t.spec.Cilium != nil {
 		cluster.ProxyConfig.Disabled = new(true)

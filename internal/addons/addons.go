@@ -68,7 +68,7 @@ func (p *planner) plan(ctx context.Context) (err error) {
 	p.checkGateway()
 	restart := p.restartsOperator(live)
 	for _, s := range p.sources {
-		if s.builtIn {
+		if s.builtIn() {
 			p.planManifest(s, restart)
 		}
 	}
@@ -79,7 +79,7 @@ func (p *planner) plan(ctx context.Context) (err error) {
 		p.planRestart()
 	}
 	for _, s := range p.sources {
-		if !s.builtIn {
+		if !s.builtIn() {
 			p.planManifest(s, false)
 		}
 	}

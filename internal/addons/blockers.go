@@ -39,7 +39,7 @@ func (p *planner) checkOwners(s *source) {
 		}
 	}
 	hint := `give the manifest "sync: bootstrap" to leave it to its owner`
-	if s.builtIn {
+	if s.builtIn() {
 		hint = "take " + s.Name + " out of the spec to leave it to its owner"
 	}
 	for _, owner := range slices.Sorted(maps.Keys(owned)) {

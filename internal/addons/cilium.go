@@ -24,6 +24,9 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
+// ciliumName is the target of Cilium's steps.
+const ciliumName = "cilium"
+
 // The chart's workloads.
 const (
 	agentsName   = "cilium"

@@ -16,7 +16,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/lab/ciliumjob"
 	"github.com/gitopsctl/gitopsctl/internal/objects"
-	"github.com/gitopsctl/gitopsctl/manifests"
 )
 
 const (
@@ -70,7 +69,7 @@ func foundWithTalos(t *testing.T, b *bench, spec func(string, string) *clusters.
 	founding.wantSteps(t, "apply gateway-api", "install cilium")
 	check(t, founding.run(t.Context(), runner{client: b.Client, waiting: func(awaiting string) error {
 		if strings.Contains(awaiting, "Talos to create the Job") {
-			inline, err := manifests.CiliumBootstrap(c)
+			inline, err := cilium.BootstrapManifest(c)
 			check(t, err)
 			for document := range strings.SplitSeq(string(inline), "---\n") {
 				b.create(t, "talos", document)

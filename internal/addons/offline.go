@@ -48,7 +48,7 @@ func Compare(before, after *clusters.Cluster, r *redact.Redactor) ([]plan.Step, 
 		}
 		switch {
 		case len(step.Changes) == 0:
-		case s.builtIn:
+		case s.builtIn():
 			builtIn = append(builtIn, step)
 		default:
 			own = append(own, step)

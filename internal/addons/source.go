@@ -11,25 +11,17 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/gateway"
+	"github.com/gitopsctl/gitopsctl/internal/kubevip"
 	"github.com/gitopsctl/gitopsctl/internal/objects"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/manifests"
 )
 
-// The targets of the add-ons that have fields of their own in the spec.
-const (
-	kubeVIPName = "kube-vip"
-	gatewayName = "gateway-api"
-	ciliumName  = "cilium"
-)
-
 // source is one manifest, from the spec's list or implied by another field.
 type source struct {
 	clusters.Manifest
-	// builtIn sources come before Cilium, and the spec's own manifests after it.
-	builtIn bool
-	wanted  []*unstructured.Unstructured
-	file    download.File
+	wanted []*unstructured.Unstructured
+	file   download.File
 	// digest covers the objects and what is awaited, but not comments or layout.
 	digest string
 	// compared has an entry for each object that the source is the first to name.
@@ -38,24 +30,18 @@ type source struct {
 
 // sourcesOf lists a cluster's manifests in the order of their steps.
 func sourcesOf(c *clusters.Cluster) ([]*source, error) {
-	var sources []*source
-	vip, err := manifests.KubeVIP(c)
-	if err != nil {
-		return nil, err
+	all, err := manifests.Build(c)
+	sources := make([]*source, len(all))
+	for i, m := range all {
+		sources[i] = &source{Manifest: m}
 	}
-	if len(vip) > 0 {
-		sources = append(sources, &source{builtIn: true, Manifest: clusters.Manifest{Name: kubeVIPName, Path: "vip", Content: vip}})
-	}
-	if c.GatewayAPI != nil {
-		sources = append(sources, &source{builtIn: true, Manifest: clusters.Manifest{Name: gatewayName, URL: gateway.URL(c.GatewayAPI)}})
-	}
-	for _, m := range c.Manifests {
-		sources = append(sources, &source{Manifest: m})
-	}
-	return sources, nil
+	return sources, err
 }
 
-func (s *source) isGateway() bool { return s.builtIn && s.Name == gatewayName }
+// builtIn sources come before Cilium, and the spec's own manifests after it.
+func (s *source) builtIn() bool { return s.Name == kubevip.Name || s.isGateway() }
+
+func (s *source) isGateway() bool { return s.Name == gateway.Name }
 
 func (s *source) installsOnce() bool { return s.Sync == clusters.Bootstrap }
 

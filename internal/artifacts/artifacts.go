@@ -14,9 +14,9 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/gateway"
 	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/kubevip"
 	"github.com/gitopsctl/gitopsctl/internal/objects"
 	"github.com/gitopsctl/gitopsctl/internal/redact"
-	"github.com/gitopsctl/gitopsctl/manifests"
 )
 
 // List is what one cluster needs. Names are the originals, before mirrors.
@@ -99,7 +99,7 @@ func (l *lister) k3s(ctx context.Context) error {
 	default:
 		l.image(strings.Fields(string(list))...)
 	}
-	vip, err := manifests.KubeVIP(l.cluster)
+	vip, err := kubevip.Manifest(l.cluster)
 	if err != nil || vip == nil {
 		return err
 	}

@@ -8,9 +8,9 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/gateway"
 	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
-	"github.com/gitopsctl/gitopsctl/manifests"
 )
 
 type component struct {
@@ -55,7 +55,7 @@ func (l *lister) talos(ctx context.Context) error {
 		return err
 	}
 	// The bundle is listed under its own URL, and holds no image.
-	seen := map[string]bool{manifests.GatewayAPIURL(l.cluster): true}
+	seen := map[string]bool{gateway.NodeURL(l.cluster): true}
 	var failures []error
 	for i, node := range rendered.Nodes {
 		if l.cluster.Nodes[i].State == clusters.Absent {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/mirror"
+	"github.com/gitopsctl/gitopsctl/internal/objects"
 )
 
 const (
@@ -101,6 +102,16 @@ func NewInstaller(c *clusters.Cluster, name string, verb Verb) (*Installer, erro
 			},
 		},
 	}, nil
+}
+
+// BootstrapManifest returns the Job that installs Cilium in a new Talos cluster, with its account
+// and its Secret. It has a fixed name and can only install, so once it has run, changes to it do nothing.
+func BootstrapManifest(c *clusters.Cluster) ([]byte, error) {
+	installer, err := NewInstaller(c, BootstrapName, Install)
+	if err != nil {
+		return nil, err
+	}
+	return objects.Encode(installer.Account, installer.Binding, installer.Secret, installer.Job)
 }
 
 // podSpec runs before there is a CNI or a cluster DNS, on a node that is not ready.

@@ -5,7 +5,11 @@ import (
 	"cmp"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/mirror"
 )
+
+// Name names the bundle among a cluster's manifests.
+const Name = "gateway-api"
 
 // The channels.
 const (
@@ -19,4 +23,13 @@ func URL(g *clusters.GatewayAPI) string {
 		return g.URL
 	}
 	return "https://github.com/kubernetes-sigs/gateway-api/releases/download/" + g.Version + "/" + cmp.Or(g.Channel, Standard) + "-install.yaml"
+}
+
+// NodeURL returns where a node downloads the bundle: from its first mirror,
+// if it has one. It is empty for a cluster without Gateway API.
+func NodeURL(c *clusters.Cluster) string {
+	if c.GatewayAPI == nil {
+		return ""
+	}
+	return mirror.URLs(c.Mirrors, URL(c.GatewayAPI))[0]
 }

@@ -22,12 +22,12 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/kubevip"
 	"github.com/gitopsctl/gitopsctl/internal/lab/k3shost"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 	"github.com/gitopsctl/gitopsctl/internal/objects"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
-	"github.com/gitopsctl/gitopsctl/manifests"
 )
 
 const k3sSpec = `k3s:
@@ -200,7 +200,7 @@ func (c *Cluster) scriptFiles(spec *clusters.Cluster, index int) []machineconfig
 }
 
 func (c *Cluster) applyKubeVIP(ctx context.Context, spec *clusters.Cluster) error {
-	text, err := manifests.KubeVIP(spec)
+	text, err := kubevip.Manifest(spec)
 	if err != nil || c.Lab.Options.MemoryAPI {
 		return err
 	}

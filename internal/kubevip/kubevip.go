@@ -1,4 +1,5 @@
-package manifests
+// Package kubevip builds the objects that announce a K3s cluster's VIP.
+package kubevip
 
 import (
 	"fmt"
@@ -13,16 +14,17 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/objects"
 )
 
-// KubeVIPImage is the image that holds a K3s cluster's VIP.
-const KubeVIPImage = "ghcr.io/kube-vip/kube-vip:v1.2.3"
+// Name names the manifest, and each of its objects.
+const Name = "kube-vip"
 
-const kubeVIPName = "kube-vip"
+const image = "ghcr.io/kube-vip/kube-vip:v1.2.3"
 
-// KubeVIP returns the objects that announce a K3s cluster's VIP, as YAML documents. It
-// returns nothing for a cluster without a VIP, and for Talos, which has its own.
-func KubeVIP(c *clusters.Cluster) ([]byte, error) {
+// Manifest returns the objects as YAML documents. It returns nothing for a cluster without
+// a VIP, and for Talos, which has its own.
+func Manifest(c *clusters.Cluster) ([]byte, error) {
 	if c.K3s == nil || c.VIP == nil {
 		return nil, nil
 	}
@@ -30,13 +32,13 @@ func KubeVIP(c *clusters.Cluster) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("vip.address: %w", err)
 	}
-	return encode(append(kubeVIPAccess(), kubeVIPDaemonSet(c, address))...)
+	return objects.Encode(append(access(), daemonSet(c, address))...)
 }
 
-func kubeVIPAccess() []runtime.Object {
+func access() []runtime.Object {
 	const rbac = rbacv1.GroupName + "/v1"
-	local := metav1.ObjectMeta{Name: kubeVIPName, Namespace: metav1.NamespaceSystem}
-	global := metav1.ObjectMeta{Name: kubeVIPName}
+	local := metav1.ObjectMeta{Name: Name, Namespace: metav1.NamespaceSystem}
+	global := metav1.ObjectMeta{Name: Name}
 	return []runtime.Object{
 		&corev1.ServiceAccount{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"}, ObjectMeta: local},
 		&rbacv1.ClusterRole{
@@ -50,32 +52,32 @@ func kubeVIPAccess() []runtime.Object {
 		&rbacv1.ClusterRoleBinding{
 			TypeMeta:   metav1.TypeMeta{APIVersion: rbac, Kind: "ClusterRoleBinding"},
 			ObjectMeta: global,
-			RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: kubeVIPName},
-			Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Name: kubeVIPName, Namespace: metav1.NamespaceSystem}},
+			RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: Name},
+			Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Name: Name, Namespace: metav1.NamespaceSystem}},
 		},
 	}
 }
 
-func kubeVIPDaemonSet(c *clusters.Cluster, address netip.Addr) *appsv1.DaemonSet {
-	labels := map[string]string{"app.kubernetes.io/name": kubeVIPName}
+func daemonSet(c *clusters.Cluster, address netip.Addr) *appsv1.DaemonSet {
+	labels := map[string]string{"app.kubernetes.io/name": Name}
 	return &appsv1.DaemonSet{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "apps/v1", Kind: "DaemonSet"},
-		ObjectMeta: metav1.ObjectMeta{Name: kubeVIPName, Namespace: metav1.NamespaceSystem, Labels: labels},
+		ObjectMeta: metav1.ObjectMeta{Name: Name, Namespace: metav1.NamespaceSystem, Labels: labels},
 		Spec: appsv1.DaemonSetSpec{
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
 			Template: corev1.PodTemplateSpec{
 				ObjectMeta: metav1.ObjectMeta{Labels: labels},
 				Spec: corev1.PodSpec{
-					ServiceAccountName: kubeVIPName,
+					ServiceAccountName: Name,
 					PriorityClassName:  "system-node-critical",
 					HostNetwork:        true,
 					NodeSelector:       map[string]string{"node-role.kubernetes.io/control-plane": "true"},
 					Tolerations:        []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 					Containers: []corev1.Container{{
-						Name:  kubeVIPName,
-						Image: KubeVIPImage,
+						Name:  Name,
+						Image: image,
 						Args:  []string{"manager"},
-						Env:   kubeVIPEnv(c, address),
+						Env:   environment(c, address),
 						SecurityContext: &corev1.SecurityContext{
 							Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_ADMIN", "NET_RAW"}},
 						},
@@ -86,7 +88,7 @@ func kubeVIPDaemonSet(c *clusters.Cluster, address netip.Addr) *appsv1.DaemonSet
 	}
 }
 
-func kubeVIPEnv(c *clusters.Cluster, address netip.Addr) []corev1.EnvVar {
+func environment(c *clusters.Cluster, address netip.Addr) []corev1.EnvVar {
 	port := k3sconf.APIPort(nil)
 	for _, node := range c.Nodes {
 		if node.Role == clusters.ControlPlane && node.State != clusters.Absent {

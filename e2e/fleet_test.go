@@ -1,11 +1,14 @@
 package e2e
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/gitopsctl/gitopsctl/internal/lab"
 	"github.com/gitopsctl/gitopsctl/internal/lab/labtest"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // fleet is a lab, and a shell in its repository with its keys.
@@ -44,4 +47,23 @@ func (f fleet) discard(t testing.TB) {
 func (f fleet) inject(t testing.TB, machine string, fault sim.Fault) {
 	t.Helper()
 	check(t, f.cluster.Inject(machine, fault))
+}
+
+// wantSteps takes the steps as "action target, action target", and allows no blocker.
+func wantSteps(t testing.TB, p *plan.Plan, want string) {
+	t.Helper()
+	var steps []string
+	for _, step := range p.Steps {
+		steps = append(steps, string(step.Action)+" "+step.Target)
+	}
+	if got := strings.Join(steps, ", "); got != want || len(p.Blockers) > 0 {
+		t.Fatalf("want the steps %q, got %q and the blockers %v", want, got, p.Blockers)
+	}
+}
+
+func wantEvents(t testing.TB, history sim.History, event string, nodes ...string) {
+	t.Helper()
+	if !slices.Equal(history.Nodes(event), nodes) {
+		t.Fatalf("want %s on %v, got:\n%s", event, nodes, history)
+	}
 }

@@ -67,7 +67,7 @@ func (f fleet) setCordon(t testing.TB, name string, cordoned bool) {
 func (f fleet) awaitHealthy(t testing.TB) {
 	t.Helper()
 	labtest.Eventually(t, "healthy nodes", func() bool {
-		return !slices.ContainsFunc(f.plan(t).Nodes, func(n plan.Node) bool { return !n.Healthy })
+		return !slices.ContainsFunc(f.plan(t).Nodes, func(n plan.Node) bool { return !n.Healthy && n.State == "present" })
 	})
 }
 

@@ -179,7 +179,8 @@ func k3sCheckValue(name string, given any) error {
 	switch name {
 	case "write-kubeconfig-mode":
 		_, quoted := given.(string)
-		if _, err := strconv.ParseUint(text, 8, 12); err != nil || !quoted {
+		// A bare 644 can only be octal, but 420 may have been typed as 0o644.
+		if mode, err := strconv.ParseUint(text, 8, 9); err != nil || !quoted && mode < 0o600 {
 			return errors.New(`must be an octal mode in quotes, such as "0640": YAML reads a bare one as another number`)
 		}
 	case "data-dir", "write-kubeconfig", "etcd-snapshot-dir":

@@ -2,7 +2,9 @@ package clusters
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io/fs"
 	"path"
 	"regexp"
@@ -68,7 +70,7 @@ func (l *loader) cilium(in *spec.Cilium, section *yamltree.Node) *Cilium {
 		}
 	}
 	if l.isMap(in.Values, "cilium.values") {
-		values = yamltree.Merge(values, in.Values)
+		values = yamltree.Merge(values, in.Values.AsLayer())
 	}
 	out.Values, l.ciliumValues = values.JSON(true).(map[string]any), values
 	return out
@@ -96,6 +98,9 @@ func (l *loader) manifest(in spec.Manifest, at *yamltree.Node) Manifest {
 	l.checkURL(at.Get("url"), "manifests.url", "https", "http")
 	if s := l.open(at.Get("path"), asManifest); s != nil {
 		out.Path, out.Content, out.Sealed = s.name, s.text, s.encrypted && l.offline
+		if digestPattern.MatchString(out.SHA256) && out.SHA256 != fmt.Sprintf("%x", sha256.Sum256(s.saved)) {
+			l.fail(at.Get("sha256"), "the digest is of the file's bytes, so other line endings change it too", "SHA-256 mismatch: %s is not the file that sha256 pins", s.name)
+		}
 		if documents, changed := l.substituteAll(s, nil); changed || s.encrypted {
 			for _, document := range documents {
 				l.checkNoSecretNames(document, objectNames)

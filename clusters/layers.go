@@ -138,14 +138,14 @@ func (l *loader) settingsOf(root, entry *yamltree.Node, groups map[string]*yamlt
 	if !known {
 		for _, layer := range layers {
 			if layer != nil && layer.Kind == yamltree.Map && l.spend(entry, layer.Size) {
-				shared = yamltree.Merge(shared, layer)
+				shared = yamltree.Merge(shared, layer.AsLayer())
 			}
 		}
 		l.layers[key] = shared
 	}
 	settings := yamltree.Merge(shared, accumulating(entry, "patches"))
 	if final := root.Get("finalPatches"); final.Elements() != nil && l.decoder.Distribution != "k3s" {
-		settings = settings.With("patches", yamltree.Merge(settings.Get("patches"), final))
+		settings = settings.With("patches", yamltree.Merge(settings.Get("patches"), final.AsLayer()))
 	}
 	return settings
 }

@@ -1,6 +1,7 @@
 package clusters_test
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -81,6 +82,29 @@ nodes:
 			t.Errorf("%s is at %s, want %s", path, got, want)
 		}
 	}
+}
+
+// A key with nothing after it, in a shared file, empties that layer and no other.
+func TestAnEmptyLayerHidesNoOther(t *testing.T) {
+	c := load(t, fleet(`extends: ../../shared.yaml
+defaults: {installDisk: /dev/sda, patches: [{from: defaults}]}
+workers: {labels: {role: worker}}
+finalPatches: [{from: final}]
+cilium: {values: {inline: 1}}
+`, files{
+		"shared.yaml": "extends: talos.yaml\nworkers:\nfinalPatches:\ncilium:\n  version: 1.18.11\n  valuesFiles: [values.yaml]\n  values:\n",
+		"values.yaml": "file: 1",
+	}))
+	worker := c.Nodes[1]
+	wantJSON(t, []any{worker.InstallDisk, worker.Labels}, `['/dev/sda',{'role':'worker'}]`)
+	wantJSON(t, patchesOf(c.Nodes[0]), `['from: defaults','from: final']`)
+	wantJSON(t, c.Cilium.Values, `{'file':1,'inline':1}`)
+}
+
+func TestAManifestInTheRepositoryCanBePinned(t *testing.T) {
+	pinned := fmt.Sprintf("manifests: [{name: a, path: a.yaml, sha256: %x}]", sha256.Sum256([]byte("a: b")))
+	load(t, talos(pinned, files{"clusters/a/a.yaml": "a: b"}))
+	wantProblems(t, talos(pinned, files{"clusters/a/a.yaml": "a: c"}), "cluster.yaml:1: SHA-256 mismatch…clusters/a/a.yaml")
 }
 
 func TestCiliumValues(t *testing.T) {

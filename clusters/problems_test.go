@@ -41,6 +41,8 @@ func TestOneMistakeOneProblem(t *testing.T) {
 		"defaults: {patches: [../../.git/config]}":     `inside .git`,
 		"defaults: {patches: [\"a: b\\nc: d\"]}":       `not a block of text`,
 
+		"defaults: {labels: {}}\nworkers: {labels: [a]}": `cluster.yaml:2: workers.labels must be a map`,
+
 		"a: b\n c: d":                   `cluster.yaml:2: invalid YAML`,
 		"vip: {address: ${{ vars.x }}}": `invalid YAML…put a variable in quotes`,
 		"name: a\nname: b":              `cluster.yaml:2: duplicate key "name"…line 1`,

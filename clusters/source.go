@@ -35,6 +35,8 @@ var (
 // source is a file of the tree, parsed and decrypted.
 type source struct {
 	name string
+	// saved is the file byte for byte.
+	saved []byte
 	// text is the file as UTF-8, and verbatim is true when it says just what the documents say.
 	text      []byte
 	verbatim  bool
@@ -75,7 +77,7 @@ func (l *loader) read(at *yamltree.Node, name string, as use) *source {
 	if !l.spend(at, len(data)) {
 		return nil
 	}
-	s := &source{name: name, text: yamltree.UTF8(data), verbatim: true}
+	s := &source{name: name, saved: data, text: yamltree.UTF8(data), verbatim: true}
 	if as.lazy && !bytes.Contains(s.text, []byte(yamltree.Opening)) && !secrets.IsEncrypted(s.text) {
 		return s
 	}

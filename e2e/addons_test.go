@@ -170,7 +170,7 @@ func (f addOnFleet) gatewayAPI(t *testing.T) {
 	f.publishGatewayAPI(t, "v1.6.1")
 	f.edit(t, "gatewayAPI: {version: v1.3.0}")
 	f.ok(t, "apply", "--yes")
-	f.write(t, "route.yaml", "{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: shop}, spec: {hostnames: [shop.example.test]}}")
+	f.write(t, "route.yaml", "apiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\nmetadata: {name: shop}\nspec: {hostnames: [shop.example.test]}")
 	uid := f.kubectl(t, "create", "-f", "route.yaml", "-o", "jsonpath={.metadata.uid}")
 
 	f.edit(t, "gatewayAPI: {version: v1.6.1}")

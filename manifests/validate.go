@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/cilium"
 	"github.com/gitopsctl/gitopsctl/internal/gateway"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/objects"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
@@ -14,16 +17,7 @@ import (
 // Validate checks the manifests in the repository, Cilium's values and the pairing of versions.
 // Its error is clusters.Problems.
 func Validate(c *clusters.Cluster) (warnings clusters.Problems, err error) {
-	var problems clusters.Problems
-	for _, m := range c.Manifests {
-		if m.URL != "" || m.Sealed {
-			continue
-		}
-		_, err := objects.Parse(m.Content)
-		if syntax, ok := errors.AsType[*objects.SyntaxError](err); ok {
-			problems = append(problems, clusters.Problem{Position: clusters.Position{File: m.Path, Line: syntax.Line}, Message: syntax.Message})
-		}
-	}
+	problems := checkManifests(c)
 	if c.Cilium != nil {
 		values, err := cilium.ValuesOf(c)
 		if err != nil {
@@ -43,6 +37,36 @@ func Validate(c *clusters.Cluster) (warnings clusters.Problems, err error) {
 		return warnings, problems
 	}
 	return warnings, nil
+}
+
+func checkManifests(c *clusters.Cluster) (problems clusters.Problems) {
+	type definition struct {
+		manifest string
+		object   *unstructured.Unstructured
+	}
+	defined := map[kube.Object]definition{}
+	for _, m := range c.Manifests {
+		if m.URL != "" || m.Sealed {
+			continue
+		}
+		parsed, err := objects.Parse(m.Content)
+		if syntax, ok := errors.AsType[*objects.SyntaxError](err); ok {
+			problems = append(problems, clusters.Problem{Position: clusters.Position{File: m.Path, Line: syntax.Line}, Message: syntax.Message})
+		}
+		// One that has been handed over is no longer compared with any other.
+		if m.Sync == clusters.Bootstrap {
+			continue
+		}
+		for _, object := range parsed {
+			ref := objects.Ref(object)
+			if first, twice := defined[ref]; !twice {
+				defined[ref] = definition{m.Name, object}
+			} else if objects.Digest(first.object) != objects.Digest(object) {
+				problems = append(problems, clusters.Problem{Position: c.Position("manifests"), Message: objects.DefinedTwice(ref, first.manifest, m.Name).Error()})
+			}
+		}
+	}
+	return problems
 }
 
 func misspeltValues(c *clusters.Cluster) (warnings clusters.Problems) {

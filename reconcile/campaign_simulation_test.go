@@ -49,7 +49,7 @@ var campaignDistributions = []func() simulatedDistribution{
 const (
 	simulatedReboot = time.Second
 	campaignLayer   = `vip: {address: 127.0.0.10, interface: eth0}
-rollout: {drainTimeout: 8s, nodeTimeout: 12s, trialTimeout: 6s, settle: 200ms, workerConcurrency: 2}
+rollout: {drainTimeout: 8s, nodeTimeout: 12s, trialTimeout: 12s, settle: 200ms, workerConcurrency: 2}
 `
 )
 

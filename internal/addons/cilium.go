@@ -176,7 +176,7 @@ func (p *planner) planCilium(live ciliumState) error {
 	case live.newest != nil && live.newest.Status == cilium.Failed:
 		step.Summary += fmt.Sprintf(", after revision %d failed", live.newest.Revision)
 	}
-	step.Drift = recorded == digest
+	step.Drift = recorded == digest || p.releasedByAnother(live.running, recorded)
 	rewires := ""
 	if live.running != nil {
 		rewires = cilium.Rewires(live.running.Values, goal.values)
@@ -190,6 +190,14 @@ func (p *planner) planCilium(live ciliumState) error {
 		Run:   p.in(func(ctx context.Context, in session) error { return p.runCilium(ctx, in, goal, repair) }),
 	})
 	return nil
+}
+
+// releasedByAnother reports whether the release has been replaced or removed since we last finished one.
+func (p *planner) releasedByAnother(running *cilium.Release, recorded string) bool {
+	if recorded == "" || recorded == begun {
+		return false
+	}
+	return running == nil || recorded != p.view.Key(ciliumGoal{running.Version, running.Values}.digest())
 }
 
 func (p *planner) ciliumUnmoved(ctx context.Context, in session, planned ciliumState) error {

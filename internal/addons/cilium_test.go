@@ -123,6 +123,13 @@ func repairAgents(t *testing.T, b *bench, spec func(string, string) *clusters.Cl
 	if rewired.Tasks[0].NeedsPerson == "" {
 		t.Error("the controller would change the IPAM mode on its own")
 	}
+	// The release is no longer the one that we applied, as after a "helm upgrade".
+	view := b.view(t)
+	inventories(view.Record.Manifests).setDigest(ciliumEntry, "of another release")
+	next, err := b.propose(t, spec("1.19.6", "v1.3.0"), view)
+	check(t, err)
+	next.wantSteps(t, "upgrade cilium (drift)")
+
 	b.remove(t, agents)
 	b.apply(t, spec("1.19.5", "v1.3.0")).wantSteps(t, "upgrade cilium (drift)")
 	if jobs := b.jobs(t); len(jobs) != keptJobs+1 || jobs[0] != cilium.BootstrapName {

@@ -189,8 +189,7 @@ func (p *planner) compareAll(ctx context.Context) error {
 				first = &comparison{located: found, source: s}
 				p.wanted[found.ref], s.compared, all = first, append(s.compared, first), append(all, first)
 			} else if objects.Digest(first.want) != objects.Digest(found.want) {
-				return fmt.Errorf("%s is defined twice, and differently: in manifest %s and in manifest %s",
-					objects.Name(found.ref), first.source.Name, s.Name)
+				return objects.DefinedTwice(found.ref, first.source.Name, s.Name)
 			}
 		}
 	}

@@ -33,9 +33,11 @@ func (p *planner) planManifest(s *source, owesRestart bool) {
 	var writes []*comparison
 	for _, c := range s.compared {
 		switch {
+		case c.live == nil && objects.Expires(c.want) && inventory.Digest == digest:
+			continue
 		case c.differs():
 			step.Changes = append(step.Changes, c.changes...)
-			deleted := c.live == nil && inventory.Digest != begun
+			deleted := c.live == nil && inventory.Digest != begun && !objects.Expires(c.want)
 			step.Drift = step.Drift || c.edited || (inventoried[c.ref] && (deleted || inventory.Digest == digest))
 		case !objects.IsManaged(c.live) || !inventoried[c.ref]:
 			step.Changes = append(step.Changes, plan.Change{

@@ -10,7 +10,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -31,6 +33,7 @@ func TestAgainstTheAPIServer(t *testing.T) {
 		{"moving objects", testMoving}, {"pruning", testPruning}, {"owners", testOwners}, {"installing once", testOnce},
 		{"refusals", testRefusals}, {"stored versions", testStoredVersions}, {"a moved target", testMovedTarget},
 		{"a killed run", testKilled}, {"an outage", testOutage}, {"waitFor", testWaitFor}, {"system objects", testSystem},
+		{"what controllers fill in", testFilledIn}, {"a Job that cleans up", testJobWithTTL},
 		{"founding and Cilium", testCilium},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -81,6 +84,67 @@ func testDrift(t *testing.T, b *bench) {
 	b.apply(t, next).wantSteps(t, "apply app (drift)")
 	b.remove(t, configMap("drifts", ""))
 	b.apply(t, next).wantSteps(t, "apply app (drift)")
+
+	// A commit that only prunes is applied too, so what differs after it is drift.
+	b.apply(t, withManifests(t, "app", configMap("drifts", "a: one, b: two")+configMap("passing", "")))
+	b.apply(t, next).wantSteps(t, "prune app")
+	b.edit(t, configMap("drifts", ""), `{"data": {"a": null}}`)
+	b.plan(t, next).wantSteps(t, "apply app (drift)")
+}
+
+// testFilledIn has manifests with a placeholder where a controller writes the real value.
+func testFilledIn(t *testing.T, b *bench) {
+	const role = `---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: aggregate}
+aggregationRule: {clusterRoleSelectors: [{matchLabels: {part-of: aggregate}}]}
+rules: []
+`
+	webhook := func(caBundle, failurePolicy string) string {
+		return fmt.Sprintf(`---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: injected}
+webhooks:
+  - {name: a.example.test, sideEffects: None, admissionReviewVersions: [v1], failurePolicy: %s,
+     clientConfig: {caBundle: %s, service: {namespace: default, name: a}}}
+`, failurePolicy, caBundle)
+	}
+	write := func(manager, manifest, patch string) {
+		target := b.locate(t, manifest)
+		_, err := target.api.Patch(t.Context(), target.ref.Name, types.JSONPatchType, []byte(patch), metav1.PatchOptions{FieldManager: manager})
+		check(t, err)
+	}
+	const inject = `[{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": "cmVhbA=="}]`
+	placeholder := webhook("Cg==", "Ignore")
+	c := withManifests(t, "app", role+placeholder)
+	b.apply(t, c)
+	write("injector", placeholder, inject)
+	write("aggregator", role, `[{"op": "add", "path": "/rules", "value": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]}]`)
+	b.plan(t, c).wantSteps(t)
+	b.apply(t, withManifests(t, "app", role+webhook("Cg==", "Fail"))).wantSteps(t, "apply app")
+	wantText(t, b.live(t, placeholder), "caBundle:cmVhbA==", "failurePolicy:Fail")
+}
+
+func testJobWithTTL(t *testing.T, b *bench) {
+	const job = `---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: setup}
+spec:
+  ttlSecondsAfterFinished: 0
+  template: {spec: {restartPolicy: Never, containers: [{name: main, image: setup}]}}
+`
+	c := withManifests(t, "app", job)
+	check(t, b.plan(t, c).run(t.Context(), runner{client: b.Client, waiting: func(awaiting string) error {
+		if !strings.Contains(awaiting, "to be ready") {
+			return errors.New("awaiting " + awaiting)
+		}
+		return b.locate(t, job).api.Delete(t.Context(), "setup", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
+	}}))
+	b.plan(t, c).wantSteps(t)
+	b.plan(t, withManifests(t, "app", job+configMap("next-release", ""))).wantSteps(t, "apply app").wantText(t, "Job/default/setup")
 }
 
 func testMoving(t *testing.T, b *bench) {

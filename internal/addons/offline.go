@@ -43,6 +43,10 @@ func Compare(before, after *clusters.Cluster, r *redact.Redactor) ([]plan.Step, 
 		if wanted.sealed[s.Name] != "" && wanted.sealed[s.Name] != old.sealed[s.Name] {
 			step.Changes = append(step.Changes, plan.Change{Op: plan.Changed, Path: s.Path, After: plan.Masked, Sensitive: true})
 		}
+		// A query is not shown, and may still choose another file.
+		if was := old.urls[s.Name]; was != s.URL && download.Display(was) == download.Display(s.URL) {
+			step.Changes = append(step.Changes, plan.Change{Op: plan.Changed, Path: s.Name + ".url", After: plan.Masked, Sensitive: true})
+		}
 		for _, object := range s.wanted {
 			step.Changes = append(step.Changes, changesOf(objects.Ref(object), old.objects[objects.Ref(object)], object, r)...)
 		}
@@ -91,6 +95,7 @@ func Risks(before, after *clusters.Cluster) (warnings []string) {
 type specOutline struct {
 	sources  []*source
 	settings map[string]map[string]any
+	urls     map[string]string
 	// objects holds those of the manifests in the repository.
 	objects map[kube.Object]*unstructured.Unstructured
 	// sealed holds a digest of each encrypted manifest, of whose objects nothing is known.
@@ -98,7 +103,10 @@ type specOutline struct {
 }
 
 func outlineOf(c *clusters.Cluster) (o specOutline, err error) {
-	o = specOutline{settings: map[string]map[string]any{}, objects: map[kube.Object]*unstructured.Unstructured{}, sealed: map[string]string{}}
+	o = specOutline{
+		settings: map[string]map[string]any{}, urls: map[string]string{},
+		objects: map[kube.Object]*unstructured.Unstructured{}, sealed: map[string]string{},
+	}
 	if o.sources, err = sourcesOf(c); err != nil {
 		return o, err
 	}
@@ -115,7 +123,7 @@ func outlineOf(c *clusters.Cluster) (o specOutline, err error) {
 			settings["sha256"] = digest
 		}
 		if s.URL != "" {
-			settings["url"] = download.Display(s.URL)
+			settings["url"], o.urls[s.Name] = download.Display(s.URL), s.URL
 			continue
 		}
 		if s.Sealed {

@@ -30,9 +30,10 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 
 func TestBadManifests(t *testing.T) {
 	for text, want := range map[string]string{
-		"# nothing\n":                             "line 1: the manifest holds no object",
-		"\n<!DOCTYPE html><html>":                 "HTML page",
-		configMap("a", "") + "{kind: Pod}":        "line 2: more text follows",
+		"# nothing\n":                      "line 1: the manifest holds no object",
+		"\n<!DOCTYPE html><html>":          "HTML page",
+		configMap("a", "") + "{kind: Pod}": "line 2: more text follows",
+		"apiVersion: v1\nkind: Namespace\nmetadata: {name: a}\napiVersion: v1\nkind: Namespace\nmetadata: {name: b}": `line 4: "apiVersion" is set twice`,
 		"404: Not Found":                          "needs apiVersion and kind",
 		configMap("a", "") + "---\n\na: b: c\n":   "line 5: invalid YAML",
 		configMap("a", "") + "---\n- MARKER\n":    "line 4: not a Kubernetes object",

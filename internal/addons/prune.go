@@ -150,7 +150,15 @@ func (p *planner) pruneTask(left leftovers) driver.Task {
 				return err
 			}
 		}
-		return in.record(ctx, func(all inventories) { all.forget(left.stale, "") })
+		return in.record(ctx, func(all inventories) {
+			all.forget(left.stale, "")
+			// If the manifest only lost objects, no other step has recorded it as applied.
+			for _, s := range p.sources {
+				if inventory, kept := all[s.Name]; kept && s.Name == left.manifest && inventory.Digest != begun {
+					all.setDigest(s.Name, p.view.Key(s.digest))
+				}
+			}
+		})
 	})
 	return task
 }

@@ -50,6 +50,9 @@ func readiness(ctx context.Context, k *kube.Client, object *unstructured.Unstruc
 		return "", err
 	}
 	name := objects.Name(target.ref)
+	if live == nil && objects.Expires(object) {
+		return "", nil
+	}
 	if live == nil {
 		if target.api == nil {
 			k.Mapper.Reset()

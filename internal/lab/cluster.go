@@ -95,7 +95,7 @@ func (c *Cluster) start(ctx context.Context) error {
 
 // StartKubernetes sets Kubernetes, Kube and Sim. A distribution calls it before it makes machines.
 func (c *Cluster) StartKubernetes(ctx context.Context, ca sim.KeyPair) (err error) {
-	dir, heartbeat := c.Lab.Path("run", c.Name), 3*time.Second
+	dir, heartbeat := c.Lab.Path("run", c.Name), 2*time.Second
 	if c.Lab.Options.MemoryAPI {
 		// A thousand kubelets would otherwise leave no processor for what is measured.
 		heartbeat = 20 * time.Second

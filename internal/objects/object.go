@@ -2,6 +2,7 @@ package objects
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -44,6 +45,11 @@ func Name(ref kube.Object) string {
 		return ref.Kind + "/" + ref.Name
 	}
 	return ref.Kind + "/" + ref.Namespace + "/" + ref.Name
+}
+
+// DefinedTwice is the error for two manifests that disagree on an object.
+func DefinedTwice(ref kube.Object, first, second string) error {
+	return fmt.Errorf("%s is defined twice, and differently: in manifest %s and in manifest %s", Name(ref), first, second)
 }
 
 // Content returns what an object says, without bookkeeping. It shares the values with the object.

@@ -97,8 +97,8 @@ func (d document) parse() ([]*unstructured.Unstructured, error) {
 		}
 		return nil, &SyntaxError{Line: d.line, Message: "invalid YAML: look for an unknown alias, or a template's {{ }} without quotes"}
 	}
-	if d.hasMore() {
-		return nil, &SyntaxError{Line: d.line, Message: `more text follows this object: put a line "---" between objects`}
+	if err := d.checkAlone(); err != nil {
+		return nil, err
 	}
 	found, err := unpack(value)
 	if err != nil {
@@ -107,11 +107,28 @@ func (d document) parse() ([]*unstructured.Unstructured, error) {
 	return found, nil
 }
 
-// hasMore reports text after the first value, which the library ignores. Objects lost that way would be pruned.
-func (d document) hasMore() bool {
+// checkAlone finds a second object in the document. The library keeps only one, and the other would be pruned.
+func (d document) checkAlone() error {
+	const advice = `: put a line "---" between objects`
 	decoder := stream.NewDecoder(bytes.NewReader(d.text))
-	var skipped stream.Node
-	return decoder.Decode(&skipped) == nil && !errors.Is(decoder.Decode(&skipped), io.EOF)
+	var first, rest stream.Node
+	if decoder.Decode(&first) != nil {
+		return nil
+	}
+	if !errors.Is(decoder.Decode(&rest), io.EOF) {
+		return &SyntaxError{Line: d.line, Message: "more text follows this object" + advice}
+	}
+	seen := map[string]bool{}
+	for _, root := range first.Content {
+		for i := 0; root.Kind == stream.MappingNode && i < len(root.Content); i += 2 {
+			key := root.Content[i]
+			if seen[key.Value] && (key.Value == "apiVersion" || key.Value == "kind") {
+				return &SyntaxError{Line: d.line + key.Line - 1, Message: strconv.Quote(key.Value) + " is set twice" + advice}
+			}
+			seen[key.Value] = true
+		}
+	}
+	return nil
 }
 
 func unpack(value any) ([]*unstructured.Unstructured, error) {
@@ -150,6 +167,7 @@ func tidy(object *unstructured.Unstructured) error {
 		return fmt.Errorf("a %s has no metadata.name, or one that needs quotes", object.GetKind())
 	}
 	dropServerFields(object)
+	dropPlaceholders(object)
 	metadata, _ := object.Object["metadata"].(map[string]any)
 	if _, isText := metadata["namespace"].(string); !isText && metadata["namespace"] != nil {
 		return fmt.Errorf("%s: metadata.namespace needs quotes", Name(Ref(object)))

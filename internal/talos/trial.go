@@ -56,9 +56,7 @@ func (c *change) survives(ctx context.Context, run driver.Run, timeout time.Dura
 	hold := min(max(c.driver.cluster.Rollout.Settle, time.Second), timeout/3)
 	deadline := time.Now().Add(timeout)
 	var since, firstBeat time.Time
-	return run.Await(ctx, timeout, func(ctx context.Context, _ driver.Run) (string, error) {
-		ctx, cancel := context.WithDeadline(ctx, deadline)
-		defer cancel()
+	probe := func(ctx context.Context) string {
 		// A firewall lets an open connection live on.
 		c.disconnect(nil)
 		c.driver.kube.Close()
@@ -74,7 +72,7 @@ func (c *change) survives(ctx context.Context, run driver.Run, timeout time.Dura
 			since, firstBeat = time.Now(), time.Time{}
 		}
 		if awaiting != "" {
-			return awaiting, nil
+			return awaiting
 		}
 		// A node that is cut off from the control planes looks ready for most of a minute.
 		if beats {
@@ -83,13 +81,23 @@ func (c *change) survives(ctx context.Context, run driver.Run, timeout time.Dura
 				firstBeat = beat
 			}
 			if !beat.After(firstBeat) {
-				return "the kubelet of " + c.Name + " to reach the Kubernetes API", nil
+				return "the kubelet of " + c.Name + " to reach the Kubernetes API"
 			}
 		}
 		if time.Since(since) < hold {
-			return c.Name + " to stay reachable", nil
+			return c.Name + " to stay reachable"
 		}
-		return "", nil
+		return ""
+	}
+	awaiting := ""
+	return run.Await(ctx, timeout, func(ctx context.Context, _ driver.Run) (string, error) {
+		ctx, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		// A probe that the deadline cut short says less than the one before it.
+		if found := probe(ctx); ctx.Err() == nil || awaiting == "" {
+			awaiting = found
+		}
+		return awaiting, nil
 	})
 }
 

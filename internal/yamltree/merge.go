@@ -23,6 +23,14 @@ func Merge(base, over *Node) *Node {
 	}
 }
 
+// AsLayer returns a merged value for use over other layers. A null in one of the files that it
+// came from has emptied it, and must not also empty what it is laid on.
+func (n *Node) AsLayer() *Node {
+	out := *n
+	out.fresh = false
+	return &out
+}
+
 func mergeMaps(base, over *Node) *Node {
 	entries := append(make([]Entry, 0, len(base.Entries)+len(over.Entries)), base.Entries...)
 	index := make(map[string]int, len(entries))

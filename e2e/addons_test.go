@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/lab"
 	"github.com/gitopsctl/gitopsctl/internal/lab/ciliumjob"
@@ -25,27 +24,11 @@ func newAddOnFleet(t testing.TB) addOnFleet {
 	return f
 }
 
-func (f addOnFleet) kubectl(t testing.TB, args ...string) string {
-	t.Helper()
-	return f.startProgram(t, "kubectl", args...).wait(t).wantCode(t, 0).stdout
-}
-
 func (f addOnFleet) publishGatewayAPI(t testing.TB, version string) (path string) {
 	name := lab.GatewayReleases + version + "/standard-install.yaml"
 	_, err := f.lab.Web.Publish(name, labtest.GatewayBundle(t, version, "standard"))
 	check(t, err)
 	return f.lab.Path("files", name)
-}
-
-func wantAddOnSteps(t *testing.T, p *plan.Plan, want ...string) {
-	t.Helper()
-	var got []string
-	for _, step := range p.Steps {
-		got = append(got, fmt.Sprint(step.Action, " ", step.Target))
-	}
-	if !slices.Equal(got, want) {
-		t.Fatalf("want the steps %q, got %q in %+v", want, got, p)
-	}
 }
 
 func TestAddOns(t *testing.T) {
@@ -106,7 +89,7 @@ func (f addOnFleet) operator(t *testing.T) {
 	f.write(t, "clusters/lab/widgets.yaml", "{apiVersion: example.test/v1, kind: Widget, metadata: {name: one, namespace: widgets}, spec: {size: 3}}")
 	f.useOperatorAt(t, url)
 	unlocked := f.plan(t)
-	wantAddOnSteps(t, unlocked, "apply operator", "apply widgets")
+	wantSteps(t, unlocked, "apply operator, apply widgets")
 	if !strings.Contains(fmt.Sprint(unlocked.Warnings), "not locked") {
 		t.Errorf("want a warning of the unlocked URL, got %q", unlocked.Warnings)
 	}
@@ -116,7 +99,7 @@ func (f addOnFleet) operator(t *testing.T) {
 		t.Error("an unlocked download is not in the plan's ID")
 	}
 	f.apply(t)
-	if got := f.kubectl(t, "-n", "widgets", "get", "widget/one", "deployment/operator", "-o", "jsonpath={..size} {..readyReplicas}"); got != "3 1" {
+	if got := f.kubectl(t, "-n", "widgets", "get", "widget/one", "deployment/operator", "-o", "jsonpath={..size} {..readyReplicas}").stdout; got != "3 1" {
 		t.Fatalf("want the Widget and a ready operator, got %q", got)
 	}
 	f.commit(t, "Add the operator")
@@ -125,7 +108,7 @@ func (f addOnFleet) operator(t *testing.T) {
 func (f addOnFleet) drift(t *testing.T) {
 	f.kubectl(t, "-n", "widgets", "patch", "widget/one", "--type=merge", "--patch", `{"spec": {"size": 4}}`)
 	p := f.plan(t)
-	wantAddOnSteps(t, p, "apply widgets")
+	wantSteps(t, p, "apply widgets")
 	want := []plan.Change{{Op: plan.Changed, Path: "Widget/widgets/one.spec.size", Before: "4", After: "3"}}
 	if !p.Steps[0].Drift || !slices.Equal(p.Steps[0].Changes, want) {
 		t.Fatalf("want drift of the size alone, got %+v", p.Steps[0])
@@ -160,7 +143,7 @@ func (f addOnFleet) badDownloads(t *testing.T) {
 
 	f.edit(t, "manifests: null")
 	f.apply(t).wantText(t, "Service/widgets/operator")
-	if got := f.kubectl(t, "-n", "widgets", "get", "widgets,services,deployments", "-o", "name"); got != "" {
+	if got := f.kubectl(t, "-n", "widgets", "get", "widgets,services,deployments", "-o", "name").stdout; got != "" {
 		t.Fatalf("want all pruned but the CRD and the namespace, got %s", got)
 	}
 }
@@ -171,21 +154,21 @@ func (f addOnFleet) gatewayAPI(t *testing.T) {
 	f.edit(t, "gatewayAPI: {version: v1.3.0}")
 	f.ok(t, "apply", "--yes")
 	f.write(t, "route.yaml", "apiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\nmetadata: {name: shop}\nspec: {hostnames: [shop.example.test]}")
-	uid := f.kubectl(t, "create", "-f", "route.yaml", "-o", "jsonpath={.metadata.uid}")
+	uid := f.kubectl(t, "create", "-f", "route.yaml", "-o", "jsonpath={.metadata.uid}").stdout
 
 	f.edit(t, "gatewayAPI: {version: v1.6.1}")
 	p := f.plan(t)
-	wantAddOnSteps(t, p, "apply gateway-api", "configure cp1")
+	wantSteps(t, p, "apply gateway-api, configure cp1")
 	if shown, _ := json.Marshal(p.Steps[0]); len(p.Steps[0].Changes) != 12 || len(shown) > 4000 {
 		t.Fatalf("want a line for each of 10 CRDs, the policy and its binding, got %s", shown)
 	}
 	f.apply(t, "--plan", p.ID)
-	if got := f.kubectl(t, "get", "httproute/shop", "-o", "jsonpath={.metadata.uid} {.spec.hostnames[0]}"); got != uid+" shop.example.test" {
+	if got := f.kubectl(t, "get", "httproute/shop", "-o", "jsonpath={.metadata.uid} {.spec.hostnames[0]}").stdout; got != uid+" shop.example.test" {
 		t.Fatalf("the route did not survive: %s", got)
 	}
 
 	versions := func() string {
-		return f.kubectl(t, "get", "crd/gatewayclasses.gateway.networking.k8s.io", "configmap/gitopsctl", "-n", "kube-system", "-o", "jsonpath={.items[*].metadata.resourceVersion}")
+		return f.kubectl(t, "get", "crd/gatewayclasses.gateway.networking.k8s.io", "configmap/gitopsctl", "-n", "kube-system", "-o", "jsonpath={.items[*].metadata.resourceVersion}").stdout
 	}
 	before, since := versions(), f.lab.Events.FromNow()
 	f.edit(t, "gatewayAPI: {version: v1.3.0}")
@@ -215,10 +198,10 @@ func (f addOnFleet) cilium(t *testing.T) {
 	f.kubectl(t, "-n", "kube-system", "delete", "configmap", ciliumjob.FaultMap)
 	outputs = append(outputs, f.apply(t).wantText(t, "after revision 2 failed"))
 
-	if got := f.kubectl(t, "-n", "kube-system", "get", "daemonset/cilium", "-o", "jsonpath={..image} {..numberReady}"); got != "quay.io/cilium/cilium:v1.19.5 1" {
+	if got := f.kubectl(t, "-n", "kube-system", "get", "daemonset/cilium", "-o", "jsonpath={..image} {..numberReady}").stdout; got != "quay.io/cilium/cilium:v1.19.5 1" {
 		t.Errorf("the agents are %q", got)
 	}
-	if log := f.kubectl(t, "-n", "kube-system", "logs", "job/cilium-install"); !strings.Contains(log, "cannot reuse a name") {
+	if log := f.kubectl(t, "-n", "kube-system", "logs", "job/cilium-install").stdout; !strings.Contains(log, "cannot reuse a name") {
 		t.Errorf("the bootstrap Job, which came late, must have changed nothing: %s", log)
 	}
 	if all := fmt.Sprint(outputs); strings.Contains(all, marker) {
@@ -233,22 +216,10 @@ func BenchmarkGatewayAPIPlan(b *testing.B) {
 	f.edit(b, "gatewayAPI: {version: v1.6.1}")
 	f.ok(b, "lock")
 	f.apply(b)
-	var ours, kubectl []time.Duration
-	timed := func(run func()) time.Duration {
-		start := time.Now()
-		run()
-		return time.Since(start)
-	}
 	for b.Loop() {
-		for range 7 {
-			ours = append(ours, timed(func() { f.wantEmptyPlan(b) }))
-			kubectl = append(kubectl, timed(func() { f.kubectl(b, "diff", "--server-side", "--force-conflicts", "-f", bundle) }))
-		}
+		times := medianTimes(7, func() { f.wantEmptyPlan(b) }, func() { f.kubectl(b, "diff", "--server-side", "--force-conflicts", "-f", bundle) })
+		b.ReportMetric(times[0], "plan-ms")
+		b.ReportMetric(times[1], "kubectl-ms")
+		atMost(b, "plan/kubectl", times[0]/times[1], 1)
 	}
-	median := func(times []time.Duration) float64 {
-		return slices.Sorted(slices.Values(times))[len(times)/2].Seconds()
-	}
-	b.ReportMetric(median(ours)*1000, "plan-ms")
-	b.ReportMetric(median(kubectl)*1000, "kubectl-ms")
-	atMost(b, "plan/kubectl", median(ours)/median(kubectl), 1)
 }

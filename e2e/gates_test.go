@@ -27,11 +27,6 @@ func TestRolloutGates(t *testing.T) {
 	)
 }
 
-func (f fleet) runKubectl(t testing.TB, args ...string) outcome {
-	t.Helper()
-	return f.startProgram(t, "kubectl", args...).wait(t).wantCode(t, 0)
-}
-
 func testWindows(t *testing.T, f fleet) {
 	since := f.lab.Events.FromNow()
 	opens := time.Now().UTC().Add(3 * time.Hour).Truncate(time.Hour)
@@ -55,20 +50,20 @@ func testChecks(t *testing.T, f fleet) {
 	f.editNode(t, "worker2", "labels: {checked: ok}")
 	applying := f.start(t, "apply", "--yes")
 	applying.awaitText(t, "check storage to hold (it selects no ConfigMap)")
-	f.runKubectl(t, "create", "configmap", "storage", "--from-literal", "health=HEALTH_WARN")
+	f.kubectl(t, "create", "configmap", "storage", "--from-literal", "health=HEALTH_WARN")
 	applying.awaitText(t, "it is false for ConfigMap storage")
 	wantNodes(t, "configured before the check held", since().Nodes(sim.EventConfigure))
-	f.runKubectl(t, "patch", "configmap", "storage", "--patch", `{"data": {"health": "HEALTH_OK"}}`)
+	f.kubectl(t, "patch", "configmap", "storage", "--patch", `{"data": {"health": "HEALTH_OK"}}`)
 	applying.wait(t).wantCode(t, 0)
 	wantNodes(t, "configured", since().Nodes(sim.EventConfigure), "worker2")
 }
 
 func testDisruptionBudget(t *testing.T, f fleet) {
-	f.runKubectl(t, "create", "deployment", "db", "--image", "db.test/db")
-	f.runKubectl(t, "create", "poddisruptionbudget", "db", "--selector", "app=db", "--min-available", "1")
+	f.kubectl(t, "create", "deployment", "db", "--image", "db.test/db")
+	f.kubectl(t, "create", "poddisruptionbudget", "db", "--selector", "app=db", "--min-available", "1")
 	var pod, node string
 	labtest.Eventually(t, "the pod", func() bool {
-		text := f.runKubectl(t, "get", "pods", "--selector", "app=db", "--field-selector", "status.phase=Running",
+		text := f.kubectl(t, "get", "pods", "--selector", "app=db", "--field-selector", "status.phase=Running",
 			"--output", "jsonpath={.items[*].metadata.name} {.items[*].spec.nodeName}").stdout
 		pod, node, _ = strings.Cut(text, " ")
 		return node != ""
@@ -85,9 +80,9 @@ func testDisruptionBudget(t *testing.T, f fleet) {
 	f.discard(t)
 	f.wantEmptyPlan(t)
 
-	f.runKubectl(t, "delete", "poddisruptionbudget", "db")
+	f.kubectl(t, "delete", "poddisruptionbudget", "db")
 	f.ok(t, "reboot", "lab", node, "--yes")
-	if now := f.runKubectl(t, "get", "pods", "--selector", "app=db", "--output", "jsonpath={.items[*].spec.nodeName}").stdout; now == node {
+	if now := f.kubectl(t, "get", "pods", "--selector", "app=db", "--output", "jsonpath={.items[*].spec.nodeName}").stdout; now == node {
 		t.Errorf("the pod was not evicted from %s", node)
 	}
 }

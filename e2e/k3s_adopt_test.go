@@ -69,18 +69,14 @@ func testK3sLabels(t *testing.T, f fleet) {
 }
 
 func testGatewayTakeover(t *testing.T, f fleet) {
-	kubectl := func(args ...string) string {
-		t.Helper()
-		return f.startProgram(t, "kubectl", args...).wait(t).wantCode(t, 0).stdout
-	}
 	bundle := labtest.GatewayBundle(t, "v1.3.0", "standard")
 	_, err := f.lab.Web.Publish(lab.GatewayReleases+"v1.3.0/standard-install.yaml", bundle)
 	check(t, err)
 	f.write(t, "chart.yaml", string(bytes.ReplaceAll(bundle, []byte("\n  annotations:\n"), []byte("\n  annotations:\n    meta.helm.sh/release-name: traefik-crd\n"))))
-	kubectl("create", "--field-manager", "helm", "-f", "chart.yaml")
-	kubectl("wait", "--for", "condition=Established", "crd/httproutes.gateway.networking.k8s.io")
+	f.kubectl(t, "create", "--field-manager", "helm", "-f", "chart.yaml")
+	f.kubectl(t, "wait", "--for", "condition=Established", "crd/httproutes.gateway.networking.k8s.io")
 	f.write(t, "route.yaml", "apiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\nmetadata: {name: shop}\nspec: {}\n")
-	uid := kubectl("create", "-f", "route.yaml", "-o", "jsonpath={.metadata.uid}")
+	uid := f.kubectl(t, "create", "-f", "route.yaml", "-o", "jsonpath={.metadata.uid}").stdout
 	f.discard(t)
 	_, err = f.cluster.Kube.Typed.CoreV1().Secrets("kube-system").Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
 		Name: "sh.helm.release.v1.traefik-crd.v1", Labels: map[string]string{"owner": "helm", "name": "traefik-crd"},
@@ -93,10 +89,10 @@ func testGatewayTakeover(t *testing.T, f fleet) {
 	f.apply(t).wantText(t, "Ingresses need another controller")
 	_, flags := f.cluster.K3sHost("cp1").Running()
 	wantNodes(t, "disable", flags["disable"], "traefik")
-	if left := kubectl("get", "secrets", "-n", "kube-system", "-l", "owner=helm", "-o", "name"); left != "" {
+	if left := f.kubectl(t, "get", "secrets", "-n", "kube-system", "-l", "owner=helm", "-o", "name").stdout; left != "" {
 		t.Errorf("Helm still has %s", left)
 	}
-	if got := kubectl("get", "httproute/shop", "-o", "jsonpath={.metadata.uid}"); got != uid {
+	if got := f.kubectl(t, "get", "httproute/shop", "-o", "jsonpath={.metadata.uid}").stdout; got != uid {
 		t.Errorf("the route is %s, and was %s", got, uid)
 	}
 }

@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gitopsctl/gitopsctl/internal/lab"
-	"github.com/gitopsctl/gitopsctl/internal/lab/k3shost"
 	"github.com/gitopsctl/gitopsctl/internal/lab/labtest"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 )
@@ -120,10 +119,10 @@ func TestK3sFaults(t *testing.T) {
 		fault   sim.Fault
 		message string
 	}{
-		{k3shost.WrongHostKey, "wrong SSH host key"},
-		{k3shost.BadChecksum, "SHA-256 mismatch"},
-		{k3shost.FullDisk, "No space left on device"},
-		{k3shost.CutUpload, "the SSH connection broke"},
+		{sim.WrongHostKey, "wrong SSH host key"},
+		{sim.BadChecksum, "SHA-256 mismatch"},
+		{sim.FullDisk, "No space left on device"},
+		{sim.CutUpload, "the SSH connection broke"},
 	} {
 		t.Run(string(test.fault), func(t *testing.T) {
 			f.edit(t, bump)
@@ -137,7 +136,7 @@ func TestK3sFaults(t *testing.T) {
 	}
 
 	t.Run("a read-only /usr gets the binary in /opt/bin, and a lost reply no second restart", func(t *testing.T) {
-		f.inject(t, "worker1", k3shost.ReadOnlyUsr)
+		f.inject(t, "worker1", sim.ReadOnlyUsr)
 		f.inject(t, "cp1", sim.LoseReply)
 		since := f.lab.Events.FromNow()
 		f.apply(t).wantText(t, "/opt/bin/k3s", "saved a snapshot")
@@ -190,7 +189,7 @@ func TestK3sLife(t *testing.T) {
 	wantEvents(t, since(), sim.EventEtcdJoin, "cp1", "cp2", "cp3")
 
 	// The first server is wiped, and joins although --bootstrap is given again.
-	f.inject(t, "cp1", k3shost.Wipe)
+	f.inject(t, "cp1", sim.Wipe)
 	labtest.Eventually(t, "the Node of cp1 to fall silent", func() bool { return len(f.plan(t).Blockers) == 0 })
 	f.apply(t, "--bootstrap")
 	wantEvents(t, since(), sim.EventBootstrap, "cp1")

@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"slices"
 	"testing"
-	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/lab"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
@@ -17,7 +15,8 @@ func BenchmarkPlanWithLatency(b *testing.B) {
 }
 
 func planWithLatency(b *testing.B, distro string) {
-	median := func(workers int) time.Duration {
+	const rounds = 5
+	median := func(workers int) float64 {
 		f := newFleet(b, lab.Options{Distro: distro, ControlPlanes: 3, Workers: workers})
 		defer f.lab.Close()
 		for _, machine := range f.cluster.Machines {
@@ -25,21 +24,15 @@ func planWithLatency(b *testing.B, distro string) {
 		}
 		f.edit(b, "defaults: {kubelet: {extraArgs: {max-pods: 250}}}")
 		f.ok(b, "plan")
-		times := make([]time.Duration, 5)
-		for i := range times {
-			started := time.Now()
-			f.ok(b, "plan")
-			times[i] = time.Since(started)
-		}
+		seconds := medianTimes(rounds, func() { f.ok(b, "plan") })[0] / 1000
 		if distro == "k3s" {
 			connections, _ := f.cluster.K3sHost("cp1").Logins()
-			atMost(b, "connections/plan", float64(connections)/float64(len(times)+1), 1)
+			atMost(b, "connections/plan", float64(connections)/(rounds+1), 1)
 		}
-		slices.Sort(times)
-		return times[len(times)/2]
+		return seconds
 	}
 	few, many := median(3), median(57)
-	b.ReportMetric(few.Seconds(), "s/6-nodes")
-	b.ReportMetric(many.Seconds(), "s/60-nodes")
-	atMost(b, "ratio", many.Seconds()/few.Seconds(), 3)
+	b.ReportMetric(few, "s/6-nodes")
+	b.ReportMetric(many, "s/60-nodes")
+	atMost(b, "ratio", many/few, 3)
 }

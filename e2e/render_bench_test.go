@@ -2,9 +2,7 @@ package e2e
 
 import (
 	"fmt"
-	"slices"
 	"testing"
-	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
@@ -20,10 +18,10 @@ func BenchmarkRender1000Nodes(b *testing.B) {
 	o := newOffice(b, nodes-3)
 	// With a label of its own, no node shares its main document.
 	o.replace(b, "site: office", `site: office, host: "${{ node.name }}"`)
-	render := func() *process { return o.withKey.start(b, "render", "-o", b.TempDir()) }
-	peak := peakMemoryOf(b, render())
+	_, peak := o.withKey.measure(b, "render", "-o", b.TempDir())
 	for b.Loop() {
-		whole, bare := medianTimes(5, func() { render().wait(b).wantCode(b, 0) }, func() { bareMachineryLoop(b, nodes) })
+		times := medianTimes(5, func() { o.withKey.ok(b, "render", "-o", b.TempDir()) }, func() { bareMachineryLoop(b, nodes) })
+		whole, bare := times[0], times[1]
 		b.ReportMetric(whole, "render-ms")
 		b.ReportMetric(bare, "machinery-ms")
 		atMost(b, "ratio", whole/bare, 1)
@@ -37,27 +35,13 @@ func BenchmarkDiffBase(b *testing.B) {
 	o := newOffice(b, 3)
 	o.replace(b, "v1.3.0", "v1.6.1", "max-pods: 110", "max-pods: 250")
 	for b.Loop() {
-		diff, version := medianTimes(21, func() { o.run(b, "diff", "--base", "HEAD").wantCode(b, 1) }, func() { o.ok(b, "version") })
+		times := medianTimes(21, func() { o.run(b, "diff", "--base", "HEAD").wantCode(b, 1) }, func() { o.ok(b, "version") })
+		diff, version := times[0], times[1]
 		b.ReportMetric(diff, "diff-ms")
 		b.ReportMetric(version, "version-ms")
 		atMost(b, "ratio", diff/version, 2)
 	}
 	b.ReportMetric(0, "ns/op")
-}
-
-// medianTimes runs two jobs in turns, so that they meet the same load, and returns milliseconds.
-func medianTimes(rounds int, first, second func()) (float64, float64) {
-	var times [2][]float64
-	for range rounds {
-		for i, job := range []func(){first, second} {
-			start := time.Now()
-			job()
-			times[i] = append(times[i], time.Since(start).Seconds()*1000)
-		}
-	}
-	slices.Sort(times[0])
-	slices.Sort(times[1])
-	return times[0][rounds/2], times[1][rounds/2]
 }
 
 // bareMachineryLoop gives each worker the same settings, by one patch.
@@ -88,18 +72,5 @@ func bareMachineryLoop(b *testing.B, nodes int) {
 		check(b, err)
 		_, err = patched.EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))
 		check(b, err)
-	}
-}
-
-// peakMemoryOf watches a process to its end, and returns MiB.
-func peakMemoryOf(b *testing.B, p *process) (peak float64) {
-	for {
-		peak = max(peak, p.peakMiB())
-		select {
-		case <-p.Exited():
-			p.wait(b).wantCode(b, 0)
-			return peak
-		case <-time.After(time.Millisecond):
-		}
 	}
 }

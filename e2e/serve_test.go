@@ -69,13 +69,6 @@ func (s *serveStory) changeWithReboot(t *testing.T) {
 	s.edit(t, fmt.Sprintf("workers: {patches: [{machine: {env: {EDIT: '%d'}}}]}", s.edits))
 }
 
-func wantEventsOn(t *testing.T, history sim.History, event string, nodes ...string) {
-	t.Helper()
-	if got := history.Nodes(event); !slices.Equal(got, nodes) {
-		t.Fatalf("%q happened on %v, want %v", event, got, nodes)
-	}
-}
-
 func (s *serveStory) followsTheBranch(t *testing.T) {
 	const token = "marker-of-the-git-token"
 	url, down := serveGit(t, s.shell, token)
@@ -87,7 +80,7 @@ func (s *serveStory) followsTheBranch(t *testing.T) {
 
 	s.change(t)
 	c.awaitState(t, s.commit(t, "<script>Raise</script> the backlog"), status.InSync)
-	wantEventsOn(t, since(), sim.EventConfigure, "worker1", "worker2")
+	wantEvents(t, since(), sim.EventConfigure, "worker1", "worker2")
 	s.wantEmptyPlan(t)
 	c.wantMetric(t, `gitopsctl_cluster_in_sync{cluster="lab"} 1`)
 	c.wantMetric(t, `gitopsctl_runs_total{cluster="lab",result="succeeded"} 1`)
@@ -139,7 +132,7 @@ func (s *serveStory) followsTheSyncSettings(t *testing.T) {
 	manual := s.commit(t, "Wait for a person")
 	c.awaitState(t, manual, status.OutOfSync)
 	c.wantMetric(t, `gitopsctl_cluster_in_sync{cluster="lab"} 0`)
-	wantEventsOn(t, since(), sim.EventConfigure)
+	wantEvents(t, since(), sim.EventConfigure)
 	s.apply(t)
 	c.awaitState(t, manual, status.InSync)
 
@@ -174,13 +167,13 @@ func (s *serveStory) finishesItsStep(t *testing.T) {
 	c := s.serve(t)
 	c.await(t, "a reboot", func() bool { return since().Count(sim.EventDown) > 0 })
 	c.terminate(t)
-	wantEventsOn(t, since(), sim.EventUp, "worker1")
+	wantEvents(t, since(), sim.EventUp, "worker1")
 	if left := s.plan(t).Steps; len(left) != 1 || left[0].Target != "worker2" {
 		t.Fatalf("what is left is %+v, want worker2 alone", left)
 	}
 
 	s.serve(t).awaitState(t, commit, status.InSync)
-	wantEventsOn(t, since(), sim.EventDown, "worker1", "worker2")
+	wantEvents(t, since(), sim.EventDown, "worker1", "worker2")
 }
 
 func (s *serveStory) doesNotRetry(t *testing.T) {
@@ -210,15 +203,10 @@ func (s *serveStory) doesNotRetry(t *testing.T) {
 	again := s.commit(t, "Try again")
 	c.awaitText(t, "message=draining")
 	c.terminate(t)
-	wantEventsOn(t, since(), sim.EventDown)
+	wantEvents(t, since(), sim.EventDown)
 	s.kubectl(t, "delete", "poddisruptionbudget/stubborn", "pod/stubborn", "--wait=false")
 	s.serve(t).awaitState(t, again, status.InSync)
-	wantEventsOn(t, since(), sim.EventDown, "worker1", "worker2")
-}
-
-func (s *serveStory) kubectl(t *testing.T, args ...string) outcome {
-	t.Helper()
-	return s.startProgram(t, "kubectl", args...).wait(t).wantCode(t, 0)
+	wantEvents(t, since(), sim.EventDown, "worker1", "worker2")
 }
 
 func (s *serveStory) failsOver(t *testing.T) {
@@ -236,8 +224,8 @@ func (s *serveStory) failsOver(t *testing.T) {
 	leader.await(t, "a reboot", func() bool { return since().Count(sim.EventDown) > 0 })
 	leader.Kill()
 	standby.awaitState(t, commit, status.InSync)
-	wantEventsOn(t, since(), sim.EventConfigure, "worker1", "worker2")
-	wantEventsOn(t, since(), sim.EventDown, "worker1", "worker2")
+	wantEvents(t, since(), sim.EventConfigure, "worker1", "worker2")
+	wantEvents(t, since(), sim.EventDown, "worker1", "worker2")
 	s.wantEmptyPlan(t)
 
 	// A leader whose Lease is taken stands by, and leads again once the Lease is free.

@@ -98,6 +98,6 @@ func (s *serveStory) wantReconciledBy(t *testing.T, program string) {
 	s.change(t)
 	c := serveWith(t, s.elsewhere, program, "--repo", "file://"+s.dir)
 	c.awaitState(t, s.commit(t, "Raise the backlog"), status.InSync)
-	wantEventsOn(t, since(), sim.EventConfigure, "worker1", "worker2")
+	wantEvents(t, since(), sim.EventConfigure, "worker1", "worker2")
 	c.get(t, "/")
 }

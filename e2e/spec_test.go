@@ -19,9 +19,9 @@ func TestExamplesNeedNoKeys(t *testing.T) {
 
 	sh.git(t, "init", "--quiet")
 	sh.commit(t, "Start")
-	sh.ok(t, "diff", "--base", "HEAD", "homelab")
+	sh.ok(t, "diff", "--base", "HEAD")
 	sh.write(t, "shared/talos.yaml", strings.Replace(sh.read(t, "shared/talos.yaml"), "max-pods: 150", "max-pods: 160", 1))
-	sh.run(t, "diff", "--base", "HEAD", "homelab").wantCode(t, 1).wantText(t, "max-pods", "160")
+	sh.run(t, "diff", "--base", "HEAD").wantCode(t, 1).wantText(t, "max-pods", "160")
 	sh.run(t, "render", "-o", "out").wantCode(t, 2).wantText(t, "secrets.yaml:1: cannot decrypt")
 }
 

@@ -46,9 +46,7 @@ func TestTalosLifecycle(t *testing.T) {
 
 func wantNames(t *testing.T, what string, got []string, want ...string) {
 	t.Helper()
-	if got = slices.Sorted(slices.Values(got)); !slices.Equal(got, want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
+	wantNodes(t, what, slices.Sorted(slices.Values(got)), want...)
 }
 
 var sixNodes = []string{"cp1", "cp2", "cp3", "worker1", "worker2", "worker3"}

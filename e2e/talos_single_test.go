@@ -51,7 +51,7 @@ func testClientConfigs(t *testing.T, f fleet) {
 	}
 	config := filepath.Join(t.TempDir(), "kubeconfig")
 	f.ok(t, "kubeconfig", "lab", "-o", config)
-	f.startProgram(t, "kubectl", "--kubeconfig", config, "get", "nodes").wait(t).wantCode(t, 0).wantText(t, "cp1")
+	f.kubectl(t, "--kubeconfig", config, "get", "nodes").wantText(t, "cp1")
 }
 
 func (f fleet) patchByHand(t *testing.T, mode, patch string) {

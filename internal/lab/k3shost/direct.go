@@ -34,7 +34,7 @@ func (d Direct) call(ctx context.Context, write bool, do func() error) error {
 			return ctx.Err()
 		case !reachable:
 			failure = fmt.Errorf("dial %s: no route to host", h.IP)
-		case h.has(WrongHostKey):
+		case h.has(sim.WrongHostKey):
 			failure = host.ErrWrongKey
 		default:
 			failure = do()
@@ -86,7 +86,7 @@ func (d Direct) Inspect(ctx context.Context, binary string, paths []string) (fac
 }
 
 func (d Direct) readOnly(name string) bool {
-	return strings.HasPrefix(name, "/usr/") && d.Host.has(ReadOnlyUsr)
+	return strings.HasPrefix(name, "/usr/") && d.Host.has(sim.ReadOnlyUsr)
 }
 
 // Status implements host.Host.
@@ -111,11 +111,11 @@ func (d Direct) Put(ctx context.Context, path string, mode fs.FileMode, content 
 		switch {
 		case err != nil:
 			return err
-		case d.Host.has(FullDisk):
+		case d.Host.has(sim.FullDisk):
 			return errors.New("no space left on device")
 		case d.readOnly(path):
 			return errors.New("read-only file system")
-		case d.Host.has(CutUpload) && versionOf(data) != "":
+		case d.Host.has(sim.CutUpload) && versionOf(data) != "":
 			return host.ErrLost
 		}
 		return d.Host.Disk.Write(path, data, mode)

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 )
 
 // programs are the stand-ins, by their place in the tree. systemctl asks the lab through a named
@@ -80,7 +82,7 @@ func (d *door) answer(id string, words []string) {
 func (h *Host) Env() []string {
 	root := h.door.root
 	path := root + "/run/lab/bin:" + root + "/opt/bin:" + root + "/usr/local/bin:/usr/bin:/bin"
-	if h.has(FullDisk) {
+	if h.has(sim.FullDisk) {
 		path = root + "/run/lab/full:" + path
 	}
 	return []string{"GITOPSCTL_ROOT=" + root, "HOME=" + root, "PATH=" + path}
@@ -89,7 +91,7 @@ func (h *Host) Env() []string {
 // login returns the shell that runs a command.
 func (d *door) login(ctx context.Context, command string) *exec.Cmd {
 	words := []string{"/bin/sh", "-c", command}
-	if os.Geteuid() == 0 && d.host.has(ReadOnlyUsr) {
+	if os.Geteuid() == 0 && d.host.has(sim.ReadOnlyUsr) {
 		// File modes do not bind root while it has this capability.
 		words = append([]string{"setpriv", "--bounding-set=-dac_override"}, words...)
 	}

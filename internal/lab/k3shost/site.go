@@ -24,7 +24,7 @@ type Site struct {
 	// CA and Admin go into the servers' kubeconfig.
 	CA, Admin sim.KeyPair
 	Snapshot  func(context.Context, io.Writer) error
-	// CorruptReleases, if set, carries out BadChecksum.
+	// CorruptReleases, if set, carries out sim.BadChecksum.
 	CorruptReleases func(bool) error
 
 	mu sync.Mutex

@@ -21,7 +21,7 @@ import (
 // Port is where the hosts serve SSH; 22 would need root.
 const Port = "2222"
 
-// cutAfter is where CutUpload strikes: past any config file, and within any binary.
+// cutAfter is where sim.CutUpload strikes: past any config file, and within any binary.
 const cutAfter = 64 << 10
 
 // door is a host's SSH server, and the shell behind it.
@@ -142,7 +142,7 @@ func (d *door) serve(conn net.Conn) {
 		}
 		return nil, nil
 	}}
-	config.AddHostKey(map[bool]ssh.Signer{false: d.key, true: d.wrongKey}[d.host.has(WrongHostKey)])
+	config.AddHostKey(map[bool]ssh.Signer{false: d.key, true: d.wrongKey}[d.host.has(sim.WrongHostKey)])
 	_, channels, requests, err := ssh.NewServerConn(conn, config)
 	if err != nil {
 		return
@@ -193,7 +193,7 @@ func (d *door) run(conn net.Conn, channel ssh.Channel, command string) (status u
 	}
 	go func() {
 		defer stdin.Close()
-		if _, err := io.CopyN(stdin, channel, cutAfter); err == nil && d.host.has(CutUpload) {
+		if _, err := io.CopyN(stdin, channel, cutAfter); err == nil && d.host.has(sim.CutUpload) {
 			_ = conn.Close()
 		} else {
 			_, _ = io.Copy(stdin, channel)

@@ -19,6 +19,16 @@ const (
 	Heal       Fault = "heal"
 )
 
+// The faults that only a K3s host has. For it, Hang also strikes the next start of K3s.
+const (
+	WrongHostKey Fault = "wrong-host-key"
+	BadChecksum  Fault = "bad-checksum"
+	FullDisk     Fault = "full-disk"
+	ReadOnlyUsr  Fault = "read-only-usr"
+	CutUpload    Fault = "cut-upload"
+	Wipe         Fault = "wipe"
+)
+
 // Faults says what each fault does.
 var Faults = map[Fault]string{
 	PowerOff:   "the machine goes down and stays down",
@@ -33,6 +43,13 @@ var Faults = map[Fault]string{
 	EtcdAlarm:  "the etcd member raises NOSPACE",
 	Lead:       "the etcd member becomes the leader",
 	Heal:       "all faults end, and a machine that is down boots",
+
+	WrongHostKey: "K3s: the host shows another SSH key",
+	BadChecksum:  "K3s: the served binaries do not match their checksums",
+	FullDisk:     "K3s: no file can be written",
+	ReadOnlyUsr:  "K3s: /usr/local is read-only",
+	CutUpload:    "K3s: the connection breaks in the middle of each binary",
+	Wipe:         "K3s: the host is reinstalled, and keeps its SSH key",
 }
 
 // Node is a simulated machine of either distribution.

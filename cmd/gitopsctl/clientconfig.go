@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/credentials"
+	"github.com/gitopsctl/gitopsctl/internal/clientconfig"
 )
 
 func newKubeconfigCommand(a *app) *cobra.Command {
-	command := newCredentialsCommand(a, "kubeconfig", credentials.Kubeconfig)
+	command := newClientConfigCommand(a, "kubeconfig", clientconfig.Kubeconfig)
 	command.Short = "Print an administrator's kubeconfig"
 	command.Long = `For Talos, kubeconfig signs a new certificate from the secrets bundle, offline.
 For K3s it fetches the server's own over SSH, and --ttl has no effect.`
@@ -23,8 +23,8 @@ For K3s it fetches the server's own over SSH, and --ttl has no effect.`
 
 func newTalosconfigCommand(a *app) *cobra.Command {
 	var role string
-	command := newCredentialsCommand(a, "talosconfig", func(_ context.Context, cluster *clusters.Cluster, life time.Duration) ([]byte, error) {
-		return credentials.Talosconfig(cluster, role, life)
+	command := newClientConfigCommand(a, "talosconfig", func(_ context.Context, cluster *clusters.Cluster, life time.Duration) ([]byte, error) {
+		return clientconfig.Talosconfig(cluster, role, life)
 	})
 	command.Short = "Print a talosconfig, signed offline from the secrets bundle"
 	command.Long = "The talosconfig lists the control planes as endpoints, and no default node: name one with talosctl -n."
@@ -32,7 +32,7 @@ func newTalosconfigCommand(a *app) *cobra.Command {
 	return command
 }
 
-func newCredentialsCommand(a *app, name string, issue func(context.Context, *clusters.Cluster, time.Duration) ([]byte, error)) *cobra.Command {
+func newClientConfigCommand(a *app, name string, issue func(context.Context, *clusters.Cluster, time.Duration) ([]byte, error)) *cobra.Command {
 	var output string
 	var life time.Duration
 	command := &cobra.Command{

@@ -3,8 +3,6 @@ package e2e
 import (
 	"fmt"
 	"net"
-	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,29 +18,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/secrets"
 	"github.com/gitopsctl/gitopsctl/internal/status"
 )
-
-// atMost reports a figure, and fails the benchmark if it is over its limit.
-func atMost(b *testing.B, unit string, figure, limit float64) {
-	b.Helper()
-	b.ReportMetric(figure, unit)
-	if figure > limit {
-		b.Errorf("%s is %.2f, and the limit is %.2f", unit, figure, limit)
-	}
-}
-
-var highWaterMark = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
-
-// peakMiB is the most memory that a running process has held, or 0 once it has ended. It needs
-// Linux, where the figure that wait returns would include the memory of the parent.
-func (p *process) peakMiB() float64 {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.command.Process.Pid))
-	match := highWaterMark.FindSubmatch(text)
-	if match == nil {
-		return 0
-	}
-	kiB, _ := strconv.ParseFloat(string(match[1]), 64)
-	return kiB / 1024
-}
 
 func (c served) metric(b *testing.B, name string) float64 {
 	b.Helper()
@@ -209,32 +184,14 @@ func BenchmarkOfflineScaling(b *testing.B) {
 	for _, args := range [][]string{{"validate"}, {"render", "-o", b.TempDir()}, {"diff", "--base", "HEAD"}} {
 		b.Run(args[0], func(b *testing.B) {
 			for b.Loop() {
-				smallSeconds, smallMiB := measureProcess(b, small, args)
-				largeSeconds, largeMiB := measureProcess(b, large, args)
+				smallSeconds, smallMiB := small.measure(b, args...)
+				largeSeconds, largeMiB := large.measure(b, args...)
 				b.ReportMetric(smallSeconds, "s-at-100")
 				b.ReportMetric(smallMiB, "MiB-at-100")
 				atMost(b, "times-the-time", largeSeconds/smallSeconds, 12)
 				atMost(b, "times-the-memory", largeMiB/smallMiB, 12)
 			}
 		})
-	}
-}
-
-func measureProcess(b *testing.B, s shell, args []string) (seconds, miB float64) {
-	program := binary(b, "gitopsctl")
-	started := time.Now()
-	p := s.startProgram(b, program, args...)
-	for {
-		select {
-		case <-time.After(5 * time.Millisecond):
-			miB = max(miB, p.peakMiB())
-		case <-p.Exited():
-			seconds = time.Since(started).Seconds()
-			if ended := p.wait(b); ended.code > 1 {
-				b.Fatalf("%.2000s", ended)
-			}
-			return seconds, miB
-		}
 	}
 }
 

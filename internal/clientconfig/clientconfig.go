@@ -1,5 +1,5 @@
-// Package credentials makes client configs for kubectl and talosctl.
-package credentials
+// Package clientconfig makes client configs for kubectl and talosctl.
+package clientconfig
 
 import (
 	"context"

@@ -176,7 +176,7 @@ func (l *loader) spend(at *yamltree.Node, size int) bool {
 
 // fail records a problem once, however many nodes share its cause.
 func (l *loader) fail(at *yamltree.Node, hint, format string, args ...any) {
-	if !l.rejected[at] && len(l.problems) < maxProblems {
+	if !l.rejected[at] && !l.rejected[at.Original()] && len(l.problems) < maxProblems {
 		l.problems[Problem{Position: positionOf(at), Message: fmt.Sprintf(format, args...), Hint: hint}] = true
 	}
 }

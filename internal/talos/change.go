@@ -111,6 +111,7 @@ func (c *change) run(ctx context.Context, run driver.Run) error {
 		}
 		if c.upgrades() {
 			run.Say("upgrading")
+			//nolint:staticcheck // Its successor came with 1.13, and checks no etcd health. Talos keeps this call until 1.18.
 			_, err := talos.UpgradeWithOptions(ctx, client.WithUpgradeImage(c.installer()))
 			return failed("upgrade", err)
 		}

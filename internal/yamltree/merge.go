@@ -18,9 +18,17 @@ func Merge(base, over *Node) *Node {
 		return out
 	default:
 		out := *over
-		out.Replaces, out.fresh = base, over.fresh || base.Kind == Null
+		out.Replaces, out.copyOf, out.fresh = base, over.Original(), over.fresh || base.Kind == Null
 		return &out
 	}
+}
+
+// Original returns the same node for a value before and after it has replaced another.
+func (n *Node) Original() *Node {
+	if n != nil && n.copyOf != nil {
+		return n.copyOf
+	}
+	return n
 }
 
 // AsLayer returns a merged value for use over other layers. A null in one of the files that it

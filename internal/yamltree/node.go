@@ -59,6 +59,8 @@ type Node struct {
 	Size int
 	// Replaces is the earlier layer's value that this one overrode.
 	Replaces *Node
+	// copyOf is set on the copy that Merge makes to note what a value replaces.
+	copyOf *Node
 }
 
 // Entry is one key of a map.

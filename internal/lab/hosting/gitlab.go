@@ -145,7 +145,7 @@ func (g *gitlab) event(p *pull, n *note) object {
 	case n == nil || n.system:
 		e["object_kind"], e["object_attributes"] = "merge_request", g.showPull(p)
 	default:
-		action := map[bool]string{true: "create", false: "update"}[n.updated == n.created]
+		action := map[bool]string{true: "create", false: "update"}[n.updated.Equal(n.created)]
 		e["object_kind"], e["merge_request"], e["object_attributes"] = "note", g.showPull(p), object{"id": n.ID, "action": action}
 	}
 	return e

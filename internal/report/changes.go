@@ -14,14 +14,17 @@ const (
 	shortChange = 100
 	// shortNote is the width up to which a note stays on its change's line.
 	shortNote = 20
+	// commentWidth is how much of a line a forge shows without scrolling.
+	commentWidth = 112
 )
 
 // Layout says how tightly changes are shown.
 type Layout struct {
 	// ValueLines cuts a value to that many lines, unless it is 0.
 	ValueLines int
-	// Braces shows what two long values share once, as git does for a rename: a/{b → c}/d.
-	Braces bool
+	// Narrow fits a comment. It shortens the longest kind, and shows what two long values share
+	// once, as git does for a rename: a/{b → c}/d.
+	Narrow bool
 }
 
 // Group is the changes that one set of nodes shares, or those of one add-on.
@@ -115,6 +118,9 @@ func linesOf(changes []plan.Change, layout Layout) []Line {
 
 func changeLines(c plan.Change, layout Layout) []Line {
 	path, before, after := oneLine(c.Path), Plain(c.Before), Plain(c.After)
+	if name, isCRD := strings.CutPrefix(path, "CustomResourceDefinition/"); isCRD && layout.Narrow {
+		path = "CRD/" + name
+	}
 	mark := "~"
 	switch c.Op {
 	case plan.Added:
@@ -133,8 +139,10 @@ func changeLines(c plan.Change, layout Layout) []Line {
 	case !multiline && before != "" && after != "" && len(path+before+after) <= shortChange:
 		return []Line{{mark, path + ": " + before + " → " + after}}
 	}
-	if layout.Braces && !multiline {
-		if both := braced(before, after); both != "" {
+	if layout.Narrow && !multiline {
+		if both := braced(before, after); len(path+both) > commentWidth && both != "" {
+			return []Line{{mark, path + ":"}, {mark, "  " + both}}
+		} else if both != "" {
 			return []Line{{mark, path + ": " + both}}
 		}
 	}

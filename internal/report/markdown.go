@@ -173,7 +173,7 @@ func diffBlock(p *plan.Plan, d detail) string {
 		return ""
 	}
 	var lines []string
-	for _, group := range Groups(p, Layout{ValueLines: d.valueLines, Braces: true}) {
+	for _, group := range Groups(p, Layout{ValueLines: d.valueLines, Narrow: true}) {
 		lines = append(lines, "@@ "+d.clip(group.Title)+" @@")
 		for _, line := range group.Lines {
 			// Forges colour "!", which is how a context diff marks a change.

@@ -124,9 +124,11 @@ func TestLongValuesAndNotes(t *testing.T) {
 	p := &plan.Plan{Steps: []plan.Step{{Target: "app", Changes: []plan.Change{
 		{Op: plan.Changed, Path: "url", Before: site + "v1.3.0/all.yaml", After: site + "v1.6.1/all.yaml", Note: note},
 		{Op: plan.Changed, Path: "text", Before: "a", After: "b\nc\nd\ne", Note: note},
+		{Op: plan.Added, Path: "CustomResourceDefinition/widgets.example.test", After: "v1"},
+		{Op: plan.Changed, Path: "wide", Before: site + site + "v1/all.yaml", After: site + site + "v2/all.yaml"},
 	}}}}
 	var got strings.Builder
-	for _, line := range Groups(p, Layout{ValueLines: 2, Braces: true})[0].Lines {
+	for _, line := range Groups(p, Layout{ValueLines: 2, Narrow: true})[0].Lines {
 		got.WriteString(line.Mark + " " + line.Text + "\n")
 	}
 	wantExactly(t, got.String(), `
@@ -137,6 +139,9 @@ func TestLongValuesAndNotes(t *testing.T) {
 +   c
     (2 more lines)
     (these 2: `+note+`)
++ CRD/widgets.example.test: v1
+~ wide:
+~   `+site+site+`{v1 → v2}/all.yaml
 `)
 }
 

@@ -310,3 +310,12 @@ func BenchmarkLoad1000Nodes(b *testing.B) {
 		load(b, fsys)
 	}
 }
+
+func TestAnUnknownKubeletSettingWarns(t *testing.T) {
+	c := load(t, talos("defaults: {kubelet: {extraConfig: {maxpods: 1, logging: {formt: json}, podPidsLimit: 9}}}"))
+	text := c.Warnings.Error()
+	if !strings.Contains(text, `"maxpods"`) || !strings.Contains(text, `did you mean "maxPods"?`) ||
+		!strings.Contains(text, `"logging.formt"`) || strings.Contains(text, "podPidsLimit") {
+		t.Errorf("got the warnings %s", text)
+	}
+}

@@ -87,6 +87,7 @@ func (l *loader) node(tree *yamltree.Node, variables nodeVariables) (Node, *yaml
 	}
 	if l.isMap(in.Kubelet.ExtraConfig, "node.kubelet.extraConfig") {
 		n.Kubelet.ExtraConfig = in.Kubelet.ExtraConfig.JSON(false).(map[string]any)
+		l.checkKubeletConfig(in.Kubelet.ExtraConfig)
 	}
 	if l.isMap(in.K3sConfig, "node.k3sConfig") {
 		n.K3sConfig = in.K3sConfig.MapScalars(keepSpelling).JSON(false).(map[string]any)

@@ -41,6 +41,10 @@ func TestOneMistakeOneProblem(t *testing.T) {
 		"defaults: {patches: [../../.git/config]}":     `inside .git`,
 		"defaults: {patches: [\"a: b\\nc: d\"]}":       `not a block of text`,
 
+		"defaults: {kubelet: {extraConfig: {maxPods: '250'}}}":                  `cluster.yaml:1: the kubelet cannot read the value of kubelet.extraConfig.maxPods…take no quotes`,
+		"defaults: {kubelet: {extraConfig: {shutdownGracePeriod: 30}}}":         `cannot read the value of kubelet.extraConfig.shutdownGracePeriod`,
+		"defaults: {kubelet: {extraConfig: {systemReserved: {cpu: [MARKER]}}}}": `cannot read the value of kubelet.extraConfig.systemReserved`,
+
 		"defaults: {labels: {}}\nworkers: {labels: [a]}": `cluster.yaml:2: workers.labels must be a map`,
 
 		"a: b\n c: d":                   `cluster.yaml:2: invalid YAML`,

@@ -429,6 +429,8 @@ func TestImportTalhelperRefusals(t *testing.T) {
 		"mistake in a patch": {patch: "# why\nmachine:\n  kubelt: {}\n", want: []string{"p.yaml:3", "kubelt"}},
 		"secret in a URL":    {patch: "cluster:\n  extraManifests:\n    - https://example.com/${HIDDEN}\n", want: []string{"p.yaml:3", "--reveal HIDDEN"}},
 		"broken template":    {patch: "machine: {{ .Nope }}\n", want: []string{"template fails", "Nope"}},
+		"tab":                {more: "patches:\n\t- a\n", want: []string{"talconfig.yaml:11: invalid YAML", "not tabs"}},
+		"tab in a patch":     {patch: "machine:\n\tenv: {}\n", want: []string{"p.yaml:2: invalid YAML", "not tabs"}},
 		"alias bomb":         {more: aliasBomb(), want: []string{"aliases expand"}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -9,6 +9,15 @@ import (
 
 // Encode writes documents as YAML. Each scalar keeps its type and, if unquoted, its spelling.
 func Encode(documents ...*Node) ([]byte, error) {
+	converted := make([]*yaml.Node, len(documents))
+	for i, document := range documents {
+		converted[i] = document.yaml()
+	}
+	return Stream(converted...)
+}
+
+// Stream writes the library's own nodes as one stream, indented by two.
+func Stream(documents ...*yaml.Node) ([]byte, error) {
 	if len(documents) == 0 {
 		return nil, nil
 	}
@@ -16,7 +25,7 @@ func Encode(documents ...*Node) ([]byte, error) {
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
 	for _, document := range documents {
-		if err := encoder.Encode(document.yaml()); err != nil {
+		if err := encoder.Encode(document); err != nil {
 			return nil, err
 		}
 	}

@@ -60,7 +60,7 @@ func Parse(name string, data []byte) (File, error) {
 			file.Aliased = p.aliased
 			return file, nil
 		} else if err != nil {
-			return File{}, syntaxError(err, data)
+			return File{}, SyntaxError(err, data)
 		}
 		if len(document.Content) == 0 {
 			continue
@@ -213,7 +213,8 @@ var (
 	anchorName = regexp.MustCompile(`anchor '.*'`)
 )
 
-func syntaxError(err error, data []byte) *Error {
+// SyntaxError explains an error of the YAML library about data.
+func SyntaxError(err error, data []byte) *Error {
 	text := strings.TrimPrefix(err.Error(), "yaml: ")
 	out := &Error{Line: 1}
 	if places := errorPlace.FindAllStringSubmatchIndex(text, -1); places != nil {

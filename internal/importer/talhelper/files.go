@@ -44,7 +44,7 @@ func (s *source) expandFile(path string, data []byte) expansion {
 		data, err = tree.Write(documents...)
 	}
 	if err != nil {
-		s.failAt(clusters.Position{File: path}, err.Error(), "")
+		s.failYAML(path, err)
 		return expansion{}
 	}
 	x := s.env.expand(string(data))
@@ -91,6 +91,10 @@ func (s *source) readBundle(needed bool) *talossecrets.Bundle {
 	s.draft.Files[name] = file
 	tree.Set(s.draft.Spec, tree.Text(name), "talos", "secrets")
 
+	if _, err := tree.Parse(file.Plain); err != nil {
+		s.failYAML(path, err)
+		return nil
+	}
 	bundle := &talossecrets.Bundle{Clock: talossecrets.NewClock()}
 	if yaml.Unmarshal(file.Plain, bundle) != nil || bundle.Cluster == nil || bundle.Secrets == nil || bundle.TrustdInfo == nil || bundle.Certs == nil {
 		s.failAt(clusters.Position{File: path}, "this is not a Talos secrets bundle", "")

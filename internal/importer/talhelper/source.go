@@ -14,6 +14,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/importer"
 	"github.com/gitopsctl/gitopsctl/internal/importer/tree"
 	"github.com/gitopsctl/gitopsctl/internal/secrets"
+	"github.com/gitopsctl/gitopsctl/internal/yamltree"
 )
 
 // maxFileSize is the largest file of a talhelper repository that is read.
@@ -44,6 +45,15 @@ func (s *source) failAt(at clusters.Position, message, hint string) {
 	if problem := (clusters.Problem{Position: at, Message: message, Hint: hint}); !slices.Contains(s.problems, problem) {
 		s.problems = append(s.problems, problem)
 	}
+}
+
+// failYAML reports why a file cannot be parsed.
+func (s *source) failYAML(path string, err error) {
+	bad, ok := errors.AsType[*yamltree.Error](err)
+	if !ok {
+		bad = &yamltree.Error{Message: err.Error()}
+	}
+	s.failAt(clusters.Position{File: path, Line: bad.Line}, bad.Message, bad.Hint)
 }
 
 func (s *source) note(n *tree.Node, format string, args ...any) {
@@ -112,7 +122,8 @@ func (s *source) read() error {
 	}
 	documents, err := tree.Read(file.Plain)
 	if err != nil {
-		return fmt.Errorf("%s: %w", s.options.Path, err)
+		s.failYAML(s.options.Path, err)
+		return s.err()
 	}
 	if len(documents) != 1 || !tree.IsMap(documents[0]) {
 		return fmt.Errorf("%s: a talconfig is one YAML mapping, with clusterName, endpoint and nodes", s.options.Path)

@@ -7,6 +7,8 @@ import (
 	"io"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/internal/yamltree"
 )
 
 // MaxNodes bounds what aliases may expand to.
@@ -21,7 +23,7 @@ func Parse(data []byte) ([]*Node, error) {
 		if err := decoder.Decode(document); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
-			return nil, err
+			return nil, yamltree.SyntaxError(err, data)
 		}
 		documents = append(documents, document)
 	}
@@ -53,7 +55,7 @@ func expand(n *Node, open map[*Node]bool, budget *int) (*Node, error) {
 		n = n.Alias
 	}
 	if *budget--; *budget < 0 || open[n] {
-		return nil, fmt.Errorf("line %d: aliases expand to more than %d values", n.Line, MaxNodes)
+		return nil, &yamltree.Error{Line: n.Line, Message: fmt.Sprintf("aliases expand to more than %d values", MaxNodes)}
 	}
 	open[n] = true
 	defer delete(open, n)
@@ -95,19 +97,7 @@ func merge(n *Node) {
 
 // Write encodes documents as one stream, indented by two.
 func Write(documents ...*Node) ([]byte, error) {
-	if len(documents) == 0 {
-		return nil, nil
-	}
-	var out bytes.Buffer
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	for _, document := range documents {
-		if err := encoder.Encode(document); err != nil {
-			return nil, err
-		}
-	}
-	err := encoder.Close()
-	return out.Bytes(), err
+	return yamltree.Stream(documents...)
 }
 
 // StripComments removes every comment in n.

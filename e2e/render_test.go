@@ -167,6 +167,10 @@ func TestDiffAgainstARevision(t *testing.T) {
 			}
 		}
 	})
+	t.Run("Secure Boot alone reboots nothing", func(t *testing.T) {
+		o.replace(t, "name: w1,", "name: w1, secureBoot: true,")
+		diff(t).wantText(t, "1 node changes, no reboots", "Secure Boot itself")
+	})
 	t.Run("nodes come and go", func(t *testing.T) {
 		o.replace(t, "name: w1,", "name: w1, state: absent,", "name: w2,", "name: w9,")
 		diff(t).wantText(t, "1 removal", "- node w1", "+ nodes.w9: worker at 198.18.2.2", "w2 leaves the spec but stays in the cluster")

@@ -29,6 +29,7 @@ func TestTalosLifecycle(t *testing.T) {
 		{"refusals", refuseUnsupportedSteps},
 		{"patch upgrade", upgradeTalosPatch},
 		{"minor upgrade", upgradeTalosMinor},
+		{"losses", warnOfLosses},
 		{"Kubernetes upgrade", upgradeKubernetes},
 		{"add a worker", addWorker},
 		{"replace a dead control plane", replaceControlPlane},
@@ -141,6 +142,7 @@ func upgradeTalosPatch(t *testing.T, f fleet) {
 
 func upgradeTalosMinor(t *testing.T, f fleet) {
 	f.edit(t, `{talos: {version: v1.13.7}, defaults: {schematic: {customization: {systemExtensions: {officialExtensions: [siderolabs/iscsi-tools]}}}}}`)
+	f.editNode(t, "worker1", "secureBoot: true")
 	f.inject(t, "cp1", sim.Lead)
 	f.inject(t, "cp2", sim.RollBack)
 	since := f.lab.Events.FromNow()
@@ -152,6 +154,17 @@ func upgradeTalosMinor(t *testing.T, f fleet) {
 	if kept, _ := filepath.Glob(f.lab.Path("snapshots", "lab", "*.age")); len(kept) != 2 {
 		t.Errorf("of three snapshots, want two kept: %v", kept)
 	}
+}
+
+func warnOfLosses(t *testing.T, f fleet) {
+	defer f.discard(t)
+	f.edit(t, "talos: {version: v1.13.8}")
+	if p := f.plan(t); len(p.Steps) != 6 || strings.Contains(fmt.Sprint(p.Warnings), "worker1") {
+		t.Errorf("want six upgrades that lose nothing, got %+v", p)
+	}
+	f.editNode(t, "worker1", "{secureBoot: false, schematic: {customization: {systemExtensions: {officialExtensions: [siderolabs/drbd]}}}}")
+	f.ok(t, "plan").wantText(t, "worker1 loses its extensions iscsi-tools", "worker1 boots with Secure Boot")
+	f.run(t, "diff", "--base", "HEAD").wantCode(t, 1).wantText(t, "siderolabs/iscsi-tools", "not one for Secure Boot")
 }
 
 func upgradeKubernetes(t *testing.T, f fleet) {

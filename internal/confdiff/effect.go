@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gitopsctl/gitopsctl/internal/installer"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -53,6 +54,8 @@ func noteOn(c plan.Change) string {
 	switch {
 	case under(path, "machine.install.extraKernelArgs"):
 		return "takes effect at the next upgrade, and only with GRUB"
+	case path == "machine.install.image" && installer.Parse(c.Before).SecureBoot != installer.Parse(c.After).SecureBoot:
+		return "Secure Boot itself is turned on or off only by a reinstall"
 	case under(path, "machine.install.image"):
 		return "" // Booting a new image is a step of its own.
 	case under(path, "machine.install"):

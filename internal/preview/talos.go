@@ -103,7 +103,7 @@ func (c *comparison) addUpgrades(o *outcome, before, after node) {
 		if old.Version != wanted.Version {
 			move("Talos", old.Version, wanted.Version)
 		}
-		if old.SecureBoot != wanted.SecureBoot || cmp.Or(old.Schematic, installer.EmptySchematic) != cmp.Or(wanted.Schematic, installer.EmptySchematic) {
+		if cmp.Or(old.Schematic, installer.EmptySchematic) != cmp.Or(wanted.Schematic, installer.EmptySchematic) {
 			summaries = append(summaries, "another Talos image")
 			o.step.Changes = append(o.step.Changes, confdiff.Values("extensions", extensionsOf(before), extensionsOf(after), c.redactor)...)
 		}

@@ -48,16 +48,20 @@ func (s *schedule) judgeHistory(node string) {
 			outages++
 		}
 	}
-	planned, struck := false, false
+	var planned, struck, down, undone bool
 	done := map[string]int{}
 	for _, e := range s.history {
 		switch {
 		case e.Node != node:
 		case e.Event == eventPlanned:
-			planned = true
-		case e.Event == eventFailed && s.spec.K3s != nil:
-			// The driver goes back to the former files, and so the step has not been done.
-			spare += 2
+			planned, undone = true, false
+		case s.spec.K3s != nil && !undone && (e.Event == eventFailed || e.Event == sim.EventRestart && down):
+			// The driver goes back to the former files, and so the step has not been done. A run that
+			// is killed meanwhile reports no failure, but has restarted a K3s that never came up.
+			spare, undone = spare+2, true
+			if e.Event == sim.EventRestart {
+				done[e.Detail]++
+			}
 		case e.Event == sim.EventFault:
 			struck = struck || e.Detail == string(sim.PowerOff)
 		case e.Event == sim.EventDown && struck:
@@ -66,6 +70,9 @@ func (s *schedule) judgeHistory(node string) {
 			s.violate("an unplanned reboot of %s", node)
 		case e.Event == sim.EventDown:
 			done[e.Event]++
+			down = true
+		case e.Event == sim.EventUp:
+			down = false
 		case e.Event == sim.EventRollback && e.Detail != "trial":
 			// An upgrade that rolled back has not been done.
 			done[sim.EventDown]--

@@ -33,9 +33,10 @@ bench:
 campaign:
 	go test -vet=off ./reconcile -run '^TestCampaign$$' -timeout 0 -v -schedules 10000
 
+# Unbounded, minimizing the first new input takes up a short run.
 fuzz:
-	go test -vet=off ./clusters -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME)
-	go test -vet=off ./internal/pullrequest -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME)
+	go test -vet=off ./clusters -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME) -fuzzminimizetime 10x
+	go test -vet=off ./internal/pullrequest -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME) -fuzzminimizetime 10x
 
 demo:
 	scripts/demo.sh

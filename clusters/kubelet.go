@@ -2,6 +2,7 @@ package clusters
 
 import (
 	"encoding/json"
+	"errors"
 	"reflect"
 	"strings"
 
@@ -28,8 +29,12 @@ func (l *loader) checkKubeletConfig(config *yamltree.Node) {
 			l.fail(e.Value, "numbers and booleans take no quotes, and a duration is text such as 30s",
 				"the kubelet cannot read the value of kubelet.extraConfig.%s", e.Key)
 		}
-		for _, field := range unknown {
-			path, hint := field.(strictjson.FieldError).FieldPath(), ""
+		for _, problem := range unknown {
+			field, ok := errors.AsType[strictjson.FieldError](problem)
+			if !ok {
+				continue
+			}
+			path, hint := field.FieldPath(), ""
 			if path == e.Key {
 				hint = spec.Suggest(e.Key, kubeletKeys())
 			}

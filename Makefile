@@ -36,7 +36,7 @@ campaign:
 # Unbounded, minimizing the first new input takes up a short run.
 fuzz:
 	go test -vet=off ./clusters -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME) -fuzzminimizetime 10x
-	go test -vet=off ./internal/pullrequest -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME) -fuzzminimizetime 10x
+	go test -vet=off ./internal/gitops/pullrequest -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME) -fuzzminimizetime 10x
 
 demo:
 	scripts/demo.sh

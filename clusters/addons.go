@@ -13,9 +13,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/gitopsctl/gitopsctl/internal/lockfile"
 	"github.com/gitopsctl/gitopsctl/internal/spec"
-	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/spec/lockfile"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
 // ciliumCLI is the default CLI for each Cilium minor. A row never changes: it is part of rendered configs.

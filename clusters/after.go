@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/spec"
-	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
 // checkAfter refuses an order of clusters that would wait for ever.

@@ -6,7 +6,7 @@ package clusters
 import (
 	"time"
 
-	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
 // Cluster is one loaded spec: layers merged, variables replaced and defaults filled in.

@@ -11,7 +11,7 @@ import (
 	"filippo.io/age"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/secrets"
+	"github.com/gitopsctl/gitopsctl/internal/sops"
 )
 
 const specFile = "clusters/a/cluster.yaml"
@@ -131,7 +131,7 @@ func useNewKey(t *testing.T) (recipient string, encrypt func(string) string) {
 	t.Setenv("SOPS_AGE_KEY", identity.String())
 	recipient = identity.Recipient().String()
 	return recipient, func(plain string) string {
-		sealed, err := secrets.Encrypt([]byte(plain), []string{recipient})
+		sealed, err := sops.Encrypt([]byte(plain), []string{recipient})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -10,7 +10,7 @@ import (
 	strictjson "sigs.k8s.io/json"
 
 	"github.com/gitopsctl/gitopsctl/internal/spec"
-	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
 // checkKubeletConfig holds extraConfig to the kubelet's own types. Neither distribution does

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/spec"
-	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
 var roleLayers = map[Role]string{ControlPlane: "controlPlanes", Worker: "workers"}

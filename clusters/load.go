@@ -11,7 +11,7 @@ import (
 	"slices"
 
 	"github.com/gitopsctl/gitopsctl/internal/spec"
-	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/spec"
-	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
 // nodes fills c.Nodes, and returns the tree of each in the same order.

@@ -3,7 +3,7 @@ package clusters
 import (
 	"slices"
 
-	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
 // Position returns where the spec sets a path, or else its nearest parent.

@@ -7,9 +7,9 @@ import (
 	"errors"
 	"strconv"
 
-	"github.com/gitopsctl/gitopsctl/internal/secrets"
+	"github.com/gitopsctl/gitopsctl/internal/sops"
 	"github.com/gitopsctl/gitopsctl/internal/spec"
-	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
 // unseal replaces each ciphertext of a SOPS file by its value or, offline, by a placeholder.
@@ -19,7 +19,7 @@ func (l *loader) unseal(s *source) bool {
 	var sealed []*yamltree.Node
 	for _, document := range s.documents {
 		sealed = append(sealed, document.With("sops", nil).MapScalars(func(n *yamltree.Node) *yamltree.Node {
-			if secrets.TypeOf(n.Value) == "comment" {
+			if sops.TypeOf(n.Value) == "comment" {
 				return nil
 			}
 			return n
@@ -29,7 +29,7 @@ func (l *loader) unseal(s *source) bool {
 		l.placeholders = true
 		for i, document := range sealed {
 			s.documents[i] = document.MapScalars(func(n *yamltree.Node) *yamltree.Node {
-				if secrets.TypeOf(n.Value) == "" {
+				if sops.TypeOf(n.Value) == "" {
 					return n
 				}
 				return l.secret(placeholder(n))
@@ -38,11 +38,11 @@ func (l *loader) unseal(s *source) bool {
 		return true
 	}
 
-	text, err := secrets.Decrypt(s.text)
+	text, err := sops.Decrypt(s.text)
 	if err != nil {
 		hint := ""
-		if errors.Is(err, secrets.ErrNoKey) {
-			hint = secrets.KeyHint
+		if errors.Is(err, sops.ErrNoKey) {
+			hint = sops.KeyHint
 		}
 		l.fail(s.start(), hint, "cannot decrypt the file: %v", err)
 		return false
@@ -70,7 +70,7 @@ func (l *loader) overlay(sealed, plain *yamltree.Node) (*yamltree.Node, bool) {
 	plain.Walk(func(_ []string, n *yamltree.Node) { values = append(values, n) })
 	used := 0
 	out := sealed.MapScalars(func(n *yamltree.Node) *yamltree.Node {
-		if used++; used > len(values) || secrets.TypeOf(n.Value) == "" {
+		if used++; used > len(values) || sops.TypeOf(n.Value) == "" {
 			return n
 		}
 		value := *values[used-1]
@@ -84,7 +84,7 @@ func (l *loader) overlay(sealed, plain *yamltree.Node) (*yamltree.Node, bool) {
 func placeholder(n *yamltree.Node) *yamltree.Node {
 	digest := sha256.Sum256([]byte(n.Value))
 	number := strconv.Itoa(10_000 + int(binary.BigEndian.Uint16(digest[:]))%50_000)
-	switch secrets.TypeOf(n.Value) {
+	switch sops.TypeOf(n.Value) {
 	case "int":
 		return n.WithText(yamltree.Int, number)
 	case "float":
@@ -111,7 +111,7 @@ func (l *loader) checkPlain(s *source, as use) bool {
 	var stray *yamltree.Node
 	for i, document := range s.documents {
 		document.Walk(func(_ []string, n *yamltree.Node) {
-			if stray == nil && secrets.TypeOf(n.Value) != "" {
+			if stray == nil && sops.TypeOf(n.Value) != "" {
 				stray = n
 			}
 		})
@@ -175,11 +175,11 @@ func (l *loader) clusterSecrets(c *Cluster, at *yamltree.Node) *yamltree.Node {
 	}
 	var recipients []string
 	if s.encrypted {
-		recipients = secrets.Recipients(s.text)
-	} else if rule, err := secrets.RuleFor(l.fsys, s.name); err == nil {
+		recipients = sops.Recipients(s.text)
+	} else if rule, err := sops.RuleFor(l.fsys, s.name); err == nil {
 		recipients = rule.Recipients
 	}
-	c.Rollout.Snapshots.Recipients = secrets.Native(recipients)
+	c.Rollout.Snapshots.Recipients = sops.Native(recipients)
 	return l.onlyMap(s)
 }
 

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"regexp"
 
-	"github.com/gitopsctl/gitopsctl/internal/secrets"
-	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/sops"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
 // use is what a file is read as.
@@ -78,13 +78,13 @@ func (l *loader) read(at *yamltree.Node, name string, as use) *source {
 		return nil
 	}
 	s := &source{name: name, saved: data, text: yamltree.UTF8(data), verbatim: true}
-	if as.lazy && !bytes.Contains(s.text, []byte(yamltree.Opening)) && !secrets.IsEncrypted(s.text) {
+	if as.lazy && !bytes.Contains(s.text, []byte(yamltree.Opening)) && !sops.IsEncrypted(s.text) {
 		return s
 	}
 	if !l.parse(s) {
 		return nil
 	}
-	s.encrypted = len(s.documents) > 0 && secrets.TypeOf(s.documents[0].Get("sops").Get("mac").Text()) != ""
+	s.encrypted = len(s.documents) > 0 && sops.TypeOf(s.documents[0].Get("sops").Get("mac").Text()) != ""
 	if owner, other := l.otherOwner(real); other && (s.encrypted || as.secret) {
 		l.reject(at, "keep what clusters share outside clusters/", "%s holds secrets of cluster %s, which no other cluster may read", name, owner)
 		return nil

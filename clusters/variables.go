@@ -8,7 +8,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/spec"
 	"github.com/gitopsctl/gitopsctl/internal/version"
-	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
 const maxVariableDepth = 20

@@ -17,7 +17,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/lab/labtest"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 	"github.com/gitopsctl/gitopsctl/internal/lab/talosnode"
-	"github.com/gitopsctl/gitopsctl/internal/secrets"
+	"github.com/gitopsctl/gitopsctl/internal/sops"
 )
 
 // The patches of a cluster that was made without gitopsctl.
@@ -135,7 +135,7 @@ func TestImportLiveTalos(t *testing.T) {
 	const spec = "clusters/by-hand/cluster.yaml"
 	wantInFile(t, user, spec, "contract: v1.12", "version: v1.34.3", "installDisk: /dev/vda", "vm.max_map_count", "max-pods",
 		"kernelModules:", "time.example.com", "vip:\n  address: "+f.cluster.VIP, "name: worker2", "rack: worker2")
-	if !secrets.IsEncrypted([]byte(user.read(t, "clusters/by-hand/secrets.sops.yaml"))) {
+	if !sops.IsEncrypted([]byte(user.read(t, "clusters/by-hand/secrets.sops.yaml"))) {
 		t.Error("the secrets are not in a SOPS file")
 	}
 	newShell(t, user.dir).ok(t, "validate")

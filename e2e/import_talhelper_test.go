@@ -20,7 +20,7 @@ import (
 	talossecrets "github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	"go.yaml.in/yaml/v4"
 
-	"github.com/gitopsctl/gitopsctl/internal/secrets"
+	"github.com/gitopsctl/gitopsctl/internal/sops"
 )
 
 // talsecret is a bundle whose keys are all quick to make.
@@ -64,7 +64,7 @@ func newMigration(t *testing.T, more string) migration {
 
 func (m migration) seal(t *testing.T, path, plain string) {
 	t.Helper()
-	sealed, err := secrets.Encrypt([]byte(plain), []string{m.recipient})
+	sealed, err := sops.Encrypt([]byte(plain), []string{m.recipient})
 	check(t, err)
 	m.write(t, path, string(sealed))
 }

@@ -14,7 +14,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/internal/secrets"
+	"github.com/gitopsctl/gitopsctl/internal/sops"
 )
 
 // officeSpec has the shape of a typical small cluster. Its addresses are for documentation:
@@ -76,7 +76,7 @@ func newOffice(t testing.TB, workers int) office {
 
 func (o office) seal(t testing.TB, path, plain string) {
 	t.Helper()
-	sealed, err := secrets.Encrypt([]byte(plain), []string{o.key.Recipient().String()})
+	sealed, err := sops.Encrypt([]byte(plain), []string{o.key.Recipient().String()})
 	check(t, err)
 	o.write(t, path, string(sealed))
 }

@@ -12,11 +12,11 @@ import (
 	"filippo.io/age"
 	"go.yaml.in/yaml/v4"
 
+	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/lab"
 	"github.com/gitopsctl/gitopsctl/internal/lab/labtest"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
-	"github.com/gitopsctl/gitopsctl/internal/secrets"
-	"github.com/gitopsctl/gitopsctl/internal/status"
+	"github.com/gitopsctl/gitopsctl/internal/sops"
 )
 
 func (c served) metric(b *testing.B, name string) float64 {
@@ -220,7 +220,7 @@ defaults: {installDisk: /dev/vda, kubelet: {extraArgs: {max-pods: "%d"}}}
 			}
 			spec += fmt.Sprintf("  - {name: node%d, address: %s%d, role: %s}\n", n, subnet, n+1, role)
 		}
-		encrypted, err := secrets.Encrypt(plain, []string{identity.Recipient().String()})
+		encrypted, err := sops.Encrypt(plain, []string{identity.Recipient().String()})
 		check(b, err)
 		s.write(b, fmt.Sprintf("clusters/c%d/cluster.yaml", i), spec)
 		s.write(b, fmt.Sprintf("clusters/c%d/secrets.sops.yaml", i), string(encrypted))

@@ -11,10 +11,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/lab"
 	"github.com/gitopsctl/gitopsctl/internal/lab/labtest"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
-	"github.com/gitopsctl/gitopsctl/internal/status"
 )
 
 // serveStory is one lab that the chapters of TestServe take turns with. Each leaves it in sync.

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gitopsctl/gitopsctl/internal/status"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 )
 
 // served is a running "gitopsctl serve".

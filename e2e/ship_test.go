@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
-	"github.com/gitopsctl/gitopsctl/internal/status"
 )
 
 // checkout is a shell in this project's root, with the developer's own Go.

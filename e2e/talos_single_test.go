@@ -11,7 +11,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/lab"
 	"github.com/gitopsctl/gitopsctl/internal/lab/labtest"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
-	"github.com/gitopsctl/gitopsctl/internal/secrets"
+	"github.com/gitopsctl/gitopsctl/internal/sops"
 )
 
 func TestTalosOneNode(t *testing.T) {
@@ -81,7 +81,7 @@ func testNoSecretShows(t *testing.T, f fleet) {
 	spec, err := f.cluster.Spec()
 	check(t, err)
 	wanted, live := "w"+rand.Text(), "l"+rand.Text()
-	encrypted, err := secrets.Encrypt([]byte("marker: "+wanted+"\n"), []string{f.lab.Identity.Recipient().String()})
+	encrypted, err := sops.Encrypt([]byte("marker: "+wanted+"\n"), []string{f.lab.Identity.Recipient().String()})
 	check(t, err)
 	f.write(t, "clusters/lab/vars.sops.yaml", string(encrypted))
 	f.edit(t, `{secretVars: vars.sops.yaml, controlPlanes: {annotations: {plain: "${{ secrets.marker }}"},

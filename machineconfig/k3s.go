@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
-	"github.com/gitopsctl/gitopsctl/internal/kubevip"
+	"github.com/gitopsctl/gitopsctl/internal/addons/kubevip"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 

@@ -12,7 +12,7 @@ import (
 	"unicode"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"go.yaml.in/yaml/v4"
 
-	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
 // recentParts is how many values of one part an encoder remembers.

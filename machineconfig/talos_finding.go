@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
 // namedNodes is how many nodes a problem lists by name.

@@ -17,10 +17,10 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/cilium"
-	"github.com/gitopsctl/gitopsctl/internal/gateway"
-	"github.com/gitopsctl/gitopsctl/internal/installer"
-	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/internal/addons/cilium"
+	"github.com/gitopsctl/gitopsctl/internal/addons/gateway"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
 )
 
 // ciliumManifest names the inline manifest that holds the Cilium bootstrap Job.

@@ -12,7 +12,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
 // patch is a loaded patch. Nodes share it, so applying it never changes it.

@@ -8,7 +8,7 @@ import (
 	"filippo.io/age"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/secrets"
+	"github.com/gitopsctl/gitopsctl/internal/sops"
 )
 
 const (
@@ -168,7 +168,7 @@ func TestTalosEncryptedValuesOffline(t *testing.T) {
 		t.Fatal(err)
 	}
 	seal := func(plain string) string {
-		sealed, err := secrets.Encrypt([]byte(plain), []string{identity.Recipient().String()})
+		sealed, err := sops.Encrypt([]byte(plain), []string{identity.Recipient().String()})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -14,7 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
 // standInBundle has the shape of a bundle, and no keys.

@@ -4,8 +4,8 @@ package manifests
 
 import (
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/gateway"
-	"github.com/gitopsctl/gitopsctl/internal/kubevip"
+	"github.com/gitopsctl/gitopsctl/internal/addons/gateway"
+	"github.com/gitopsctl/gitopsctl/internal/addons/kubevip"
 )
 
 // Build returns a cluster's manifests in the order in which they are applied: those that vip and

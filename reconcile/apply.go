@@ -11,7 +11,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 )
 
 // execution is one apply.

@@ -24,7 +24,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/lab/fakekube"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
-	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )
 

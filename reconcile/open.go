@@ -11,7 +11,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/k3s"
-	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/internal/talos"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )

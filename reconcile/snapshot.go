@@ -12,7 +12,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/internal/snapshots"
+	"github.com/gitopsctl/gitopsctl/reconcile/internal/snapshots"
 )
 
 func (d *draft) checkSnapshots(options Options) {

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/report"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 

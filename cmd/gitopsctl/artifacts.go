@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/artifacts"
+	"github.com/gitopsctl/gitopsctl/internal/inspect/artifacts"
 )
 
 func newArtifactsCommand(a *app) *cobra.Command {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gitopsctl/gitopsctl/internal/bump"
+	"github.com/gitopsctl/gitopsctl/internal/edit/bump"
 )
 
 func newBumpCommand(a *app) *cobra.Command {

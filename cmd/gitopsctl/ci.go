@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gitopsctl/gitopsctl/internal/pullrequest"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/pullrequest"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/git"
+	"github.com/gitopsctl/gitopsctl/internal/inspect/preview"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/internal/preview"
 )
 
 // diffBase compares the working tree with a git revision, without keys or network.

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/explain"
+	"github.com/gitopsctl/gitopsctl/internal/inspect/explain"
 )
 
 func newExplainCommand(a *app) *cobra.Command {

@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gitopsctl/gitopsctl/internal/importer"
-	"github.com/gitopsctl/gitopsctl/internal/importer/live"
-	"github.com/gitopsctl/gitopsctl/internal/importer/talhelper"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/live"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/talhelper"
 )
 
 func newImportCommand(a *app) *cobra.Command {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gitopsctl/gitopsctl/internal/scaffold"
+	"github.com/gitopsctl/gitopsctl/internal/edit/scaffold"
 )
 
 func newInitCommand(a *app) *cobra.Command {

@@ -14,7 +14,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/git"
-	"github.com/gitopsctl/gitopsctl/internal/report"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 

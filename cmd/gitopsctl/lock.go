@@ -14,8 +14,8 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/addons"
 	"github.com/gitopsctl/gitopsctl/internal/download"
-	"github.com/gitopsctl/gitopsctl/internal/lockfile"
-	"github.com/gitopsctl/gitopsctl/internal/mirror"
+	"github.com/gitopsctl/gitopsctl/internal/spec/lockfile"
+	"github.com/gitopsctl/gitopsctl/internal/spec/mirror"
 )
 
 func newLockCommand(a *app) *cobra.Command {

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/gitopsctl/gitopsctl/internal/schema"
 	"github.com/gitopsctl/gitopsctl/internal/spec"
+	"github.com/gitopsctl/gitopsctl/internal/spec/schema"
 )
 
 func newSchemaCommand(a *app) *cobra.Command {

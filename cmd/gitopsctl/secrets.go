@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/gitopsctl/gitopsctl/internal/secrets"
+	"github.com/gitopsctl/gitopsctl/internal/sops"
 )
 
 func newSecretsCommand(a *app) *cobra.Command {
@@ -61,8 +61,8 @@ func newSecretsEncryptCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func (a *app) secretFiles() secrets.Fleet {
-	return secrets.Fleet{Root: a.root, Tell: func(note string) { _, _ = fmt.Fprintln(a.stdout, note) }}
+func (a *app) secretFiles() sops.Fleet {
+	return sops.Fleet{Root: a.root, Tell: func(note string) { _, _ = fmt.Fprintln(a.stdout, note) }}
 }
 
 // editPlain keeps the text in a private folder outside the repository while the editor runs.
@@ -86,7 +86,7 @@ func (a *app) editPlain(name string, plain []byte) ([]byte, error) {
 		if plain, err = os.ReadFile(file); err != nil {
 			return nil, err
 		}
-		if err = secrets.CheckPlain(plain); err == nil {
+		if err = sops.CheckPlain(plain); err == nil {
 			return plain, nil
 		}
 		if !a.wantsToEditAgain(err) {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gitopsctl/gitopsctl/internal/controller"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/controller"
 )
 
 func newServeCommand(a *app) *cobra.Command {

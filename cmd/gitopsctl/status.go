@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gitopsctl/gitopsctl/internal/report"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 

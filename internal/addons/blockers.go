@@ -9,9 +9,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/gitopsctl/gitopsctl/internal/gateway"
+	"github.com/gitopsctl/gitopsctl/internal/addons/gateway"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
-	"github.com/gitopsctl/gitopsctl/internal/objects"
+	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 

@@ -12,10 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/cilium"
+	"github.com/gitopsctl/gitopsctl/internal/addons/cilium"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
 	"github.com/gitopsctl/gitopsctl/internal/lab/ciliumjob"
-	"github.com/gitopsctl/gitopsctl/internal/objects"
 )
 
 const (

@@ -8,12 +8,12 @@ import (
 	"slices"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/addons/gateway"
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
-	"github.com/gitopsctl/gitopsctl/internal/gateway"
-	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
-	"github.com/gitopsctl/gitopsctl/internal/mirror"
-	"github.com/gitopsctl/gitopsctl/internal/objects"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
+	"github.com/gitopsctl/gitopsctl/internal/spec/mirror"
 )
 
 // input is a remote file that the lock pins.

@@ -19,8 +19,8 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
 	"github.com/gitopsctl/gitopsctl/internal/lab/labtest"
-	"github.com/gitopsctl/gitopsctl/internal/objects"
 )
 
 func TestAgainstTheAPIServer(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
-	"github.com/gitopsctl/gitopsctl/internal/objects"
+	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
 )
 
 // awaitReady waits until kstatus calls each object current. A CRD is so once it is established.

@@ -8,11 +8,11 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/addons/gateway"
+	"github.com/gitopsctl/gitopsctl/internal/addons/kubevip"
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
-	"github.com/gitopsctl/gitopsctl/internal/gateway"
-	"github.com/gitopsctl/gitopsctl/internal/kubevip"
-	"github.com/gitopsctl/gitopsctl/internal/objects"
+	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/manifests"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 )
 
 // System says what applying a distribution's own objects would change, by a dry run.

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gitopsctl/gitopsctl/internal/kube"
-	"github.com/gitopsctl/gitopsctl/internal/objects"
+	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
 )
 
 // schemaLag is how long an API server may go on judging by a CRD's previous schema.

@@ -18,7 +18,7 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/mirror"
+	"github.com/gitopsctl/gitopsctl/internal/spec/mirror"
 )
 
 // The size limits.

@@ -16,8 +16,8 @@ import (
 	"testing"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/lockfile"
-	"github.com/gitopsctl/gitopsctl/internal/mirror"
+	"github.com/gitopsctl/gitopsctl/internal/spec/lockfile"
+	"github.com/gitopsctl/gitopsctl/internal/spec/mirror"
 )
 
 const content = "the file"

@@ -19,7 +19,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
-	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )
 

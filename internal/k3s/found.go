@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
-	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 )
 
 // Found is a running cluster in the terms of a spec. It holds the cluster's secrets.

@@ -13,7 +13,7 @@ import (
 	"slices"
 
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
-	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 

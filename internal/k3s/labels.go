@@ -13,10 +13,10 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/confdiff"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/gitopsctl/gitopsctl/internal/download"
-	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 )
 
 // Releases is where K3s binaries come from.

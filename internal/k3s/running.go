@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 )
 
 // runningVersion is the version of the process, which the file on disk may be ahead of.

@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
-	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 )
 
 // Snapshot implements driver.Distribution. Of an SQLite server it writes a tar archive.

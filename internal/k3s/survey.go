@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
-	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 )
 
 const (

@@ -20,12 +20,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/addons/kubevip"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
-	"github.com/gitopsctl/gitopsctl/internal/kubevip"
+	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
 	"github.com/gitopsctl/gitopsctl/internal/lab/k3shost"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
-	"github.com/gitopsctl/gitopsctl/internal/objects"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )

@@ -16,7 +16,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/secrets"
+	"github.com/gitopsctl/gitopsctl/internal/sops"
 )
 
 // sharedSpec is the part of a spec that both distributions have. The timeouts are short, yet
@@ -55,7 +55,7 @@ func (c *Cluster) WriteSpec(settings string, plainSecrets []byte, nodeSettings f
 		}
 	}
 	c.plainSecrets = plainSecrets
-	encrypted, err := secrets.Encrypt(plainSecrets, []string{c.Lab.Identity.Recipient().String()})
+	encrypted, err := sops.Encrypt(plainSecrets, []string{c.Lab.Identity.Recipient().String()})
 	if err != nil {
 		return err
 	}

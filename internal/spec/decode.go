@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gitopsctl/gitopsctl/internal/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
 // Decoder fills this package's types from a tree, and goes on past each mistake.

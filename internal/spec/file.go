@@ -4,7 +4,7 @@
 // distribution honours it, and spec:"secret" if a secret may be used in its values.
 package spec
 
-import "github.com/gitopsctl/gitopsctl/internal/yamltree"
+import "github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 
 // The values that identify a spec.
 const (

@@ -9,8 +9,8 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/gitopsctl/gitopsctl/internal/confdiff"
-	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
 // config is a machine config. It is read as plain YAML, since a node may run a newer Talos

@@ -14,7 +14,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
-	"github.com/gitopsctl/gitopsctl/internal/redact"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )
 

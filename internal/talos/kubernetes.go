@@ -11,8 +11,8 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
-	"github.com/gitopsctl/gitopsctl/internal/installer"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 

@@ -18,7 +18,7 @@ import (
 	configres "github.com/siderolabs/talos/pkg/machinery/resources/config"
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
 
-	"github.com/gitopsctl/gitopsctl/internal/installer"
+	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gitopsctl/gitopsctl/internal/confdiff"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/internal/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
 // route is one node's way through a plan: each task starts where the last one ended.

@@ -18,8 +18,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
-	"github.com/gitopsctl/gitopsctl/internal/installer"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 

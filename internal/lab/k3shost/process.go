@@ -14,7 +14,7 @@ import (
 	yaml "go.yaml.in/yaml/v2"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/gitopsctl/gitopsctl/internal/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 )
 
 // process is K3s as it started. It reads the host's files by its own code, and takes only the

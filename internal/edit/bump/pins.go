@@ -1,0 +1,109 @@
+package bump
+
+import (
+	"regexp"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/addons/cilium"
+	"github.com/gitopsctl/gitopsctl/internal/addons/gateway"
+	"github.com/gitopsctl/gitopsctl/internal/version"
+)
+
+// pin is a version that a spec names.
+type pin struct {
+	name string
+	// path is the field that holds the version.
+	path string
+	// repository is the GitHub repository that releases it.
+	repository string
+	version    version.Version
+	// patchFirst is true when a minor may only be left from its latest patch.
+	patchFirst bool
+	// fixed says why the pin cannot be moved.
+	fixed string
+}
+
+var releaseURL = regexp.MustCompile(`^https://(?:github\.com/([\w.-]+/[\w.-]+)/(?:releases/download|raw(?:/refs/tags)?)|` +
+	`raw\.githubusercontent\.com/([\w.-]+/[\w.-]+)(?:/refs/tags)?)/(v?\d+\.\d+\.\d+)/`)
+
+// pinsOf lists a cluster's pins. What must support a newer Kubernetes comes before it, and
+// Gateway API before Cilium, as in a plan.
+func pinsOf(c *clusters.Cluster) (pins []pin) {
+	add := func(p pin, text string) {
+		var err error
+		if p.version, err = version.Parse(text); err == nil {
+			pins = append(pins, p)
+		}
+	}
+	if c.Talos != nil {
+		add(pin{name: "Talos", path: "talos.version", repository: "siderolabs/talos"}, c.Talos.Version)
+	}
+	if c.GatewayAPI != nil {
+		p := pin{name: "Gateway API", path: "gatewayAPI.version", repository: "kubernetes-sigs/gateway-api"}
+		if c.GatewayAPI.URL != "" {
+			p.fixed = "gatewayAPI.url names the bundle"
+		}
+		add(p, c.GatewayAPI.Version)
+	}
+	if c.Cilium != nil {
+		if len(c.Settings("cilium.cliVersion")) > 0 {
+			add(pin{name: "the cilium CLI", path: "cilium.cliVersion", repository: "cilium/cilium-cli"}, c.Cilium.CLIVersion)
+		}
+		add(pin{name: "Cilium", path: "cilium.version", repository: "cilium/cilium", patchFirst: true}, c.Cilium.Version)
+	}
+	if c.K3s != nil {
+		add(pin{name: "K3s", path: "k3s.version", repository: "k3s-io/k3s", patchFirst: true}, c.K3s.Version)
+	} else {
+		add(pin{name: "Kubernetes", path: "kubernetes.version", repository: "kubernetes/kubernetes"}, c.Kubernetes.Version)
+	}
+	for _, m := range c.Manifests {
+		match := releaseURL.FindStringSubmatch(m.URL)
+		if match == nil {
+			continue
+		}
+		p := pin{name: m.Name, path: "manifests." + m.Name + ".url", repository: match[1] + match[2]}
+		if m.SHA256 != "" {
+			p.fixed = "its sha256 is in the spec"
+		}
+		add(p, match[3])
+	}
+	return pins
+}
+
+// objection says what is wrong with a cluster's versions after a move, and was not before it.
+func objection(before, after *clusters.Cluster) string {
+	old := faults(before)
+	for i, fault := range faults(after) {
+		if fault != "" && old[i] == "" {
+			return fault
+		}
+	}
+	return ""
+}
+
+// faults has a place for each rule, which is empty if the rule holds.
+func faults(c *clusters.Cluster) (found [4]string) {
+	var kubernetes version.Version
+	if c.K3s != nil {
+		kubernetes = version.MustParse(c.K3s.Version)
+	} else {
+		kubernetes = version.MustParse(c.Kubernetes.Version)
+		talos := version.MustParse(c.Talos.Version)
+		if !version.TalosManaged(talos) {
+			found[0] = "this gitopsctl does not manage Talos " + talos.MinorString()
+		}
+		if !version.TalosRuns(talos, kubernetes) {
+			found[1] = "Talos " + talos.MinorString() + " does not run Kubernetes " + kubernetes.MinorString()
+		}
+	}
+	if c.Cilium == nil {
+		return found
+	}
+	chart := version.MustParse(c.Cilium.Version)
+	found[2] = cilium.Untested(chart, kubernetes)
+	if values, _ := cilium.ValuesOf(c); c.GatewayAPI != nil && values.UsesGateway() && !c.GatewayAPI.IgnoreCompatibility {
+		bundle, _ := gateway.Named(c.GatewayAPI)
+		found[3] = cilium.Clash(chart, bundle)
+	}
+	return found
+}

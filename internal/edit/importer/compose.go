@@ -1,0 +1,200 @@
+package importer
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/spec"
+)
+
+// folder is a draft as files.
+type folder struct {
+	files   map[string]*File
+	origins map[string]clusters.Position
+	spec    *tree.Node
+}
+
+var roleKeys = map[clusters.Role]string{clusters.ControlPlane: "controlPlanes", clusters.Worker: "workers"}
+
+// fieldOrder is the order in which a reader expects fields. Others keep their place after these.
+var fieldOrder = []string{
+	"apiVersion", "kind", "name", "address", "role", "talos", "k3s", "version", "contract", "secrets", "factory",
+	"kubernetes", "endpoint", "vip", "proxy", "mirrors", "vars", "secretVars", "defaults", "controlPlanes", "workers",
+	"groups", "nodes", "finalPatches", "installDisk", "installImage", "platform", "secureBoot", "schematic",
+}
+
+// compose writes the draft out, with each setting and patch in the widest layer that it fits.
+func (d *Draft) compose() (*folder, error) {
+	f := &folder{files: maps.Clone(d.Files), origins: map[string]clusters.Position{}, spec: d.spell(d.Spec)}
+	tree.Set(f.spec, tree.Text("gitopsctl/v1"), "apiVersion")
+	tree.Set(f.spec, tree.Text("Cluster"), "kind")
+
+	entries := make([]*tree.Node, len(d.Nodes))
+	for i, node := range d.Nodes {
+		entries[i] = d.spell(node.Settings)
+	}
+	d.share(f.spec, entries)
+	d.listPatches(f, entries)
+	d.groupTwins(f.spec, entries)
+	for i, node := range d.Nodes {
+		tree.Set(entries[i], d.spell(node.Name), "name")
+		tree.Set(entries[i], d.spell(node.Address), "address")
+		tree.Set(entries[i], tree.Text(string(node.Role)), "role")
+	}
+	tree.Set(f.spec, tree.List(entries...), "nodes")
+	if err := d.addVars(f); err != nil {
+		return nil, err
+	}
+	for _, n := range append(entries, f.spec) {
+		sortFields(n)
+	}
+	for _, key := range []string{"talos", "defaults", "controlPlanes", "workers"} {
+		sortFields(tree.Get(f.spec, key))
+	}
+	for _, group := range tree.Keys(tree.Get(f.spec, "groups")) {
+		sortFields(tree.Get(f.spec, "groups", group))
+	}
+	text, err := tree.Write(f.spec)
+	f.files[SpecFile] = &File{Plain: append([]byte(spec.SchemaLine+"\n"), sectionStart.ReplaceAll(text, []byte("\n$0"))...)}
+	return f, err
+}
+
+var sectionStart = regexp.MustCompile(`(?m)^(talos|k3s|vars|defaults|controlPlanes|workers|groups|nodes|finalPatches):`)
+
+func (d *Draft) addVars(f *folder) (err error) {
+	if len(d.Vars.Plain) > 0 {
+		vars := varsNode(d.Vars.Plain)
+		tree.Walk(vars, func(_ string, n *tree.Node) { n.Value = Escape(n.Value) })
+		tree.Set(f.spec, vars, "vars")
+	}
+	if len(d.Vars.Secret) > 0 {
+		file := d.Vars.File
+		file.Secret = true
+		file.Plain, err = tree.Write(varsNode(d.Vars.Secret))
+		f.files[VarsFile] = &file
+		tree.Set(f.spec, tree.Text(VarsFile), "secretVars")
+	}
+	return err
+}
+
+func sortFields(n *tree.Node) {
+	if n == nil {
+		return
+	}
+	rank := func(pair []*tree.Node) int {
+		if i := slices.Index(fieldOrder, pair[0].Value); i >= 0 {
+			return i
+		}
+		return len(fieldOrder)
+	}
+	pairs := slices.Collect(slices.Chunk(n.Content, 2))
+	slices.SortStableFunc(pairs, func(a, b []*tree.Node) int { return rank(a) - rank(b) })
+	n.Content = slices.Concat(pairs...)
+}
+
+// listPatches adds each patch to its layer, inline or as a file.
+func (d *Draft) listPatches(f *folder, entries []*tree.Node) {
+	type listing struct {
+		layer *tree.Node
+		key   string
+		patch *Patch
+	}
+	var listings []listing
+	uses := map[*Patch]int{}
+	for i, node := range d.Nodes {
+		for _, patch := range node.Patches {
+			l := listing{entries[i], "patches", patch}
+			switch patch.Layer {
+			case AllNodes:
+				l.layer = section(f.spec, "defaults")
+			case RoleNodes:
+				l.layer = section(f.spec, roleKeys[node.Role])
+			case Final:
+				l.layer, l.key = f.spec, "finalPatches"
+			}
+			if !slices.Contains(listings, l) {
+				listings = append(listings, l)
+				uses[patch]++
+			}
+		}
+	}
+	for _, l := range listings {
+		item := l.patch.Inline
+		if item == nil || uses[l.patch] > 1 {
+			item = tree.Text(f.add(l.patch))
+			item.HeadComment = l.patch.Comment
+		}
+		tree.Append(l.layer, []*tree.Node{item}, l.key)
+	}
+}
+
+// add stores a patch under its own name, or a numbered one if that holds something else.
+func (f *folder) add(patch *Patch) string {
+	stem, extension, _ := strings.Cut(path.Base(patch.Path), ".")
+	name := patch.Path
+	for i := 2; f.files[name] != nil && !bytes.Equal(f.files[name].Plain, patch.Plain); i++ {
+		name = path.Join(path.Dir(patch.Path), strings.TrimSuffix(fmt.Sprintf("%s-%d.%s", stem, i, extension), "."))
+	}
+	if f.files[name] == nil || patch.Secret {
+		f.files[name], f.origins[name] = &patch.File, patch.Origin
+	}
+	return name
+}
+
+// section returns the mapping under path, which it makes if need be.
+func section(n *tree.Node, path ...string) *tree.Node {
+	if tree.Get(n, path...) == nil {
+		tree.Set(n, tree.Map(), path...)
+	}
+	return tree.Get(n, path...)
+}
+
+// join puts a node in a group, and returns the group's settings.
+func join(spec, entry *tree.Node, group string) *tree.Node {
+	if !slices.Contains(tree.Values(tree.Get(entry, "groups")), group) {
+		tree.Append(entry, []*tree.Node{tree.Text(group)}, "groups")
+		tree.Get(entry, "groups").Style = yaml.FlowStyle
+	}
+	return section(spec, "groups", group)
+}
+
+// sourceLine returns the line of the source that a line of the written spec came from, or 0.
+func (f *folder) sourceLine(line int) int {
+	written, err := tree.Parse(f.files[SpecFile].Plain)
+	if err != nil {
+		return 0
+	}
+	var lines []int
+	tree.Each(written[0].Content[0], func(n *tree.Node) { lines = append(lines, n.Line) })
+	found, i := 0, 0
+	tree.Each(f.spec, func(n *tree.Node) {
+		if i < len(lines) && lines[i] == line && found == 0 {
+			found = n.Line
+		}
+		i++
+	})
+	return found
+}
+
+var secretReference = regexp.MustCompile(`secrets\.\w+`)
+
+// secretsAt names the encrypted variables on a line of a file, as an addition to a message.
+func (f *folder) secretsAt(name string, line int) string {
+	if f.files[name] == nil {
+		return ""
+	}
+	lines := strings.Split(string(f.files[name].Plain), "\n")
+	if line < 1 || line > len(lines) || !secretReference.MatchString(lines[line-1]) {
+		return ""
+	}
+	return ": " + strings.Join(secretReference.FindAllString(lines[line-1], -1), ", ")
+}

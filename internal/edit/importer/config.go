@@ -1,0 +1,131 @@
+package importer
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
+	"github.com/siderolabs/talos/pkg/machinery/config/encoder"
+
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+)
+
+// Config is the documents of a Talos machine config.
+type Config []*tree.Node
+
+// ParseConfig reads a machine config as it is spelt.
+func ParseConfig(data []byte) (Config, error) {
+	documents, err := tree.Read(data)
+	if err != nil {
+		return nil, errors.New("the machine config is not valid YAML")
+	}
+	for _, document := range documents {
+		tree.StripComments(document)
+		tree.Each(document, func(n *tree.Node) { n.Line = 0 })
+	}
+	return documents, nil
+}
+
+// Normal returns the config as Talos itself would write it, so that equal configs are spelt alike.
+// Documents of unknown kinds stay as they are.
+func (c Config) Normal() (Config, error) {
+	var normal Config
+	for _, document := range c {
+		data, err := tree.Write(document)
+		if err != nil {
+			return nil, err
+		}
+		loaded, err := configloader.NewFromBytes(data)
+		switch {
+		case err == nil:
+			data, err = loaded.EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))
+		case strings.Contains(err.Error(), "not registered"):
+			err = nil
+		}
+		if err != nil {
+			// The library's message quotes the document.
+			return nil, fmt.Errorf("document %s has a field or a value that this release cannot read", DocumentID(document))
+		}
+		parsed, err := ParseConfig(data)
+		if err != nil {
+			return nil, err
+		}
+		normal = append(normal, parsed...)
+	}
+	return normal, nil
+}
+
+const mainID = "v1alpha1"
+
+// DocumentID tells a document from the others of its config: "Kind", or "Kind/name".
+func DocumentID(document *tree.Node) string {
+	kind, name := tree.Value(document, "kind"), tree.Value(document, "name")
+	switch {
+	case kind == "":
+		return mainID
+	case name == "":
+		return kind
+	default:
+		return kind + "/" + name
+	}
+}
+
+// Main returns the v1alpha1 document.
+func (c Config) Main() *tree.Node { return c.Find(mainID) }
+
+// Find returns the document that has an ID.
+func (c Config) Find(id string) *tree.Node {
+	for _, document := range c {
+		if DocumentID(document) == id {
+			return document
+		}
+	}
+	return nil
+}
+
+// OfKind returns the documents of one kind.
+func (c Config) OfKind(kind string) []*tree.Node {
+	return slices.DeleteFunc(slices.Clone(c), func(document *tree.Node) bool {
+		return tree.Value(document, "kind") != kind
+	})
+}
+
+// Differences returns the paths at which two configs differ. Empty collections do not count.
+func (c Config) Differences(other Config) []string {
+	ours, theirs := c.leaves(), other.leaves()
+	var paths []string
+	for path, value := range ours {
+		if their, ok := theirs[path]; !ok || their != value {
+			paths = append(paths, path)
+		}
+		delete(theirs, path)
+	}
+	for path := range theirs {
+		paths = append(paths, path)
+	}
+	slices.Sort(paths)
+	return paths
+}
+
+func (c Config) leaves() map[string]string {
+	leaves := map[string]string{}
+	var collect func(path string, n *tree.Node)
+	collect = func(path string, n *tree.Node) {
+		if tree.IsScalar(n) && !tree.IsNull(n) {
+			leaves[strings.TrimPrefix(path, mainID+".")] = n.Value
+		}
+		for _, key := range tree.Keys(n) {
+			collect(path+"."+key, tree.Get(n, key))
+		}
+		for i, item := range tree.Items(n) {
+			collect(path+"["+strconv.Itoa(i)+"]", item)
+		}
+	}
+	for _, document := range c {
+		collect(DocumentID(document), document)
+	}
+	return leaves
+}

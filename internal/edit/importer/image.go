@@ -1,0 +1,70 @@
+package importer
+
+import (
+	"cmp"
+	"regexp"
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
+)
+
+const (
+	// DefaultFactory is the host of Sidero's image factory.
+	DefaultFactory = "factory.talos.dev"
+	// StockInstaller is the image of a node that has no image settings.
+	StockInstaller = "ghcr.io/siderolabs/installer"
+)
+
+var factoryImage = regexp.MustCompile(`^(.+)/([a-z0-9-]+)-installer(-secureboot)?/([0-9a-f]{64})$`)
+
+// SetImage gives a node the settings that name an installer image, whose tag is left to talos.version.
+// schematics maps the IDs that are known to their YAML. It returns the ID of the schematic that it used, if any.
+func (d *Draft) SetImage(node *Node, repository string, schematics map[string]*tree.Node) string {
+	for _, key := range []string{"installImage", "schematic", "platform", "secureBoot"} {
+		tree.Delete(node.Settings, key)
+	}
+	if repository == StockInstaller {
+		return ""
+	}
+	factory := cmp.Or(tree.Value(d.Spec, "talos", "factory"), DefaultFactory)
+	if _, host, ok := strings.Cut(factory, "://"); ok {
+		factory = host
+	}
+	parts := factoryImage.FindStringSubmatch(repository)
+	if parts == nil || parts[1] != factory {
+		tree.Set(node.Settings, tree.Text(repository), "installImage")
+		return ""
+	}
+	platform, secureBoot, id := parts[2], parts[3] != "", parts[4]
+	tree.Set(node.Settings, cmp.Or(schematics[id], tree.Text(id)), "schematic")
+	if platform != "metal" {
+		tree.Set(node.Settings, tree.Text(platform), "platform")
+	}
+	if secureBoot {
+		tree.Set(node.Settings, tree.Bool(true), "secureBoot")
+	}
+	return id
+}
+
+// versionedImages maps the place of each image to the section whose version it normally has.
+var versionedImages = [][2]string{
+	{"machine.install.image", "talos"},
+	{"machine.kubelet.image", "kubernetes"},
+	{"cluster.apiServer.image", "kubernetes"},
+	{"cluster.controllerManager.image", "kubernetes"},
+	{"cluster.scheduler.image", "kubernetes"},
+	{"cluster.proxy.image", "kubernetes"},
+}
+
+// NotePinnedImages lists the images that a change of the spec's versions will not reach.
+func (d *Draft) NotePinnedImages(configs []Config) {
+	for _, c := range configs {
+		for _, place := range versionedImages {
+			image := tree.Value(c.Main(), strings.Split(place[0], ".")...)
+			if image != "" && (strings.Contains(image, "@") || !strings.HasPrefix(installer.Parse(image).Version, tree.Value(d.Spec, place[1], "version"))) {
+				d.Note("a patch pins %s, which will not follow %s.version until you take it out", place[0], place[1])
+			}
+		}
+	}
+}

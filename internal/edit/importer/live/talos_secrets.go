@@ -1,0 +1,67 @@
+package live
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+)
+
+// namingKeys hold names and URLs, in which a spec allows no encrypted variable.
+var namingKeys = []string{"name", "hostname", "endpoint", "extraManifests", "manifests", "urls"}
+
+// hideSecrets moves each value that a diff would mask to the encrypted variables, unless the spec renders it anyway.
+func hideSecrets(d *importer.Draft, machines []*machine) error {
+	generated, err := d.Configs()
+	if err != nil {
+		return err
+	}
+	for i, m := range machines {
+		normal, err := tree.Write(m.config...)
+		if err != nil {
+			return err
+		}
+		masked, err := confdiff.Secrets(normal)
+		if err != nil {
+			return fmt.Errorf("%s: %w", m.name, err)
+		}
+		// A secret of the cluster may also have been pasted into a file or a manifest.
+		bundle := redact.New(d.ClusterSecrets()...)
+		for _, document := range m.config {
+			base := generated[i].Find(importer.DocumentID(document))
+			walk(document, base, tree.Value(document, "kind"), "", func(hint, key string, n *tree.Node) {
+				switch {
+				case !slices.Contains(masked, n.Value) && !bundle.Holds(n.Value), slices.Contains(d.Vars.Public, n.Value):
+				case slices.Contains(namingKeys, key), n.ShortTag() != "!!str" && !importer.Typed(n.Value):
+					d.Vars.Whole = append(d.Vars.Whole, n.Value)
+				default:
+					d.Vars.Hide(hint, key, n.Value)
+				}
+			})
+		}
+	}
+	return nil
+}
+
+// walk visits the scalars of n that base does not have in the same place, with a name for each.
+func walk(n, base *tree.Node, parent, key string, visit func(hint, key string, n *tree.Node)) {
+	if tree.Equal(n, base) {
+		return
+	}
+	if tree.IsScalar(n) && n.Value != "" {
+		visit(parent+"_"+key, key, n)
+	}
+	for _, item := range tree.Items(n) {
+		walk(item, nil, parent, key, visit)
+	}
+	for _, name := range tree.Keys(n) {
+		if identifies := key == "" && (name == "apiVersion" || name == "kind" || name == "name"); !identifies {
+			owner := cmp.Or(tree.Value(n, "name"), tree.Value(n, "path"), tree.Value(n, "mountPath"), key, parent)
+			walk(tree.Get(n, name), tree.Get(base, name), owner, name, visit)
+		}
+	}
+}

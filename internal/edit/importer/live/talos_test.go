@@ -1,0 +1,152 @@
+package live
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"filippo.io/age"
+	"github.com/siderolabs/talos/pkg/machinery/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
+	"github.com/siderolabs/talos/pkg/machinery/config/generate"
+	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
+	talosmachine "github.com/siderolabs/talos/pkg/machinery/config/machine"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
+	"github.com/gitopsctl/gitopsctl/machineconfig"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// running describes a cluster of a control plane and two workers.
+type running struct {
+	version, contract, schematic string
+	// patch goes to every node, with NODE replaced by its name. more is appended to each config as it is.
+	patch, more string
+}
+
+func (r running) machines(bundle *secrets.Bundle) []*machine {
+	input := must(generate.NewInput("attic", "https://192.0.2.10:6443", "1.33.4",
+		generate.WithSecretsBundle(bundle), generate.WithVersionContract(must(config.ParseContractFromVersion(r.contract))),
+		generate.WithInstallDisk("/dev/sda"), generate.WithInstallImage("ghcr.io/siderolabs/installer:"+r.version)))
+	var machines []*machine
+	for i, role := range []talosmachine.Type{talosmachine.TypeControlPlane, talosmachine.TypeWorker, talosmachine.TypeWorker} {
+		m := &machine{name: fmt.Sprint("node", i), address: fmt.Sprint("192.0.2.1", i+1), version: r.version, schematic: r.schematic}
+		c := configpatcher.WithConfig(must(input.Config(role)))
+		if r.patch != "" {
+			c = must(configpatcher.Apply(c, []configpatcher.Patch{must(configpatcher.LoadPatch([]byte(strings.ReplaceAll(r.patch, "NODE", m.name))))}))
+		}
+		if err := m.setConfig(append(must(c.Bytes()), r.more...)); err != nil {
+			panic(err)
+		}
+		machines = append(machines, m)
+	}
+	return machines
+}
+
+// adopted writes the machines' spec, checks that it renders their configs, and returns all its files and notes.
+func adopted(t *testing.T, machines []*machine) (text string) {
+	t.Helper()
+	d, root := importer.New("attic", "the live cluster"), t.TempDir()
+	if err := adopt(d, machines); err != nil {
+		t.Fatal(err)
+	}
+	paths, err := d.Write(root)
+	if err != nil {
+		t.Fatal(err)
+	}
+	rendered := must(machineconfig.Render(must(clusters.Load(os.DirFS(root), "attic", clusters.Options{}))))
+	for i, m := range machines {
+		if changes := must(confdiff.Talos(m.raw, rendered.Nodes[i].Files[0].Content, nil)).Changes; len(changes) > 0 {
+			t.Errorf("the spec changes %s: %v", m.name, changes)
+		}
+	}
+	for _, path := range paths {
+		if strings.HasPrefix(path, "clusters/") {
+			text += string(must(os.ReadFile(filepath.Join(root, path))))
+		}
+	}
+	return text + strings.Join(d.Notes, "\n")
+}
+
+func TestAdopt(t *testing.T) {
+	t.Setenv("SOPS_AGE_KEY", must(age.GenerateX25519Identity()).String())
+	t.Setenv("HOME", t.TempDir())
+	t.Setenv("XDG_CONFIG_HOME", "")
+	bundle := must(secrets.NewBundle(secrets.NewClock(), config.TalosVersion1_6))
+	schematic := strings.Repeat("ab", 32)
+
+	for name, c := range map[string]struct {
+		running
+		want, not []string
+	}{
+		"untouched": {
+			running: running{version: "v1.13.2", contract: "v1.13"},
+			want:    []string{"contract: v1.13", "setHostname: false"},
+			not:     []string{"patches", "installImage"},
+		},
+		"upgraded since it was generated": {
+			running: running{version: "v1.12.6", contract: "v1.10", patch: `machine:
+  network:
+    hostname: NODE
+    nameservers: [192.0.2.53]
+    interfaces: [{interface: eth0, dhcp: true, mtu: 9000}]
+  install: {image: "ghcr.io/siderolabs/installer:v1.10.1"}`},
+			want: []string{"contract: v1.11", "  nameservers:", "mtu: 9000", "a patch pins machine.install.image"},
+			not:  []string{"setHostname", "hostname:"},
+		},
+		"upgraded to a schematic": {
+			running: running{version: "v1.12.6", contract: "v1.12", schematic: schematic, patch: `machine: {install: {image: "ghcr.io/siderolabs/installer:v1.12.1"}}`},
+			want:    []string{"schematic: " + schematic, "another schematic"},
+		},
+		"a kind from a newer Talos": {
+			running: running{version: "v1.14.0", contract: "v1.13", more: "---\napiVersion: v1alpha1\nkind: FutureConfig\nname: one\nword: marker-future\nsize: 3\non: true\n"},
+			want:    []string{"kind: FutureConfig", "name: one"},
+		},
+		"secrets in unusual places": {
+			running: running{version: "v1.12.6", contract: "v1.12", patch: `machine:
+  env: {WHO: NODE, PIN: "1234", COPY: ` + bundle.TrustdInfo.Token + `}
+  nodeAnnotations: {join: "with ` + bundle.Secrets.BootstrapToken + `"}
+  kubelet: {extraArgs: {api-token: marker-argument}}
+cluster:
+  extraManifests: ["https://user:marker-url@example.com/a.yaml"]`},
+			not: []string{"1234\"", bundle.TrustdInfo.Token, bundle.Secrets.BootstrapToken},
+		},
+		"generated settings taken out": {
+			running: running{version: "v1.12.6", contract: "v1.12", patch: `machine:
+  install: {$patch: delete}
+cluster:
+  discovery: {enabled: false, registries: {$patch: delete}}
+---
+apiVersion: v1alpha1
+kind: HostnameConfig
+$patch: delete`, more: "---\napiVersion: v1alpha1\nkind: HostnameConfig\nhostname: fixed\n"},
+		},
+		"empty and yet present": {
+			running: running{version: "v1.11.5", contract: "v1.11", patch: `[{op: add, path: /machine/env, value: {}}, {op: add, path: /machine/files, value: []}]`},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			text := adopted(t, c.machines(bundle))
+			for _, want := range c.want {
+				if strings.Count(text, want) != 1 {
+					t.Errorf("want %q once in:\n%s", want, text)
+				}
+			}
+			for _, not := range append(c.not, "marker-", "fail on") {
+				if strings.Contains(text, not) {
+					t.Errorf("want no %q in:\n%s", not, text)
+				}
+			}
+		})
+	}
+}

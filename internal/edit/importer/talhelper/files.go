@@ -1,0 +1,117 @@
+package talhelper
+
+import (
+	"bytes"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/config"
+	talossecrets "github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
+	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+)
+
+// openContent is open for a file of any format, which SOPS tells by its name.
+func (s *source) openContent(path string) (*importer.File, error) {
+	file, err := s.open(path)
+	extension := filepath.Ext(path)
+	switch {
+	case err != nil || extension == ".yaml" || extension == ".yml":
+		return file, err
+	case !file.Secret && !bytes.Contains(file.Plain, []byte("ENC[AES256_GCM,")):
+		return file, nil
+	}
+	// SOPS keeps a file whose format it does not know whole, under "data".
+	documents, err := tree.Read(file.Plain)
+	if err != nil || !file.Secret || extension == ".json" || len(documents) != 1 || tree.Get(documents[0], "data") == nil {
+		return nil, fmt.Errorf("%s is encrypted as JSON, dotenv or INI; only SOPS's YAML and binary forms are read", path)
+	}
+	file.Plain = []byte(tree.Value(documents[0], "data"))
+	return file, nil
+}
+
+// expandFile replaces the variables of a YAML file as talhelper does: it drops the comments,
+// writes the rest out again, and works on that text.
+func (s *source) expandFile(path string, data []byte) expansion {
+	documents, err := tree.Parse(data)
+	if err == nil {
+		tree.StripComments(tree.List(documents...))
+		data, err = tree.Write(documents...)
+	}
+	if err != nil {
+		s.failYAML(path, err)
+		return expansion{}
+	}
+	x := s.env.expand(string(data))
+	if len(x.unset) > 0 {
+		tree.Each(tree.List(documents...), func(n *tree.Node) {
+			s.report(s.env.expand(n.Value), clusters.Position{File: path, Line: n.Line})
+		})
+	}
+	return x
+}
+
+// readBundle carries the secrets file over as it is, and returns its content.
+// If no key opens it and nothing needs its values, a throwaway bundle stands in while the spec is checked.
+func (s *source) readBundle(needed bool) *talossecrets.Bundle {
+	path := s.options.SecretFile
+	if found := s.existing("talsecret"); path == "" && len(found) > 0 {
+		path = found[len(found)-1]
+	}
+	if path == "" {
+		s.fail(nil, "there is no talsecret.sops.yaml or talsecret.yaml beside it",
+			"name the file that holds this cluster's secrets with --secret-file; new ones would lock you out")
+		return nil
+	}
+	file, err := s.open(path)
+	if err != nil && file != nil && !needed && !bytes.Contains(file.Sealed, []byte("aescbcencryptionsecret")) {
+		file.Plain, err = throwawayBundle()
+	}
+	if err != nil {
+		s.fail(nil, err.Error(), "")
+		return nil
+	}
+	if !file.Secret {
+		file.Secret, file.Sealed = true, file.Plain
+		s.draft.Vars.Public = slices.DeleteFunc(s.draft.Vars.Public, func(text string) bool { return text == string(file.Plain) })
+	}
+	if x := s.expandFile(path, file.Plain); len(x.names) > 0 {
+		file.Plain, file.Sealed, file.Recipients = []byte(x.value), nil, s.draft.Vars.File.Recipients
+		s.draft.Note("%s holds variables; it was encrypted with their values", path)
+	}
+	name := filepath.Base(path)
+	if name == importer.SpecFile || name == importer.VarsFile {
+		name = "talsecret.sops.yaml"
+	}
+	s.draft.Files[name] = file
+	tree.Set(s.draft.Spec, tree.Text(name), "talos", "secrets")
+
+	if _, err := tree.Parse(file.Plain); err != nil {
+		s.failYAML(path, err)
+		return nil
+	}
+	bundle := &talossecrets.Bundle{Clock: talossecrets.NewClock()}
+	if yaml.Unmarshal(file.Plain, bundle) != nil || bundle.Cluster == nil || bundle.Secrets == nil || bundle.TrustdInfo == nil || bundle.Certs == nil {
+		s.failAt(clusters.Position{File: path}, "this is not a Talos secrets bundle", "")
+		return nil
+	}
+	// talhelper gives the older encryption key to workers too, which takes a patch.
+	if key := strings.TrimSpace(bundle.Secrets.AESCBCEncryptionSecret); key != "" {
+		s.draft.Vars.Hide("aescbcEncryptionSecret", "", key)
+	}
+	return bundle
+}
+
+func throwawayBundle() ([]byte, error) {
+	// This contract's service account key is ECDSA, which is quick to make.
+	bundle, err := talossecrets.NewBundle(talossecrets.NewClock(), config.TalosVersion1_6)
+	if err != nil {
+		return nil, err
+	}
+	return yaml.Marshal(bundle)
+}

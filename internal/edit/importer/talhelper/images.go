@@ -1,0 +1,70 @@
+package talhelper
+
+import (
+	"cmp"
+
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
+)
+
+const defaultInstaller = `{{.RegistryURL}}/{{.Mode}}-installer{{if .Secureboot}}-secureboot{{end}}/{{.ID}}:{{.Version}}`
+
+// installerData is what imageFactory.installerURLTmpl can refer to.
+type installerData struct {
+	RegistryURL, Mode, ID, Version string
+	Secureboot                     bool
+}
+
+// chooseImages returns each node's installer image, and gives the nodes the settings that name it.
+func (s *source) chooseImages(nodes []node) ([]string, error) {
+	// Loading the draft checks the cluster's fields, and hashes each schematic.
+	for _, n := range nodes {
+		tree.Set(n.Settings, cmp.Or(n.get("schematic"), tree.At(tree.Map(), "customization")), "schematic")
+	}
+	loaded, _, err := s.draft.Try()
+	if loaded == nil {
+		return nil, err
+	}
+	schematics := map[string]*tree.Node{}
+	for i, n := range nodes {
+		schematics[loaded.Nodes[i].Schematic.ID] = tree.Get(n.Settings, "schematic")
+		tree.Delete(n.Settings, "schematic")
+	}
+
+	version := tree.Value(s.draft.Spec, "talos", "version")
+	template := tree.Get(s.root, "imageFactory", "installerURLTmpl")
+	images := make([]string, len(nodes))
+	for i, n := range nodes {
+		id, machine := loaded.Nodes[i].Schematic.ID, n.get("machineSpec")
+		images[i], _, err = s.execute(cmp.Or(tree.Value(template), defaultInstaller), installerData{
+			RegistryURL: s.registry(), ID: id, Version: version,
+			Mode: cmp.Or(tree.Value(machine, "mode"), "metal"), Secureboot: tree.True(machine, "secureboot"),
+		})
+		if err != nil {
+			s.fail(template, s.templateError(err, len(s.hidden[template]) > 0), "")
+		}
+		s.needsRevealing(template, "is part of an image's name")
+		if url := n.get("talosImageURL"); tree.Value(url) != "" {
+			s.needsRevealing(url, "is part of an image's name")
+			images[i] = url.Value + ":" + version
+		}
+		if used := s.draft.SetImage(n.Node, installer.Parse(images[i]).Repository, schematics); used != id && n.get("schematic") != nil {
+			s.note(n.get("schematic"), "this schematic is not carried over, because talosImageURL or installerURLTmpl names the image")
+		}
+	}
+	return images, s.err()
+}
+
+// followPatchedImages names in the spec any image that a patch puts in place of the generated one,
+// so that an upgrade installs that image and keeps its extensions.
+func (s *source) followPatchedImages(generated, patched []importer.Config) {
+	for i, n := range s.draft.Nodes {
+		path := []string{"machine", "install", "image"}
+		before, after := installer.Parse(tree.Value(generated[i].Main(), path...)), installer.Parse(tree.Value(patched[i].Main(), path...))
+		if after.Repository != "" && after.Repository != before.Repository {
+			s.draft.SetImage(n, after.Repository, nil)
+		}
+	}
+	s.draft.NotePinnedImages(patched)
+}

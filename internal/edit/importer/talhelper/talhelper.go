@@ -1,0 +1,154 @@
+// Package talhelper imports a talconfig.yaml, as talhelper v3.1.16 reads it.
+//
+// It works out the config that talhelper gives each node before the user's patches, has the importer
+// fit a spec to that, and then lists the patches in an order that renders what talhelper's order does.
+package talhelper
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+)
+
+// defaultTalosVersion is what talhelper v3.1.16 takes when a talconfig names none.
+const defaultTalosVersion = "v1.13.8"
+
+// Options say what to import.
+type Options struct {
+	// Path is the talconfig's.
+	Path string
+	// Folder names the cluster's folder; the default is its clusterName.
+	Folder string
+	// EnvFiles and SecretFile replace the talenv and talsecret files beside the talconfig.
+	EnvFiles   []string
+	SecretFile string
+	// Reveal names the encrypted variables that may be written unencrypted.
+	Reveal []string
+	// IgnoreUnknown leaves out unknown keys, as talhelper does, instead of refusing them.
+	IgnoreUnknown bool
+}
+
+// Import reads a talhelper repository, and returns a spec that renders what talhelper does.
+// It checks that the fleet at root has room for it, and writes nothing.
+func Import(options Options, root string) (*importer.Draft, error) {
+	s := &source{options: options, draft: importer.New(options.Folder, options.Path), hidden: map[*tree.Node][]string{}}
+	if err := s.convert(root); err != nil {
+		return nil, s.explain(err)
+	}
+	return s.draft, nil
+}
+
+func (s *source) convert(root string) error {
+	if err := s.read(); err != nil {
+		return err
+	}
+	s.describeCluster()
+	nodes := s.describeNodes()
+	patches := s.readPatches(nodes)
+	bundle := s.readBundle(patches.needSecrets())
+	if err := s.err(); err != nil {
+		return err
+	}
+	if err := importer.Vacant(root, s.draft.Folder); err != nil {
+		return err
+	}
+	s.carryVars()
+	wanted, err := s.generate(nodes, bundle)
+	if err != nil {
+		return err
+	}
+	if err := s.draft.Fit(wanted, importer.BeforePatches); err != nil {
+		return err
+	}
+	return s.addPatches(patches, wanted)
+}
+
+// explain says how to get past an encrypted variable that the spec refuses.
+func (s *source) explain(err error) error {
+	var problems clusters.Problems
+	if !errors.As(err, &problems) || s.env == nil {
+		return err
+	}
+	for i, problem := range problems {
+		for _, word := range strings.FieldsFunc(problem.Message, func(r rune) bool { return strings.ContainsRune(` "{},:;`, r) }) {
+			if name, ok := strings.CutPrefix(word, "secrets."); ok && s.env.encrypted[name] {
+				problems[i].Hint = fmt.Sprintf("pass --reveal %s to write its value unencrypted", name)
+			}
+		}
+	}
+	return problems
+}
+
+// shown returns a value that the spec must hold unencrypted, as a string.
+func (s *source) shown(parent *tree.Node, key string) *tree.Node {
+	n := tree.Get(parent, key)
+	if n == nil || n.Value == "" {
+		return nil
+	}
+	s.needsRevealing(n, "is part of "+key)
+	value := tree.Text(n.Value)
+	value.Line, value.LineComment = n.Line, n.LineComment
+	return value
+}
+
+func (s *source) required(parent *tree.Node, key string) *tree.Node {
+	n := s.shown(parent, key)
+	if n == nil {
+		s.fail(parent, key+" is missing", "")
+		return tree.Text("")
+	}
+	return n
+}
+
+func withV(version *tree.Node) *tree.Node {
+	version.Value = "v" + strings.TrimPrefix(version.Value, "v")
+	return version
+}
+
+// describeCluster sets the cluster-wide fields that have a counterpart in the talconfig.
+func (s *source) describeCluster() {
+	d := s.draft
+	name := s.required(s.root, "clusterName")
+	if d.Folder = cmp.Or(d.Folder, name.Value); d.Folder != name.Value {
+		tree.Set(d.Spec, name, "name")
+	}
+	version := s.shown(s.root, "talosVersion")
+	if version == nil {
+		version = tree.Text(defaultTalosVersion)
+		s.note(nil, "there is no talosVersion, so talos.version is talhelper's default, %s; check it against the nodes", version.Value)
+	}
+	tree.Set(d.Spec, withV(version), "talos", "version")
+	parts := strings.Split(version.Value, ".")
+	contract := tree.Text(strings.Join(parts[:min(2, len(parts))], "."))
+	contract.Line = version.Line
+	tree.Set(d.Spec, contract, "talos", "contract")
+	if factory := tree.Get(s.root, "imageFactory"); s.shown(factory, "registryURL") != nil && s.registry() != importer.DefaultFactory {
+		tree.Set(d.Spec, tree.Text(cmp.Or(tree.Value(factory, "protocol"), "https")+"://"+s.registry()), "talos", "factory")
+	}
+
+	tree.Set(d.Spec, withV(s.required(s.root, "kubernetesVersion")), "kubernetes", "version")
+	tree.Set(d.Spec, s.required(s.root, "endpoint"), "kubernetes", "endpoint")
+	tree.Set(d.Spec, s.shown(s.root, "domain"), "kubernetes", "dnsDomain")
+	for _, names := range [][2]string{{"clusterPodNets", "podCIDRs"}, {"clusterSvcNets", "serviceCIDRs"}} {
+		networks := tree.Items(tree.Get(s.root, names[0]))
+		for _, network := range networks {
+			s.needsRevealing(network, "is part of "+names[0])
+		}
+		tree.Append(d.Spec, networks, "kubernetes", names[1])
+	}
+	for _, key := range []string{"schematicEndpoint", "ISOURLTmpl"} {
+		if n := tree.Get(s.root, "imageFactory", key); n != nil {
+			s.note(n, "imageFactory.%s is not carried over; it is no part of a machine config", key)
+		}
+	}
+	s.includeFiles(tree.Get(s.root, "inlineManifests"), "contents")
+}
+
+func (s *source) registry() string {
+	return cmp.Or(tree.Value(s.root, "imageFactory", "registryURL"), importer.DefaultFactory)
+}

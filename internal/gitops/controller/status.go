@@ -1,0 +1,76 @@
+package controller
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+)
+
+// Fleet implements status.Source.
+func (c *Controller) Fleet() status.Fleet {
+	fetched := c.source.state.Load()
+	fleet := status.Fleet{
+		FormatVersion: status.FormatVersion, Repository: c.source.repo.String(), Branch: c.config.Branch,
+		FetchedAt: fetched.succeeded, Clusters: []status.Cluster{},
+	}
+	if fetched.tip != nil {
+		fleet.Commit = fetched.tip.commit
+		if len(fetched.tip.folders) == 0 {
+			fleet.Problems = append(fleet.Problems, "the branch has no clusters/NAME/cluster.yaml")
+		}
+	}
+	if fetched.err != nil {
+		fleet.Problems = append(fleet.Problems, "cannot follow the branch: "+shorten(fetched.err.Error()))
+	}
+	if problem := c.journal.problem(); problem != "" {
+		fleet.Problems = append(fleet.Problems, "history is not being saved: "+problem)
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	fleet.Leader = c.queue != nil
+	for _, k := range c.clusters {
+		if k.selected {
+			fleet.Clusters = append(fleet.Clusters, k.status())
+		}
+	}
+	slices.SortFunc(fleet.Clusters, func(a, b status.Cluster) int { return strings.Compare(a.Name, b.Name) })
+	return fleet
+}
+
+// Cluster implements status.Source.
+func (c *Controller) Cluster(name string) (status.Cluster, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	k := c.clusters[name]
+	if k == nil || !k.selected {
+		return status.Cluster{}, false
+	}
+	return k.status(), true
+}
+
+// Runs implements status.Source.
+func (c *Controller) Runs(name string) []status.Run {
+	view, _ := c.Cluster(name)
+	var past []status.Run
+	for _, run := range c.journal.runs(name) {
+		if view.Rollout != nil && run.Started.Equal(view.Rollout.Started) {
+			continue
+		}
+		// Its controller was killed before it could say more.
+		if run.Result == status.RunRunning {
+			run.Result = status.RunInterrupted
+		}
+		past = append(past, run)
+	}
+	return past
+}
+
+func (k *cluster) status() status.Cluster {
+	view := k.view
+	if k.run != nil && k.run.rollout != nil {
+		view.Rollout = snapshot(k.run.rollout)
+	}
+	return view
+}

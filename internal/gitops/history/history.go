@@ -1,0 +1,183 @@
+// Package history keeps each cluster's latest runs in one file. Nothing depends on it but
+// the status page, so a file that cannot be read is replaced.
+package history
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"strconv"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+)
+
+const (
+	version = 1
+	// MaxRuns is how many runs are kept of each cluster.
+	MaxRuns = 50
+	// maxEvents is how many of a run's last events are kept.
+	maxEvents = 30
+	// maxAge is how long a cluster's runs outlast its latest one, once it has left the fleet.
+	maxAge = 90 * 24 * time.Hour
+)
+
+var (
+	metaBucket = []byte("meta")
+	versionKey = []byte("version")
+	// runsBucket holds a bucket for each cluster, and that holds runs as JSON by their start.
+	runsBucket = []byte("runs")
+
+	errDamaged = errors.New("the file is damaged")
+)
+
+// Store is an open history. It is safe for concurrent use.
+type Store struct {
+	db *bbolt.DB
+}
+
+// Open opens or creates the file. A damaged one is set aside as PATH.damaged, and one that a
+// later release wrote is refused.
+func Open(path string) (*Store, error) {
+	store, err := open(path)
+	for _, damage := range []error{errDamaged, bolterrors.ErrInvalid, bolterrors.ErrChecksum, bolterrors.ErrVersionMismatch} {
+		if errors.Is(err, damage) && os.Rename(path, path+".damaged") == nil {
+			store, err = open(path)
+			break
+		}
+	}
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return nil, fmt.Errorf("%s is in use: give each controller a data folder of its own", path)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return store, nil
+}
+
+func open(path string) (*Store, error) {
+	// A full disk can cut a new file short of the four pages that it starts with.
+	if info, err := os.Stat(path); err == nil && info.Size() > 0 && info.Size() < 4*int64(os.Getpagesize()) {
+		return nil, errDamaged
+	}
+	s := &Store{}
+	err := guard(func() (err error) {
+		if s.db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: 100 * time.Millisecond}); err != nil {
+			return err
+		}
+		return s.db.Update(prepare)
+	})
+	if err != nil && s.db != nil {
+		_ = s.db.Close()
+	}
+	return s, err
+}
+
+func prepare(tx *bbolt.Tx) error {
+	meta, err := tx.CreateBucketIfNotExists(metaBucket)
+	if err != nil {
+		return err
+	}
+	if stored, _ := strconv.Atoi(string(meta.Get(versionKey))); stored > version {
+		return fmt.Errorf("it has version %d, and this release reads up to %d", stored, version)
+	}
+	if _, err := tx.CreateBucketIfNotExists(runsBucket); err != nil {
+		return err
+	}
+	return meta.Put(versionKey, []byte(strconv.Itoa(version)))
+}
+
+// guard turns the panics and memory faults with which bbolt meets a damaged file into an error.
+func guard(f func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if recover() != nil {
+			err = errDamaged
+		}
+	}()
+	return f()
+}
+
+// Put stores a run, in place of an earlier state of the same run.
+func (s *Store) Put(run status.Run) error {
+	run.Events = run.Events[max(0, len(run.Events)-maxEvents):]
+	value, err := json.Marshal(run)
+	if err != nil {
+		return err
+	}
+	return s.update(func(all *bbolt.Bucket) error {
+		runs, err := all.CreateBucketIfNotExists([]byte(run.Cluster))
+		if err != nil {
+			return err
+		}
+		if err := runs.Put(binary.BigEndian.AppendUint64(nil, uint64(run.Started.UnixNano())), value); err != nil {
+			return err
+		}
+		var keys [][]byte
+		cursor := runs.Cursor()
+		for key, _ := cursor.Last(); key != nil; key, _ = cursor.Prev() {
+			keys = append(keys, key)
+		}
+		for _, key := range keys[min(MaxRuns, len(keys)):] {
+			if err := runs.Delete(key); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Prune drops the runs of clusters that have left the fleet, and have had no run for 90 days.
+func (s *Store) Prune(inFleet func(cluster string) bool) error {
+	return s.update(func(all *bbolt.Bucket) error {
+		var gone [][]byte
+		err := all.ForEachBucket(func(name []byte) error {
+			last, _ := all.Bucket(name).Cursor().Last()
+			if !inFleet(string(name)) && time.Since(time.Unix(0, int64(binary.BigEndian.Uint64(last)))) > maxAge {
+				gone = append(gone, name)
+			}
+			return nil
+		})
+		for _, name := range gone {
+			err = errors.Join(err, all.DeleteBucket(name))
+		}
+		return err
+	})
+}
+
+func (s *Store) update(f func(runs *bbolt.Bucket) error) error {
+	return guard(func() error {
+		return s.db.Update(func(tx *bbolt.Tx) error { return f(tx.Bucket(runsBucket)) })
+	})
+}
+
+// Runs returns a cluster's runs, newest first.
+func (s *Store) Runs(cluster string) ([]status.Run, error) {
+	var runs []status.Run
+	read := func(tx *bbolt.Tx) error {
+		bucket := tx.Bucket(runsBucket).Bucket([]byte(cluster))
+		if bucket == nil {
+			return nil
+		}
+		cursor := bucket.Cursor()
+		for key, value := cursor.Last(); key != nil; key, value = cursor.Prev() {
+			var run status.Run
+			if err := json.Unmarshal(value, &run); err != nil {
+				return err
+			}
+			runs = append(runs, run)
+		}
+		return nil
+	}
+	err := guard(func() error { return s.db.View(read) })
+	return runs, err
+}
+
+// Close closes the file.
+func (s *Store) Close() error { return s.db.Close() }

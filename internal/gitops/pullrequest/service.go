@@ -1,0 +1,176 @@
+// Package pullrequest plans and applies from pull requests, for both "serve" and "ci".
+//
+// A pull request is untrusted input to a process that holds the clusters' keys. Whatever wakes
+// the workflow, it reads the facts anew from the forge's API and from git, and takes its policy
+// from the watched branch. Its comments and statuses are display only.
+package pullrequest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/git"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
+	"github.com/gitopsctl/gitopsctl/reconcile"
+)
+
+// Host is what the workflow needs from the process that runs it.
+type Host struct {
+	Repo   *git.Repository
+	Branch string
+	// DataDir is empty in CI, where nothing outlives the job.
+	DataDir string
+	// Interval is the time between two polls of the forge.
+	Interval time.Duration
+	// PublicURL is the status page's address, if it has one.
+	PublicURL string
+	Reconcile reconcile.Options
+	Log       *slog.Logger
+	// Selects picks this controller's share of the fleet. Nil picks all.
+	Selects func(*clusters.Cluster) bool
+
+	// Tip fetches the branch. Every run of the host's that starts later uses that commit or a newer one.
+	Tip func(context.Context) (commit string, err error)
+	// Lock keeps the host's own runs away from a cluster.
+	Lock func(ctx context.Context, cluster string) (unlock func(), err error)
+	// Wake asks the host to reconcile clusters or, given none, to fetch. It must not block.
+	Wake func(clusters ...string)
+}
+
+// engine is the part of a reconciler that the workflow uses.
+type engine interface {
+	Plan(context.Context, reconcile.Request) (*reconcile.Plan, error)
+	Apply(context.Context, reconcile.Request) (*reconcile.Result, error)
+	Release(ctx context.Context, pullRequest string) error
+	Close() error
+}
+
+// Service runs the workflow for one repository and branch.
+type Service struct {
+	config  Config
+	host    Host
+	forge   forge.Forge
+	open    func(*clusters.Cluster) (engine, error)
+	store   *store
+	history *secretHistory
+	merges  *mergeReports
+	wakeups *wakeups
+	webhook http.Handler
+	// progressEvery keeps edits well under GitHub's 500 writes an hour.
+	progressEvery time.Duration
+	// jobURL is what statuses link to in CI.
+	jobURL string
+	// replan makes a CI job plan again even if its comment looks current.
+	replan bool
+	// failed is set by whatever should turn a CI job red.
+	failed atomic.Bool
+	// stop ends an apply after its current step.
+	stop <-chan struct{}
+
+	mu sync.Mutex
+	// self and repository are set by identify.
+	self       string
+	repository forge.Repository
+}
+
+// New checks the configuration. It does not connect.
+func New(config Config, host Host) (*Service, error) {
+	f, err := config.open()
+	if err == nil && config.Policy != nil {
+		err = config.Policy.check()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("pull requests: %w", err)
+	}
+	config.StatusPrefix = cmp.Or(config.StatusPrefix, "gitopsctl")
+	host.Log = cmp.Or(host.Log, slog.Default())
+	s := &Service{
+		config: config, host: host, forge: f, progressEvery: 15 * time.Second,
+		open:    func(c *clusters.Cluster) (engine, error) { return reconcile.Open(c, host.Reconcile) },
+		store:   &store{data: storeData{Version: storeVersion, Repository: config.Repository, PullRequests: map[int]memory{}}},
+		history: newSecretHistory(), merges: newMergeReports(), wakeups: newWakeups(),
+	}
+	if host.DataDir != "" {
+		s.store.path = filepath.Join(host.DataDir, storeFile)
+	}
+	if s.webhook, err = s.newWebhook(); err != nil {
+		return nil, fmt.Errorf("pull requests: %w", err)
+	}
+	return s, nil
+}
+
+// identify learns, once, who we are and which repository this is.
+func (s *Service) identify(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.self != "" {
+		return nil
+	}
+	self, err := s.forge.Self(ctx)
+	if err != nil {
+		return fmt.Errorf("ask the forge whose token this is: %w", err)
+	}
+	if s.repository, err = s.forge.Repository(ctx); err != nil {
+		return fmt.Errorf("read the repository %s: %w", s.config.Repository, err)
+	}
+	s.self = self
+	return nil
+}
+
+// remembers reports whether what was shown is still known when a command arrives.
+func (s *Service) remembers() bool { return s.host.DataDir != "" }
+
+// holder is the name under which a pull request holds a cluster.
+func (s *Service) holder(number int) string { return fmt.Sprintf("%s#%d", s.config.Repository, number) }
+
+// holderNumber is the reverse of holder. It fails for another repository's pull request.
+func (s *Service) holderNumber(holder string) (int, bool) {
+	repository, digits, _ := strings.Cut(holder, "#")
+	number, err := strconv.Atoi(digits)
+	return number, err == nil && strings.EqualFold(repository, s.config.Repository)
+}
+
+// setStatus only logs a failure: a token without that right must not stop the workflow.
+func (s *Service) setStatus(ctx context.Context, commit string, v verb, state forge.StatusState, text string, names []string) {
+	status := forge.Status{Name: s.config.StatusPrefix + "/" + string(v), State: state, Description: text, URL: s.jobURL}
+	if state == forge.Failure {
+		s.failed.Store(true)
+	}
+	if s.host.PublicURL != "" {
+		status.URL = strings.TrimRight(s.host.PublicURL, "/") + "/"
+		if len(names) == 1 {
+			status.URL += "clusters/" + url.PathEscape(names[0])
+		}
+	}
+	if err := persist(ctx, 3, func() error { return s.forge.SetStatus(ctx, commit, status) }); err != nil {
+		s.host.Log.Warn("cannot set a commit status", "commit", commit, "error", err)
+	}
+}
+
+// persist tries something again after a quarter of a second, and then after ever longer pauses.
+func persist(ctx context.Context, attempts int, try func() error) error {
+	for pause := 250 * time.Millisecond; ; pause = min(2*pause, time.Minute) {
+		err := try()
+		if attempts--; err == nil || attempts == 0 {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(pause):
+		}
+	}
+}
+
+func short(commit string) string { return commit[:min(len(commit), 12)] }

@@ -1,0 +1,199 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
+)
+
+// documentID is what a path starts with in a diff: nothing for the main document, else Kind or Kind/name.
+func documentID(document *yamltree.Node) string {
+	return strings.TrimSuffix(document.Get("kind").Text()+"/"+document.Get("name").Text(), "/")
+}
+
+func (e *explainer) fromConfig(path string) ([]Answer, error) {
+	file, err := yamltree.Parse("", e.config)
+	if err != nil {
+		return nil, err
+	}
+	var answers []Answer
+	for _, document := range file.Documents {
+		id := documentID(document)
+		inner, ok := within(path, id)
+		if kind := document.Get("kind").Text(); path == kind {
+			inner, ok = "", true
+		}
+		if n, rest := document.Find(inner); ok && rest == "" {
+			answers = append(answers, e.leaves(document, inner, n)...)
+		}
+	}
+	if answers == nil {
+		return e.removal(path), nil
+	}
+	return answers, nil
+}
+
+// removal explains a path that a patch or a null took out of the config.
+func (e *explainer) removal(path string) []Answer {
+	found := e.patchesAt("", path)
+	if fields := e.fieldsAt(path); found == nil && fields != nil && fields[0].removed {
+		found = fields
+	}
+	if found == nil {
+		return nil
+	}
+	return []Answer{{Path: path, Value: "(not set)", Reasons: []string{"removed at " + found[0].String()}}}
+}
+
+// within returns the part of a path after a prefix.
+func within(path, prefix string) (string, bool) {
+	rest, ok := strings.CutPrefix(path, prefix)
+	if prefix == "" || rest == "" {
+		return rest, ok
+	}
+	return rest[1:], ok && (rest[0] == '.' || rest[0] == '/')
+}
+
+func join(parent, child string) string {
+	return strings.Trim(parent+"."+child, ".")
+}
+
+func (e *explainer) leaves(document *yamltree.Node, inner string, n *yamltree.Node) (answers []Answer) {
+	for _, entry := range n.Entries {
+		answers = append(answers, e.leaves(document, join(inner, entry.Key), entry.Value)...)
+	}
+	if answers != nil {
+		return answers
+	}
+	id := documentID(document)
+	answer := Answer{Path: join(id, inner), Value: e.show(inner, n.JSON(true))}
+	// Patches append to lists, so an index says nothing of where an item came from: all that fed the list are named.
+	traced, isList := enclosingList(document, inner)
+	found := append(e.patchesAt(id, traced), e.fieldsAt(join(id, traced))...)
+	found = slices.DeleteFunc(found, func(r reason) bool { return r.removed })
+	for i, r := range found {
+		verb := "set at "
+		switch {
+		case r.overridden || (i > 0 && found[0].what == byPatch && !isList):
+			verb = "overrides "
+		case i > 0 || isList:
+			verb = "from "
+		}
+		answer.Reasons = append(answer.Reasons, verb+r.String())
+	}
+	if len(found) == 0 {
+		answer.Reasons = []string{e.generated()}
+	}
+	return []Answer{answer}
+}
+
+func (e *explainer) generated() string {
+	reason := "a generated default"
+	if talos := e.cluster.Talos; talos != nil {
+		reason += fmt.Sprintf(" of contract %s, which %s selects", talos.Contract, e.cluster.Position("talos.contract"))
+	}
+	for _, patch := range e.node.Patches {
+		if patch.Sealed && strings.Contains(string(patch.YAML), "kind:") {
+			reason += "; the encrypted " + patch.Position.File + " may change it"
+		}
+	}
+	return reason
+}
+
+func enclosingList(document *yamltree.Node, path string) (string, bool) {
+	prefix := ""
+	for key := range strings.SplitSeq(path, ".") {
+		prefix = join(prefix, key)
+		if n, rest := document.Find(prefix); rest == "" && n.Kind == yamltree.List {
+			return prefix, true
+		}
+	}
+	return path, false
+}
+
+// reason is a line that has a say in a value.
+type reason struct {
+	position clusters.Position
+	// what is a field of the spec, or byPatch.
+	what string
+	// overridden marks an earlier layer's value, and removed each layer of a field that ends in a null.
+	overridden, removed bool
+}
+
+const byPatch = "patch"
+
+func (r reason) String() string { return r.position.String() + " (" + r.what + ")" }
+
+// patchesAt returns the patches that name a path of a document, the last first.
+func (e *explainer) patchesAt(id, path string) (found []reason) {
+	for i, patch := range e.node.Patches {
+		file, _ := yamltree.Parse("", patch.YAML)
+		for j, document := range file.Documents {
+			at := e.nodePath(fmt.Sprintf("patches.%d", i))
+			if len(file.Documents) > 1 {
+				at += fmt.Sprintf(".%d", j)
+			}
+			for _, inner := range mentions(document, id, path) {
+				found = append([]reason{{position: e.cluster.Position(join(at, inner)), what: byPatch}}, found...)
+			}
+		}
+	}
+	return found
+}
+
+// pointerEscapes turns a JSON pointer into a dotted path.
+var pointerEscapes = strings.NewReplacer("/", ".", "~1", "/", "~0", "~")
+
+// mentions returns where in one document of a patch a path is set.
+func mentions(document *yamltree.Node, id, path string) (places []string) {
+	n, rest := document.Find(path)
+	if document.Kind == yamltree.Map && documentID(document) == id && (rest == "" || n.Get("$patch") != nil) {
+		return []string{path}
+	}
+	for i, operation := range document.Items {
+		target := pointerEscapes.Replace(strings.TrimPrefix(operation.Get("path").Text(), "/"))
+		_, inside := within(target, path)
+		below, above := within(path, target)
+		_, rest := operation.Get("value").Find(below)
+		if id == "" && operation.Get("op").Text() != "test" && (inside || (above && rest == "")) {
+			places = append(places, fmt.Sprint(i))
+		}
+	}
+	return places
+}
+
+// fieldsAt returns the typed fields that are rendered at a path.
+func (e *explainer) fieldsAt(path string) (found []reason) {
+	match, rest := source{fields: "node.k3sConfig."}, path
+	for _, s := range sources {
+		if after, ok := within(path, s.path); ok {
+			match, rest = s, after
+			break
+		}
+	}
+	for field := range strings.FieldsSeq(match.fields) {
+		if strings.HasSuffix(field, ".") {
+			field += rest
+		}
+		field, isOwn := strings.CutPrefix(field, "node.")
+		lookUp := func() []clusters.Setting {
+			if isOwn {
+				return e.cluster.Settings(e.nodePath(field))
+			}
+			return e.cluster.Settings(field)
+		}
+		settings := lookUp()
+		// A link's document has other keys than its entry in the spec, so its name has to do.
+		if name, _, _ := strings.Cut(rest, "."); settings == nil && strings.Contains(path, "Config/") {
+			field = strings.TrimSuffix(field, rest) + name
+			settings = lookUp()
+		}
+		for i, setting := range settings {
+			found = append(found, reason{position: setting.Position, what: field, overridden: i > 0, removed: settings[0].Value == nil})
+		}
+	}
+	return found
+}

@@ -1,0 +1,72 @@
+package confdiff
+
+import (
+	"path"
+
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+)
+
+// openManifests replaces each inline manifest by its objects, so that they are compared one
+// by one. A manifest that cannot be taken apart safely stays text, and is masked.
+func openManifests(before, after *tree, r *redact.Redactor) {
+	if !before.is(mapping) && !after.is(mapping) {
+		before.each("*.contents", hide)
+		after.each("*.contents", hide)
+		return
+	}
+	for _, name := range keysOf(before, after) {
+		sides := []*tree{before.field(name), after.field(name)}
+		if sides[0].equal(sides[1]) {
+			continue
+		}
+		var objects [2]*tree
+		opaque := false
+		for i, manifest := range sides {
+			if manifest != nil {
+				objects[i] = objectsOf(manifest.text("contents"), r)
+				opaque = opaque || objects[i] == nil
+			}
+		}
+		sameObjects := objects[0].equal(objects[1])
+		for i, manifest := range sides {
+			switch {
+			case manifest == nil:
+			case opaque:
+				manifest.each("contents", hide)
+			case sameObjects:
+				// The node still has to be given the new text.
+				manifest.fields["contents"] = &tree{shape: text, value: []string{"(text)", "(the same objects, written differently)"}[i]}
+			default:
+				*manifest = *objects[i]
+			}
+		}
+	}
+}
+
+// objectsOf returns a manifest's objects by kind, namespace and name. It returns nil if the
+// text is anything else, or if parsing it breaks up a secret.
+func objectsOf(contents string, r *redact.Redactor) *tree {
+	documents, err := talosdoc.Parse([]byte(contents))
+	if err != nil {
+		return nil
+	}
+	objects := &tree{shape: mapping, fields: map[string]*tree{}}
+	var scalars []string
+	for _, document := range documents {
+		scalars = append(scalars, talosdoc.Scalars(document.Node)...)
+		object := fromYAML(document.Node)
+		markByName(object, "")
+		name := object.text("metadata.name")
+		id := path.Join(document.Kind, object.text("metadata.namespace"), name)
+		if document.Kind == "" || name == "" || objects.fields[id] != nil {
+			return nil
+		}
+		object.whole = true
+		objects.fields[id] = object
+	}
+	if r.Splits(contents, scalars) {
+		return nil
+	}
+	return objects
+}

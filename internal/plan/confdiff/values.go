@@ -1,0 +1,173 @@
+// Package confdiff compares configurations field by field.
+//
+// It compares the real values and masks afterwards, so a rotated secret still shows as changed.
+package confdiff
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pmezard/go-difflib/difflib"
+
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+)
+
+// Values compares two JSON-like trees, of which either may be nil for "absent".
+// Paths start with prefix. Values are masked by origin and by name.
+func Values(prefix string, before, after any, r *redact.Redactor) []plan.Change {
+	side := func(value any) *tree {
+		t := fromGo(value)
+		if t.is(literal) && t.value == "null" {
+			return nil
+		}
+		// The prefix may end in the name of the value itself.
+		if t.isScalar() && !t.isSwitch() && redact.Name(prefix[strings.LastIndex(prefix, ".")+1:]) {
+			hide(t)
+		}
+		markByName(t, "")
+		return t
+	}
+	old, wanted := side(before), side(after)
+	if old == nil && wanted.isEmpty() || wanted == nil && old.isEmpty() {
+		return nil
+	}
+	d := differ{redactor: r}
+	d.compare(prefix, old, wanted, false)
+	return d.changes
+}
+
+// differ collects changes.
+type differ struct {
+	redactor *redact.Redactor
+	changes  []plan.Change
+}
+
+func (d *differ) compare(path string, before, after *tree, secret bool) {
+	if before.equal(after) {
+		return
+	}
+	secret = secret || before != nil && before.secret || after != nil && after.secret
+	both := func(s shape) bool { return (before == nil || before.is(s)) && (after == nil || after.is(s)) }
+	oneSided := before == nil || after == nil
+	switch {
+	// The path says all there is of an object that goes, and of an item that is only a name.
+	case after == nil && before.whole:
+		d.changes = append(d.changes, plan.Change{Op: plan.Removed, Path: d.redactor.Text(path)})
+	case before == nil && after.whole && after.isEmpty():
+		d.changes = append(d.changes, plan.Change{Op: plan.Added, Path: d.redactor.Text(path)})
+	case oneSided && (before.isEmpty() || after.isEmpty()), before == nil && after.whole:
+		d.add(path, before, after, secret)
+	case both(mapping):
+		d.compareMappings(path, before, after, secret)
+	case both(list):
+		d.compareLists(path, before.children(), after.children(), secret)
+	case !oneSided && both(text) && strings.Contains(before.value+after.value, "\n") &&
+		!secret && !d.sensitive(before) && !d.sensitive(after):
+		d.compareLines(path, before.value, after.value)
+	default:
+		d.add(path, before, after, secret)
+	}
+}
+
+func (d *differ) compareMappings(path string, before, after *tree, secret bool) {
+	keyed := before != nil && before.keyed || after != nil && after.keyed
+	for _, key := range keysOf(before, after) {
+		at := key
+		switch {
+		case keyed:
+			at = path + "[" + key + "]"
+		case path != "":
+			at = path + "." + key
+		}
+		d.compare(at, before.field(key), after.field(key), secret)
+	}
+}
+
+// compareLists reports the items that came and went. An item that took another's place is
+// compared with it.
+func (d *differ) compareLists(path string, before, after []*tree, secret bool) {
+	canonical := func(items []*tree) []string {
+		texts := make([]string, len(items))
+		for i, item := range items {
+			texts[i] = item.canonical()
+		}
+		return texts
+	}
+	ops := edits(canonical(before), canonical(after))
+	// An item that only the live side holds may be the former value of a secret that came.
+	rotating := slices.ContainsFunc(ops, func(op difflib.OpCode) bool { return slices.ContainsFunc(after[op.J1:op.J2], d.holdsSecret) })
+	for _, op := range ops {
+		gone, came := before[op.I1:op.I2], after[op.J1:op.J2]
+		if len(gone) != len(came) {
+			for _, item := range gone {
+				d.add(path, item, nil, secret || rotating)
+			}
+			for _, item := range came {
+				d.add(path, nil, item, secret)
+			}
+			continue
+		}
+		for i := range came {
+			if came[i].is(mapping) {
+				d.compare(fmt.Sprintf("%s[%s]", path, itemName(gone[i], came[i], op.J1+i, secret)), gone[i], came[i], secret)
+			} else {
+				d.compare(path, gone[i], came[i], secret || rotating)
+			}
+		}
+	}
+}
+
+// itemName names a list item by the name that both sides give it, or else by its index.
+func itemName(before, after *tree, index int, secret bool) string {
+	if name := after.field("name"); name.is(text) && name.equal(before.field("name")) && !secret && !name.secret {
+		return name.value
+	}
+	return strconv.Itoa(index)
+}
+
+// compareLines reports each run of changed lines.
+func (d *differ) compareLines(path, before, after string) {
+	old, lines := strings.Split(before, "\n"), strings.Split(after, "\n")
+	for _, op := range edits(old, lines) {
+		d.changes = append(d.changes, plan.Change{
+			Op:     plan.Changed,
+			Path:   d.redactor.Text(path),
+			Before: redact.URLs(strings.Join(old[op.I1:op.I2], "\n")),
+			After:  redact.URLs(strings.Join(lines[op.J1:op.J2], "\n")),
+			Note:   fmt.Sprintf("line %d", op.J1+1),
+		})
+	}
+}
+
+func edits(before, after []string) []difflib.OpCode {
+	return slices.DeleteFunc(difflib.NewMatcher(before, after).GetOpCodes(), func(op difflib.OpCode) bool { return op.Tag == 'e' })
+}
+
+// add reports one change. If either side is a secret, so is the other.
+func (d *differ) add(path string, before, after *tree, secret bool) {
+	change := plan.Change{Op: plan.Changed, Path: d.redactor.Text(path)}
+	switch {
+	case before == nil:
+		change.Op = plan.Added
+	case after == nil:
+		change.Op = plan.Removed
+	default:
+		secret = secret || d.holdsSecret(before) || d.holdsSecret(after)
+	}
+	if !secret && !d.sensitive(before) && !d.sensitive(after) {
+		change.Before, change.After = d.show(before), d.show(after)
+		if change.Op == plan.Changed && change.Before == change.After && before.shape != after.shape {
+			change.Before, change.After = d.inline(before, true), d.inline(after, true)
+		}
+		// Two URLs look the same when only their credentials differ.
+		if change.Before != change.After {
+			d.changes = append(d.changes, change)
+			return
+		}
+	}
+	change.Before, change.After, change.Sensitive = "", plan.Masked, true
+	d.changes = append(d.changes, change)
+}

@@ -36,7 +36,8 @@ rollout:
 groups: {g: {labels: {a: b}, annotations: {a: "${{ vars.a.b }}"}, taints: {a: NoExecute}}}
 `
 
-var everyField = []string{everyClusterField + `talos: {version: v1.12.6, contract: v1.12, secrets: secrets.yaml, factory: "https://a.example"}
+var everyField = []string{everyClusterField +
+	`talos: {version: v1.12.6, contract: v1.12, secrets: secrets.yaml, factory: "https://a.example"}
 kubernetes: {version: v1.34.3, endpoint: "https://a.example", podCIDRs: [10.0.0.0/16], dnsDomain: a, certSANs: [a]}
 finalPatches: [{a: b}]
 defaults:
@@ -59,7 +60,8 @@ nodes: [{name: a, address: a, role: controlplane}]
 
 // loadAnything wants a cluster, or problems that have a place and hold no secret.
 func loadAnything(t *testing.T, spec, other string) (valid bool) {
-	c, err := clusters.Load(fleet(spec, files{"clusters/a/p": other, "clusters/b/cluster.yaml": ""}), "a", clusters.Options{Offline: true})
+	c, err := clusters.Load(fleet(spec, files{"clusters/a/p": other, "clusters/b/cluster.yaml": ""}), "a",
+		clusters.Options{Offline: true})
 	if err == nil {
 		return len(c.Settings("nodes."+c.Nodes[0].Name)) > 0
 	}
@@ -74,7 +76,10 @@ func loadAnything(t *testing.T, spec, other string) (valid bool) {
 }
 
 func TestAnyValueInAnyPlace(t *testing.T) {
-	wrong := []string{"null", "''", "x", "[]", "{}", "[null]", "[[x]]", "{x: null}", "'${{ secrets.password }}'", "'${{ x }}'", "{'${{ secrets.password }}': x}"}
+	wrong := []string{
+		"null", "''", "x", "[]", "{}", "[null]", "[[x]]", "{x: null}", "'${{ secrets.password }}'", "'${{ x }}'",
+		"{'${{ secrets.password }}': x}",
+	}
 	for _, spec := range everyField {
 		if !loadAnything(t, spec, "") {
 			t.Fatalf("not valid to begin with:\n%s", spec)
@@ -106,11 +111,14 @@ func FuzzLoad(f *testing.F) {
 		if err != nil {
 			f.Fatal(err)
 		}
-		f.Add(strings.Replace(string(text), "shared/talos.yaml", "talos.yaml", 1), "a: ${{ node.name }}\n---\n- {op: add, path: /a, value: b}")
+		f.Add(strings.Replace(string(text), "shared/talos.yaml", "talos.yaml", 1),
+			"a: ${{ node.name }}\n---\n- {op: add, path: /a, value: b}")
 	}
-	f.Add("extends: [../../talos.yaml, p]\nsecretVars: vars.yaml\ndefaults: &d {patches: [p], schematic: p}\nworkers: {<<: *d}",
+	f.Add("extends: [../../talos.yaml, p]\nsecretVars: vars.yaml\ndefaults: &d {patches: [p], schematic: p}\n"+
+		"workers: {<<: *d}",
 		"customization: {meta: [{key: 1, value: '${{ secrets.password }}'}]}")
-	f.Add("extends: ../../k3s.yaml\nmanifests: [{name: a, path: p}]\ncilium: {version: 1.18.1, valuesFiles: [p]}\nmirrors: {a: [http://b]}\nproxy: {http: http://a}",
+	f.Add("extends: ../../k3s.yaml\nmanifests: [{name: a, path: p}]\ncilium: {version: 1.18.1, valuesFiles: [p]}\n"+
+		"mirrors: {a: [http://b]}\nproxy: {http: http://a}",
 		"a: ['ENC[AES256_GCM,data:a,iv:a,tag:a,type:int]']\nsops: {mac: 'ENC[AES256_GCM,data:a,iv:a,tag:a,type:str]'}")
 	for _, spec := range everyField {
 		f.Add(spec, "")

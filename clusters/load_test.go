@@ -17,15 +17,21 @@ import (
 )
 
 func TestDefaults(t *testing.T) {
-	c := load(t, talos("cilium: {version: v1.18.11}\ngatewayAPI: {version: 1.3.0}\nproxy: {https: 'http://proxy.example:3128', noProxy: [own.example]}"))
+	c := load(t, talos("cilium: {version: v1.18.11}\ngatewayAPI: {version: 1.3.0}\nproxy: {https: "+
+		"'http://proxy.example:3128', noProxy: [own.example]}"))
 	wantJSON(t, c.Kubernetes, `{'Version':'v1.34.3','Endpoint':'https://192.0.2.10:6443','PodCIDRs':['10.244.0.0/16'],`+
 		`'ServiceCIDRs':['10.96.0.0/12'],'DNSDomain':'cluster.local','CertSANs':null,'ScheduleOnControlPlanes':false}`)
 	wantJSON(t, c.Cilium, `{'Version':'1.18.11','CLIVersion':'v0.19.7','Values':{},'Sync':'managed'}`)
-	wantJSON(t, []any{c.Name, c.GatewayAPI.Version, c.GatewayAPI.Channel, c.Talos.Factory, c.Sync, c.Nodes[0].State, c.Nodes[0].SetHostname},
+	wantJSON(t, []any{
+		c.Name, c.GatewayAPI.Version, c.GatewayAPI.Channel, c.Talos.Factory, c.Sync, c.Nodes[0].State,
+		c.Nodes[0].SetHostname,
+	},
 		`['a','v1.3.0','standard','https://factory.talos.dev',{'Manual':false,'CorrectDrift':false},'present',true]`)
-	wantJSON(t, c.Proxy.NoProxy, `['own.example','localhost','127.0.0.1','192.0.2.11','192.0.2.21','192.0.2.10','10.244.0.0/16','10.96.0.0/12','.svc','.cluster.local']`)
+	wantJSON(t, c.Proxy.NoProxy,
+		`['own.example','localhost','127.0.0.1','192.0.2.11','192.0.2.21','192.0.2.10','10.244.0.0/16','10.96.0.0/12','.svc','.cluster.local']`)
 	r := c.Rollout
-	wantJSON(t, fmt.Sprint(r.WorkerConcurrency, r.DrainTimeout, r.NodeTimeout, r.TrialTimeout, r.Settle, r.Snapshots.Keep), `'1 10m0s 15m0s 2m0s 15s 5'`)
+	wantJSON(t, fmt.Sprint(r.WorkerConcurrency, r.DrainTimeout, r.NodeTimeout, r.TrialTimeout, r.Settle,
+		r.Snapshots.Keep), `'1 10m0s 15m0s 2m0s 15s 5'`)
 
 	c = load(t, k3s("nodes: [{name: s, address: '[2001:db8::1]:2222', role: controlplane}]"))
 	wantJSON(t, c.Kubernetes, `{'Version':'','Endpoint':'https://[2001:db8::1]:6443','PodCIDRs':['10.42.0.0/16'],`+
@@ -58,7 +64,8 @@ nodes:
     labels: {node: own, removed: null}
     patches: [{from: node}]
 `, files{
-		"shared/left.yaml":   "extends: common.yaml\ndefaults: {labels: {inherited: x, side: left}}\ncilium: {version: 1.18.11}",
+		"shared/left.yaml": "extends: common.yaml\ndefaults: {labels: {inherited: x, side: left}}\ncilium: " +
+			"{version: 1.18.11}",
 		"shared/right.yaml":  "extends: common.yaml\ndefaults: {labels: {side: right}}\ncilium: null",
 		"shared/common.yaml": "extends: ../talos.yaml\ndefaults: {patches: [patch.yaml]}",
 		"shared/patch.yaml":  "from: shared",
@@ -66,8 +73,10 @@ nodes:
 	control, worker := c.Nodes[0], c.Nodes[1]
 	wantJSON(t, worker.Labels, `{'defaults':'x','group':'one','node':'own','role':'workers','side':'right'}`)
 	wantJSON(t, worker.Nameservers, `['192.0.2.3']`)
-	wantJSON(t, patchesOf(worker), `['from: shared','from: defaults','from: workers','from: two','from: one','from: node','from: final']`)
-	wantJSON(t, []any{control.Labels, patchesOf(control), c.Cilium}, `[{'group':'one'},['from: one','from: final'],null]`)
+	wantJSON(t, patchesOf(worker),
+		`['from: shared','from: defaults','from: workers','from: two','from: one','from: node','from: final']`)
+	wantJSON(t, []any{control.Labels, patchesOf(control), c.Cilium},
+		`[{'group':'one'},['from: one','from: final'],null]`)
 
 	for path, want := range map[string]string{
 		"talos.version":                "talos.yaml:3",
@@ -92,7 +101,8 @@ workers: {labels: {role: worker}}
 finalPatches: [{from: final}]
 cilium: {values: {inline: 1}}
 `, files{
-		"shared.yaml": "extends: talos.yaml\nworkers:\nfinalPatches:\ncilium:\n  version: 1.18.11\n  valuesFiles: [values.yaml]\n  values:\n",
+		"shared.yaml": "extends: talos.yaml\nworkers:\nfinalPatches:\ncilium:\n  version: 1.18.11\n  valuesFiles: " +
+			"[values.yaml]\n  values:\n",
 		"values.yaml": "file: 1",
 	}))
 	worker := c.Nodes[1]
@@ -104,7 +114,8 @@ cilium: {values: {inline: 1}}
 func TestAManifestInTheRepositoryCanBePinned(t *testing.T) {
 	pinned := fmt.Sprintf("manifests: [{name: a, path: a.yaml, sha256: %x}]", sha256.Sum256([]byte("a: b")))
 	load(t, talos(pinned, files{"clusters/a/a.yaml": "a: b"}))
-	wantProblems(t, talos(pinned, files{"clusters/a/a.yaml": "a: c"}), "cluster.yaml:1: SHA-256 mismatch…clusters/a/a.yaml")
+	wantProblems(t, talos(pinned, files{"clusters/a/a.yaml": "a: c"}),
+		"cluster.yaml:1: SHA-256 mismatch…clusters/a/a.yaml")
 }
 
 func TestCiliumValues(t *testing.T) {
@@ -115,7 +126,8 @@ func TestCiliumValues(t *testing.T) {
 		"clusters/a/one.yaml": "file: one\ninline: 0\ngone: x\npatches: [a]\nnested: {a: 0.5}",
 		"clusters/a/two.yaml": "file: two\nnested:\n  name: ${{ cluster.name }}",
 	}))
-	wantJSON(t, c.Cilium.Values, `{'chartDefault':null,'file':'two','inline':1,'nested':{'a':0.5,'name':'a'},'patches':['b']}`)
+	wantJSON(t, c.Cilium.Values,
+		`{'chartDefault':null,'file':'two','inline':1,'nested':{'a':0.5,'name':'a'},'patches':['b']}`)
 	wantJSON(t, c.Position("cilium.values.nested.name").String(), `'clusters/a/two.yaml:3'`)
 }
 
@@ -147,11 +159,14 @@ nodes:
 	if err := yaml.Unmarshal(c.Nodes[0].Patches[0].YAML, &patch); err != nil {
 		t.Fatal(err)
 	}
-	wantJSON(t, patch, `{'image':'x:v1.12.6','number':9000,'others':'$HOME ${X} {{ x }} ${{ vars.mtu }}','stays':'9000','text':'9000'}`)
+	wantJSON(t, patch,
+		`{'image':'x:v1.12.6','number':9000,'others':'$HOME ${X} {{ x }} ${{ vars.mtu }}','stays':'9000','text':'9000'}`)
 }
 
 func TestAValueNeverBecomesStructure(t *testing.T) {
-	awkward := rapid.SampledFrom([]string{"a", ": ", "\n", "- ", " #", "null", "{", "]", "'", `"`, "---", "*x", "!!", " ", "\t", "1", "${{ node.name }}"})
+	awkward := rapid.SampledFrom([]string{
+		"a", ": ", "\n", "- ", " #", "null", "{", "]", "'", `"`, "---", "*x", "!!", " ", "\t", "1", "${{ node.name }}",
+	})
 	rapid.Check(t, func(r *rapid.T) {
 		value := strings.Join(rapid.SliceOfN(awkward, 1, 8).Draw(r, "parts"), "")
 		c := load(t, talos("secretVars: vars.yaml\ndefaults: {patches: [patch.yaml]}", files{
@@ -167,7 +182,8 @@ func TestAValueNeverBecomesStructure(t *testing.T) {
 }
 
 func TestFilesPassUntouched(t *testing.T) {
-	nginx := "# kept\ncluster:\n  inlineManifests:\n    - name: nginx\n      contents: |\n        proxy_set_header Host $host; ${PORT} {{ .Values.x }}\n"
+	nginx := "# kept\ncluster:\n  inlineManifests:\n    - name: nginx\n      contents: |\n" +
+		"        proxy_set_header Host $host; ${PORT} {{ .Values.x }}\n"
 	workflow := "---\n# A CI template.\n# gitopsctl: no-substitution\n${{ matrix.key }}:   ${{ github.sha }} $${{\n"
 	c := load(t, talos(`defaults: {patches: [nginx.yaml, workflow.yaml]}
 manifests: [{name: a, path: nginx.yaml}, {name: b, path: workflow.yaml}, {name: c, path: named.yaml}]`, files{
@@ -175,7 +191,8 @@ manifests: [{name: a, path: nginx.yaml}, {name: b, path: workflow.yaml}, {name: 
 		"clusters/a/named.yaml": "mode: 0640\n'on': ${{ cluster.name }}\n---\nhost: $host\n",
 	}))
 	for i, want := range []string{nginx, workflow} {
-		if patch, manifest := c.Nodes[0].Patches[i].YAML, c.Manifests[i].Content; string(patch) != want || string(manifest) != want {
+		if patch, manifest := c.Nodes[0].Patches[i].YAML, c.Manifests[i].Content; string(patch) != want ||
+			string(manifest) != want {
 			t.Errorf("want %q, got the patch %q and the manifest %q", want, patch, manifest)
 		}
 	}
@@ -194,7 +211,8 @@ func TestSchematicIDs(t *testing.T) {
 		strings.ToUpper(amdgpu): amdgpu,
 	} {
 		c := load(t, talos("defaults: {schematic: "+schematic+"}", files{
-			"clusters/a/schematic.yaml": "# GPU\r\ncustomization:\r\n  systemExtensions:\r\n    officialExtensions: [siderolabs/amdgpu-firmware]\r\n",
+			"clusters/a/schematic.yaml": "# GPU\r\ncustomization:\r\n  systemExtensions:\r\n    officialExtensions: " +
+				"[siderolabs/amdgpu-firmware]\r\n",
 		}))
 		if got := c.Nodes[0].Schematic.ID; got != want {
 			t.Errorf("%s has ID %s, want %s", schematic, got, want)
@@ -207,9 +225,11 @@ func TestWorkerConcurrency(t *testing.T) {
 		given         string
 		workers, want int
 	}{
-		{"3", 1, 3}, {"1%", 10, 1}, {"19%", 10, 1}, {"20%", 10, 2}, {"99%", 10, 9}, {"100%", 10, 10}, {"50%", 3, 1}, {"100%", 0, 1}, {"25 %", 8, 2},
+		{"3", 1, 3}, {"1%", 10, 1}, {"19%", 10, 1}, {"20%", 10, 2}, {"99%", 10, 9}, {"100%", 10, 10}, {"50%", 3, 1},
+		{"100%", 0, 1}, {"25 %", 8, 2},
 	} {
-		lines := "rollout: {workerConcurrency: " + test.given + "}\n" + manyNodes(test.workers) + "  - {name: old, address: old.example, role: worker, state: absent}"
+		lines := "rollout: {workerConcurrency: " + test.given + "}\n" + manyNodes(test.workers) +
+			"  - {name: old, address: old.example, role: worker, state: absent}"
 		if got := load(t, talos(lines)).Rollout.WorkerConcurrency; got != test.want {
 			t.Errorf("%s of %d workers is %d, want %d", test.given, test.workers, got, test.want)
 		}
@@ -230,7 +250,8 @@ func TestWindows(t *testing.T) {
   windows:
     - {days: [fri-MON, Wednesday], start: 22:30, end: 4:00, timeZone: Europe/Berlin}
     - {start: "00:00", end: "24:00"}`)).Rollout.Windows
-	if got, want := fmt.Sprint(windows), "[{[Sunday Monday Wednesday Friday Saturday] 22h30m0s 4h0m0s Europe/Berlin} {[] 0s 0s UTC}]"; got != want {
+	if got, want := fmt.Sprint(windows),
+		"[{[Sunday Monday Wednesday Friday Saturday] 22h30m0s 4h0m0s Europe/Berlin} {[] 0s 0s UTC}]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
@@ -240,7 +261,8 @@ func TestNumbersKeepTheirSpelling(t *testing.T) {
   k3sConfig: {write-kubeconfig-mode: 0640, port: 6443, debug: true, version: 1.10, gone: null}
   kubelet: {extraArgs: {a: 1.10, b: 010, c: true}, extraConfig: {percent: 75}}`)).Nodes[0]
 	wantJSON(t, n.K3sConfig, `{'debug':true,'port':6443,'version':'1.10','write-kubeconfig-mode':'0640'}`)
-	wantJSON(t, n.Kubelet, `{'ExtraArgs':{'a':'1.10','b':'010','c':'true'},'ExtraConfig':{'percent':75},'NodeIPSubnets':null}`)
+	wantJSON(t, n.Kubelet,
+		`{'ExtraArgs':{'a':'1.10','b':'010','c':'true'},'ExtraConfig':{'percent':75},'NodeIPSubnets':null}`)
 }
 
 func TestHoweverItIsTyped(t *testing.T) {
@@ -269,7 +291,8 @@ nodes:
 		"markers": "# mine\n---\n" + clean + "...\n---\n",
 		"no v":    strings.ReplaceAll(clean, " v1.", " 1."),
 		"words":   strings.NewReplacer("true", "yes", "90s", "1m 30s").Replace(clean),
-		"anchors": "x-cp: &cp {role: controlplane, name: overridden}\n" + strings.Replace(clean, "role: controlplane", "<<: *cp", 1),
+		"anchors": "x-cp: &cp {role: controlplane, name: overridden}\n" + strings.Replace(clean, "role: controlplane",
+			"<<: *cp", 1),
 	} {
 		if got, want := loaded(typed), loaded(clean); got != want {
 			t.Errorf("%s:\ngot  %s\nwant %s", name, got, want)
@@ -282,8 +305,9 @@ func TestFilesAndList(t *testing.T) {
 		"clusters/a/link.yaml": "-> ../../shared/real.yaml", "shared/real.yaml": "a: b",
 		"clusters/b/cluster.yaml": "", "clusters/README.md": "", "clusters/notes/todo.txt": "",
 	})
-	wantJSON(t, clusters.Files(fsys, "a"), `['clusters/a/cluster.yaml','clusters/a/gitopsctl.lock','clusters/a/link.yaml',`+
-		`'clusters/a/missing.yaml','clusters/a/secrets.yaml','shared/real.yaml','talos.yaml']`)
+	wantJSON(t, clusters.Files(fsys, "a"),
+		`['clusters/a/cluster.yaml','clusters/a/gitopsctl.lock','clusters/a/link.yaml',`+
+			`'clusters/a/missing.yaml','clusters/a/secrets.yaml','shared/real.yaml','talos.yaml']`)
 	if folders, err := clusters.List(fsys); err != nil || !slices.Equal(folders, []string{"a", "b"}) {
 		t.Errorf("got %q, %v", folders, err)
 	}
@@ -291,10 +315,14 @@ func TestFilesAndList(t *testing.T) {
 
 func TestLockAndMirrors(t *testing.T) {
 	digest := strings.Repeat("ab", 32)
-	c := load(t, talos("mirrors: {ghcr.io: 'https://one.example', 'https://github.com/': ['https://a.example/', 'https://b.example/']}",
-		files{"clusters/a/gitopsctl.lock": "version: 1\nfiles: [{url: 'https://x.example/a', sha256: " + digest + "}]"}))
+	c := load(t, talos("mirrors: {ghcr.io: 'https://one.example', 'https://github.com/': ['https://a.example/', "+
+		"'https://b.example/']}",
+		files{
+			"clusters/a/gitopsctl.lock": "version: 1\nfiles: [{url: 'https://x.example/a', sha256: " + digest + "}]",
+		}))
 	wantJSON(t, c.Lock, `{'https://x.example/a':'`+digest+`'}`)
-	wantJSON(t, c.Mirrors, `{'ghcr.io':['https://one.example'],'https://github.com/':['https://a.example/','https://b.example/']}`)
+	wantJSON(t, c.Mirrors,
+		`{'ghcr.io':['https://one.example'],'https://github.com/':['https://a.example/','https://b.example/']}`)
 }
 
 func BenchmarkLoad1000Nodes(b *testing.B) {

@@ -76,8 +76,9 @@ func TestOneMistakeOneProblem(t *testing.T) {
 		"vip: {interface: null}":                     `vip.interface is required`,
 
 		"nodes: []": `nodes is required`,
-		"nodes: [{name: a, address: a.example, role: worker}]":                 `no control plane`,
-		node("name: cp1, address: 192.0.2.12, role: worker"):                   `cluster.yaml:3: duplicate node name "cp1"…cluster.yaml:2`,
+		"nodes: [{name: a, address: a.example, role: worker}]": `no control plane`,
+		node(
+			"name: cp1, address: 192.0.2.12, role: worker"): `cluster.yaml:3: duplicate node name "cp1"…cluster.yaml:2`,
 		node("name: b, address: '192.0.2.11:50000', role: worker"):             `duplicate node address`,
 		node("name: b, address: b, previousAddress: 192.0.2.11, role: worker"): `duplicate node address`,
 		node("name: ../b, address: b, role: worker"):                           `cannot be the name of a node`,
@@ -121,7 +122,8 @@ func TestOneMistakeOneProblem(t *testing.T) {
 		"rollout: {windows: [{start: '02:00', end: '03:00', days: [S]}]}":       `not a day`,
 		"rollout: {windows: [{start: '02:00', end: '03:00', timeZone: Local}]}": `unknown time zone`,
 
-		"rollout: {checks: [{name: a, apiVersion: v1, kind: Pod, expression: 'object.a =='}]}": `expression is not valid`,
+		"rollout: {checks: [{name: a, apiVersion: v1, kind: Pod, expression: " +
+			"'object.a =='}]}": `expression is not valid`,
 	} {
 		t.Run(lines, func(t *testing.T) { wantProblems(t, talos(lines), want) })
 	}
@@ -143,14 +145,19 @@ func TestK3sMistakes(t *testing.T) {
 }
 
 func TestEveryProblemAtOnce(t *testing.T) {
-	wantProblems(t, talos("vpi: {}\ndefaults:\n  installDisk: sda\n  patches: [broken.yaml]\nsync: {policy: x}", files{"clusters/a/broken.yaml": "a: b\nc: [d"}),
-		"broken.yaml:…invalid YAML", `cluster.yaml:1: unknown key "vpi"…"vip"`, "cluster.yaml:3: installDisk", "cluster.yaml:5: sync.policy")
+	wantProblems(t, talos("vpi: {}\ndefaults:\n  installDisk: sda\n  patches: [broken.yaml]\nsync: {policy: x}",
+		files{"clusters/a/broken.yaml": "a: b\nc: [d"}),
+		"broken.yaml:…invalid YAML", `cluster.yaml:1: unknown key "vpi"…"vip"`, "cluster.yaml:3: installDisk",
+		"cluster.yaml:5: sync.policy")
 }
 
 func TestCycles(t *testing.T) {
 	wantProblems(t, talos("", files{"talos.yaml": "extends: [other.yaml]", "other.yaml": "\nextends: talos.yaml"}),
 		"other.yaml:2: extends makes a cycle: clusters/a/cluster.yaml -> talos.yaml -> other.yaml -> talos.yaml")
-	others := files{"clusters/b/cluster.yaml": "extends: ../../late.yaml", "late.yaml": "after: [c]", "clusters/c/cluster.yaml": "after: [a]"}
+	others := files{
+		"clusters/b/cluster.yaml": "extends: ../../late.yaml", "late.yaml": "after: [c]",
+		"clusters/c/cluster.yaml": "after: [a]",
+	}
 	wantProblems(t, talos("after: [b]", others), "cluster.yaml:1: after makes a cycle: a -> b -> c -> a")
 	// The cycle of others is theirs to report.
 	load(t, talos("after: [b]", others, files{"clusters/c/cluster.yaml": "after: [b]"}))
@@ -161,7 +168,8 @@ func TestSymlinksStayInside(t *testing.T) {
 		"../../../outside.yaml": "is a symlink to a path that is outside", "/talos.yaml": "symlink to an absolute path",
 		"link.yaml": "loop of symlinks", "../../.git/config": "inside .git",
 	} {
-		wantProblems(t, talos("defaults: {patches: [link.yaml]}", files{"clusters/a/link.yaml": "-> " + target}), "clusters/a/link.yaml…"+want)
+		wantProblems(t, talos("defaults: {patches: [link.yaml]}", files{"clusters/a/link.yaml": "-> " + target}),
+			"clusters/a/link.yaml…"+want)
 	}
 
 	// os.DirFS itself would follow the link.
@@ -173,7 +181,8 @@ func TestSymlinksStayInside(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantProblems(t, os.DirFS(root), "outside the fleet's folder")
-	if _, err := clusters.Load(os.DirFS(root), "../fleet", clusters.Options{}); err == nil || !strings.Contains(err.Error(), "cannot be the folder") {
+	if _, err := clusters.Load(os.DirFS(root), "../fleet", clusters.Options{}); err == nil ||
+		!strings.Contains(err.Error(), "cannot be the folder") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -185,12 +194,14 @@ func TestLimits(t *testing.T) {
 		variables += fmt.Sprintf("  v%d: %s\n", i, strings.Repeat(fmt.Sprintf("${{ vars.v%d }}", i-1), 10))
 	}
 	for want, fsys := range map[string]fstest.MapFS{
-		"larger than the limit of 4 MiB":                      talos(strings.Repeat("#", 4<<20)),
-		"aliases expanded…limit of a million values":          talos(aliases),
-		"deeper than the limit of 200":                        talos("vars: " + strings.Repeat("[", 201) + strings.Repeat("]", 201)),
-		"10001 nodes, past the limit of 10000":                talos(manyNodes(10_000)),
-		"variables expanded…limit of 256 MiB":                 talos(variables + "name: ${{ vars.v11 }}"),
-		"expanded for every node, the spec is past the limit": talos("defaults: {annotations: {a: " + strings.Repeat("x", 1<<20) + "}}\n" + manyNodes(300)),
+		"larger than the limit of 4 MiB":             talos(strings.Repeat("#", 4<<20)),
+		"aliases expanded…limit of a million values": talos(aliases),
+		"deeper than the limit of 200": talos("vars: " + strings.Repeat("[",
+			201) + strings.Repeat("]", 201)),
+		"10001 nodes, past the limit of 10000": talos(manyNodes(10_000)),
+		"variables expanded…limit of 256 MiB":  talos(variables + "name: ${{ vars.v11 }}"),
+		"expanded for every node, the spec is past the limit": talos("defaults: {annotations: {a: " +
+			strings.Repeat("x", 1<<20) + "}}\n" + manyNodes(300)),
 	} {
 		t.Run(want, func(t *testing.T) { wantProblems(t, fsys, want) })
 	}

@@ -36,7 +36,8 @@ func TestAddOns(t *testing.T) {
 	f := newAddOnFleet(t)
 	f.apply(t)
 	// Each part builds on the one before.
-	_ = t.Run("an operator and its resources", f.operator) && t.Run("drift", f.drift) && t.Run("bad downloads", f.badDownloads) &&
+	_ = t.Run("an operator and its resources", f.operator) && t.Run("drift", f.drift) &&
+		t.Run("bad downloads", f.badDownloads) &&
 		t.Run("Gateway API", f.gatewayAPI) && t.Run("Cilium", f.cilium)
 }
 
@@ -86,7 +87,8 @@ func (f addOnFleet) useOperatorAt(t *testing.T, url string) {
 func (f addOnFleet) operator(t *testing.T) {
 	url, err := f.lab.Web.Publish("operator.yaml", []byte(widgetOperator))
 	check(t, err)
-	f.write(t, "clusters/lab/widgets.yaml", "{apiVersion: example.test/v1, kind: Widget, metadata: {name: one, namespace: widgets}, spec: {size: 3}}")
+	f.write(t, "clusters/lab/widgets.yaml",
+		"{apiVersion: example.test/v1, kind: Widget, metadata: {name: one, namespace: widgets}, spec: {size: 3}}")
 	f.useOperatorAt(t, url)
 	unlocked := f.plan(t)
 	wantSteps(t, unlocked, "apply operator, apply widgets")
@@ -99,7 +101,8 @@ func (f addOnFleet) operator(t *testing.T) {
 		t.Error("an unlocked download is not in the plan's ID")
 	}
 	f.apply(t)
-	if got := f.kubectl(t, "-n", "widgets", "get", "widget/one", "deployment/operator", "-o", "jsonpath={..size} {..readyReplicas}").stdout; got != "3 1" {
+	if got := f.kubectl(t, "-n", "widgets", "get", "widget/one", "deployment/operator", "-o",
+		"jsonpath={..size} {..readyReplicas}").stdout; got != "3 1" {
 		t.Fatalf("want the Widget and a ready operator, got %q", got)
 	}
 	f.commit(t, "Add the operator")
@@ -123,12 +126,15 @@ func (f addOnFleet) badDownloads(t *testing.T) {
 		w.Header().Set("Content-Length", fmt.Sprint(len(widgetOperator)))
 		if kind := r.PathValue("kind"); kind != "truncated" {
 			w.Header().Del("Content-Length")
-			first = map[string]string{"html": "<!DOCTYPE html><p>Sign in", "yaml": first + "---\nkind: [\n", "empty": ""}[kind]
+			first = map[string]string{
+				"html": "<!DOCTYPE html><p>Sign in", "yaml": first + "---\nkind: [\n", "empty": "",
+			}[kind]
 		}
 		_, _ = io.WriteString(w, first)
 	})
 	for path, want := range map[string]string{
-		"/missing": "404", "/bad/html": "HTML page", "/bad/truncated": "truncated", "/bad/yaml": "invalid YAML", "/bad/empty": "no object",
+		"/missing": "404", "/bad/html": "HTML page", "/bad/truncated": "truncated", "/bad/yaml": "invalid YAML",
+		"/bad/empty": "no object",
 	} {
 		f.useOperatorAt(t, f.lab.Web.URL+path)
 		f.run(t, "apply", "--yes").wantCode(t, 2).wantText(t, "manifest operator", want)
@@ -137,7 +143,8 @@ func (f addOnFleet) badDownloads(t *testing.T) {
 	f.ok(t, "lock")
 	_, err := f.lab.Web.Publish("operator.yaml", []byte("{apiVersion: v1, kind: Namespace, metadata: {name: widgets}}"))
 	check(t, err)
-	f.with("XDG_CACHE_HOME="+t.TempDir()).run(t, "apply", "--yes", "--allow", "checksum-mismatch").wantCode(t, 2).wantText(t, "SHA-256 mismatch")
+	f.with("XDG_CACHE_HOME="+t.TempDir()).run(t, "apply", "--yes", "--allow", "checksum-mismatch").wantCode(t, 2).
+		wantText(t, "SHA-256 mismatch")
 	// The cache still has what the lock names, and nothing was pruned.
 	f.wantEmptyPlan(t)
 
@@ -153,7 +160,8 @@ func (f addOnFleet) gatewayAPI(t *testing.T) {
 	f.publishGatewayAPI(t, "v1.6.1")
 	f.edit(t, "gatewayAPI: {version: v1.3.0}")
 	f.ok(t, "apply", "--yes")
-	f.write(t, "route.yaml", "apiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\nmetadata: {name: shop}\nspec: {hostnames: [shop.example.test]}")
+	f.write(t, "route.yaml", "apiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\nmetadata: {name: shop}\n"+
+		"spec: {hostnames: [shop.example.test]}")
 	uid := f.kubectl(t, "create", "-f", "route.yaml", "-o", "jsonpath={.metadata.uid}").stdout
 
 	f.edit(t, "gatewayAPI: {version: v1.6.1}")
@@ -163,12 +171,14 @@ func (f addOnFleet) gatewayAPI(t *testing.T) {
 		t.Fatalf("want a line for each of 10 CRDs, the policy and its binding, got %s", shown)
 	}
 	f.apply(t, "--plan", p.ID)
-	if got := f.kubectl(t, "get", "httproute/shop", "-o", "jsonpath={.metadata.uid} {.spec.hostnames[0]}").stdout; got != uid+" shop.example.test" {
+	if got := f.kubectl(t, "get", "httproute/shop", "-o",
+		"jsonpath={.metadata.uid} {.spec.hostnames[0]}").stdout; got != uid+" shop.example.test" {
 		t.Fatalf("the route did not survive: %s", got)
 	}
 
 	versions := func() string {
-		return f.kubectl(t, "get", "crd/gatewayclasses.gateway.networking.k8s.io", "configmap/gitopsctl", "-n", "kube-system", "-o", "jsonpath={.items[*].metadata.resourceVersion}").stdout
+		return f.kubectl(t, "get", "crd/gatewayclasses.gateway.networking.k8s.io", "configmap/gitopsctl", "-n",
+			"kube-system", "-o", "jsonpath={.items[*].metadata.resourceVersion}").stdout
 	}
 	before, since := versions(), f.lab.Events.FromNow()
 	f.edit(t, "gatewayAPI: {version: v1.3.0}")
@@ -184,7 +194,8 @@ func (f addOnFleet) gatewayAPI(t *testing.T) {
 func (f addOnFleet) cilium(t *testing.T) {
 	const marker = "MARKER-in-a-value"
 	f.write(t, "clusters/lab/vars.yaml", "key: "+marker+"\n")
-	f.edit(t, `{secretVars: vars.yaml, cilium: {version: 1.18.11, values: {debug: {enabled: true}, cluster: {name: "${{ secrets.key }}"}}}}`)
+	f.edit(t,
+		`{secretVars: vars.yaml, cilium: {version: 1.18.11, values: {debug: {enabled: true}, cluster: {name: "${{ secrets.key }}"}}}}`)
 	outputs := []outcome{f.apply(t, "--allow", "cni")}
 
 	f.edit(t, "cilium: {version: 1.20.0}")
@@ -194,14 +205,17 @@ func (f addOnFleet) cilium(t *testing.T) {
 	f.edit(t, "cilium: {version: 1.19.5, values: {debug: null, cluster: null}}")
 	f.kubectl(t, "-n", "kube-system", "create", "configmap", ciliumjob.FaultMap, "--from-literal=fault="+ciliumjob.Fail)
 	outputs = append(outputs, f.run(t, "apply", "--yes").wantCode(t, 2).
-		wantText(t, "Cilium 1.18.11 to 1.19.5", "cilium.values.debug.enabled", "its log ends", "the lab was told to fail"))
+		wantText(t, "Cilium 1.18.11 to 1.19.5", "cilium.values.debug.enabled", "its log ends",
+			"the lab was told to fail"))
 	f.kubectl(t, "-n", "kube-system", "delete", "configmap", ciliumjob.FaultMap)
 	outputs = append(outputs, f.apply(t).wantText(t, "after revision 2 failed"))
 
-	if got := f.kubectl(t, "-n", "kube-system", "get", "daemonset/cilium", "-o", "jsonpath={..image} {..numberReady}").stdout; got != "quay.io/cilium/cilium:v1.19.5 1" {
+	if got := f.kubectl(t, "-n", "kube-system", "get", "daemonset/cilium", "-o",
+		"jsonpath={..image} {..numberReady}").stdout; got != "quay.io/cilium/cilium:v1.19.5 1" {
 		t.Errorf("the agents are %q", got)
 	}
-	if log := f.kubectl(t, "-n", "kube-system", "logs", "job/cilium-install").stdout; !strings.Contains(log, "cannot reuse a name") {
+	if log := f.kubectl(t, "-n", "kube-system", "logs", "job/cilium-install").stdout; !strings.Contains(log,
+		"cannot reuse a name") {
 		t.Errorf("the bootstrap Job, which came late, must have changed nothing: %s", log)
 	}
 	if all := fmt.Sprint(outputs); strings.Contains(all, marker) {
@@ -217,7 +231,9 @@ func BenchmarkGatewayAPIPlan(b *testing.B) {
 	f.ok(b, "lock")
 	f.apply(b)
 	for b.Loop() {
-		times := medianTimes(7, func() { f.wantEmptyPlan(b) }, func() { f.kubectl(b, "diff", "--server-side", "--force-conflicts", "-f", bundle) })
+		times := medianTimes(7, func() { f.wantEmptyPlan(b) }, func() {
+			f.kubectl(b, "diff", "--server-side", "--force-conflicts", "-f", bundle)
+		})
 		b.ReportMetric(times[0], "plan-ms")
 		b.ReportMetric(times[1], "kubectl-ms")
 		atMost(b, "plan/kubectl", times[0]/times[1], 1)

@@ -30,7 +30,8 @@ func TestRolloutGates(t *testing.T) {
 func testWindows(t *testing.T, f fleet) {
 	since := f.lab.Events.FromNow()
 	opens := time.Now().UTC().Add(3 * time.Hour).Truncate(time.Hour)
-	f.edit(t, fmt.Sprintf(`rollout: {windows: [{start: "%s", end: "%s", timeZone: UTC}]}`, opens.Format("15:04"), opens.Add(time.Hour).Format("15:04")))
+	f.edit(t, fmt.Sprintf(`rollout: {windows: [{start: "%s", end: "%s", timeZone: UTC}]}`,
+		opens.Format("15:04"), opens.Add(time.Hour).Format("15:04")))
 	f.editNode(t, "cp1", "labels: {window: shut}")
 	f.editNode(t, "worker1", "patches: [{machine: {env: {WINDOW: shut}}}]")
 	if got := f.plan(t).NotBefore; !got.Equal(opens) {
@@ -82,7 +83,8 @@ func testDisruptionBudget(t *testing.T, f fleet) {
 
 	f.kubectl(t, "delete", "poddisruptionbudget", "db")
 	f.ok(t, "reboot", "lab", node, "--yes")
-	if now := f.kubectl(t, "get", "pods", "--selector", "app=db", "--output", "jsonpath={.items[*].spec.nodeName}").stdout; now == node {
+	if now := f.kubectl(t, "get", "pods", "--selector", "app=db", "--output",
+		"jsonpath={.items[*].spec.nodeName}").stdout; now == node {
 		t.Errorf("the pod was not evicted from %s", node)
 	}
 }
@@ -106,7 +108,9 @@ func testSnapshots(t *testing.T, f fleet) {
 	dir := t.TempDir()
 	folder := filepath.Join(dir, "lab")
 	check(t, os.Mkdir(folder, 0o700))
-	for _, name := range []string{"etcd-20200101T000000.000Z.snapshot.age", "etcd-20210101T000000.000Z.snapshot.age", "notes.txt"} {
+	for _, name := range []string{
+		"etcd-20200101T000000.000Z.snapshot.age", "etcd-20210101T000000.000Z.snapshot.age", "notes.txt",
+	} {
 		check(t, os.WriteFile(filepath.Join(folder, name), nil, 0o600))
 	}
 	f.edit(t, fmt.Sprintf("rollout: {snapshots: {dir: %q, keep: 2}}", dir))

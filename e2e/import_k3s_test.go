@@ -31,7 +31,9 @@ func installByPlaybook(t *testing.T, f fleet) {
 		}
 		files := k3shost.ScriptFiles(m.Role == clusters.ControlPlane, flags, env)
 		if m.Role == clusters.ControlPlane {
-			files = append(files, machineconfig.File{Path: "/etc/rancher/k3s/config.yaml", Mode: 0o600, Content: []byte(playbookServerConfig)})
+			files = append(files, machineconfig.File{
+				Path: "/etc/rancher/k3s/config.yaml", Mode: 0o600, Content: []byte(playbookServerConfig),
+			})
 		}
 		check(t, f.cluster.K3sHost(m.Name).Install("v1.32.0+k3s1", files, ""))
 		labtest.Eventually(t, m.Name+" to be ready", func() bool { return f.cluster.Sim.NodeReady(m.Name) })
@@ -57,7 +59,8 @@ func TestImportLiveK3s(t *testing.T) {
 	newShell(t, user.dir).ok(t, "validate")
 
 	t.Run("no host is trusted on first use", func(t *testing.T) {
-		s := newShell(t, t.TempDir(), f.lab.Env()...).with("GITOPSCTL_KNOWN_HOSTS=" + filepath.Join(t.TempDir(), "none"))
+		s := newShell(t, t.TempDir(), f.lab.Env()...).
+			with("GITOPSCTL_KNOWN_HOSTS=" + filepath.Join(t.TempDir(), "none"))
 		s.run(t, "import", "live", "--ssh", "lab@"+server.Address).wantCode(t, 2).wantText(t, server.Address, "key")
 		// The server's key vouches for the server alone.
 		s.run(t, "import", "live", "--ssh", "lab@"+server.Address, "--host-key", server.Enroll).

@@ -96,13 +96,16 @@ func configureByHand(t *testing.T, f fleet) {
 	hand.write(t, "cp.yaml", fmt.Sprintf(handPatchControlPlanes, f.cluster.VIP))
 	talosctl("gen", "config", "by-hand", "https://"+f.cluster.VIP+":6443", "--with-secrets", "secrets.yaml",
 		"--kubernetes-version", "1.34.3", "--install-disk", "/dev/vda", "--config-patch", "@all.yaml",
-		"--config-patch-control-plane", "@cp.yaml", "--config-patch-worker", "machine: {kernel: {modules: [{name: nbd}]}}").wantCode(t, 0)
+		"--config-patch-control-plane", "@cp.yaml", "--config-patch-worker",
+		"machine: {kernel: {modules: [{name: nbd}]}}").wantCode(t, 0)
 	for _, m := range f.cluster.Machines {
 		talosctl("apply-config", "--insecure", "--nodes", m.Address, "--file", string(m.Role)+".yaml",
 			"--config-patch", fmt.Sprintf(handPatchNode, m.Name)).wantCode(t, 0)
 	}
 	first := f.cluster.Machines[0].Address
-	labtest.Eventually(t, "the bootstrap", func() bool { return talosctl("bootstrap", "-e", first, "-n", first).code == 0 })
+	labtest.Eventually(t, "the bootstrap", func() bool {
+		return talosctl("bootstrap", "-e", first, "-n", first).code == 0
+	})
 	for _, m := range f.cluster.Machines {
 		labtest.Eventually(t, m.Name+" to be ready", m.Node.(*talosnode.Node).Settled)
 	}
@@ -133,7 +136,8 @@ func TestImportLiveTalos(t *testing.T) {
 	}
 	wantNowhere(t, result, user.dir, markers...)
 	const spec = "clusters/by-hand/cluster.yaml"
-	wantInFile(t, user, spec, "contract: v1.12", "version: v1.34.3", "installDisk: /dev/vda", "vm.max_map_count", "max-pods",
+	wantInFile(t, user, spec, "contract: v1.12", "version: v1.34.3", "installDisk: /dev/vda", "vm.max_map_count",
+		"max-pods",
 		"kernelModules:", "time.example.com", "vip:\n  address: "+f.cluster.VIP, "name: worker2", "rack: worker2")
 	if !sops.IsEncrypted([]byte(user.read(t, "clusters/by-hand/secrets.sops.yaml"))) {
 		t.Error("the secrets are not in a SOPS file")
@@ -147,7 +151,8 @@ func TestImportLiveTalos(t *testing.T) {
 		s.write(t, "talosconfig", string(data))
 		s.startProgram(t, "talosctl", "config", "endpoint", f.cluster.Machines[1].Address).wait(t).wantCode(t, 0)
 		s.ok(t, "import", "live", "--name", "other")
-		if got, want := s.read(t, "clusters/other/cluster.yaml"), user.read(t, spec); strings.Replace(got, "name: by-hand\n", "", 1) != want {
+		if got, want := s.read(t, "clusters/other/cluster.yaml"),
+			user.read(t, spec); strings.Replace(got, "name: by-hand\n", "", 1) != want {
 			t.Errorf("another endpoint gave another spec:\n%s\nwant:\n%s", got, want)
 		}
 	})

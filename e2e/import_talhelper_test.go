@@ -278,10 +278,15 @@ func TestImportTalhelperWholeSchema(t *testing.T) {
 		WireguardConfig/wg0.peers[0].endpoint = 198.51.100.1:51820`)
 
 	t.Run("the spec is one to keep", func(t *testing.T) {
-		wantInFile(t, m.shell, "clusters/new/cluster.yaml", "name: attic", "endpoint: https://api.${{ vars.DOMAIN }}:6443",
-			"installDisk: /dev/sda", "kernelModules:", "nameservers:", "# The one by the window.", "# Nothing here runs privileged.")
-		wantInFile(t, m.shell, "clusters/new/patches/all.yaml", "$schema=talos.json", "\n\n  # The fat image has the iSCSI tools.")
-		for old, carried := range map[string]string{"talsecret.sops.yaml": "talsecret.sops.yaml", "talenv.sops.yaml": "vars.sops.yaml"} {
+		wantInFile(t, m.shell, "clusters/new/cluster.yaml", "name: attic",
+			"endpoint: https://api.${{ vars.DOMAIN }}:6443",
+			"installDisk: /dev/sda", "kernelModules:", "nameservers:", "# The one by the window.",
+			"# Nothing here runs privileged.")
+		wantInFile(t, m.shell, "clusters/new/patches/all.yaml", "$schema=talos.json",
+			"\n\n  # The fat image has the iSCSI tools.")
+		for old, carried := range map[string]string{
+			"talsecret.sops.yaml": "talsecret.sops.yaml", "talenv.sops.yaml": "vars.sops.yaml",
+		} {
 			if m.read(t, "old/"+old) != m.read(t, "clusters/new/"+carried) {
 				t.Errorf("%s was not carried over as it is", old)
 			}
@@ -302,7 +307,8 @@ func TestImportTalhelperWholeSchema(t *testing.T) {
 		}
 		nodes["pool"].want(t, `
 			machine.kubelet.image = ghcr.io/siderolabs/kubelet:v1.35.1-fat
-			machine.nodeAnnotations.installer = factory.example.com/nocloud-installer-secureboot/`+bareSchematic+`:v1.12.7`)
+			machine.nodeAnnotations.installer = factory.example.com/nocloud-installer-secureboot/`+bareSchematic+
+			`:v1.12.7`)
 	})
 
 	t.Run("a second import overwrites nothing", func(t *testing.T) {
@@ -347,7 +353,8 @@ patches:
   - "@by-node.yaml"
   - "machine: {install: {image: 'registry.example.com/installer:v1.12.6'}}"
 `)
-	m.write(t, "old/by-node.yaml", "{{ $sans := .MachineConfig.MachineCertSANs }}machine:\n  certSANs: [after-{{ len $sans }}]\n")
+	m.write(t, "old/by-node.yaml",
+		"{{ $sans := .MachineConfig.MachineCertSANs }}machine:\n  certSANs: [after-{{ len $sans }}]\n")
 	m.convert(t).wantCode(t, 0)
 	nodes := m.renderFields(t)
 	nodes["cp1"].want(t, `
@@ -378,15 +385,20 @@ patches:
           validSubnets: ${SUBNETS}
 `)
 	m.replace(t, "old/talconfig.yaml", "hostname: cp1", "hostname: cp1.${DOMAIN}")
-	m.seal(t, "old/talenv.sops.yaml", "DOMAIN: shown.example.com\nSITE: marker-site\nMAC: 02:00:5e:ab:cd:ef\nPIN: q7z\nSUBNETS: '[203.0.113.0/24]'\n")
+	m.seal(t, "old/talenv.sops.yaml",
+		"DOMAIN: shown.example.com\nSITE: marker-site\nMAC: 02:00:5e:ab:cd:ef\nPIN: q7z\nSUBNETS: '[203.0.113.0/24]'\n")
 	m.seal(t, "old/sealed.sops.yaml", "word: marker-file\n")
 	m.seal(t, "old/env.sops.yaml", "machine:\n  env:\n    WORD: marker-patch ${SITE}\n")
 	m.write(t, "old/template.yaml", "machine:\n  env:\n    CODED: {{ env \"SITE\" | b64enc }}\n")
-	markers := []string{"marker-", "ab:cd:ef", "pin=q7z", `"q7z"`, "203.0.113", base64.StdEncoding.EncodeToString([]byte("marker-site"))}
+	markers := []string{
+		"marker-", "ab:cd:ef", "pin=q7z", `"q7z"`, "203.0.113",
+		base64.StdEncoding.EncodeToString([]byte("marker-site")),
+	}
 
 	refused := m.convert(t).wantCode(t, 2).wantText(t, "talconfig.yaml:6", "--reveal DOMAIN")
 	wantNowhere(t, refused, t.TempDir(), append(markers, "shown.example.com")...)
-	m.shell.with("SOPS_AGE_KEY=").run(t, "import", "talhelper", "old/talconfig.yaml").wantCode(t, 2).wantText(t, "variable DOMAIN is encrypted")
+	m.shell.with("SOPS_AGE_KEY=").run(t, "import", "talhelper", "old/talconfig.yaml").wantCode(t, 2).wantText(t,
+		"variable DOMAIN is encrypted")
 
 	wantNowhere(t, m.convert(t, "--reveal", "DOMAIN").wantCode(t, 0), filepath.Join(m.dir, "clusters"), markers...)
 	m.renderFields(t)["cp1.shown.example.com"].want(t, `
@@ -418,20 +430,45 @@ func TestImportTalhelperRefusals(t *testing.T) {
 		more, patch string
 		want        []string
 	}{
-		"missing patch":      {more: "patches: ['@gone.yaml', '@lost.yaml']\n", want: []string{"talconfig.yaml:10", "gone.yaml does not exist", "lost.yaml"}},
-		"unset variable":     {more: "domain: ${FROM_SHELL}\n", want: []string{"talconfig.yaml:10: variable FROM_SHELL is not set"}},
-		"unset in a patch":   {patch: "machine:\n  env:\n    A: $GONE\n", want: []string{"p.yaml:3: variable GONE is not set"}},
-		"unknown key":        {more: "    nodeLabel: {a: b}\n", want: []string{`talconfig.yaml:10: unknown key "nodeLabel"`, `"nodeLabels"`}},
-		"Linux's bond keys":  {more: bond + "          slaves: [eth0]\n          xmit_hash_policy: layer2\n", want: []string{`:14: unknown key "slaves"`, `"interfaces"`, `"xmitHashPolicy"`}},
-		"empty bond":         {more: bond, want: []string{"talconfig.yaml:13: the bond has no members"}},
-		"wrong type":         {more: "    nameservers: {a: b}\n", want: []string{"talconfig.yaml:10: nameservers must be a list"}},
-		"key given twice":    {more: "endpoint: https://192.0.2.12:6443\n", want: []string{"talconfig.yaml:10", "twice"}},
+		"missing patch": {
+			more: "patches: ['@gone.yaml', '@lost.yaml']\n", want: []string{
+				"talconfig.yaml:10", "gone.yaml does not exist", "lost.yaml",
+			},
+		},
+		"unset variable": {
+			more: "domain: ${FROM_SHELL}\n", want: []string{"talconfig.yaml:10: variable FROM_SHELL is not set"},
+		},
+		"unset in a patch": {
+			patch: "machine:\n  env:\n    A: $GONE\n", want: []string{"p.yaml:3: variable GONE is not set"},
+		},
+		"unknown key": {
+			more: "    nodeLabel: {a: b}\n", want: []string{
+				`talconfig.yaml:10: unknown key "nodeLabel"`, `"nodeLabels"`,
+			},
+		},
+		"Linux's bond keys": {
+			more: bond + "          slaves: [eth0]\n          xmit_hash_policy: layer2\n", want: []string{
+				`:14: unknown key "slaves"`, `"interfaces"`, `"xmitHashPolicy"`,
+			},
+		},
+		"empty bond": {more: bond, want: []string{"talconfig.yaml:13: the bond has no members"}},
+		"wrong type": {
+			more: "    nameservers: {a: b}\n", want: []string{"talconfig.yaml:10: nameservers must be a list"},
+		},
+		"key given twice": {
+			more: "endpoint: https://192.0.2.12:6443\n", want: []string{"talconfig.yaml:10", "twice"},
+		},
 		"mistake in a patch": {patch: "# why\nmachine:\n  kubelt: {}\n", want: []string{"p.yaml:3", "kubelt"}},
-		"secret in a URL":    {patch: "cluster:\n  extraManifests:\n    - https://example.com/${HIDDEN}\n", want: []string{"p.yaml:3", "--reveal HIDDEN"}},
-		"broken template":    {patch: "machine: {{ .Nope }}\n", want: []string{"template fails", "Nope"}},
-		"tab":                {more: "patches:\n\t- a\n", want: []string{"talconfig.yaml:11: invalid YAML", "not tabs"}},
-		"tab in a patch":     {patch: "machine:\n\tenv: {}\n", want: []string{"p.yaml:2: invalid YAML", "not tabs"}},
-		"alias bomb":         {more: aliasBomb(), want: []string{"aliases expand"}},
+		"secret in a URL": {
+			patch: "cluster:\n  extraManifests:\n    - https://example.com/${HIDDEN}\n",
+			want:  []string{"p.yaml:3", "--reveal HIDDEN"},
+		},
+		"broken template": {patch: "machine: {{ .Nope }}\n", want: []string{"template fails", "Nope"}},
+		"tab": {
+			more: "patches:\n\t- a\n", want: []string{"talconfig.yaml:11: invalid YAML", "not tabs"},
+		},
+		"tab in a patch": {patch: "machine:\n\tenv: {}\n", want: []string{"p.yaml:2: invalid YAML", "not tabs"}},
+		"alias bomb":     {more: aliasBomb(), want: []string{"aliases expand"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -452,7 +489,8 @@ func TestImportTalhelperRefusals(t *testing.T) {
 	t.Run("unsupported pairing", func(t *testing.T) {
 		m := newMigration(t, "")
 		m.replace(t, "old/talconfig.yaml", "v1.34.3", "v1.36.0")
-		m.convert(t).wantCode(t, 2).wantText(t, "talconfig.yaml:3: Kubernetes v1.36.0 is not supported by Talos v1.12.6")
+		m.convert(t).wantCode(t, 2).wantText(t,
+			"talconfig.yaml:3: Kubernetes v1.36.0 is not supported by Talos v1.12.6")
 	})
 	t.Run("no secrets", func(t *testing.T) {
 		m := newMigration(t, "")
@@ -468,7 +506,8 @@ func TestImportTalhelperRefusals(t *testing.T) {
 func aliasBomb() string {
 	text := "a0: &a0 [x]\n"
 	for i := range 9 {
-		text += fmt.Sprintf("a%d: &a%d [%s]\n", i+1, i+1, strings.Join(slices.Repeat([]string{fmt.Sprint("*a", i)}, 9), ", "))
+		text += fmt.Sprintf("a%d: &a%d [%s]\n",
+			i+1, i+1, strings.Join(slices.Repeat([]string{fmt.Sprint("*a", i)}, 9), ", "))
 	}
 	return text
 }

@@ -57,12 +57,14 @@ func testK3sLabels(t *testing.T, f fleet) {
 	since := f.lab.Events.FromNow()
 	f.edit(t, "workers: {labels: {node-role.kubernetes.io/edge: 'true'}, taints: {gpu: 'yes:PreferNoSchedule'}}")
 	f.apply(t)
-	if node := f.nodeObject(t, "worker1"); node.Labels["node-role.kubernetes.io/edge"] != "true" || len(node.Spec.Taints) != 1 {
+	if node := f.nodeObject(t, "worker1"); node.Labels["node-role.kubernetes.io/edge"] != "true" ||
+		len(node.Spec.Taints) != 1 {
 		t.Fatalf("got the labels %v and the taints %v", node.Labels, node.Spec.Taints)
 	}
 	f.discard(t)
 	f.apply(t)
-	if node := f.nodeObject(t, "worker1"); node.Labels["node-role.kubernetes.io/edge"] != "" || len(node.Spec.Taints) != 0 {
+	if node := f.nodeObject(t, "worker1"); node.Labels["node-role.kubernetes.io/edge"] != "" ||
+		len(node.Spec.Taints) != 0 {
 		t.Errorf("the labels %v and the taints %v are left", node.Labels, node.Spec.Taints)
 	}
 	wantEvents(t, since(), sim.EventRestart)
@@ -72,15 +74,20 @@ func testGatewayTakeover(t *testing.T, f fleet) {
 	bundle := labtest.GatewayBundle(t, "v1.3.0", "standard")
 	_, err := f.lab.Web.Publish(lab.GatewayReleases+"v1.3.0/standard-install.yaml", bundle)
 	check(t, err)
-	f.write(t, "chart.yaml", string(bytes.ReplaceAll(bundle, []byte("\n  annotations:\n"), []byte("\n  annotations:\n    meta.helm.sh/release-name: traefik-crd\n"))))
+	f.write(t, "chart.yaml",
+		string(bytes.ReplaceAll(bundle, []byte("\n  annotations:\n"),
+			[]byte("\n  annotations:\n    meta.helm.sh/release-name: traefik-crd\n"))))
 	f.kubectl(t, "create", "--field-manager", "helm", "-f", "chart.yaml")
 	f.kubectl(t, "wait", "--for", "condition=Established", "crd/httproutes.gateway.networking.k8s.io")
-	f.write(t, "route.yaml", "apiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\nmetadata: {name: shop}\nspec: {}\n")
+	f.write(t, "route.yaml",
+		"apiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\nmetadata: {name: shop}\nspec: {}\n")
 	uid := f.kubectl(t, "create", "-f", "route.yaml", "-o", "jsonpath={.metadata.uid}").stdout
 	f.discard(t)
-	_, err = f.cluster.Kube.Typed.CoreV1().Secrets("kube-system").Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
-		Name: "sh.helm.release.v1.traefik-crd.v1", Labels: map[string]string{"owner": "helm", "name": "traefik-crd"},
-	}}, metav1.CreateOptions{})
+	_, err = f.cluster.Kube.Typed.CoreV1().Secrets("kube-system").Create(t.Context(),
+		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{
+			Name:   "sh.helm.release.v1.traefik-crd.v1",
+			Labels: map[string]string{"owner": "helm", "name": "traefik-crd"},
+		}}, metav1.CreateOptions{})
 	check(t, err)
 
 	// K3s uninstalls the chart at the restart, so Helm must have forgotten the CRDs by then.
@@ -89,7 +96,8 @@ func testGatewayTakeover(t *testing.T, f fleet) {
 	f.apply(t).wantText(t, "Ingresses need another controller")
 	_, flags := f.cluster.K3sHost("cp1").Running()
 	wantNodes(t, "disable", flags["disable"], "traefik")
-	if left := f.kubectl(t, "get", "secrets", "-n", "kube-system", "-l", "owner=helm", "-o", "name").stdout; left != "" {
+	if left := f.kubectl(t, "get", "secrets", "-n", "kube-system", "-l", "owner=helm", "-o",
+		"name").stdout; left != "" {
 		t.Errorf("Helm still has %s", left)
 	}
 	if got := f.kubectl(t, "get", "httproute/shop", "-o", "jsonpath={.metadata.uid}").stdout; got != uid {

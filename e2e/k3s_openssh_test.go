@@ -66,7 +66,8 @@ func (s openSSH) startAgent(t *testing.T) string {
 // testOpenSSH upgrades a server that only OpenSSH leads to, as its own jump host too.
 func testOpenSSH(t *testing.T, f fleet) {
 	s := startOpenSSH(t, f, "cp1")
-	f.shell = f.with("GITOPSCTL_SSH_KEY=", "GITOPSCTL_KNOWN_HOSTS="+filepath.Join(s.dir, "known_hosts"), s.startAgent(t))
+	f.shell = f.with("GITOPSCTL_SSH_KEY=", "GITOPSCTL_KNOWN_HOSTS="+filepath.Join(s.dir, "known_hosts"),
+		s.startAgent(t))
 	f.editNode(t, "worker1", "state: paused")
 	f.editNode(t, "cp1", fmt.Sprintf("{address: %q, ssh: {user: %q, hostKey: null}}", s.address, s.user))
 	f.run(t, "plan").wantCode(t, 2).wantText(t, "is unknown: check it")
@@ -75,7 +76,8 @@ func testOpenSSH(t *testing.T, f fleet) {
 	s.write(t, "known_hosts", knownhosts.Normalize(s.address)+" "+s.read(t, "ed25519.pub"))
 	wantSteps(t, f.plan(t), "")
 
-	f.editNode(t, "cp1", fmt.Sprintf("ssh: {jump: {address: %q, hostKey: %q}}", s.address, strings.TrimSpace(s.read(t, "ecdsa.pub"))))
+	f.editNode(t, "cp1", fmt.Sprintf("ssh: {jump: {address: %q, hostKey: %q}}",
+		s.address, strings.TrimSpace(s.read(t, "ecdsa.pub"))))
 	f.edit(t, "k3s: {version: v1.32.1+k3s1}")
 	since := f.lab.Events.FromNow()
 	f.apply(t).wantText(t, "saved a snapshot")

@@ -18,7 +18,9 @@ import (
 // k3sFiles returns the files of a host that K3s starts from, and any that an upload left there.
 func k3sFiles(f fleet, name string) map[string]string {
 	disk, files := f.cluster.K3sHost(name).Disk, map[string]string{}
-	for _, dir := range []string{"/etc/rancher/k3s", "/etc/rancher/k3s/config.yaml.d", "/etc/systemd/system", "/usr/local/bin"} {
+	for _, dir := range []string{
+		"/etc/rancher/k3s", "/etc/rancher/k3s/config.yaml.d", "/etc/systemd/system", "/usr/local/bin",
+	} {
 		for _, file := range disk.List(dir) {
 			if content, found := disk.Read(file); found && !strings.HasSuffix(file, "-old") {
 				files[file] = string(content)
@@ -62,11 +64,13 @@ func TestK3sRollout(t *testing.T) {
 		killed := f.start(t, "apply", "--yes", "--plan", p.ID)
 		killed.await(t, "cp2 to restart", func() bool { return since().Count(sim.EventRestart) == 2 })
 		killed.Kill()
-		check(t, f.cluster.Kube.Typed.CoordinationV1().Leases("kube-system").Delete(t.Context(), "gitopsctl", metav1.DeleteOptions{}))
+		check(t, f.cluster.Kube.Typed.CoordinationV1().Leases("kube-system").Delete(t.Context(), "gitopsctl",
+			metav1.DeleteOptions{}))
 		applied := f.apply(t)
 		wantEvents(t, since(), sim.EventRestart, all...)
 		wantEvents(t, since(), sim.EventUpgrade, all...)
-		if history := since(); history.MostDown() != 1 || history.Count(sim.EventQuorumLost) > 0 || history[0].Event != sim.EventSnapshot {
+		if history := since(); history.MostDown() != 1 || history.Count(sim.EventQuorumLost) > 0 ||
+			history[0].Event != sim.EventSnapshot {
 			t.Fatalf("want a snapshot first, and never two down:\n%s", history)
 		}
 		nodes, err := f.cluster.Kube.Nodes(t.Context())
@@ -90,7 +94,8 @@ func TestK3sRollout(t *testing.T) {
 		f.write(t, "clusters/lab/other.yaml", "token: another-token-entirely\n")
 		f.edit(t, `{k3s: {version: v1.34.1+k3s1, secrets: other.yaml}, kubernetes: {podCIDRs: [10.50.0.0/16]},
 			controlPlanes: {k3sConfig: {datastore-endpoint: "postgres://k3s:hunter2-secret@127.0.0.1/k3s"}}}`)
-		out := f.run(t, "plan").wantCode(t, 2).wantText(t, "skips a minor", "--allow token", "--allow cidr", "--allow datastore").String()
+		out := f.run(t, "plan").wantCode(t, 2).wantText(t, "skips a minor", "--allow token", "--allow cidr",
+			"--allow datastore").String()
 		for _, secret := range []string{spec.K3s.Token, "another-token-entirely", "hunter2"} {
 			if strings.Contains(out, secret) {
 				t.Errorf("the plan shows %s", secret)
@@ -131,7 +136,9 @@ func TestK3sFaults(t *testing.T) {
 			since, before := f.lab.Events.FromNow(), k3sFiles(f, "cp1")
 			f.run(t, "apply", "--yes").wantCode(t, 2).wantText(t, test.message)
 			wantEvents(t, since(), sim.EventRestart)
-			labtest.Eventually(t, "the files to be as they were", func() bool { return maps.Equal(before, k3sFiles(f, "cp1")) })
+			labtest.Eventually(t, "the files to be as they were", func() bool {
+				return maps.Equal(before, k3sFiles(f, "cp1"))
+			})
 		})
 	}
 
@@ -148,7 +155,8 @@ func TestK3sFaults(t *testing.T) {
 	})
 
 	t.Run("a restart that hangs restores the files, and the step is planned again", func(t *testing.T) {
-		f.edit(t, `{rollout: {nodeTimeout: 6s}, workers: {kubelet: {extraArgs: {system-reserved: "$(touch pwned)'; \"x"}}}}`)
+		f.edit(t,
+			`{rollout: {nodeTimeout: 6s}, workers: {kubelet: {extraArgs: {system-reserved: "$(touch pwned)'; \"x"}}}}`)
 		f.inject(t, "worker1", sim.Hang)
 		before := k3sFiles(f, "worker1")
 		f.run(t, "apply", "--yes").wantCode(t, 2).wantText(t, "timed out", "activating", "runs on its former files")
@@ -158,7 +166,8 @@ func TestK3sFaults(t *testing.T) {
 		f.edit(t, "rollout: {nodeTimeout: 30s}")
 		wantSteps(t, f.plan(t), "configure worker1")
 		f.apply(t)
-		if _, flags := worker.Running(); !slices.Equal(flags["kubelet-arg"], []string{`system-reserved=$(touch pwned)'; "x`}) {
+		if _, flags := worker.Running(); !slices.Equal(flags["kubelet-arg"],
+			[]string{`system-reserved=$(touch pwned)'; "x`}) {
 			t.Fatalf("the value did not arrive as text: %q", flags["kubelet-arg"])
 		}
 		info, err := os.Stat(filepath.Join(f.lab.Path("hosts", "lab", "worker1"), "etc/rancher/k3s/config.yaml"))
@@ -200,7 +209,8 @@ func TestK3sLife(t *testing.T) {
 	f.apply(t).wantText(t, "worker1 is not in the spec")
 	nodes, err := f.cluster.Kube.Nodes(t.Context())
 	check(t, err)
-	if len(nodes) != 3 || nodes["cp2"] != nil || nodes["worker1"].Labels["rack"] != "a" || len(f.cluster.Sim.Etcd().Members) != 2 {
+	if len(nodes) != 3 || nodes["cp2"] != nil || nodes["worker1"].Labels["rack"] != "a" ||
+		len(f.cluster.Sim.Etcd().Members) != 2 {
 		t.Fatalf("want cp2 gone and worker1 left alone: %v", nodes)
 	}
 	if _, left := f.cluster.K3sHost("cp2").Disk.Read("/etc/rancher/k3s/token"); left {

@@ -147,7 +147,8 @@ func testLabReads(t *testing.T, l labProcess) {
 	l.talosctl(t, "cp1", "get", "machinestatus").wantText(t, "running", "true")
 	l.talosctl(t, "cp1", "etcd", "snapshot", "etcd.db").wantCode(t, 0).wantText(t, "total keys")
 	l.talosctl(t, "worker1", "etcd", "members").wantText(t, "member list is only available on control plane nodes")
-	l.startProgram(t, "talosctl", "get", "nodename", "--nodes", l.machines["worker1"].Address).wait(t).wantText(t, "worker1")
+	l.startProgram(t, "talosctl", "get", "nodename", "--nodes", l.machines["worker1"].Address).wait(t).wantText(t,
+		"worker1")
 }
 
 func testLabLiveModes(t *testing.T, l labProcess, original string) {
@@ -163,7 +164,8 @@ func testLabLiveModes(t *testing.T, l labProcess, original string) {
 	l.applyConfig(t, "worker1", labelled, "--mode", "no-reboot").wantText(t, "without a reboot")
 	l.wantConfigs(t, "worker1", labelled, labelled)
 	l.applyConfig(t, "worker1", original, "--mode", "auto").wantText(t, "without a reboot")
-	l.applyConfig(t, "worker1", withMachineField(original, "bogus: 1")).wantText(t, "InvalidArgument", "unknown keys found")
+	l.applyConfig(t, "worker1", withMachineField(original, "bogus: 1")).wantText(t, "InvalidArgument",
+		"unknown keys found")
 	l.wantConfigs(t, "worker1", original, original)
 }
 
@@ -190,7 +192,8 @@ func testLabMaintenance(t *testing.T, l labProcess, worker string) {
 
 	config := strings.ReplaceAll(worker, "worker1", "spare1")
 	pinned := []string{"--insecure", "--cert-fingerprint", l.machines["spare1"].Enroll}
-	l.applyConfig(t, "spare1", config, append(pinned, "--mode", "staged")...).wantText(t, "not supported in maintenance mode")
+	l.applyConfig(t, "spare1", config, append(pinned, "--mode", "staged")...).wantText(t,
+		"not supported in maintenance mode")
 	l.applyConfig(t, "spare1", config, pinned...).wantCode(t, 0)
 	l.awaitEvent(t, sim.EventUp, "spare1", 1)
 	l.wantConfigs(t, "spare1", config, "")

@@ -61,7 +61,9 @@ func (h *hostedFleet) botComment(t testing.TB, number int, texts ...string) stri
 	comments, err := h.gitea.Comments(number)
 	check(t, err)
 	for _, c := range comments {
-		if c.Author == hosting.Bot && !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(c.Body, text) }) {
+		if c.Author == hosting.Bot && !slices.ContainsFunc(texts, func(text string) bool {
+			return !strings.Contains(c.Body, text)
+		}) {
 			return c.Body
 		}
 	}
@@ -166,7 +168,8 @@ func TestPullRequestsOnGitea(t *testing.T) {
 		t.Helper()
 		path := h.lab.Path("event.json")
 		check(t, os.WriteFile(path, fmt.Appendf(nil, payload, last), 0o600))
-		h.with("GITEA_ACTIONS=true", "GITHUB_API_URL="+h.gitea.URL+"/api/v1", "GITHUB_REPOSITORY="+h.setting("GITEA_REPOSITORY"),
+		h.with("GITEA_ACTIONS=true", "GITHUB_API_URL="+h.gitea.URL+"/api/v1",
+			"GITHUB_REPOSITORY="+h.setting("GITEA_REPOSITORY"),
 			"GITHUB_EVENT_NAME="+event, "GITHUB_EVENT_PATH="+path).ok(t, "ci")
 	}
 	job("pull_request_target", `{"pull_request": {"number": %d}}`)
@@ -180,7 +183,8 @@ func TestPullRequestsOnGitea(t *testing.T) {
 	check(t, err)
 	job("pull_request_target", `{"pull_request": {"number": %d}}`)
 	if p := h.plan(t); p.HeldBy != "" || len(p.Steps) > 0 || len(since().Nodes("configure")) != 12 {
-		t.Errorf("held by %q, with %d steps left, after configuring %v", p.HeldBy, len(p.Steps), since().Nodes("configure"))
+		t.Errorf("held by %q, with %d steps left, after configuring %v",
+			p.HeldBy, len(p.Steps), since().Nodes("configure"))
 	}
 }
 

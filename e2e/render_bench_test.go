@@ -20,7 +20,9 @@ func BenchmarkRender1000Nodes(b *testing.B) {
 	o.replace(b, "site: office", `site: office, host: "${{ node.name }}"`)
 	_, peak := o.withKey.measure(b, "render", "-o", b.TempDir())
 	for b.Loop() {
-		times := medianTimes(5, func() { o.withKey.ok(b, "render", "-o", b.TempDir()) }, func() { bareMachineryLoop(b, nodes) })
+		times := medianTimes(5, func() { o.withKey.ok(b, "render", "-o", b.TempDir()) }, func() {
+			bareMachineryLoop(b, nodes)
+		})
 		whole, bare := times[0], times[1]
 		b.ReportMetric(whole, "render-ms")
 		b.ReportMetric(bare, "machinery-ms")
@@ -35,7 +37,9 @@ func BenchmarkDiffBase(b *testing.B) {
 	o := newOffice(b, 3)
 	o.replace(b, "v1.3.0", "v1.6.1", "max-pods: 110", "max-pods: 250")
 	for b.Loop() {
-		times := medianTimes(21, func() { o.run(b, "diff", "--base", "HEAD").wantCode(b, 1) }, func() { o.ok(b, "version") })
+		times := medianTimes(21, func() { o.run(b, "diff", "--base", "HEAD").wantCode(b, 1) }, func() {
+			o.ok(b, "version")
+		})
 		diff, version := times[0], times[1]
 		b.ReportMetric(diff, "diff-ms")
 		b.ReportMetric(version, "version-ms")
@@ -49,7 +53,8 @@ func bareMachineryLoop(b *testing.B, nodes int) {
 	bundle, err := officeBundle()
 	check(b, err)
 	input, err := generate.NewInput("office", "https://198.18.0.1:6443", "1.34.3",
-		generate.WithSecretsBundle(bundle), generate.WithVersionContract(config.TalosVersion1_12), generate.WithInstallDisk("/dev/sda"))
+		generate.WithSecretsBundle(bundle), generate.WithVersionContract(config.TalosVersion1_12),
+		generate.WithInstallDisk("/dev/sda"))
 	check(b, err)
 	for i := range nodes {
 		generated, err := input.Config(machine.TypeWorker)

@@ -110,7 +110,8 @@ func TestRenderIsValidRepeatableAndPrivate(t *testing.T) {
 	o.withKey.with("GOMAXPROCS=1").ok(t, "render", "office", "-o", "second")
 	for _, node := range []string{"cp1", "cp2", "cp3", "w1", "w2", "w3"} {
 		first, second := "first/office/"+node+".yaml", "second/office/"+node+".yaml"
-		o.startProgram(t, "talosctl", "validate", "--strict", "--mode", "metal", "--config", first).wait(t).wantCode(t, 0)
+		o.startProgram(t, "talosctl", "validate", "--strict", "--mode", "metal", "--config", first).wait(t).wantCode(t,
+			0)
 		info, err := os.Stat(filepath.Join(o.dir, second))
 		check(t, err)
 		if o.read(t, first) != o.read(t, second) || info.Mode().Perm() != 0o600 {
@@ -126,7 +127,8 @@ func TestRenderWritesAllOrNothing(t *testing.T) {
 
 	o.write(t, "clusters/shop/cluster.yaml", strings.Replace(o.read(t, officePath), "apiServer:", "apiSever:", 1))
 	o.sealBundle(t, "shop")
-	o.withKey.run(t, "render", "-o", "out").wantCode(t, 2).wantText(t, `clusters/shop/cluster.yaml:14: unknown key "apiSever"`, `"apiServer"`)
+	o.withKey.run(t, "render", "-o", "out").wantCode(t, 2).wantText(t,
+		`clusters/shop/cluster.yaml:14: unknown key "apiSever"`, `"apiServer"`)
 	if _, err := os.Stat(filepath.Join(o.dir, "out")); err == nil {
 		t.Error("something was written")
 	}
@@ -147,7 +149,8 @@ func TestDiffAgainstARevision(t *testing.T) {
 	}
 	t.Run("a change is shown once", func(t *testing.T) {
 		o.replace(t, "max-pods: 110", "max-pods: 250")
-		want := "office: 6 nodes change, no reboots\n\ncp1, cp2, cp3, w1, w2, w3\n  ~ machine.kubelet.extraArgs.max-pods: 110 → 250\n"
+		want := "office: 6 nodes change, no reboots\n\ncp1, cp2, cp3, w1, w2, w3\n" +
+			"  ~ machine.kubelet.extraArgs.max-pods: 110 → 250\n"
 		if got := diff(t); got.stdout != want {
 			t.Errorf("got %s", got)
 		}
@@ -155,7 +158,8 @@ func TestDiffAgainstARevision(t *testing.T) {
 	t.Run("a Gateway API bump is short", func(t *testing.T) {
 		o.replace(t, "v1.3.0", "v1.6.1")
 		// The comment adds the steps and its footer.
-		if got := diff(t, "--format", "markdown").wantText(t, "@@ cp1, cp2, cp3 @@", "v1.3.0 → v1.6.1"); strings.Count(got.stdout, "\n") > 30 {
+		if got := diff(t, "--format", "markdown").wantText(t, "@@ cp1, cp2, cp3 @@",
+			"v1.3.0 → v1.6.1"); strings.Count(got.stdout, "\n") > 30 {
 			t.Errorf("too long: %s", got)
 		}
 	})
@@ -173,7 +177,8 @@ func TestDiffAgainstARevision(t *testing.T) {
 	})
 	t.Run("nodes come and go", func(t *testing.T) {
 		o.replace(t, "name: w1,", "name: w1, state: absent,", "name: w2,", "name: w9,")
-		diff(t).wantText(t, "1 removal", "- node w1", "+ nodes.w9: worker at 198.18.2.2", "w2 leaves the spec but stays in the cluster")
+		diff(t).wantText(t, "1 removal", "- node w1", "+ nodes.w9: worker at 198.18.2.2",
+			"w2 leaves the spec but stays in the cluster")
 	})
 	t.Run("clusters come and go", func(t *testing.T) {
 		o.git(t, "mv", "clusters/office", "clusters/shop")
@@ -185,17 +190,22 @@ func TestDiffAgainstARevision(t *testing.T) {
 	})
 	t.Run("changed ciphertext", func(t *testing.T) {
 		o.sealBundle(t, "office")
-		o.seal(t, "clusters/office/login.yaml", "apiVersion: v1alpha1\nkind: RegistryAuthConfig\nname: r.test\npassword: MARKER\n")
+		o.seal(t, "clusters/office/login.yaml",
+			"apiVersion: v1alpha1\nkind: RegistryAuthConfig\nname: r.test\npassword: MARKER\n")
 		o.replace(t, "workers:\n", "workers:\n  patches: [login.yaml]\n")
-		got := diff(t).wantText(t, "machine.token: "+plan.Masked, "clusters/office/login.yaml: "+plan.Masked, "the ciphertext of a CA, token or key changes")
-		if strings.Contains(got.stdout, "MARKER") || strings.Contains(got.stdout, "sealed") || strings.Contains(got.stdout, "Blockers") {
+		got := diff(t).wantText(t, "machine.token: "+plan.Masked, "clusters/office/login.yaml: "+plan.Masked,
+			"the ciphertext of a CA, token or key changes")
+		if strings.Contains(got.stdout, "MARKER") || strings.Contains(got.stdout, "sealed") ||
+			strings.Contains(got.stdout, "Blockers") {
 			t.Errorf("got %s", got)
 		}
 	})
 	t.Run("K3s", func(t *testing.T) {
 		const path = "clusters/kiosk/cluster.yaml"
 		spec := "apiVersion: gitopsctl/v1\nkind: Cluster\nk3s: {version: v1.34.3+k3s1, secrets: secrets.yaml}\n" +
-			"nodes: [{name: s1, address: 198.18.9.1, role: controlplane, ssh: {user: root, hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA}, k3sConfig: {debug: false}}]\n"
+			"nodes: [{name: s1, address: 198.18.9.1, role: controlplane, ssh: {user: root, hostKey: " +
+			"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA}, k3sConfig: " +
+			"{debug: false}}]\n"
 		o.write(t, path, spec)
 		o.seal(t, "clusters/kiosk/secrets.yaml", "token: MARKER")
 		o.commit(t, "Add the kiosk")

@@ -90,7 +90,9 @@ func (f *bigFleet) push(b *testing.B, c *lab.Cluster) float64 {
 	commit, pushed := f.commit(b, "Change a worker"), time.Now()
 	f.awaitInSync(b, commit, []*lab.Cluster{c})
 	history := since()
-	i := slices.IndexFunc(history, func(e sim.Event) bool { return e.Cluster == c.Name && e.Event == sim.EventConfigure })
+	i := slices.IndexFunc(history, func(e sim.Event) bool {
+		return e.Cluster == c.Name && e.Event == sim.EventConfigure
+	})
 	if i < 0 {
 		b.Fatalf("%s was not configured:\n%s", c.Name, history)
 	}
@@ -211,7 +213,8 @@ defaults: {installDisk: /dev/vda, kubelet: {extraArgs: {max-pods: "%d"}}}
 	s.write(b, "shared.yaml", fmt.Sprintf(shared, 110))
 	for i := range count {
 		subnet := fmt.Sprintf("127.%d.%d.", 1+i/250, i%250)
-		spec := "apiVersion: gitopsctl/v1\nkind: Cluster\nextends: [../../shared.yaml]\ntalos: {secrets: secrets.sops.yaml}\n" +
+		spec := "apiVersion: gitopsctl/v1\nkind: Cluster\nextends: [../../shared.yaml]\ntalos: {secrets: " +
+			"secrets.sops.yaml}\n" +
 			"vip: {address: " + subnet + "100, interface: eth0}\nnodes:\n"
 		for n := range 10 {
 			role := "worker"

@@ -141,7 +141,9 @@ func (s *serveStory) followsTheSyncSettings(t *testing.T) {
 	since = s.lab.Events.FromNow()
 	c.awaitState(t, manual, status.Drifted)
 	c.wantMetric(t, `gitopsctl_cluster_drift{cluster="lab"} 1`)
-	c.await(t, "a notification", func() bool { return strings.Contains(fmt.Sprint(announced.Load()), "outside git: worker2") })
+	c.await(t, "a notification", func() bool {
+		return strings.Contains(fmt.Sprint(announced.Load()), "outside git: worker2")
+	})
 	s.change(t)
 	s.edit(t, "sync: null")
 	c.awaitState(t, s.commit(t, "Apply without a person"), status.Drifted)
@@ -179,7 +181,8 @@ func (s *serveStory) finishesItsStep(t *testing.T) {
 func (s *serveStory) doesNotRetry(t *testing.T) {
 	// A budget that allows no eviction fails the drain, and leaves every node healthy: only the
 	// record of the failure then stands between the controller and another try.
-	s.kubectl(t, "run", "stubborn", "--image=none", "--labels=app=stubborn", `--overrides={"spec": {"nodeName": "worker1"}}`)
+	s.kubectl(t, "run", "stubborn", "--image=none", "--labels=app=stubborn",
+		`--overrides={"spec": {"nodeName": "worker1"}}`)
 	s.kubectl(t, "wait", "pod/stubborn", "--for=condition=Ready", "--timeout=2m")
 	s.kubectl(t, "create", "poddisruptionbudget", "stubborn", "--selector=app=stubborn", "--min-available=1")
 	since := s.lab.Events.FromNow()
@@ -239,7 +242,8 @@ func (s *serveStory) failsOver(t *testing.T) {
 	holder("")
 	standby.awaitState(t, commit, status.InSync)
 	standby.terminate(t)
-	if left := s.kubectl(t, "get", "lease/gitopsctl-controller", "--output=jsonpath={.spec.holderIdentity}").stdout; left != "" {
+	if left := s.kubectl(t, "get", "lease/gitopsctl-controller",
+		"--output=jsonpath={.spec.holderIdentity}").stdout; left != "" {
 		t.Errorf("a controller that has stopped leaves the Lease to %s", left)
 	}
 }

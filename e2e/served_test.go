@@ -29,7 +29,8 @@ var listening = regexp.MustCompile(`msg=listening url=(\S+)`)
 // serveWith starts a program's controller, with its own data folder and a free port.
 func serveWith(t testing.TB, s shell, program string, args ...string) served {
 	t.Helper()
-	args = append([]string{"serve", "--interval", "100ms", "--data-dir", t.TempDir(), "--listen", "127.0.0.1:0"}, args...)
+	args = append([]string{"serve", "--interval", "100ms", "--data-dir", t.TempDir(), "--listen", "127.0.0.1:0"},
+		args...)
 	p := s.startProgram(t, program, args...)
 	p.awaitText(t, "msg=watching")
 	return served{p, listening.FindStringSubmatch(p.output())[1]}
@@ -79,7 +80,9 @@ func (c served) awaitChecks(t testing.TB) {
 	t.Helper()
 	var last status.Cluster
 	for range 3 {
-		last = c.awaitCluster(t, "another check", func(k status.Cluster) bool { return k.CheckedAt.After(last.CheckedAt) })
+		last = c.awaitCluster(t, "another check", func(k status.Cluster) bool {
+			return k.CheckedAt.After(last.CheckedAt)
+		})
 	}
 }
 

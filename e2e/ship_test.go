@@ -38,7 +38,8 @@ func (s *serveStory) deploys(t *testing.T) {
 	check(t, err)
 	admit := func() error {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "controller"}, Spec: deployment.Spec.Template.Spec}
-		_, err := client.CoreV1().Pods("gitopsctl").Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		_, err := client.CoreV1().Pods("gitopsctl").Create(t.Context(), pod,
+			metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		return err
 	}
 	check(t, admit())
@@ -51,9 +52,17 @@ func (s *serveStory) deploys(t *testing.T) {
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	server := s.cluster.Kubernetes
 	check(t, clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"pod": {Server: server.Config.Host, CertificateAuthorityData: server.CA.Cert}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"pod": {Token: strings.TrimSpace(s.kubectl(t, "--namespace=gitopsctl", "create", "token", "gitopsctl").stdout)}},
-		Contexts:       map[string]*clientcmdapi.Context{"pod": {Cluster: "pod", AuthInfo: "pod", Namespace: "gitopsctl"}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			"pod": {Server: server.Config.Host, CertificateAuthorityData: server.CA.Cert},
+		},
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{
+			"pod": {
+				Token: strings.TrimSpace(s.kubectl(t, "--namespace=gitopsctl", "create", "token", "gitopsctl").stdout),
+			},
+		},
+		Contexts: map[string]*clientcmdapi.Context{
+			"pod": {Cluster: "pod", AuthInfo: "pod", Namespace: "gitopsctl"},
+		},
 		CurrentContext: "pod",
 	}, kubeconfig))
 	s.elsewhere.write(t, "pod.yaml", "version: 1\nleaderElection: {kubeconfig: "+kubeconfig+"}")
@@ -64,7 +73,8 @@ func (s *serveStory) deploys(t *testing.T) {
 		t.Errorf("the account lacks a right:\n%s", c.output())
 	}
 	for _, object := range []string{"secrets", "lease/another"} {
-		s.with("KUBECONFIG="+kubeconfig).startProgram(t, "kubectl", "get", object).wait(t).wantCode(t, 1).wantText(t, "Forbidden")
+		s.with("KUBECONFIG="+kubeconfig).startProgram(t, "kubectl", "get", object).wait(t).wantCode(t, 1).wantText(t,
+			"Forbidden")
 	}
 	s.kubectl(t, "--namespace=gitopsctl", "delete", "deployment/gitopsctl")
 }
@@ -82,9 +92,11 @@ func runBuild(t *testing.T, s shell, program string, args ...string) {
 func (s *serveStory) worksFromAnArchive(t *testing.T) {
 	dist := newShell(t, t.TempDir())
 	// Another platform, or -trimpath, would compile every dependency again.
-	runBuild(t, checkout(t).with("DIST="+dist.dir, "VERSION=v1.2.3", "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH, "BUILD_FLAGS="), "scripts/dist.sh")
+	runBuild(t, checkout(t).with("DIST="+dist.dir, "VERSION=v1.2.3", "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH,
+		"BUILD_FLAGS="), "scripts/dist.sh")
 	archive := "gitopsctl_1.2.3_" + runtime.GOOS + "_" + runtime.GOARCH + ".tar.gz"
-	if got, want := dist.read(t, "checksums.txt"), fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte(dist.read(t, archive))), archive); got != want {
+	if got, want := dist.read(t, "checksums.txt"),
+		fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte(dist.read(t, archive))), archive); got != want {
 		t.Fatalf("the checksums are %q, want %q", got, want)
 	}
 	runBuild(t, dist, "tar", "-xzf", archive)

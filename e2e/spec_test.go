@@ -20,7 +20,8 @@ func TestExamplesNeedNoKeys(t *testing.T) {
 	sh.git(t, "init", "--quiet")
 	sh.commit(t, "Start")
 	sh.ok(t, "diff", "--base", "HEAD")
-	sh.write(t, "shared/talos.yaml", strings.Replace(sh.read(t, "shared/talos.yaml"), "max-pods: 150", "max-pods: 160", 1))
+	sh.write(t, "shared/talos.yaml",
+		strings.Replace(sh.read(t, "shared/talos.yaml"), "max-pods: 150", "max-pods: 160", 1))
 	sh.run(t, "diff", "--base", "HEAD").wantCode(t, 1).wantText(t, "max-pods", "160")
 	sh.run(t, "render", "-o", "out").wantCode(t, 2).wantText(t, "secrets.yaml:1: cannot decrypt")
 }
@@ -40,8 +41,10 @@ func TestSchema(t *testing.T) {
 	check(t, err)
 
 	specs := map[string]bool{
-		"cilium: null\ndefaults: {interfaces: [{mtu: '${{ vars.mtu }}'}], patches: [a.yaml, {a: b}, [{op: add}]]}\nx-a: b": true,
-		"defaults: {kublet: {}}": false, "nodes: [{role: master}]": false, "nodes: [{kubelet: []}]": false, "cilium: {values: [a]}": false,
+		"cilium: null\ndefaults: {interfaces: [{mtu: '${{ vars.mtu }}'}], patches: [a.yaml, {a: b}, [{op: " +
+			"add}]]}\nx-a: b": true,
+		"defaults: {kublet: {}}": false, "nodes: [{role: master}]": false, "nodes: [{kubelet: []}]": false,
+		"cilium: {values: [a]}": false,
 	}
 	for _, name := range []string{"shared/talos.yaml", "clusters/homelab/cluster.yaml", "clusters/edge/cluster.yaml"} {
 		specs[sh.read(t, name)] = true
@@ -70,7 +73,8 @@ func TestEveryFieldIsDocumented(t *testing.T) {
 	manual := sh.read(t, filepath.Join("docs", "spec.md"))
 	for name, definition := range schema.Definitions {
 		for key, property := range definition.Properties {
-			if property.Description == "" || (!strings.Contains(manual, "`"+key+"`") && !strings.Contains(manual, "."+key+"`")) {
+			if property.Description == "" ||
+				(!strings.Contains(manual, "`"+key+"`") && !strings.Contains(manual, "."+key+"`")) {
 				t.Errorf("%s of %s lacks a description, or a place in docs/spec.md", key, name)
 			}
 		}

@@ -60,14 +60,17 @@ func (f fleet) nodeObject(t testing.TB, name string) *corev1.Node {
 func (f fleet) setCordon(t testing.TB, name string, cordoned bool) {
 	t.Helper()
 	patch := fmt.Appendf(nil, `{"spec": {"unschedulable": %t}}`, cordoned)
-	_, err := f.cluster.Kube.Typed.CoreV1().Nodes().Patch(t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
+	_, err := f.cluster.Kube.Typed.CoreV1().Nodes().Patch(t.Context(), name, types.MergePatchType, patch,
+		metav1.PatchOptions{})
 	check(t, err)
 }
 
 func (f fleet) awaitHealthy(t testing.TB) {
 	t.Helper()
 	labtest.Eventually(t, "healthy nodes", func() bool {
-		return !slices.ContainsFunc(f.plan(t).Nodes, func(n plan.Node) bool { return !n.Healthy && n.State == "present" })
+		return !slices.ContainsFunc(f.plan(t).Nodes, func(n plan.Node) bool {
+			return !n.Healthy && n.State == "present"
+		})
 	})
 }
 
@@ -123,7 +126,8 @@ func testRollingReboot(t *testing.T, f fleet) {
 		}
 	}
 	f.apply(t)
-	if events := since(); events.Count(sim.EventDown) != 6 || events.MostDown() != 1 || events.Count(sim.EventQuorumLost) > 0 {
+	if events := since(); events.Count(sim.EventDown) != 6 || events.MostDown() != 1 ||
+		events.Count(sim.EventQuorumLost) > 0 {
 		t.Fatalf("want six reboots, one at a time:\n%s", events)
 	}
 	if f.nodeObject(t, "worker1").Spec.Unschedulable || !f.nodeObject(t, "worker2").Spec.Unschedulable {
@@ -153,7 +157,8 @@ func testSwappedAddresses(t *testing.T, f fleet) {
 	since := f.lab.Events.FromNow()
 	f.editNode(t, "cp1", "address: "+f.cluster.Machine("worker1").Address)
 	f.editNode(t, "worker1", "address: "+f.cluster.Machine("cp1").Address)
-	f.run(t, "apply", "--yes", "--allow", "identity,role,hostname", "--skip-gates").wantCode(t, 2).wantText(t, "is not cp1: it is worker1")
+	f.run(t, "apply", "--yes", "--allow", "identity,role,hostname", "--skip-gates").wantCode(t, 2).wantText(t,
+		"is not cp1: it is worker1")
 	f.discard(t)
 
 	f.editNode(t, "worker1", "role: controlplane")
@@ -173,7 +178,8 @@ func TestTalosRecovery(t *testing.T) {
 
 func testBrokenAPIServer(t *testing.T, f fleet) {
 	since := f.lab.Events.FromNow()
-	f.edit(t, "{rollout: {nodeTimeout: 5s}, controlPlanes: {patches: [{cluster: {apiServer: {extraArgs: {bogus-flag: x}}}}]}}")
+	f.edit(t, "{rollout: {nodeTimeout: 5s}, controlPlanes: {patches: [{cluster: {apiServer: {extraArgs: "+
+		"{bogus-flag: x}}}}]}}")
 	f.run(t, "apply", "--yes").wantCode(t, 2).wantText(t, "timed out after", "kube-apiserver")
 	broken := since().Nodes(sim.EventConfigure)
 	if len(broken) != 1 {

@@ -19,8 +19,11 @@ import (
 // TestTalosLifecycle takes one cluster through its whole life. Each stage ends in an empty plan.
 func TestTalosLifecycle(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, lab.Options{ControlPlanes: 3, Workers: 3, Blank: true, Spares: 2, RebootTime: 150 * time.Millisecond})
-	f.edit(t, fmt.Sprintf("rollout: {settle: 100ms, workerConcurrency: 100%%, snapshots: {dir: %q, keep: 2}}", f.lab.Path("snapshots")))
+	f := newFleet(t, lab.Options{
+		ControlPlanes: 3, Workers: 3, Blank: true, Spares: 2, RebootTime: 150 * time.Millisecond,
+	})
+	f.edit(t, fmt.Sprintf("rollout: {settle: 100ms, workerConcurrency: 100%%, snapshots: {dir: %q, keep: 2}}",
+		f.lab.Path("snapshots")))
 	for _, stage := range []struct {
 		name string
 		run  func(*testing.T, fleet)
@@ -60,8 +63,10 @@ func wantServing(t *testing.T, f fleet, talos, kubernetes string, want ...string
 	var names []string
 	for name, node := range nodes {
 		names = append(names, name)
-		if info := node.Status.NodeInfo; !kube.NodeReady(node) || node.Spec.Unschedulable || !strings.Contains(info.OSImage, talos) || info.KubeletVersion != kubernetes {
-			t.Errorf("%s: ready %t, cordoned %t, %s, kubelet %s", name, kube.NodeReady(node), node.Spec.Unschedulable, info.OSImage, info.KubeletVersion)
+		if info := node.Status.NodeInfo; !kube.NodeReady(node) || node.Spec.Unschedulable ||
+			!strings.Contains(info.OSImage, talos) || info.KubeletVersion != kubernetes {
+			t.Errorf("%s: ready %t, cordoned %t, %s, kubelet %s",
+				name, kube.NodeReady(node), node.Spec.Unschedulable, info.OSImage, info.KubeletVersion)
 		}
 	}
 	wantNames(t, "Nodes", names, want...)
@@ -81,7 +86,9 @@ func wantRefused(t *testing.T, f fleet, blocker, hint string) {
 	t.Helper()
 	since := f.lab.Events.FromNow()
 	planned := f.run(t, "plan", "--format", "json").wantCode(t, 2)
-	if !slices.ContainsFunc(planned.plans(t)[0].Blockers, func(b plan.Blocker) bool { return b.Name == blocker && strings.Contains(b.Hint, hint) }) {
+	if !slices.ContainsFunc(planned.plans(t)[0].Blockers, func(b plan.Blocker) bool {
+		return b.Name == blocker && strings.Contains(b.Hint, hint)
+	}) {
 		t.Fatalf("want the blocker %s with the hint %q from %s", blocker, hint, planned)
 	}
 	f.run(t, "apply", "--yes").wantCode(t, 2)
@@ -97,11 +104,13 @@ func createCluster(t *testing.T, f fleet) {
 	f.apply(t, "--bootstrap")
 	wantServing(t, f, "v1.12.6", "v1.34.3", sixNodes...)
 	wantMembers(t, f, "cp1", "cp2", "cp3")
-	sets, err := f.cluster.Kube.Typed.AppsV1().DaemonSets(metav1.NamespaceSystem).List(t.Context(), metav1.ListOptions{})
+	sets, err := f.cluster.Kube.Typed.AppsV1().DaemonSets(metav1.NamespaceSystem).List(t.Context(),
+		metav1.ListOptions{})
 	check(t, err)
 	for _, set := range sets.Items {
 		if !strings.HasPrefix(set.Name, "cilium") || set.Status.NumberReady != 6 {
-			t.Errorf("DaemonSet %s has %d ready pods; want only Cilium's, on each node", set.Name, set.Status.NumberReady)
+			t.Errorf("DaemonSet %s has %d ready pods; want only Cilium's, on each node",
+				set.Name, set.Status.NumberReady)
 		}
 	}
 	f.ok(t, "apply", "--yes", "--bootstrap")
@@ -141,7 +150,8 @@ func upgradeTalosPatch(t *testing.T, f fleet) {
 }
 
 func upgradeTalosMinor(t *testing.T, f fleet) {
-	f.edit(t, `{talos: {version: v1.13.7}, defaults: {schematic: {customization: {systemExtensions: {officialExtensions: [siderolabs/iscsi-tools]}}}}}`)
+	f.edit(t,
+		`{talos: {version: v1.13.7}, defaults: {schematic: {customization: {systemExtensions: {officialExtensions: [siderolabs/iscsi-tools]}}}}}`)
 	f.editNode(t, "worker1", "secureBoot: true")
 	f.inject(t, "cp1", sim.Lead)
 	f.inject(t, "cp2", sim.RollBack)
@@ -162,7 +172,8 @@ func warnOfLosses(t *testing.T, f fleet) {
 	if p := f.plan(t); len(p.Steps) != 6 || strings.Contains(fmt.Sprint(p.Warnings), "worker1") {
 		t.Errorf("want six upgrades that lose nothing, got %+v", p)
 	}
-	f.editNode(t, "worker1", "{secureBoot: false, schematic: {customization: {systemExtensions: {officialExtensions: [siderolabs/drbd]}}}}")
+	f.editNode(t, "worker1",
+		"{secureBoot: false, schematic: {customization: {systemExtensions: {officialExtensions: [siderolabs/drbd]}}}}")
 	f.ok(t, "plan").wantText(t, "worker1 loses its extensions iscsi-tools", "worker1 boots with Secure Boot")
 	f.run(t, "diff", "--base", "HEAD").wantCode(t, 1).wantText(t, "siderolabs/iscsi-tools", "not one for Secure Boot")
 }
@@ -179,7 +190,8 @@ func upgradeKubernetes(t *testing.T, f fleet) {
 			restarts = append(restarts, event.Detail)
 		}
 	}
-	want := slices.Concat(slices.Repeat([]string{"kube-apiserver"}, 3), slices.Repeat([]string{"kube-controller-manager"}, 3),
+	want := slices.Concat(slices.Repeat([]string{"kube-apiserver"}, 3),
+		slices.Repeat([]string{"kube-controller-manager"}, 3),
 		slices.Repeat([]string{"kube-scheduler"}, 3), slices.Repeat([]string{"kubelet"}, 6))
 	if !slices.Equal(restarts, want) || since().Count(sim.EventDown) > 0 {
 		t.Errorf("want no reboot, and the restarts %v:\n%s", want, since())
@@ -189,7 +201,8 @@ func upgradeKubernetes(t *testing.T, f fleet) {
 func enrollSpare(t *testing.T, f fleet, spare, name, role string) {
 	t.Helper()
 	machine := f.cluster.Machine(spare)
-	f.editNode(t, name, fmt.Sprintf("{address: %s, role: %s, enroll: {fingerprint: %q}}", machine.Address, role, machine.Enroll))
+	f.editNode(t, name, fmt.Sprintf("{address: %s, role: %s, enroll: {fingerprint: %q}}",
+		machine.Address, role, machine.Enroll))
 }
 
 func addWorker(t *testing.T, f fleet) {

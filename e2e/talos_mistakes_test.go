@@ -33,13 +33,16 @@ func testBlankAtWrongAddress(t *testing.T, f fleet) {
 
 func testNodeFlagKeepsOrder(t *testing.T, f fleet) {
 	f.edit(t, "kubernetes: {version: v1.35.0}")
-	f.run(t, "apply", "--yes", "--node", "worker1").wantCode(t, 2).wantText(t, "must come before upgrade-kubernetes worker1")
+	f.run(t, "apply", "--yes", "--node", "worker1").wantCode(t, 2).wantText(t,
+		"must come before upgrade-kubernetes worker1")
 	f.discard(t)
 }
 
 func testBlankAtPreviousAddress(t *testing.T, f fleet) {
 	spare := f.cluster.Machine("spare1")
-	f.editNode(t, "worker2", fmt.Sprintf("{role: worker, address: '%s:1', previousAddress: %[1]s, enroll: {fingerprint: %q}}", spare.Address, spare.Enroll))
+	f.editNode(t, "worker2",
+		fmt.Sprintf("{role: worker, address: '%s:1', previousAddress: %[1]s, enroll: {fingerprint: %q}}",
+			spare.Address, spare.Enroll))
 	if p := f.plan(t); len(p.Blockers) > 0 || len(p.Steps) != 1 || p.Steps[0].Action != plan.Enroll {
 		t.Errorf("want only an enrolment, got %+v", p)
 	}
@@ -73,7 +76,8 @@ func testKubernetesReverted(t *testing.T, f fleet) {
 
 func testRolledBackNode(t *testing.T, f fleet) {
 	f.edit(t, "{talos: {version: v1.12.7}, mirrors: {registry.test: 'https://mirror.test'}}")
-	if p := f.plan(t, "--node", "worker1"); len(p.Steps) != 2 || p.Steps[0].Reboot || p.Steps[1].Action != plan.Upgrade {
+	if p := f.plan(t, "--node", "worker1"); len(p.Steps) != 2 || p.Steps[0].Reboot ||
+		p.Steps[1].Action != plan.Upgrade {
 		t.Errorf("want the mirror live before the upgrade pulls, got %+v", p.Steps)
 	}
 	f.edit(t, "mirrors: {registry.test: null}")
@@ -82,7 +86,8 @@ func testRolledBackNode(t *testing.T, f fleet) {
 	if f.nodeObject(t, "worker1").Spec.Unschedulable || f.plan(t).Drifted() {
 		t.Fatal("after its rollback, worker1 is cordoned or counts as drifted")
 	}
-	f.startProgram(t, "talosctl", "patch", "machineconfig", "--nodes", f.cluster.Machine("worker1").Address, "--endpoints", f.cluster.Machine("worker1").Address,
+	f.startProgram(t, "talosctl", "patch", "machineconfig", "--nodes", f.cluster.Machine("worker1").Address,
+		"--endpoints", f.cluster.Machine("worker1").Address,
 		"--mode", "no-reboot", "--patch", "machine: {nodeLabels: {mended: by-hand}}").wait(t).wantCode(t, 0)
 	if !slices.ContainsFunc(f.plan(t).Nodes, func(n plan.Node) bool { return n.Name == "worker1" && n.Drift }) {
 		t.Error("a hand edit of the failed node is not drift")

@@ -40,7 +40,8 @@ func (f fleet) byHand(t *testing.T, role string, args ...string) outcome {
 	t.Helper()
 	config := filepath.Join(t.TempDir(), "talosconfig")
 	f.ok(t, "talosconfig", "lab", "--role", role, "-o", config)
-	return f.startProgram(t, "talosctl", append(args, "--talosconfig", config, "--nodes", f.cluster.Machine("cp1").Address)...).wait(t)
+	return f.startProgram(t, "talosctl",
+		append(args, "--talosconfig", config, "--nodes", f.cluster.Machine("cp1").Address)...).wait(t)
 }
 
 func testClientConfigs(t *testing.T, f fleet) {
@@ -86,7 +87,8 @@ func testNoSecretShows(t *testing.T, f fleet) {
 	f.write(t, "clusters/lab/vars.sops.yaml", string(encrypted))
 	f.edit(t, `{secretVars: vars.sops.yaml, controlPlanes: {annotations: {plain: "${{ secrets.marker }}"},
 		patches: [{cluster: {extraManifestHeaders: {X-Team: "${{ secrets.marker }}"}}}]}}`)
-	f.patchByHand(t, "no-reboot", fmt.Sprintf(`{machine: {registries: {config: {registry.test: {auth: {username: u, password: %s}}}}},
+	f.patchByHand(t, "no-reboot",
+		fmt.Sprintf(`{machine: {registries: {config: {registry.test: {auth: {username: u, password: %s}}}}},
 		cluster: {inlineManifests: [{name: s, contents: '{apiVersion: v1, kind: Secret, metadata: {name: s, namespace: default}, stringData: {a: %[1]s}}'}]}}`, live))
 
 	var shown strings.Builder
@@ -99,7 +101,8 @@ func testNoSecretShows(t *testing.T, f fleet) {
 	f.commit(t, "Use a secret")
 	// A node's refusal quotes the keys that it does not know, with their values.
 	f.edit(t, `controlPlanes: {patches: [{apiVersion: v1alpha1, kind: FutureConfig, word: "${{ secrets.marker }}"}]}`)
-	fmt.Fprint(&shown, f.run(t, "apply", "--yes").wantCode(t, 2).wantText(t, "does not know one of the config's document kinds"))
+	fmt.Fprint(&shown, f.run(t, "apply", "--yes").wantCode(t, 2).wantText(t,
+		"does not know one of the config's document kinds"))
 	f.discard(t)
 	f.wantEmptyPlan(t)
 

@@ -47,7 +47,8 @@ func releaseServer(t *testing.T, altered *atomic.Bool) string {
 		case strings.HasSuffix(path, "page.yaml"):
 			_, _ = fmt.Fprint(w, "<html>Sign in</html>")
 		case strings.HasSuffix(path, ".yaml"):
-			_, _ = fmt.Fprintf(w, "# %s %t\n{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {initContainers: [{image: registry.test/widgets:1}]}}", path, altered.Load())
+			_, _ = fmt.Fprintf(w, "# %s %t\n{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {initContainers: "+
+				"[{image: registry.test/widgets:1}]}}", path, altered.Load())
 		default:
 			http.NotFound(w, r)
 		}
@@ -58,7 +59,8 @@ func releaseServer(t *testing.T, altered *atomic.Bool) string {
 }
 
 const (
-	sharedVersions = "\ufeff# Shared.\r\ntalos: {version: \"v1.12.6\", contract: v1.12}   # was v1.12.6 at first\r\n\r\n" +
+	sharedVersions = "\ufeff# Shared.\r\ntalos: {version: \"v1.12.6\", contract: " +
+		"v1.12}   # was v1.12.6 at first\r\n\r\n" +
 		"vars:\r\n    kubernetes:  &k 1.33.7\r\nkubernetes:\r\n    version: ${{ vars.kubernetes }}\r\n"
 	talosSpec = `apiVersion: gitopsctl/v1
 kind: Cluster
@@ -67,8 +69,9 @@ talos: {secrets: secrets.yaml}
 defaults: {installDisk: /dev/sda}
 nodes: [{name: cp1, address: 127.0.0.1, role: controlplane}]
 `
-	ciliumFields = "gatewayAPI: {version: v1.3.0}\ncilium:\n  values: {hubble: {relay: {enabled: true}}}\n  version: '1.18.11'\n"
-	k3sSpec      = `apiVersion: gitopsctl/v1
+	ciliumFields = "gatewayAPI: {version: v1.3.0}\ncilium:\n  values: {hubble: {relay: {enabled: true}}}\n" +
+		"  version: '1.18.11'\n"
+	k3sSpec = `apiVersion: gitopsctl/v1
 kind: Cluster
 extends: [../../shared/mirrors.yaml]
 k3s:
@@ -84,7 +87,9 @@ nodes: [{name: server1, address: 127.0.0.1, role: controlplane, ssh: {user: core
 // pinnedFleet has two Talos clusters that share their versions, and a K3s cluster.
 func pinnedFleet(t *testing.T) (sh shell, altered *atomic.Bool) {
 	sh, altered = newShell(t, t.TempDir()), new(atomic.Bool)
-	sh.write(t, "shared/mirrors.yaml", fmt.Sprintf("mirrors:\n  https://github.com: %s/files\n  https://api.github.com: %[1]s/api\n", releaseServer(t, altered)))
+	sh.write(t, "shared/mirrors.yaml",
+		fmt.Sprintf("mirrors:\n  https://github.com: %s/files\n  https://api.github.com: %[1]s/api\n",
+			releaseServer(t, altered)))
 	sh.write(t, "shared/versions.yaml", sharedVersions)
 	sh.write(t, "clusters/a/cluster.yaml", talosSpec)
 	sh.write(t, "clusters/b/cluster.yaml", talosSpec+ciliumFields)
@@ -109,10 +114,12 @@ func TestBump(t *testing.T) {
 	sh.wantFile(t, "shared/versions.yaml", sharedVersions)
 
 	// Cluster b is not asked for, yet its Cilium holds the shared Kubernetes back.
-	sh.run(t, "bump", "--check", "--minor", "a").wantCode(t, 1).wantText(t, "Kubernetes v1.34.3 is held back: in b, Cilium 1.18 is tested with")
+	sh.run(t, "bump", "--check", "--minor", "a").wantCode(t, 1).wantText(t,
+		"Kubernetes v1.34.3 is held back: in b, Cilium 1.18 is tested with")
 	sh.run(t, "bump", "--check", "--minor", "edge").wantText(t, "apply v1.33.7+k3s10 first")
 
-	sh.ok(t, "bump").wantText(t, "shared/versions.yaml:5: Kubernetes v1.33.7 to v1.33.8 (a, b)\nclusters/b/cluster.yaml:10: Cilium v1.18.11 to v1.18.12 (b)\n")
+	sh.ok(t, "bump").wantText(t, "shared/versions.yaml:5: Kubernetes v1.33.7 to v1.33.8 (a, b)\n"+
+		"clusters/b/cluster.yaml:10: Cilium v1.18.11 to v1.18.12 (b)\n")
 	sh.wantFile(t, "shared/versions.yaml", sharedVersions, `"v1.12.6"`, `"v1.12.10"`, "1.33.7", "1.33.8")
 	sh.wantFile(t, "clusters/b/cluster.yaml", talosSpec+ciliumFields, "1.18.11", "1.18.12")
 	sh.wantFile(t, "clusters/edge/cluster.yaml", k3sSpec, "k3s1", "k3s10", "0.3.1", "0.3.4")
@@ -122,7 +129,8 @@ func TestBump(t *testing.T) {
 	sh.ok(t, "bump", "--minor", "b")
 	sh.wantFile(t, "shared/versions.yaml", sharedVersions, `"v1.12.6"`, `"v1.13.2"`, "1.33.7", "1.34.3")
 	sh.wantFile(t, "clusters/b/cluster.yaml", talosSpec+ciliumFields, "1.18.11", "1.19.5", "v1.3.0", "v1.4.1")
-	sh.run(t, "bump", "--minor", "--check", "b").wantText(t, "Gateway API v1.5.1 is held back", "Cilium v1.20.0 is held back")
+	sh.run(t, "bump", "--minor", "--check", "b").wantText(t, "Gateway API v1.5.1 is held back",
+		"Cilium v1.20.0 is held back")
 
 	// A release whose file cannot be locked changes nothing.
 	broken := strings.Replace(k3sSpec, "0.3.1.yaml", "page.yaml", 1)
@@ -141,7 +149,8 @@ func TestLockAndArtifacts(t *testing.T) {
 		"b  unknown  the tag of quay.io/cilium/cilium-envoy", "a  unknown  the images that Talos v1.12.6 chooses",
 		"edge  file     https://github.com/k3s-io/k3s/releases/download/v1.33.7%2Bk3s1/k3s-arm64\n",
 		"edge  unknown  the images of manifest widgets: run with --fetch")
-	sh.ok(t, "artifacts", "--fetch", "--format", "json", "edge").wantText(t, `"registry.test/widgets:1"`, `"registry.test/pause:3.6"`, `"unknown": []`)
+	sh.ok(t, "artifacts", "--fetch", "--format", "json", "edge").wantText(t, `"registry.test/widgets:1"`,
+		`"registry.test/pause:3.6"`, `"unknown": []`)
 
 	sh.run(t, "lock", "--check").wantCode(t, 1)
 	sh.ok(t, "lock").wantText(t, "b: locked https://github.com/kubernetes-sigs/gateway-api/", "sha256sum-amd64.txt")
@@ -170,7 +179,8 @@ func renovateFinds(t *testing.T, name, text string) (found []string) {
 		for _, source := range manager.MatchStrings {
 			pattern := regexp.MustCompile(source)
 			for _, match := range pattern.FindAllStringSubmatchIndex(text, -1) {
-				found = append(found, manager.DepNameTemplate+string(pattern.ExpandString(nil, "${depName} ${currentValue}", text, match)))
+				found = append(found, manager.DepNameTemplate+
+					string(pattern.ExpandString(nil, "${depName} ${currentValue}", text, match)))
 			}
 		}
 	}
@@ -193,12 +203,14 @@ func TestRenovateFindsTheExamplesVersions(t *testing.T) {
 			found = append(found, renovateFinds(t, name, string(text))...)
 		}
 		if c.Talos != nil {
-			want = append(want, "siderolabs/talos "+c.Talos.Version[1:], "kubernetes/kubernetes "+c.Kubernetes.Version[1:])
+			want = append(want, "siderolabs/talos "+c.Talos.Version[1:],
+				"kubernetes/kubernetes "+c.Kubernetes.Version[1:])
 		} else {
 			want = append(want, "k3s-io/k3s "+c.K3s.Version[1:])
 		}
 		if c.Cilium != nil {
-			want = append(want, "cilium/cilium "+c.Cilium.Version, "kubernetes-sigs/gateway-api "+c.GatewayAPI.Version[1:])
+			want = append(want, "cilium/cilium "+c.Cilium.Version,
+				"kubernetes-sigs/gateway-api "+c.GatewayAPI.Version[1:])
 		}
 		for _, m := range c.Manifests {
 			if parts := strings.Split(m.URL, "/"); m.URL != "" {

@@ -10,6 +10,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/generate"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 )
 
@@ -43,7 +44,7 @@ func renderTalos(c *clusters.Cluster) (*Rendered, error) {
 	rendered := &Rendered{Nodes: make([]NodeConfig, len(c.Nodes))}
 	findings := make([][]finding, len(c.Nodes))
 	var next atomic.Int64
-	var workers sync.WaitGroup
+	var workers parallel.Group
 	for range min(runtime.GOMAXPROCS(0), 1+len(c.Nodes)/nodesPerWorker) {
 		workers.Go(func() {
 			var enc encoder

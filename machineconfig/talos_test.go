@@ -48,12 +48,15 @@ func (f talosFleet) load(t testing.TB) *clusters.Cluster {
 	if f.minor == 0 {
 		f.minor = 12
 	}
-	spec := fmt.Sprintf("apiVersion: gitopsctl/v1\nkind: Cluster\ntalos: {version: v1.%[1]d.2, contract: v1.%[1]d, secrets: secrets.yaml}\n"+
+	spec := fmt.Sprintf("apiVersion: gitopsctl/v1\nkind: Cluster\ntalos: {version: v1.%[1]d.2, contract: v1.%[1]d, "+
+		"secrets: secrets.yaml}\n"+
 		"kubernetes: {version: v1.32.1}\n", f.minor) + f.settings
 	if !strings.Contains(spec, "\nnodes:") {
 		spec += twoTalosNodes
 	}
-	tree := fstest.MapFS{"clusters/c/cluster.yaml": {Data: []byte(spec)}, "clusters/c/secrets.yaml": {Data: []byte(standInBundle)}}
+	tree := fstest.MapFS{
+		"clusters/c/cluster.yaml": {Data: []byte(spec)}, "clusters/c/secrets.yaml": {Data: []byte(standInBundle)},
+	}
 	for name, content := range f.files {
 		tree["clusters/c/"+name] = &fstest.MapFile{Data: []byte(content)}
 	}
@@ -172,7 +175,9 @@ func TestTalosAddOnsGoToControlPlanesOnly(t *testing.T) {
 	nodes := talosFleet{settings: "gatewayAPI: {version: v1.3.0}\ncilium: {version: 1.18.11}\n"}.render(t).Nodes
 	wantValues(t, nodes[0], map[string]string{"cluster.network.cni.name": "none", "cluster.proxy.disabled": "true"})
 	wantValues(t, nodes[1], map[string]string{"cluster.extraManifests": "none", "cluster.inlineManifests": "none"})
-	for path, want := range map[string]string{"cluster.extraManifests": "v1.3.0/standard-install.yaml", "cluster.inlineManifests": "kind: Job"} {
+	for path, want := range map[string]string{
+		"cluster.extraManifests": "v1.3.0/standard-install.yaml", "cluster.inlineManifests": "kind: Job",
+	} {
 		if got := valueAt(t, nodes[0], path); !strings.Contains(got, want) {
 			t.Errorf("%s lacks %q: %s", path, want, got)
 		}
@@ -185,14 +190,20 @@ func TestTalosVIPLinkKeepsItsAddress(t *testing.T) {
 		minor                 int
 		settings, path, value string
 	}{
-		"legacy": {11, "labels: {}", "machine.network.interfaces", "[{interface: eth0, dhcp: true, vip: {ip: 192.0.2.10}}]"},
+		"legacy": {
+			11, "labels: {}", "machine.network.interfaces", "[{interface: eth0, dhcp: true, vip: {ip: 192.0.2.10}}]",
+		},
 		"legacy, static by patch": {
 			11, "patches: [{machine: {network: {interfaces: [{interface: eth0, addresses: [192.0.2.11/24]}]}}}]",
 			"machine.network.interfaces", "[{interface: eth0, addresses: [192.0.2.11/24], vip: {ip: 192.0.2.10}}]",
 		},
-		"default DHCP is still on":  {12, "labels: {}", "DHCPv4Config/eth0 name", "none"},
-		"another link turns it off": {12, "interfaces: [{name: eth1, addresses: [198.51.100.1/24]}]", "DHCPv4Config/eth0 name", "eth0"},
-		"static":                    {12, "interfaces: [{name: eth0, addresses: [192.0.2.11/24]}]", "DHCPv4Config/eth0 name", "none"},
+		"default DHCP is still on": {12, "labels: {}", "DHCPv4Config/eth0 name", "none"},
+		"another link turns it off": {
+			12, "interfaces: [{name: eth1, addresses: [198.51.100.1/24]}]", "DHCPv4Config/eth0 name", "eth0",
+		},
+		"static": {
+			12, "interfaces: [{name: eth0, addresses: [192.0.2.11/24]}]", "DHCPv4Config/eth0 name", "none",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			node := talosFleet{minor: test.minor, settings: vip + test.settings}.render(t).Nodes[0]
@@ -207,9 +218,15 @@ func TestTalosInstaller(t *testing.T) {
 		{"v1.13.9", "", "{}", "ghcr.io/siderolabs/installer:v1.13.9"},
 		{"v1.14.0", "", "{}", "factory.talos.dev/metal-installer/" + empty + ":v1.14.0"},
 		{"v1.12.6", "", "{secureBoot: true}", "factory.talos.dev/metal-installer-secureboot/" + empty + ":v1.12.6"},
-		{"v1.12.6", "https://factory.test:8443/", "{schematic: " + empty + ", platform: nocloud}", "factory.test:8443/nocloud-installer/" + empty + ":v1.12.6"},
+		{
+			"v1.12.6", "https://factory.test:8443/", "{schematic: " + empty + ", platform: nocloud}",
+			"factory.test:8443/nocloud-installer/" + empty + ":v1.12.6",
+		},
 		{"v1.12.6", "", "{installImage: 'registry.test:5000/installer'}", "registry.test:5000/installer:v1.12.6"},
-		{"v1.12.6", "", "{installImage: 'registry.test/installer:v1.12.6-custom'}", "registry.test/installer:v1.12.6-custom"},
+		{
+			"v1.12.6", "", "{installImage: 'registry.test/installer:v1.12.6-custom'}",
+			"registry.test/installer:v1.12.6-custom",
+		},
 	} {
 		c := talosFleet{settings: "defaults: " + test.settings}.load(t)
 		c.Talos.Version, c.Talos.Factory = test.version, test.factory
@@ -224,14 +241,17 @@ func TestTalosInstaller(t *testing.T) {
 func TestTalosRefusesABundleWithoutKeys(t *testing.T) {
 	c := talosFleet{}.load(t)
 	c.Placeholders = false
-	if _, err := Render(c); err == nil || !strings.Contains(err.Error(), "cluster.yaml:3: the secrets bundle has an invalid certs.etcd") {
+	if _, err := Render(c); err == nil ||
+		!strings.Contains(err.Error(), "cluster.yaml:3: the secrets bundle has an invalid certs.etcd") {
 		t.Errorf("got %v", err)
 	}
 }
 
 // The encoder reuses text between nodes. Whatever the values, it must write what machinery writes.
 func TestTalosEncoderEqualsMachinery(t *testing.T) {
-	pieces := []string{"a", "yes", " ", "\n", "\n\n", "---", "...", "# ", ": ", "é", "\t", "0o7", strings.Repeat("long ", 30)}
+	pieces := []string{
+		"a", "yes", " ", "\n", "\n\n", "---", "...", "# ", ": ", "é", "\t", "0o7", strings.Repeat("long ", 30),
+	}
 	text := rapid.Custom(func(t *rapid.T) string {
 		return strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 5).Draw(t, "pieces"), "")
 	})

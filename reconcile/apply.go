@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 )
 
@@ -131,33 +132,10 @@ func (x *execution) resume(ctx context.Context) (waited bool, err error) {
 
 // refusal says why the plan must not be applied, or is nil.
 func (x *execution) refusal() error {
-	p, request := x.plan, x.request
-	if len(p.Blockers) > 0 {
-		var names []string
-		for _, blocker := range p.Blockers {
-			if !slices.Contains(names, blocker.Name) {
-				names = append(names, blocker.Name)
-			}
-		}
-		return fmt.Errorf("%w: %s", ErrBlocked, strings.Join(names, ", "))
+	if id := x.request.PlanID; id != "" && id != x.plan.ID && len(x.plan.Blockers) == 0 {
+		return fmt.Errorf("%w: its ID is now %s; review it again", ErrPlanChanged, x.plan.ID)
 	}
-	if request.PlanID != "" && request.PlanID != p.ID {
-		return fmt.Errorf("%w: its ID is now %s; review it again", ErrPlanChanged, p.ID)
-	}
-	if len(p.Steps) == 0 {
-		return nil
-	}
-	if err := request.heldBack(p.Paused, p.HeldBy); err != nil {
-		return err
-	}
-	if request.Unattended && len(p.NeedsPerson) > 0 {
-		return fmt.Errorf("%w: %s", ErrNeedsPerson, strings.Join(p.NeedsPerson, "; "))
-	}
-	// Saying so now spares the Lease, and a rollout that starts only to stop.
-	if !p.NotBefore.IsZero() && x.waitsForWindow(x.tasks[0]) {
-		return closedUntil(p.NotBefore)
-	}
-	return nil
+	return policy.Decide(x.plan, x.request.circumstances()).Reason
 }
 
 func (x *execution) takeLease(ctx context.Context) error {
@@ -201,7 +179,7 @@ func (x *execution) rollOut(ctx context.Context) error {
 			return err
 		}
 		failures := make([]error, end-first)
-		var running sync.WaitGroup
+		var running parallel.Group
 		for i := first; i < end; i++ {
 			running.Go(func() { failures[i-first] = x.step(i).execute(ctx) })
 		}

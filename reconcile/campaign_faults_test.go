@@ -249,7 +249,9 @@ func (s *schedule) spareControlPlane(pick int, not string) string {
 	if len(members) < 3 || slices.ContainsFunc(members, func(m sim.Member) bool { return !m.Up || m.Learner }) {
 		return ""
 	}
-	members = slices.DeleteFunc(members, func(m sim.Member) bool { return m.Node == not || s.node(m.Node).state != clusters.Present })
+	members = slices.DeleteFunc(members, func(m sim.Member) bool {
+		return m.Node == not || s.node(m.Node).state != clusters.Present
+	})
 	return members[pick%len(members)].Node
 }
 

@@ -29,7 +29,8 @@ var campaignKeys = sync.OnceValue(func() sim.KeyPair {
 func (*simulatedK3s) name() string { return "K3s" }
 
 func (*simulatedK3s) base() (string, []byte) {
-	return "k3s: {version: v1.32.0+k3s1, secrets: secrets.yaml}\ndefaults: {ssh: {user: lab}}\n", []byte("token: the-campaigns-token\n")
+	return "k3s: {version: v1.32.0+k3s1, secrets: secrets.yaml}\ndefaults: {ssh: {user: lab}}\n",
+		[]byte("token: the-campaigns-token\n")
 }
 
 func (*simulatedK3s) changes() []change {
@@ -44,7 +45,10 @@ func (*simulatedK3s) changes() []change {
 
 func (d *simulatedK3s) boot(s *simulation, node *specNode, config *machineconfig.NodeConfig) {
 	if d.site == nil {
-		d.site = &k3shost.Site{Cluster: s.cluster, RebootTime: simulatedReboot, CA: campaignKeys(), Admin: campaignKeys(), Snapshot: emptySnapshot}
+		d.site = &k3shost.Site{
+			Cluster: s.cluster, RebootTime: simulatedReboot, CA: campaignKeys(), Admin: campaignKeys(),
+			Snapshot: emptySnapshot,
+		}
 		s.closers = append(s.closers, d.site.Close)
 	}
 	machine := d.site.NewHost(node.name, node.address)
@@ -58,7 +62,9 @@ func (d *simulatedK3s) boot(s *simulation, node *specNode, config *machineconfig
 	s.must(machine.Install(s.spec.K3s.Version, config.Files, k3sconf.Header+enrolment))
 }
 
-func (*simulatedK3s) open(s *simulation, _ *download.Client, redactor *redact.Redactor, l *link) (driver.Distribution, error) {
+func (*simulatedK3s) open(
+	s *simulation, _ *download.Client, redactor *redact.Redactor, l *link,
+) (driver.Distribution, error) {
 	return k3s.New(s.spec, s.rendered, redactor, k3s.Options{
 		Releases: k3shost.Releases{},
 		Connect:  l.Kubernetes,
@@ -70,7 +76,8 @@ func (*simulatedK3s) open(s *simulation, _ *download.Client, redactor *redact.Re
 
 func (*simulatedK3s) compare(s *simulation, wanted machineconfig.NodeConfig, object *corev1.Node) string {
 	machine := s.node(wanted.Node).machine.(*k3shost.Host)
-	if kubelet := object.Status.NodeInfo.KubeletVersion; kubelet != s.spec.K3s.Version || !machine.Runs(s.spec.K3s.Version, wanted.Files) {
+	if kubelet := object.Status.NodeInfo.KubeletVersion; kubelet != s.spec.K3s.Version ||
+		!machine.Runs(s.spec.K3s.Version, wanted.Files) {
 		return fmt.Sprintf("with kubelet %s, and does not run on the wanted files", kubelet)
 	}
 	return ""

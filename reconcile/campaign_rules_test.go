@@ -99,7 +99,8 @@ func (s *schedule) judgeOutcome() {
 		object, present := objects[node.Name], node.State == clusters.Present
 		isMember := slices.ContainsFunc(members, func(m sim.Member) bool { return m.Node == node.Name })
 		if isMember != (present && node.Role == clusters.ControlPlane) || (object != nil) != present {
-			s.violate("no convergence: %s is %s, with etcd member %t and Node %t", node.Name, node.State, isMember, object != nil)
+			s.violate("no convergence: %s is %s, with etcd member %t and Node %t",
+				node.Name, node.State, isMember, object != nil)
 		}
 		if object == nil || !present {
 			continue
@@ -110,7 +111,8 @@ func (s *schedule) judgeOutcome() {
 		if mark, marked, _ := kube.MarkOf(object); marked {
 			s.violate("%s keeps the mark of a step: %s", node.Name, mark.Action)
 		}
-		if difference := s.distribution.compare(s.simulation, s.rendered.Nodes[i], object); difference != "" || !kube.NodeReady(object) {
+		if difference := s.distribution.compare(s.simulation, s.rendered.Nodes[i], object); difference != "" ||
+			!kube.NodeReady(object) {
 			s.violate("no convergence: %s is ready %t %s", node.Name, kube.NodeReady(object), difference)
 		}
 	}

@@ -97,8 +97,13 @@ type specNode struct {
 }
 
 func newSimulation(t *testing.T, distribution simulatedDistribution, founding bool) *simulation {
-	s := &simulation{t: t, distribution: distribution, api: fakekube.New(), events: &sim.Events{}, founding: founding, dir: t.TempDir()}
-	s.cluster = sim.NewCluster(sim.Options{Name: "lab", Events: s.events, Kube: s.api.Client(nil), VIP: "127.0.0.10", Heartbeat: 5 * time.Second})
+	s := &simulation{
+		t: t, distribution: distribution, api: fakekube.New(), events: &sim.Events{}, founding: founding,
+		dir: t.TempDir(),
+	}
+	s.cluster = sim.NewCluster(sim.Options{
+		Name: "lab", Events: s.events, Kube: s.api.Client(nil), VIP: "127.0.0.10", Heartbeat: 5 * time.Second,
+	})
 	base, _ := distribution.base()
 	s.layers = []string{campaignLayer, base}
 	for _, name := range []string{"cp1", "cp2", "cp3", "worker1", "worker2"} {
@@ -150,7 +155,9 @@ func (s *simulation) note(event, detail string) {
 }
 
 func (s *simulation) addNode(name string) *specNode {
-	node := &specNode{name: name, address: fmt.Sprint("127.0.0.", 11+len(s.nodes)), role: clusters.Worker, state: clusters.Present}
+	node := &specNode{
+		name: name, address: fmt.Sprint("127.0.0.", 11+len(s.nodes)), role: clusters.Worker, state: clusters.Present,
+	}
 	if strings.HasPrefix(name, "cp") {
 		node.role = clusters.ControlPlane
 	}
@@ -166,7 +173,11 @@ func (s *simulation) node(key string) *specNode {
 // nodeChanges grow and shrink a cluster of either distribution.
 var nodeChanges = []change{
 	{name: "found the cluster", major: true, founds: true},
-	{name: "add a worker", major: true, nodes: func(s *simulation) { s.distribution.boot(s, s.addNode("worker3"), nil) }},
+	{
+		name: "add a worker", major: true, nodes: func(s *simulation) {
+			s.distribution.boot(s, s.addNode("worker3"), nil)
+		},
+	},
 	{name: "remove a worker", major: true, nodes: func(s *simulation) { s.node("worker2").state = clusters.Absent }},
 	{name: "replace a control plane", major: true, nodes: func(s *simulation) {
 		s.node("cp1").state = clusters.Absent
@@ -191,7 +202,8 @@ func (s *simulation) load() {
 	}
 	text += "nodes:\n"
 	for _, n := range s.nodes {
-		text += fmt.Sprintf("  - {name: %s, address: %s, role: %s, state: %s, %s}\n", n.name, n.address, n.role, n.state, n.settings)
+		text += fmt.Sprintf("  - {name: %s, address: %s, role: %s, state: %s, %s}\n",
+			n.name, n.address, n.role, n.state, n.settings)
 	}
 	tree["clusters/lab/cluster.yaml"] = &fstest.MapFile{Data: []byte(text)}
 	var err error
@@ -214,10 +226,11 @@ func (s *simulation) deployApplication() {
 		}},
 	}, metav1.CreateOptions{})
 	s.must(err)
-	_, err = s.cluster.Kube.Typed.PolicyV1().PodDisruptionBudgets("default").Create(s.t.Context(), &policyv1.PodDisruptionBudget{
-		ObjectMeta: app,
-		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: selector, MaxUnavailable: new(intstr.FromInt32(1))},
-	}, metav1.CreateOptions{})
+	_, err = s.cluster.Kube.Typed.PolicyV1().PodDisruptionBudgets("default").Create(s.t.Context(),
+		&policyv1.PodDisruptionBudget{
+			ObjectMeta: app,
+			Spec:       policyv1.PodDisruptionBudgetSpec{Selector: selector, MaxUnavailable: new(intstr.FromInt32(1))},
+		}, metav1.CreateOptions{})
 	s.must(err)
 }
 

@@ -43,7 +43,10 @@ func (*simulatedTalos) changes() []change {
 	return append([]change{
 		{name: "label", layer: "defaults: {labels: {rack: a}}"},
 		{name: "kubelet flag", layer: "defaults: {kubelet: {extraArgs: {max-pods: 250}}}"},
-		{name: "API server flag", layer: "controlPlanes: {patches: [{cluster: {apiServer: {extraArgs: {event-ttl: 2h}}}}]}"},
+		{
+			name:  "API server flag",
+			layer: "controlPlanes: {patches: [{cluster: {apiServer: {extraArgs: {event-ttl: 2h}}}}]}",
+		},
 		{name: "network", layer: "defaults: {nameservers: [127.0.0.53]}"},
 		{name: "needs a reboot", layer: "defaults: {patches: [{machine: {env: {A: b}}}]}"},
 		{name: "Talos patch", major: true, layer: "talos: {version: v1.12.7}"},
@@ -69,7 +72,9 @@ func (d *simulatedTalos) boot(s *simulation, node *specNode, config *machineconf
 	node.settings = fmt.Sprintf("enroll: {fingerprint: %q}", machine.Fingerprint())
 }
 
-func (*simulatedTalos) open(s *simulation, downloads *download.Client, redactor *redact.Redactor, l *link) (driver.Distribution, error) {
+func (*simulatedTalos) open(
+	s *simulation, downloads *download.Client, redactor *redact.Redactor, l *link,
+) (driver.Distribution, error) {
 	return talos.Open(s.spec, s.rendered, downloads, redactor, talosNetwork{l})
 }
 

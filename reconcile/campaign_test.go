@@ -147,10 +147,11 @@ func (s *schedule) commit(changes []change) {
 // open is what starting gitopsctl does.
 func (s *schedule) open(l *link) *Reconciler {
 	redactor := redact.New(s.spec.Sensitive...)
-	downloads := download.New(s.spec, s.dir)
+	downloads := download.New(s.spec, s.dir, download.AnyHost)
 	distribution, err := s.distribution.open(s.simulation, downloads, redactor, l)
 	s.must(err)
-	return newReconciler(s.spec, Options{StateDir: s.dir, Holder: l.name}, distribution, addons.New(s.spec, downloads, redactor), redactor, []byte("key"))
+	return newReconciler(s.spec, Options{StateDir: s.dir, Holder: l.name}, distribution,
+		addons.New(s.spec, downloads, redactor), redactor, []byte("key"))
 }
 
 func (s *schedule) plan() *Plan {

@@ -11,7 +11,9 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 )
 
 // gate holds a batch back until it is safe to start. Nothing has been written when it fails.
@@ -20,13 +22,8 @@ func (x *execution) gate(ctx context.Context, first, end int) error {
 	if task.Phase == driver.Create {
 		return x.stopped()
 	}
-	if err := x.brake(ctx, run); err != nil {
+	if err := x.mayGoOn(ctx, first, end); err != nil {
 		return err
-	}
-	if slices.ContainsFunc(x.tasks[first:end], x.waitsForWindow) {
-		if next := nextOpening(x.cluster.Rollout.Windows, time.Now()); !next.IsZero() {
-			return closedUntil(next)
-		}
 	}
 	if x.request.SkipGates || task.Node == "" || task.Action == plan.Finish {
 		return nil
@@ -53,23 +50,32 @@ func (x *execution) gate(ctx context.Context, first, end int) error {
 		return fmt.Errorf("%s was not touched: %w", task.Target, err)
 	}
 	// The wait may have been long.
-	return x.brake(ctx, run)
+	return x.mayGoOn(ctx, first, end)
 }
 
-// brake fails if anybody asked the run to stop.
-func (x *execution) brake(ctx context.Context, run *stepRun) error {
-	if err := x.stopped(); err != nil || !x.usesKubernetes() {
+// mayGoOn asks the policy about a batch, with the pause, the hold and the window as they are now.
+func (x *execution) mayGoOn(ctx context.Context, first, end int) error {
+	if err := x.stopped(); err != nil {
 		return err
 	}
 	var record kube.Record
-	err := run.persist(ctx, func(ctx context.Context, client *kube.Client) (err error) {
-		record, err = client.Record(ctx)
-		return err
-	})
-	if err != nil {
-		return err
+	if x.usesKubernetes() {
+		err := x.step(first).persist(ctx, func(ctx context.Context, client *kube.Client) (err error) {
+			record, err = client.Record(ctx)
+			return err
+		})
+		if err != nil {
+			return err
+		}
 	}
-	return x.request.heldBack(record.Paused, record.HeldBy)
+	now := Plan{Paused: record.Paused, HeldBy: record.HeldBy, NotBefore: nextOpening(x.cluster.Rollout.Windows, time.Now())}
+	for i := first; i < end; i++ {
+		now.Steps = x.plan.Steps[i:]
+		if decision := policy.Decide(&now, x.request.circumstances()); decision.Verdict != policy.Run {
+			return decision.Reason
+		}
+	}
+	return nil
 }
 
 func (x *execution) stopped() error {
@@ -114,7 +120,7 @@ func awaitedHealth(ctx context.Context, distribution driver.Distribution, nodes 
 			return awaitedAPI(err)
 		}
 	}
-	for _, awaiting := range driver.Each(nodes, func(n *node) string {
+	for _, awaiting := range parallel.Read(nodes, func(n *node) string {
 		if problem := problemOf(distribution.Health(ctx, n.Name), objects[n.kubeName()]); problem != "" {
 			return fmt.Sprintf("%s to be healthy (%s)", n.Name, problem)
 		}

@@ -31,6 +31,12 @@ type Reconciler struct {
 // Open renders the cluster's configs. It connects to nothing until it is used.
 // The cluster must have been loaded with its secrets.
 func Open(cluster *clusters.Cluster, options Options) (*Reconciler, error) {
+	return OpenGuarded(cluster, options, download.AnyHost)
+}
+
+// OpenGuarded is Open for a spec that nobody has reviewed yet. Its downloads and their redirects
+// reach only the hosts that are allowed, and none if allowed is nil.
+func OpenGuarded(cluster *clusters.Cluster, options Options, allowed func(host string) bool) (*Reconciler, error) {
 	if cluster.Placeholders {
 		return nil, errors.New("the cluster was loaded offline, without its secrets")
 	}
@@ -39,7 +45,7 @@ func Open(cluster *clusters.Cluster, options Options) (*Reconciler, error) {
 		return nil, err
 	}
 	redactor := redact.New(cluster.Sensitive...)
-	downloads := download.New(cluster, options.CacheDir)
+	downloads := download.New(cluster, options.CacheDir, allowed)
 	distribution, secret, err := openDistribution(cluster, rendered, downloads, redactor)
 	if err != nil {
 		return nil, redactor.Error(err)

@@ -32,7 +32,8 @@ func TestQuorumProblem(t *testing.T) {
 	} {
 		var members []driver.Member
 		for i, state := range c.members {
-			members = append(members, driver.Member{Node: fmt.Sprint("cp", i), Healthy: state != 'd', Learner: state == 'l'})
+			members = append(members,
+				driver.Member{Node: fmt.Sprint("cp", i), Healthy: state != 'd', Learner: state == 'l'})
 		}
 		for action, safe := range map[plan.Action]bool{plan.Reboot: c.reboot, plan.Remove: c.remove} {
 			problem := quorumProblem(members, driver.Task{Node: "cp0", Step: plan.Step{Action: action}})

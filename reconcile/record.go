@@ -45,17 +45,6 @@ func (r *Reconciler) updateRecord(ctx context.Context, change func(*kube.Record)
 	return nil
 }
 
-// heldBack says which hold stops the request, or is nil.
-func (r Request) heldBack(paused, heldBy string) error {
-	switch {
-	case paused != "":
-		return fmt.Errorf("%w (%s); gitopsctl resume lifts that", ErrPaused, paused)
-	case heldBy != "" && heldBy != r.PullRequest && !r.allows(allowHeld):
-		return fmt.Errorf("%w: %s; merge or close it first", ErrHeld, heldBy)
-	}
-	return nil
-}
-
 // recordStart takes a pull request's hold before the first write, so that no crash loses it.
 func (x *execution) recordStart(ctx context.Context) error {
 	return x.whole().updateRecord(ctx, func(record *kube.Record) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 )
 
 type (
@@ -59,12 +60,16 @@ type Request struct {
 
 // The reasons for which Apply declines or stops, without a step having failed.
 var (
-	ErrBlocked     = errors.New("the plan is blocked")
+	ErrBlocked     = policy.ErrBlocked
 	ErrPlanChanged = errors.New("the plan has changed")
-	ErrNeedsPerson = errors.New("the plan needs a person's apply")
+	ErrNeedsPerson = policy.ErrNeedsPerson
 	ErrLocked      = errors.New("another run holds the cluster's Lease")
-	ErrPaused      = errors.New("the cluster is paused")
-	ErrHeld        = errors.New("the cluster is held by a pull request")
-	ErrWindow      = errors.New("no rollout window is open")
+	ErrPaused      = policy.ErrPaused
+	ErrHeld        = policy.ErrHeld
+	ErrWindow      = policy.ErrWindow
 	ErrStopped     = errors.New("stopped on request")
 )
+
+func (r Request) circumstances() policy.Circumstances {
+	return policy.Circumstances{Attended: !r.Unattended, PullRequest: r.PullRequest, IgnoreHold: r.allows(allowHeld)}
+}

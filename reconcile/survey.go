@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +14,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 )
 
 const readTimeout = 20 * time.Second
@@ -66,7 +66,7 @@ func (r *Reconciler) survey(ctx context.Context, request Request) (*survey, erro
 		byName: map[string]*node{},
 	}
 	var observeErr error
-	var reads sync.WaitGroup
+	var reads parallel.Group
 	reads.Go(func() { s.observation, observeErr = r.distribution.Observe(ctx) })
 	reads.Go(func() { s.view.Members, _ = r.distribution.Members(ctx) })
 	reads.Go(func() { s.kubeErr = r.readKubernetes(ctx, s) })

@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -46,12 +45,12 @@ func (d *draft) waitsForWindow(task driver.Task) bool {
 		!d.request.SkipGates && !d.request.allows(allowWindow)
 }
 
+// checkWindows notes the steps that need an open window, and when the next one opens.
 func (d *draft) checkWindows(now time.Time) {
-	if slices.ContainsFunc(d.tasks, d.waitsForWindow) {
-		d.plan.NotBefore = nextOpening(d.cluster.Rollout.Windows, now)
+	for i, task := range d.tasks {
+		if len(d.cluster.Rollout.Windows) > 0 && d.waitsForWindow(task) {
+			d.plan.Steps[i].Window = true
+			d.plan.NotBefore = nextOpening(d.cluster.Rollout.Windows, now)
+		}
 	}
-}
-
-func closedUntil(next time.Time) error {
-	return fmt.Errorf("%w until %s; --allow %s overrides that", ErrWindow, next.Format("Mon 2006-01-02 15:04 MST"), allowWindow)
 }

@@ -60,9 +60,11 @@ The lab needs git, etcd and kube-apiserver on PATH.`,
 	flags.BoolVar(&options.Blank, "blank", false, "leave the machines unconfigured, for \"apply --bootstrap\"")
 	flags.IntVar(&options.Spares, "spares", 0, "blank machines in each cluster that the spec does not name")
 	flags.StringVar(&options.TalosVersion, "talos-version", "", "the Talos `version` to start on, v1.11 to v1.14")
-	flags.StringVar(&options.KubernetesVersion, "kubernetes-version", "", "the Kubernetes `version` that Talos machines report")
+	flags.StringVar(&options.KubernetesVersion, "kubernetes-version", "",
+		"the Kubernetes `version` that Talos machines report")
 	flags.StringVar(&options.K3sVersion, "k3s-version", "", "the K3s `version` to start on")
-	flags.DurationVar(&options.RebootTime, "reboot-time", 500*time.Millisecond, "how long a reboot keeps a machine dark")
+	flags.DurationVar(&options.RebootTime, "reboot-time", 500*time.Millisecond,
+		"how long a reboot keeps a machine dark")
 	flags.StringVar(&options.Forge, "forge", "", "also host the repository on a forge: gitea")
 	cobra.CheckErr(cmd.MarkFlagRequired("dir"))
 	return cmd
@@ -76,7 +78,8 @@ func up(ctx context.Context, options lab.Options) error {
 		return err
 	}
 	defer l.Close()
-	fmt.Fprintf(os.Stderr, "The lab is ready. In another shell:\n\n  . %s\n  gitopsctl -C %s status\n", l.Path("env"), l.Repo)
+	fmt.Fprintf(os.Stderr, "The lab is ready. In another shell:\n\n  . %s\n  gitopsctl -C %s status\n",
+		l.Path("env"), l.Repo)
 	<-ctx.Done()
 	return nil
 }

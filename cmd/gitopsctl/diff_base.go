@@ -6,8 +6,8 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/git"
-	"github.com/gitopsctl/gitopsctl/internal/inspect/preview"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
 // diffBase compares the working tree with a git revision, without keys or network.
@@ -33,7 +33,7 @@ func (a *app) diffBase(ref string, names []string) ([]*plan.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return preview.Compare(base, head, folders)
+	return reconcile.Compare(base, head, folders)
 }
 
 func (a *app) treeAt(ref string) (*git.Tree, error) {

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/git"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
@@ -46,7 +46,7 @@ func (a *app) livePlans(ctx context.Context, names []string, request reconcile.R
 		err  error
 	}
 	var plans []*reconcile.Plan
-	for i, outcome := range driver.Each(loaded, func(cluster *clusters.Cluster) (outcome attempt) {
+	for i, outcome := range parallel.Read(loaded, func(cluster *clusters.Cluster) (outcome attempt) {
 		request := request
 		request.Revision = a.revision(cluster)
 		outcome.err = use(cluster, func(r *reconcile.Reconciler) (err error) {

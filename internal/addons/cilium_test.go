@@ -25,7 +25,8 @@ const (
 
 // smallBundle stands in for a Gateway API release.
 func smallBundle(version, channel string) string {
-	return strings.Replace(strings.ReplaceAll(crd("gatewayclasses", "GatewayClass", "v1"), "example.test", "gateway.networking.k8s.io"),
+	return strings.Replace(strings.ReplaceAll(crd("gatewayclasses", "GatewayClass", "v1"), "example.test",
+		"gateway.networking.k8s.io"),
 		"metadata: {", fmt.Sprintf(`metadata: {annotations: {api-approved.kubernetes.io: unapproved,
 		gateway.networking.k8s.io/bundle-version: %s, gateway.networking.k8s.io/channel: %s}, `, version, channel), 1)
 }
@@ -33,11 +34,13 @@ func smallBundle(version, channel string) string {
 // testCilium follows one cluster from its founding, since there is only one release to have.
 func testCilium(t *testing.T, b *bench) {
 	releases := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = fmt.Fprint(w, smallBundle(path.Base(path.Dir(r.URL.Path)), strings.TrimSuffix(path.Base(r.URL.Path), "-install.yaml")))
+		_, _ = fmt.Fprint(w, smallBundle(path.Base(path.Dir(r.URL.Path)),
+			strings.TrimSuffix(path.Base(r.URL.Path), "-install.yaml")))
 	}))
 	defer releases.Close()
 	spec := func(ciliumFields, gatewayFields string) *clusters.Cluster {
-		return load(t, fmt.Sprintf("mirrors: {github.com: %q}\ncilium: {version: %s}\ngatewayAPI: {version: %s}", releases.URL, ciliumFields, gatewayFields))
+		return load(t, fmt.Sprintf("mirrors: {github.com: %q}\ncilium: {version: %s}\ngatewayAPI: {version: %s}",
+			releases.URL, ciliumFields, gatewayFields))
 	}
 	for _, stage := range []func(*testing.T, *bench, func(string, string) *clusters.Cluster){
 		foundWithTalos, killCilium, leavePending, repairAgents, crossTheGap, handCiliumOver,
@@ -99,7 +102,8 @@ func killCilium(t *testing.T, b *bench, spec func(string, string) *clusters.Clus
 
 	// A deployed release is not enough.
 	broken := spec("1.18.12, values: {operator: {image: {repository: broken}}}", "v1.3.0")
-	if err := b.plan(t, broken).run(t.Context(), b.killedAt("cilium-operator to roll out")); !errors.Is(err, errKilled) {
+	if err := b.plan(t, broken).run(t.Context(), b.killedAt("cilium-operator to roll out")); !errors.Is(err,
+		errKilled) {
 		t.Fatalf("want a wait for the operator, got %v", err)
 	}
 	b.plan(t, broken).wantSteps(t, "upgrade cilium").wantText(t, "wait until it has rolled out")
@@ -119,7 +123,8 @@ func leavePending(t *testing.T, b *bench, spec func(string, string) *clusters.Cl
 }
 
 func repairAgents(t *testing.T, b *bench, spec func(string, string) *clusters.Cluster) {
-	rewired := b.plan(t, spec("1.19.5, values: {ipam: {mode: null}}", "v1.3.0")).wantText(t, "from kubernetes to cluster-pool")
+	rewired := b.plan(t, spec("1.19.5, values: {ipam: {mode: null}}", "v1.3.0")).wantText(t,
+		"from kubernetes to cluster-pool")
 	if rewired.Tasks[0].NeedsPerson == "" {
 		t.Error("the controller would change the IPAM mode on its own")
 	}
@@ -145,7 +150,8 @@ func crossTheGap(t *testing.T, b *bench, spec func(string, string) *clusters.Clu
 		b.plan(t, spec(pair[0], pair[1]+", ignoreCompatibility: true")).wantBlockers(t).wantText(t, "the safe order")
 	}
 	c := spec("1.20.0", "v1.6.1, channel: experimental")
-	planned := b.plan(t, c).wantBlockers(t).wantSteps(t, "apply gateway-api", "upgrade cilium", "restart cilium-operator")
+	planned := b.plan(t, c).wantBlockers(t).wantSteps(t, "apply gateway-api", "upgrade cilium",
+		"restart cilium-operator")
 
 	// The restart is still owed after a kill, although the CRDs are in sync by then.
 	planned.Tasks = planned.Tasks[:2]

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 )
@@ -196,11 +196,4 @@ func (p *planner) compareAll(ctx context.Context) error {
 	return inParallel(all, func(c *comparison) error { return c.compare(ctx, p.redactor) })
 }
 
-func inParallel[T any](items []T, do func(T) error) error {
-	var group errgroup.Group
-	group.SetLimit(atOnce)
-	for _, item := range items {
-		group.Go(func() error { return do(item) })
-	}
-	return group.Wait()
-}
+func inParallel[T any](items []T, do func(T) error) error { return parallel.Each(atOnce, items, do) }

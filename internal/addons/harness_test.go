@@ -34,7 +34,9 @@ type bench struct {
 
 func newBench(t testing.TB) *bench {
 	server := labtest.Kubernetes(t)
-	cluster := sim.NewCluster(sim.Options{Name: "test", Events: &sim.Events{}, Kube: server.Client, Heartbeat: 3 * time.Second})
+	cluster := sim.NewCluster(sim.Options{
+		Name: "test", Events: &sim.Events{}, Kube: server.Client, Heartbeat: 3 * time.Second,
+	})
 	t.Cleanup(cluster.Close)
 	host, _, _ := strings.Cut(server.Address, ":")
 	cluster.SetMemberUp(cluster.AddMember("cp1", host, false), true)
@@ -96,11 +98,14 @@ func (b *bench) view(t testing.TB) driver.View {
 	t.Helper()
 	record, err := b.Client.Record(t.Context())
 	check(t, err)
-	return driver.View{Kube: b.Client, Record: record, Key: func(digest string) string { return driver.Digest("key", digest) }}
+	return driver.View{
+		Kube: b.Client, Record: record, Key: func(digest string) string { return driver.Digest("key", digest) },
+	}
 }
 
 func (b *bench) propose(t testing.TB, c *clusters.Cluster, view driver.View) (proposal, error) {
-	proposed, err := New(c, download.New(c, b.cache), redact.New(c.Sensitive...)).Propose(t.Context(), view)
+	proposed, err := New(c, download.New(c, b.cache, download.AnyHost), redact.New(c.Sensitive...)).
+		Propose(t.Context(), view)
 	return proposal{proposed}, err
 }
 
@@ -154,7 +159,8 @@ func (b *bench) live(t testing.TB, manifest string) *unstructured.Unstructured {
 func (b *bench) edit(t testing.TB, manifest, patch string) {
 	t.Helper()
 	target := b.locate(t, manifest)
-	_, err := target.api.Patch(t.Context(), target.ref.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: "kubectl-edit"})
+	_, err := target.api.Patch(t.Context(), target.ref.Name, types.MergePatchType, []byte(patch),
+		metav1.PatchOptions{FieldManager: "kubectl-edit"})
 	check(t, err)
 }
 

@@ -10,9 +10,9 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/addons/gateway"
 	"github.com/gitopsctl/gitopsctl/internal/download"
-	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/spec/mirror"
 )
 
@@ -43,13 +43,13 @@ func inputsOf(c *clusters.Cluster) (inputs []input) {
 // Lock returns the digest of each remote input. Those that known lacks are downloaded, and
 // checked, so that an error page is never pinned.
 func Lock(ctx context.Context, c *clusters.Cluster, known map[string]string) (map[string]string, error) {
-	downloads := download.NewForLock(c, "")
+	downloads := download.NewForLock(c, "", download.AnyHost)
 	type result struct {
 		digest string
 		err    error
 	}
 	inputs := inputsOf(c)
-	results := driver.Each(inputs, func(in input) result {
+	results := parallel.Read(inputs, func(in input) result {
 		if known[in.url] != "" {
 			return result{digest: known[in.url]}
 		}

@@ -32,7 +32,8 @@ func TestAgainstTheAPIServer(t *testing.T) {
 		{"adoption", testAdoption}, {"secrets", testSecrets}, {"drift under a new commit", testDrift},
 		{"moving objects", testMoving}, {"pruning", testPruning}, {"owners", testOwners}, {"installing once", testOnce},
 		{"refusals", testRefusals}, {"stored versions", testStoredVersions}, {"a moved target", testMovedTarget},
-		{"a killed run", testKilled}, {"an outage", testOutage}, {"waitFor", testWaitFor}, {"system objects", testSystem},
+		{"a killed run", testKilled}, {"an outage", testOutage}, {"waitFor", testWaitFor},
+		{"system objects", testSystem},
 		{"what controllers fill in", testFilledIn}, {"a Job that cleans up", testJobWithTTL},
 		{"founding and Cilium", testCilium},
 	} {
@@ -66,10 +67,12 @@ func testSecrets(t *testing.T, b *bench) {
 	}
 	b.create(t, "kubectl-client-side-apply", strings.Replace(secret("stringData: {a: MARKER-live}"), "name: login",
 		"name: login, annotations: {kubectl.kubernetes.io/last-applied-configuration: MARKER-live}", 1))
-	first := b.apply(t, withManifests(t, "app", secret("stringData: {a: MARKER-one, b: MARKER-two}"))).wantText(t, "login.data.a", "sensitive value changed")
+	first := b.apply(t, withManifests(t, "app", secret("stringData: {a: MARKER-one, b: MARKER-two}"))).wantText(t,
+		"login.data.a", "sensitive value changed")
 	second := b.apply(t, withManifests(t, "app", secret("stringData: {a: x}")))
 	wantData(t, b.live(t, secret("")), "map[a:eA==]")
-	refused := b.plan(t, withManifests(t, "app", secret("type: kubernetes.io/tls, data: {a: MARKER-not-base64}"))).wantBlockers(t, "manifest-refused")
+	refused := b.plan(t, withManifests(t, "app", secret("type: kubernetes.io/tls, data: {a: MARKER-not-base64}"))).
+		wantBlockers(t, "manifest-refused")
 	// TUFSS0VS is MARKER in base64.
 	if all := fmt.Sprint(first, second, refused); strings.Contains(all, "MARKER") || strings.Contains(all, "TUFSS0VS") {
 		t.Fatalf("a secret shows in\n%s", all)
@@ -113,7 +116,8 @@ webhooks:
 	}
 	write := func(manager, manifest, patch string) {
 		target := b.locate(t, manifest)
-		_, err := target.api.Patch(t.Context(), target.ref.Name, types.JSONPatchType, []byte(patch), metav1.PatchOptions{FieldManager: manager})
+		_, err := target.api.Patch(t.Context(), target.ref.Name, types.JSONPatchType, []byte(patch),
+			metav1.PatchOptions{FieldManager: manager})
 		check(t, err)
 	}
 	const inject = `[{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": "cmVhbA=="}]`
@@ -121,7 +125,8 @@ webhooks:
 	c := withManifests(t, "app", role+placeholder)
 	b.apply(t, c)
 	write("injector", placeholder, inject)
-	write("aggregator", role, `[{"op": "add", "path": "/rules", "value": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]}]`)
+	write("aggregator", role,
+		`[{"op": "add", "path": "/rules", "value": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]}]`)
 	b.plan(t, c).wantSteps(t)
 	b.apply(t, withManifests(t, "app", role+webhook("Cg==", "Fail"))).wantSteps(t, "apply app")
 	wantText(t, b.live(t, placeholder), "caBundle:cmVhbA==", "failurePolicy:Fail")
@@ -141,10 +146,12 @@ spec:
 		if !strings.Contains(awaiting, "to be ready") {
 			return errors.New("awaiting " + awaiting)
 		}
-		return b.locate(t, job).api.Delete(t.Context(), "setup", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
+		return b.locate(t, job).api.Delete(t.Context(), "setup",
+			metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
 	}}))
 	b.plan(t, c).wantSteps(t)
-	b.plan(t, withManifests(t, "app", job+configMap("next-release", ""))).wantSteps(t, "apply app").wantText(t, "Job/default/setup")
+	b.plan(t, withManifests(t, "app", job+configMap("next-release", ""))).wantSteps(t, "apply app").wantText(t,
+		"Job/default/setup")
 }
 
 func testMoving(t *testing.T, b *bench) {
@@ -162,7 +169,9 @@ func testMoving(t *testing.T, b *bench) {
 func crd(plural, kind, versions string) string {
 	var list []string
 	for i, version := range strings.Fields(versions) {
-		list = append(list, fmt.Sprintf(`{name: %s, served: true, storage: %t, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}`, version, i == 0))
+		list = append(list,
+			fmt.Sprintf(
+				`{name: %s, served: true, storage: %t, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}`, version, i == 0))
 	}
 	return fmt.Sprintf(`---
 apiVersion: apiextensions.k8s.io/v1
@@ -176,19 +185,24 @@ func testPruning(t *testing.T, b *bench) {
 	const namespace = "---\n{apiVersion: v1, kind: Namespace, metadata: {name: shop}}\n"
 	const cart = "{apiVersion: example.test/v1, kind: Cart, metadata: {name: one, namespace: shop}}\n"
 	carts, replaced, taken := crd("carts", "Cart", "v1"), configMap("replaced", ""), configMap("taken", "")
-	b.apply(t, withManifests(t, "operator", carts+namespace+configMap("settings", "")+replaced+taken, "resources", cart))
+	b.apply(t, withManifests(t, "operator", carts+namespace+configMap("settings", "")+replaced+taken, "resources",
+		cart))
 	b.remove(t, replaced)
 	b.create(t, "somebody", replaced)
 	b.edit(t, taken, `{"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/name": "apps"}}}`)
 
-	pruned := b.apply(t, load(t, "")).wantSteps(t, "prune resources", "prune operator").wantText(t, "prune.crds", "prune.namespaces")
-	for manifest, want := range map[string]bool{carts: true, namespace: true, replaced: true, taken: true, cart: false, configMap("settings", ""): false} {
+	pruned := b.apply(t, load(t, "")).wantSteps(t, "prune resources", "prune operator").wantText(t, "prune.crds",
+		"prune.namespaces")
+	for manifest, want := range map[string]bool{
+		carts: true, namespace: true, replaced: true, taken: true, cart: false, configMap("settings", ""): false,
+	} {
 		if exists := b.live(t, manifest) != nil; exists != want {
 			t.Errorf("exists is %t for %s", exists, manifest)
 		}
 	}
 	const allowed = "prune: {crds: [carts.example.test], namespaces: [shop]}\n"
-	b.plan(t, load(t, allowed+"manifests: [{name: resources, path: cart}]", "cart", cart)).wantSteps(t, "apply resources").wantText(t, "still has objects")
+	b.plan(t, load(t, allowed+"manifests: [{name: resources, path: cart}]", "cart", cart)).wantSteps(t,
+		"apply resources").wantText(t, "still has objects")
 	all := b.apply(t, load(t, allowed)).wantSteps(t, "prune operator")
 	if pruned.Tasks[1].NeedsPerson != "" || all.Tasks[0].NeedsPerson == "" {
 		t.Error("only the deletion of a CRD or a namespace needs a person")
@@ -203,7 +217,10 @@ func testOwners(t *testing.T, b *bench) {
 		{"x", "labels: {kustomize.toolkit.fluxcd.io/name: apps}", "Flux (apps)"},
 		{"x", "annotations: {argocd.argoproj.io/tracking-id: web}", "Argo CD (web)"},
 		{"argocd-controller", "", "Argo CD"},
-		{"helm", "labels: {app.kubernetes.io/managed-by: Helm}, annotations: {meta.helm.sh/release-name: web}", "Helm (web)"},
+		{
+			"helm", "labels: {app.kubernetes.io/managed-by: Helm}, annotations: {meta.helm.sh/release-name: web}",
+			"Helm (web)",
+		},
 	} {
 		b.fresh(t)
 		name := fmt.Sprint("owned", i)
@@ -244,25 +261,31 @@ func testOnce(t *testing.T, b *bench) {
 func testRefusals(t *testing.T, b *bench) {
 	const gadget = "{apiVersion: example.test/v1, kind: Gadget, metadata: {name: one}}"
 	for text, c := range map[string]*clusters.Cluster{
-		"not declared in schema":     withManifests(t, "app", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, dtaa: {}}"),
-		"ConfigMpa/a":                withManifests(t, "first", configMap("fine", ""), "app", "{apiVersion: v1, kind: ConfigMpa, metadata: {name: a}}"),
-		`"nowhere" not found`:        withManifests(t, "app", configMap("a, namespace: nowhere", "")),
-		"Gadget/default/one: the cl": withManifests(t, "first", configMap("fine", ""), "app", gadget, "too-late", crd("gadgets", "Gadget", "v1")),
+		"not declared in schema": withManifests(t, "app",
+			"{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, dtaa: {}}"),
+		"ConfigMpa/a": withManifests(t, "first", configMap("fine", ""), "app",
+			"{apiVersion: v1, kind: ConfigMpa, metadata: {name: a}}"),
+		`"nowhere" not found`: withManifests(t, "app", configMap("a, namespace: nowhere", "")),
+		"Gadget/default/one: the cl": withManifests(t, "first", configMap("fine", ""), "app", gadget, "too-late",
+			crd("gadgets", "Gadget", "v1")),
 	} {
 		b.plan(t, c).wantBlockers(t, "manifest-refused").wantText(t, text)
 	}
 	// An operator may create its CRDs as it starts.
-	b.plan(t, withManifests(t, "operator", configMap("fine", ""), "app", gadget)).wantBlockers(t).wantText(t, "cannot be checked until")
+	b.plan(t, withManifests(t, "operator", configMap("fine", ""), "app", gadget)).wantBlockers(t).wantText(t,
+		"cannot be checked until")
 }
 
 func testStoredVersions(t *testing.T, b *bench) {
 	lamp := func(version, colour string) string {
-		return "---\n{apiVersion: example.test/" + version + ", kind: Lamp, metadata: {name: one}, spec: {colour: " + colour + "}}\n"
+		return "---\n{apiVersion: example.test/" + version + ", kind: Lamp, metadata: {name: one}, spec: {colour: " +
+			colour + "}}\n"
 	}
 	b.apply(t, withManifests(t, "app", lamp("v1", "red")+crd("lamps", "Lamp", "v1")))
 	b.plan(t, withManifests(t, "app", crd("lamps", "Lamp", "v2"))).wantBlockers(t, "stored-version", "manifest-refused")
 	b.apply(t, withManifests(t, "app", lamp("v2", "blue")+crd("lamps", "Lamp", "v2 v1"))).
-		wantSteps(t, "apply app").wantText(t, "adds v2; stores v2", "Lamp/default/one.spec.colour Before:red After:blue")
+		wantSteps(t, "apply app").wantText(t, "adds v2; stores v2",
+		"Lamp/default/one.spec.colour Before:red After:blue")
 }
 
 func testMovedTarget(t *testing.T, b *bench) {
@@ -297,7 +320,8 @@ spec:
 
 func testKilled(t *testing.T, b *bench) {
 	stuck := withManifests(t, "app", deployment("stuck", "broken"))
-	if err := b.plan(t, stuck).run(t.Context(), b.killedAt("Deployment/default/stuck to be ready")); !errors.Is(err, errKilled) {
+	if err := b.plan(t, stuck).run(t.Context(), b.killedAt("Deployment/default/stuck to be ready")); !errors.Is(err,
+		errKilled) {
 		t.Fatalf("want a wait for the Deployment, got %v", err)
 	}
 	b.plan(t, stuck).wantSteps(t, "apply app").wantText(t, "wait until its objects are ready")
@@ -315,13 +339,18 @@ func testOutage(t *testing.T, b *bench) {
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(r *http.Request) (*http.Response, error) {
 			response, err := next.RoundTrip(r)
-			if err == nil && r.Method != http.MethodGet && !r.URL.Query().Has("dryRun") && writes.Add(1) == lose.Load() {
-				return nil, errors.Join(response.Body.Close(), &net.OpError{Op: "read", Err: errors.New("connection reset")})
+			if err == nil && r.Method != http.MethodGet && !r.URL.Query().Has("dryRun") &&
+				writes.Add(1) == lose.Load() {
+				return nil, errors.Join(response.Body.Close(),
+					&net.OpError{Op: "read", Err: errors.New("connection reset")})
 			}
 			return response, err
 		})
 	})
-	flaky := &kube.Client{Typed: kubernetes.NewForConfigOrDie(config), Dynamic: dynamic.NewForConfigOrDie(config), Mapper: b.Client.Mapper}
+	flaky := &kube.Client{
+		Typed: kubernetes.NewForConfigOrDie(config), Dynamic: dynamic.NewForConfigOrDie(config),
+		Mapper: b.Client.Mapper,
+	}
 	for lose.Store(1); ; lose.Add(1) {
 		writes.Store(0)
 		c := withManifests(t, "app", configMap(fmt.Sprint("outage", lose.Load()), ""))
@@ -338,8 +367,10 @@ func testOutage(t *testing.T, b *bench) {
 }
 
 func testWaitFor(t *testing.T, b *bench) {
-	c := load(t, "manifests: [{name: app, path: app, waitFor: [{kind: Install, name: one}]}]", "app", configMap("waits", ""))
-	install := "{apiVersion: example.test/v1, kind: Install, metadata: {name: one}, status: {conditions: [{type: Ready, status: 'False'}]}}"
+	c := load(t, "manifests: [{name: app, path: app, waitFor: [{kind: Install, name: one}]}]", "app",
+		configMap("waits", ""))
+	install := "{apiVersion: example.test/v1, kind: Install, metadata: {name: one}, status: {conditions: [{type: " +
+		"Ready, status: 'False'}]}}"
 	var stages []string
 	err := b.plan(t, c).run(t.Context(), runner{client: b.Client, waiting: func(awaiting string) error {
 		if slices.Contains(stages, awaiting) {
@@ -351,7 +382,8 @@ func testWaitFor(t *testing.T, b *bench) {
 		case strings.Contains(awaiting, "to exist"):
 			labtest.Eventually(t, "the CRD", func() bool { return b.locate(t, install).served })
 			b.create(t, "operator", install)
-			b.edit(t, install, `{"status": {"conditions": [{"type": "Ready", "status": "False", "message": "starting"}]}}`)
+			b.edit(t, install,
+				`{"status": {"conditions": [{"type": "Ready", "status": "False", "message": "starting"}]}}`)
 		default:
 			b.edit(t, install, `{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}`)
 		}
@@ -371,7 +403,8 @@ func testSystem(t *testing.T, b *bench) {
 		t.Fatalf("want one changed image, got %+v", changes)
 	}
 	check(t, ApplySystem(t.Context(), runner{client: b.Client}, wanted, labtest.Patience))
-	if changes, err = System(t.Context(), b.Client, wanted, nil); err != nil || len(changes)+len(b.view(t).Record.Manifests) > 0 {
+	if changes, err = System(t.Context(), b.Client, wanted, nil); err != nil ||
+		len(changes)+len(b.view(t).Record.Manifests) > 0 {
 		t.Fatalf("want no change and no inventory, got %+v, %v", changes, err)
 	}
 }

@@ -20,7 +20,8 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 		"separators": "# a comment\n--- # another\n\n---\n" + clean + "...\n---\n",
 		"JSON":       flow,
 		"list":       `{"apiVersion": "v1", "kind": "List", "items": [` + flow + `]}`,
-		"export":     strings.Replace(clean, "  name: a\n", "  name: a\n  uid: x\n  resourceVersion: '7'\n  labels:\n", 1) + "status: {}\n",
+		"export": strings.Replace(clean, "  name: a\n", "  name: a\n  uid: x\n  resourceVersion: '7'\n  labels:\n",
+			1) + "status: {}\n",
 	} {
 		if got, err := objects.Parse([]byte(text)); err != nil || objects.Digest(got) != objects.Digest(want) {
 			t.Errorf("%s: got %v, %v", name, got, err)
@@ -33,7 +34,8 @@ func TestBadManifests(t *testing.T) {
 		"# nothing\n":                      "line 1: the manifest holds no object",
 		"\n<!DOCTYPE html><html>":          "HTML page",
 		configMap("a", "") + "{kind: Pod}": "line 2: more text follows",
-		"apiVersion: v1\nkind: Namespace\nmetadata: {name: a}\napiVersion: v1\nkind: Namespace\nmetadata: {name: b}": `line 4: "apiVersion" is set twice`,
+		"apiVersion: v1\nkind: Namespace\nmetadata: {name: a}\napiVersion: v1\nkind: Namespace\n" +
+			"metadata: {name: b}": `line 4: "apiVersion" is set twice`,
 		"404: Not Found":                          "needs apiVersion and kind",
 		configMap("a", "") + "---\n\na: b: c\n":   "line 5: invalid YAML",
 		configMap("a", "") + "---\n- MARKER\n":    "line 4: not a Kubernetes object",

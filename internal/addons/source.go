@@ -13,6 +13,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/manifests"
 )
@@ -76,7 +77,7 @@ func (s *source) parse(content []byte) (err error) {
 
 // loadAll loads in parallel. A mismatch is a blocker, and any other failure an error.
 func (p *planner) loadAll(ctx context.Context, sources []*source) error {
-	results := driver.Each(sources, func(s *source) error { return s.load(ctx, p.downloads) })
+	results := parallel.Read(sources, func(s *source) error { return s.load(ctx, p.downloads) })
 	var failures []error
 	for i, s := range sources {
 		switch err := results[i]; {

@@ -30,6 +30,8 @@ const (
 var (
 	// ErrMismatch means that a download is not what the lock or the spec pins.
 	ErrMismatch = errors.New("SHA-256 mismatch")
+	// ErrNotAllowed means that the Guard refused a host.
+	ErrNotAllowed = errors.New("not among the policy's downloadHosts")
 	// ErrNotFound means that the server has no such file.
 	ErrNotFound = errors.New("the server answers 404 Not Found")
 )
@@ -45,6 +47,7 @@ type File struct {
 // Client downloads for one cluster. It may be used concurrently.
 type Client struct {
 	http     *http.Client
+	guard    Guard
 	mirrors  map[string][]string
 	digests  map[string]string
 	cacheDir string
@@ -53,8 +56,8 @@ type Client struct {
 }
 
 // New returns the cluster's client. An empty cacheDir stands for the user's cache folder.
-func New(c *clusters.Cluster, cacheDir string) *Client {
-	client := NewForLock(c, cacheDir)
+func New(c *clusters.Cluster, cacheDir string, guard Guard) *Client {
+	client := NewForLock(c, cacheDir, guard)
 	client.locking = false
 	pinned := client.digests
 	client.digests = map[string]string{}
@@ -65,14 +68,17 @@ func New(c *clusters.Cluster, cacheDir string) *Client {
 
 // NewForLock returns a client that ignores the lock file, in order to write it.
 // The digests in the spec itself still hold.
-func NewForLock(c *clusters.Cluster, cacheDir string) *Client {
+func NewForLock(c *clusters.Cluster, cacheDir string, guard Guard) *Client {
 	digests := map[string]string{}
 	for _, m := range c.Manifests {
 		if m.URL != "" && m.SHA256 != "" {
 			digests[m.URL] = strings.ToLower(m.SHA256)
 		}
 	}
-	return &Client{http: newHTTPClient(c.Proxy), mirrors: c.Mirrors, digests: digests, cacheDir: cacheDir, locking: true}
+	return &Client{
+		http: newHTTPClient(c.Proxy, guard), guard: guard,
+		mirrors: c.Mirrors, digests: digests, cacheDir: cacheDir, locking: true,
+	}
 }
 
 // Get returns the file at a URL, which is named as in the lock: before mirrors.

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -67,7 +66,7 @@ func TestLockedFilesAreCachedAndVerified(t *testing.T) {
 		Lock:    map[string]string{address: digest},
 		Mirrors: map[string][]string{"files.test": {server.URL + "/missing", server.URL}},
 	}
-	client := New(c, t.TempDir())
+	client := New(c, t.TempDir(), AnyHost)
 	get := func(wantRequests int32) File {
 		t.Helper()
 		text, file, err := client.Read(t.Context(), address)
@@ -83,7 +82,7 @@ func TestLockedFilesAreCachedAndVerified(t *testing.T) {
 	get(2)
 
 	c.Manifests = []clusters.Manifest{{URL: address, SHA256: strings.Repeat("0", 64)}}
-	if _, err := New(c, t.TempDir()).Get(t.Context(), address); !errors.Is(err, ErrMismatch) {
+	if _, err := New(c, t.TempDir(), AnyHost).Get(t.Context(), address); !errors.Is(err, ErrMismatch) {
 		t.Errorf("the spec's digest must win over the lock's, got %v", err)
 	}
 }
@@ -95,7 +94,7 @@ func TestBadDownloads(t *testing.T) {
 		"/missing?token=MARKER": "/missing: the server answers 404", "/cut": "truncated",
 		"/announced": "limit of 32 MiB", "/endless": "limit of 32 MiB",
 	} {
-		_, _, err := New(&clusters.Cluster{}, cache).Read(t.Context(), server.URL+path)
+		_, _, err := New(&clusters.Cluster{}, cache, AnyHost).Read(t.Context(), server.URL+path)
 		wantError(t, err, want)
 	}
 	if left, _ := os.ReadDir(cache + "/sha256"); len(left) > 0 {
@@ -107,21 +106,22 @@ func TestPlainHTTPThroughTheProxy(t *testing.T) {
 	server, requests := serve(t)
 	const address = "http://files.test/file"
 	c := &clusters.Cluster{Proxy: &clusters.Proxy{HTTP: server.URL, HTTPS: server.URL}}
-	_, err := New(c, t.TempDir()).Get(t.Context(), address)
+	_, err := New(c, t.TempDir(), AnyHost).Get(t.Context(), address)
 	wantError(t, err, "plain HTTP needs a pinned digest")
-	file, err := NewForLock(c, t.TempDir()).Get(t.Context(), address)
+	file, err := NewForLock(c, t.TempDir(), AnyHost).Get(t.Context(), address)
 	if err != nil {
 		t.Fatal(err)
 	}
 	c.Lock = map[string]string{address: file.SHA256}
-	if _, err := New(c, t.TempDir()).Get(t.Context(), address); err != nil || requests.Load() != 2 {
+	if _, err := New(c, t.TempDir(), AnyHost).Get(t.Context(), address); err != nil || requests.Load() != 2 {
 		t.Errorf("got %v after %d requests to the proxy", err, requests.Load())
 	}
 }
 
 func TestRedirects(t *testing.T) {
 	server, _ := serve(t)
-	client := NewForLock(&clusters.Cluster{Proxy: &clusters.Proxy{HTTP: server.URL, HTTPS: server.URL}}, t.TempDir())
+	client := NewForLock(&clusters.Cluster{Proxy: &clusters.Proxy{HTTP: server.URL, HTTPS: server.URL}}, t.TempDir(),
+		AnyHost)
 	_, err := client.Get(t.Context(), "http://files.test/redirect?to="+server.URL+"/file")
 	wantError(t, err, "to the local address")
 	_, err = client.Get(t.Context(), server.URL+"/redirect?to=http://files.test/file")
@@ -132,20 +132,28 @@ func TestRedirects(t *testing.T) {
 	client.http.Transport = secure.Client().Transport
 	_, err = client.Get(t.Context(), secure.URL+"/redirect?to="+server.URL+"/file")
 	wantError(t, err, "redirect to plain HTTP")
+}
 
-	guarded := WithGuard(t.Context(), func(to *url.URL, redirect bool) error {
-		if redirect {
-			return errors.New("not to " + to.Path)
-		}
-		return nil
-	})
-	_, err = client.Get(guarded, server.URL+"/redirect?to=/file")
-	wantError(t, err, "not to /file")
+func TestTheGuardFailsClosed(t *testing.T) {
+	server, _ := serve(t)
+	other, requests := serve(t)
+	only := func(host string) bool { return "http://"+host == server.URL }
+	client := New(&clusters.Cluster{}, t.TempDir(), only)
+	if _, err := client.Get(t.Context(), server.URL+"/redirect?to=/file"); err != nil {
+		t.Errorf("an allowed host: %v", err)
+	}
+	_, err := client.Get(t.Context(), server.URL+"/redirect?to="+other.URL+"/file")
+	wantError(t, err, "not among the policy's downloadHosts")
+	_, err = New(&clusters.Cluster{}, t.TempDir(), nil).Get(t.Context(), other.URL+"/file")
+	wantError(t, err, "not among the policy's downloadHosts")
+	if requests.Load() != 0 {
+		t.Errorf("a host that is not allowed got %d requests", requests.Load())
+	}
 }
 
 func TestAMirrorGetsNoToken(t *testing.T) {
 	server, _ := serve(t)
-	client := New(&clusters.Cluster{Mirrors: map[string][]string{"api.test": {server.URL}}}, t.TempDir())
+	client := New(&clusters.Cluster{Mirrors: map[string][]string{"api.test": {server.URL}}}, t.TempDir(), AnyHost)
 	for address, want := range map[string]string{server.URL + "/token": "Bearer MARKER", "https://api.test/token": ""} {
 		if got, err := client.Peek(t.Context(), address, "MARKER"); err != nil || string(got) != want {
 			t.Errorf("%s: got %q, %v", address, got, err)
@@ -171,7 +179,9 @@ func TestMirrors(t *testing.T) {
 }
 
 func TestLockFile(t *testing.T) {
-	want := map[string]string{"https://a.test/x?y=#z: " + strings.Repeat("long ", 40): digest, "https://a.test/": strings.Repeat("1", 64)}
+	want := map[string]string{
+		"https://a.test/x?y=#z: " + strings.Repeat("long ", 40): digest, "https://a.test/": strings.Repeat("1", 64),
+	}
 	text, err := lockfile.Format(want)
 	if err != nil {
 		t.Fatal(err)

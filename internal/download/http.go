@@ -20,26 +20,21 @@ import (
 
 const maxRedirects = 10
 
-// Guard may refuse a request before it is sent. redirect is true when a server chose the URL.
-type Guard func(to *url.URL, redirect bool) error
+// Guard says whether a host may be asked, by the spec's own URL or by a redirect. A nil Guard allows none.
+type Guard func(host string) bool
 
-type guardKey struct{}
+// AnyHost is the Guard for a spec that is trusted: the operator's own, or one that was merged.
+func AnyHost(string) bool { return true }
 
-// WithGuard puts every download under ctx, and each of its redirects, to the guard.
-// It is for specs that nobody has reviewed yet.
-func WithGuard(ctx context.Context, guard Guard) context.Context {
-	return context.WithValue(ctx, guardKey{}, guard)
-}
-
-func askGuard(ctx context.Context, to *url.URL, redirect bool) error {
-	if guard, ok := ctx.Value(guardKey{}).(Guard); ok {
-		return guard(to, redirect)
+func (g Guard) check(to *url.URL) error {
+	if g == nil || !g(to.Host) {
+		return fmt.Errorf("%s is %w", to.Host, ErrNotAllowed)
 	}
 	return nil
 }
 
 // newHTTPClient uses the spec's proxy, or else the environment's.
-func newHTTPClient(proxy *clusters.Proxy) *http.Client {
+func newHTTPClient(proxy *clusters.Proxy, guard Guard) *http.Client {
 	transport := &http.Transport{
 		Proxy:                 http.ProxyFromEnvironment,
 		DialContext:           (&net.Dialer{Timeout: 15 * time.Second}).DialContext,
@@ -52,10 +47,10 @@ func newHTTPClient(proxy *clusters.Proxy) *http.Client {
 		choose := config.ProxyFunc()
 		transport.Proxy = func(r *http.Request) (*url.URL, error) { return choose(r.URL) }
 	}
-	return &http.Client{Transport: transport, CheckRedirect: checkRedirect, Timeout: 15 * time.Minute}
+	return &http.Client{Transport: transport, CheckRedirect: guard.checkRedirect, Timeout: 15 * time.Minute}
 }
 
-func checkRedirect(next *http.Request, via []*http.Request) error {
+func (g Guard) checkRedirect(next *http.Request, via []*http.Request) error {
 	from, to := via[len(via)-1].URL, next.URL
 	switch {
 	case len(via) > maxRedirects:
@@ -65,7 +60,7 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	case (isLoopback(to) && !isLoopback(from)) || (isPrivate(to) && !isPrivate(from)):
 		return fmt.Errorf("refusing a redirect from %s to the local address %s", from.Host, to.Host)
 	}
-	return askGuard(next.Context(), to, true)
+	return g.check(to)
 }
 
 // request is what to ask of whichever mirror.
@@ -86,7 +81,7 @@ func (c *Client) copy(ctx context.Context, to io.Writer, source string, r reques
 	if !r.allowPlain && Plain(source) {
 		return errors.New(`plain HTTP needs a pinned digest: run "gitopsctl lock", or use HTTPS`)
 	}
-	if err := askGuard(ctx, message.URL, false); err != nil {
+	if err := c.guard.check(message.URL); err != nil {
 		return err
 	}
 	message.Header.Set("User-Agent", "gitopsctl")

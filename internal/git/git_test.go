@@ -111,12 +111,15 @@ func TestTreeIsAFileSystem(t *testing.T) {
 func TestLinksStayInTheFleetsFolder(t *testing.T) {
 	t.Parallel()
 	w := newWorkTree(t)
-	first := w.commit("outside", "no", "fleet/shared/base", "one", "fleet/a/folder", "->../shared", "fleet/a/file", "->folder/base",
+	first := w.commit("outside", "no", "fleet/shared/base", "one", "fleet/a/folder", "->../shared", "fleet/a/file",
+		"->folder/base",
 		"fleet/up", "->../outside", "fleet/absolute", "->"+filepath.Join(w.dir, "outside"), "fleet/loop", "->loop")
 	r := openAt(t, filepath.Join(w.dir, "fleet"))
 	tree := treeAt(t, r, first)
 	wantFile(t, tree, "a/file", "one")
-	for name, want := range map[string]string{"up": "escapes", "absolute": "escapes", "loop": "too many", "../outside": "invalid"} {
+	for name, want := range map[string]string{
+		"up": "escapes", "absolute": "escapes", "loop": "too many", "../outside": "invalid",
+	} {
 		_, err := fs.ReadFile(tree, name)
 		wantError(t, err, want)
 	}
@@ -142,7 +145,8 @@ func TestOpenFindsEveryKindOfRepository(t *testing.T) {
 
 	for dir, name := range map[string]string{
 		w.dir: "fleet/spec", w.dir + "/fleet": "spec", elsewhere + "/linked/fleet": "spec",
-		elsewhere + "/bare.git": "fleet/spec", elsewhere + "/shared": "fleet/spec", elsewhere + "/shallow": "fleet/spec",
+		elsewhere + "/bare.git": "fleet/spec", elsewhere + "/shared": "fleet/spec",
+		elsewhere + "/shallow": "fleet/spec",
 	} {
 		r := openAt(t, dir)
 		for _, revision := range []string{"HEAD", "main", "v1", commit} {
@@ -195,7 +199,8 @@ func TestHistory(t *testing.T) {
 			t.Errorf("is %s an ancestor: %v (%v)", ancestor, got, err)
 		}
 	}
-	if c, err := r.Commit(right); c.Subject != "A subject" || c.Author != "test" || !slices.Equal(c.Parents, []string{base}) {
+	if c, err := r.Commit(right); c.Subject != "A subject" || c.Author != "test" ||
+		!slices.Equal(c.Parents, []string{base}) {
 		t.Errorf("got %+v (%v)", c, err)
 	}
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/go-git/go-git/v5/plumbing"
 	"github.com/go-git/go-git/v5/plumbing/transport"
 	gitssh "github.com/go-git/go-git/v5/plumbing/transport/ssh"
+
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 )
 
 const (
@@ -195,9 +197,8 @@ func (m *remote) fetch(ctx context.Context, dir, ref string, used int64) (string
 
 	// go-git's SSH handshake ignores the context. A fetch that is left behind stops at its next step.
 	done := make(chan error, 1)
-	go func() {
-		done <- gogit.NewRemote(store, &config.RemoteConfig{Name: "origin", URLs: []string{m.url}}).FetchContext(ctx, options)
-	}()
+	remote := gogit.NewRemote(store, &config.RemoteConfig{Name: "origin", URLs: []string{m.url}})
+	go func() { done <- parallel.Try(func() error { return remote.FetchContext(ctx, options) }) }()
 	select {
 	case err = <-done:
 	case <-ctx.Done():

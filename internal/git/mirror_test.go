@@ -35,8 +35,9 @@ const (
 // serveHTTPS puts git's own server behind a token, and returns a URL and the options that reach it.
 func (w *workTree) serveHTTPS() (string, git.Options) {
 	backend := &cgi.Handler{
-		Path: filepath.Join(w.git("--exec-path"), "git-http-backend"), Stderr: io.Discard, Logger: log.New(io.Discard, "", 0),
-		Env: append([]string{"GIT_PROJECT_ROOT=" + w.dir, "GIT_HTTP_EXPORT_ALL=1"}, w.env...),
+		Path: filepath.Join(w.git("--exec-path"), "git-http-backend"), Stderr: io.Discard,
+		Logger: log.New(io.Discard, "", 0),
+		Env:    append([]string{"GIT_PROJECT_ROOT=" + w.dir, "GIT_HTTP_EXPORT_ALL=1"}, w.env...),
 	}
 	server := httptest.NewTLSServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password != token {
@@ -47,7 +48,9 @@ func (w *workTree) serveHTTPS() (string, git.Options) {
 	}))
 	w.t.Cleanup(server.Close)
 	ca := writeTemp(w.t, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
-	return server.URL + "/.git", git.Options{CAFile: ca, Token: func(context.Context) (string, error) { return token, nil }}
+	return server.URL + "/.git", git.Options{
+		CAFile: ca, Token: func(context.Context) (string, error) { return token, nil },
+	}
 }
 
 func writeTemp(t *testing.T, content []byte) string {
@@ -174,7 +177,9 @@ func newSSHKey(t *testing.T) (ssh.Signer, string) {
 
 // serveSSH answers each session of the user's key with git-upload-pack.
 func (w *workTree) serveSSH(host ssh.Signer, user ssh.PublicKey) string {
-	config := &ssh.ServerConfig{PublicKeyCallback: func(_ ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
+	config := &ssh.ServerConfig{PublicKeyCallback: func(
+		_ ssh.ConnMetadata, key ssh.PublicKey,
+	) (*ssh.Permissions, error) {
 		if !bytes.Equal(key.Marshal(), user.Marshal()) {
 			return nil, errors.New("unknown key")
 		}
@@ -247,7 +252,8 @@ func TestASilentServerDoesNotHoldAFetchForever(t *testing.T) {
 	defer silent.Close()
 	_, key := newSSHKey(t)
 	for _, scheme := range []string{"ssh://", "http://"} {
-		r, _ := mirror(t, scheme+silent.Addr().String()+"/fleet.git", git.Options{SSHKeyFile: key, KnownHostsFile: writeTemp(t, nil)})
+		r, _ := mirror(t, scheme+silent.Addr().String()+"/fleet.git",
+			git.Options{SSHKeyFile: key, KnownHostsFile: writeTemp(t, nil)})
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 		_, err := r.Fetch(ctx, mainRef)
 		cancel()

@@ -69,7 +69,8 @@ func TestPGPSignatures(t *testing.T) {
 	w.commit()
 	var keyring bytes.Buffer
 	sign := func(trusted bool) string {
-		key, err := openpgp.NewEntity("test", "", "test@example.test", &packet.Config{Algorithm: packet.PubKeyAlgoEdDSA})
+		key, err := openpgp.NewEntity("test", "", "test@example.test",
+			&packet.Config{Algorithm: packet.PubKeyAlgoEdDSA})
 		check(t, err)
 		if trusted {
 			block, err := armor.Encode(&keyring, openpgp.PublicKeyType, nil)
@@ -81,7 +82,8 @@ func TestPGPSignatures(t *testing.T) {
 		return w.rewrite(func(object string) string {
 			var signature strings.Builder
 			check(t, openpgp.ArmoredDetachSign(&signature, key, strings.NewReader(object), nil))
-			return strings.Replace(object, "\n\n", "\ngpgsig "+strings.ReplaceAll(signature.String(), "\n", "\n ")+"\n\n", 1)
+			return strings.Replace(object, "\n\n",
+				"\ngpgsig "+strings.ReplaceAll(signature.String(), "\n", "\n ")+"\n\n", 1)
 		})
 	}
 	first, second, byStranger := sign(true), sign(true), sign(false)

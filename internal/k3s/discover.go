@@ -12,10 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 )
 
 // visit is one host that Discover has read.
@@ -41,7 +41,7 @@ func Discover(ctx context.Context, addresses []string, login clusters.SSH, crede
 		}
 	}()
 	visitAll := func(addresses []string) error {
-		more := driver.Each(addresses, func(address string) *visit { return visitHost(ctx, dialer, address, login) })
+		more := parallel.Read(addresses, func(address string) *visit { return visitHost(ctx, dialer, address, login) })
 		visits = append(visits, more...)
 		var failures []error
 		for _, v := range more {

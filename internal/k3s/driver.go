@@ -19,6 +19,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )
@@ -119,7 +120,7 @@ func (d *Driver) Members(ctx context.Context) ([]driver.Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	return driver.Each(memberNodes(objects), func(object *corev1.Node) driver.Member {
+	return parallel.Read(memberNodes(objects), func(object *corev1.Node) driver.Member {
 		id := fnv.New64a()
 		id.Write([]byte(object.Name))
 		member := driver.Member{ID: id.Sum64(), Node: object.Name, Healthy: kube.NodeReady(object)}

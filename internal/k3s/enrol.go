@@ -13,6 +13,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -136,7 +137,7 @@ func (p *proposal) proposeFounding(ctx context.Context, blank []*observed) {
 		datastore = "its external datastore"
 	}
 	task := p.enrolTask(ctx, first, plan.Bootstrap, driver.Create, func(ctx context.Context) (enrolment, error) {
-		return how, errors.Join(driver.Each(planned, func(o *observed) error {
+		return how, errors.Join(parallel.Read(planned, func(o *observed) error {
 			_, err := o.unchanged(ctx)
 			return err
 		})...)

@@ -12,6 +12,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -46,7 +47,7 @@ func (d *Driver) Observe(ctx context.Context) (driver.Observation, error) {
 }
 
 func (d *Driver) observe(ctx context.Context, nodes []*node) []*observed {
-	seen := driver.Each(nodes, func(n *node) *observed {
+	seen := parallel.Read(nodes, func(n *node) *observed {
 		s, err := n.readShared(ctx)
 		return identify(n, s, err)
 	})

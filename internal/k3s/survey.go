@@ -10,11 +10,11 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 )
 
 const (
@@ -97,7 +97,7 @@ func (s *survey) readRest(ctx context.Context, h host.Host, asked []string) erro
 
 	var files host.Files
 	var failures [3]error
-	var reads sync.WaitGroup
+	var reads parallel.Group
 	reads.Go(func() { s.facts, failures[0] = h.Inspect(ctx, s.config.binary, tested) })
 	reads.Go(func() { s.status, failures[1] = h.Status(ctx, string(s.unit), s.config.binary, s.config.kubeconfig()) })
 	if len(more) > 0 {

@@ -32,18 +32,24 @@ func TestFormatVersion1(t *testing.T) {
 		"systemManifestsDue":true,"paused":"p","heldBy":"o/r#1"}`).Record(t.Context())
 	wantRecord := Record{
 		Version: 1, AppliedRevision: "a", FailedRevision: "f", Nodes: map[string]string{"cp1": "d"},
-		Manifests:          map[string]Inventory{"m": {Digest: "e", Objects: []Object{{"apps", "Deployment", "n", "x"}}}},
+		Manifests: map[string]Inventory{
+			"m": {Digest: "e", Objects: []Object{{"apps", "Deployment", "n", "x"}}},
+		},
 		SystemManifestsDue: true, Paused: "p", HeldBy: "o/r#1",
 	}
 	if err != nil || !reflect.DeepEqual(record, wantRecord) {
 		t.Errorf("record: %+v, %v", record, err)
 	}
 
-	mark, _, err := MarkOf(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"gitopsctl/step": `{"version":1,
+	mark, _, err := MarkOf(
+		&corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"gitopsctl/step": `{"version":1,
 		"action":"upgrade","boot":"b","before":"1","after":"2","staged":["s"],"trial":"t",
 		"trialUntil":"2026-01-01T00:00:00Z","sent":"2026-01-01T00:00:00Z","cordoned":true}`}}})
 	moment := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	wantMark := Mark{Version: 1, Action: "upgrade", Boot: "b", Before: "1", After: "2", Staged: []string{"s"}, Trial: "t", TrialUntil: moment, Sent: moment, Cordoned: true}
+	wantMark := Mark{
+		Version: 1, Action: "upgrade", Boot: "b", Before: "1", After: "2", Staged: []string{"s"}, Trial: "t",
+		TrialUntil: moment, Sent: moment, Cordoned: true,
+	}
 	if err != nil || !reflect.DeepEqual(mark, wantMark) {
 		t.Errorf("mark: %+v, %v", mark, err)
 	}
@@ -51,7 +57,9 @@ func TestFormatVersion1(t *testing.T) {
 
 func TestNewerOrDamagedRecordIsNotRewritten(t *testing.T) {
 	for _, text := range []string{`{"version":2}`, `{}`, `not JSON`} {
-		if err := withRecord(text).UpdateRecord(t.Context(), func(*Record) error { return nil }); !errors.Is(err, ErrFormat) {
+		if err := withRecord(text).UpdateRecord(t.Context(), func(*Record) error {
+			return nil
+		}); !errors.Is(err, ErrFormat) {
 			t.Errorf("%s: got %v", text, err)
 		}
 	}

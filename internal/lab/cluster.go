@@ -107,7 +107,9 @@ func (c *Cluster) StartKubernetes(ctx context.Context, ca sim.KeyPair) (err erro
 		return err
 	}
 	c.Lab.OnClose(c.Kubernetes.Close)
-	c.Kube, err = kube.Connect(kube.Access{Servers: []string{c.Kubernetes.Config.Host}, CA: ca.Cert, Certificate: c.Kubernetes.Admin.TLS})
+	c.Kube, err = kube.Connect(kube.Access{
+		Servers: []string{c.Kubernetes.Config.Host}, CA: ca.Cert, Certificate: c.Kubernetes.Admin.TLS,
+	})
 	if err != nil {
 		return err
 	}

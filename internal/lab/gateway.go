@@ -47,7 +47,8 @@ func (w *Web) serveGatewayAPI(response http.ResponseWriter, request *http.Reques
 		return
 	}
 	for _, kind := range [][3]string{
-		{"gatewayclasses", "GatewayClass", "Cluster"}, {"gateways", "Gateway", "Namespaced"}, {"httproutes", "HTTPRoute", "Namespaced"},
+		{"gatewayclasses", "GatewayClass", "Cluster"}, {"gateways", "Gateway", "Namespaced"},
+		{"httproutes", "HTTPRoute", "Namespaced"},
 	} {
 		_, _ = fmt.Fprintf(response, standInCRD, kind[0], kind[1], kind[2], match[1], match[2])
 	}

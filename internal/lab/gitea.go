@@ -74,6 +74,7 @@ func startGitea(ctx context.Context, l *Lab) error {
 	return errors.Join(
 		listener.Close(),
 		l.Gitea.Hook("http://"+listen+"/webhook", secret),
-		l.WriteFile("serve.yaml", fmt.Appendf(nil, labController, access.CloneURL, listen, l.Path("data"), g.URL, access.Repository)),
+		l.WriteFile("serve.yaml",
+			fmt.Appendf(nil, labController, access.CloneURL, listen, l.Path("data"), g.URL, access.Repository)),
 	)
 }

@@ -63,9 +63,10 @@ func startK3s(ctx context.Context, c *Cluster) error {
 	if err := c.startK3sHosts(ca); err != nil {
 		return err
 	}
-	err = c.WriteSpec(fmt.Sprintf(k3sSpec, release), []byte("token: "+strings.ToLower(rand.Text())+"\n"), func(m *Machine) []string {
-		return []string{"ssh:", "  hostKey: " + m.Enroll}
-	})
+	err = c.WriteSpec(fmt.Sprintf(k3sSpec, release), []byte("token: "+strings.ToLower(rand.Text())+"\n"),
+		func(m *Machine) []string {
+			return []string{"ssh:", "  hostKey: " + m.Enroll}
+		})
 	if err != nil || l.Options.Blank {
 		return err
 	}
@@ -79,7 +80,8 @@ func (c *Cluster) startK3sHosts(ca sim.KeyPair) error {
 		return err
 	}
 	site := &k3shost.Site{
-		Cluster: c.Sim, RebootTime: l.Options.RebootTime, CA: ca, Admin: c.Kubernetes.Admin, Snapshot: c.Kubernetes.Snapshot,
+		Cluster: c.Sim, RebootTime: l.Options.RebootTime, CA: ca, Admin: c.Kubernetes.Admin,
+		Snapshot: c.Kubernetes.Snapshot,
 		CorruptReleases: func(corrupt bool) error {
 			if corrupt {
 				return l.WriteFile(corruptMarker, nil)
@@ -212,7 +214,8 @@ func (c *Cluster) applyKubeVIP(ctx context.Context, spec *clusters.Cluster) erro
 	for _, object := range parsed {
 		object.SetAnnotations(map[string]string{objects.Managed: "true"})
 		inventory.Objects = append(inventory.Objects, kube.Object{
-			Group: object.GroupVersionKind().Group, Kind: object.GetKind(), Namespace: object.GetNamespace(), Name: object.GetName(),
+			Group: object.GroupVersionKind().Group, Kind: object.GetKind(), Namespace: object.GetNamespace(),
+			Name: object.GetName(),
 		})
 		resource, err := c.Sim.Resource(object)
 		if err == nil {

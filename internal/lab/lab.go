@@ -114,7 +114,9 @@ func Up(ctx context.Context, options Options) (*Lab, error) {
 		return nil, err
 	}
 	l := &Lab{Options: options, Repo: filepath.Join(options.Dir, "repo"), Events: &sim.Events{}}
-	for _, step := range []func(context.Context) error{l.prepare, l.startWeb, l.startClusters, l.commit, l.startForge, l.announce} {
+	for _, step := range []func(context.Context) error{
+		l.prepare, l.startWeb, l.startClusters, l.commit, l.startForge, l.announce,
+	} {
 		if err := step(ctx); err != nil {
 			l.Close()
 			return nil, err

@@ -47,10 +47,12 @@ func (c *Cluster) secretsPath() string {
 // WriteSpec writes the cluster's spec and, encrypted, its secrets.sops.yaml. Settings are the
 // distribution's top-level keys, and nodeSettings returns more lines for a node's entry.
 func (c *Cluster) WriteSpec(settings string, plainSecrets []byte, nodeSettings func(*Machine) []string) error {
-	spec := "apiVersion: gitopsctl/v1\nkind: Cluster\n\n" + settings + "\n" + fmt.Sprintf(sharedSpec, c.VIP, c.Lab.Web.URL) + "\nnodes:\n"
+	spec := "apiVersion: gitopsctl/v1\nkind: Cluster\n\n" + settings + "\n" + fmt.Sprintf(sharedSpec, c.VIP,
+		c.Lab.Web.URL) + "\nnodes:\n"
 	for _, m := range c.Machines {
 		if m.Role != "" {
-			lines := append([]string{"name: " + m.Name, "address: " + m.Address, "role: " + string(m.Role)}, nodeSettings(m)...)
+			lines := append([]string{"name: " + m.Name, "address: " + m.Address, "role: " + string(m.Role)},
+				nodeSettings(m)...)
 			spec += "  - " + strings.Join(lines, "\n    ") + "\n"
 		}
 	}
@@ -123,7 +125,9 @@ func (l *Lab) writeKubeconfig() error {
 	for _, c := range l.Clusters {
 		k := c.Kubernetes
 		config.Clusters[c.Name] = &clientcmdapi.Cluster{Server: k.Config.Host, CertificateAuthorityData: k.CA.Cert}
-		config.AuthInfos[c.Name] = &clientcmdapi.AuthInfo{ClientCertificateData: k.Admin.Cert, ClientKeyData: k.Admin.Key}
+		config.AuthInfos[c.Name] = &clientcmdapi.AuthInfo{
+			ClientCertificateData: k.Admin.Cert, ClientKeyData: k.Admin.Key,
+		}
 		config.Contexts[c.Name] = &clientcmdapi.Context{Cluster: c.Name, AuthInfo: c.Name}
 	}
 	l.Export("KUBECONFIG", l.Path("kubeconfig"))

@@ -149,15 +149,16 @@ func (c *Cluster) configureTalos(ctx context.Context) error {
 		}
 	}
 	var awaited []string
-	err = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 3*time.Minute, false, func(ctx context.Context) (bool, error) {
-		awaited = nil
-		for _, m := range c.Machines {
-			if !m.Blank && !m.Node.(*talosnode.Node).Settled() {
-				awaited = append(awaited, m.Name)
+	err = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 3*time.Minute, false,
+		func(ctx context.Context) (bool, error) {
+			awaited = nil
+			for _, m := range c.Machines {
+				if !m.Blank && !m.Node.(*talosnode.Node).Settled() {
+					awaited = append(awaited, m.Name)
+				}
 			}
-		}
-		return len(awaited) == 0 && c.systemPodsReady(ctx), nil
-	})
+			return len(awaited) == 0 && c.systemPodsReady(ctx), nil
+		})
 	if err != nil {
 		return fmt.Errorf("awaiting %s: %w", strings.Join(append(awaited, "the system pods"), ", "), err)
 	}
@@ -165,7 +166,8 @@ func (c *Cluster) configureTalos(ctx context.Context) error {
 }
 
 func (c *Cluster) systemPodsReady(ctx context.Context) bool {
-	pods, err := c.Kube.Typed.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "tier=control-plane"})
+	pods, err := c.Kube.Typed.CoreV1().Pods(metav1.NamespaceSystem).List(ctx,
+		metav1.ListOptions{LabelSelector: "tier=control-plane"})
 	if err != nil || len(pods.Items) < 3*c.Lab.Options.ControlPlanes {
 		return false
 	}

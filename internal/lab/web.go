@@ -97,7 +97,8 @@ func SendFault(dir, cluster, machine string, fault sim.Fault) error {
 	if err := json.Unmarshal(content, &inventory); err != nil {
 		return fmt.Errorf("lab.json: %w", err)
 	}
-	address := fmt.Sprintf("%s/faults/%s/%s/%s", inventory.URL, url.PathEscape(cluster), url.PathEscape(machine), url.PathEscape(string(fault)))
+	address := fmt.Sprintf("%s/faults/%s/%s/%s",
+		inventory.URL, url.PathEscape(cluster), url.PathEscape(machine), url.PathEscape(string(fault)))
 	response, err := http.Post(address, "", nil)
 	if err != nil {
 		return err

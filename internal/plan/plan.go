@@ -1,7 +1,10 @@
 // Package plan holds a plan and its outcome as plain, already redacted data.
 package plan
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // FormatVersion is the version of the JSON form.
 const FormatVersion = 1
@@ -43,13 +46,16 @@ func (p *Plan) InSync() bool {
 }
 
 // Drifted reports whether something was changed behind git's back.
-func (p *Plan) Drifted() bool {
+func (p *Plan) Drifted() bool { return len(p.DriftedTargets()) > 0 }
+
+// DriftedTargets names each node and add-on that was changed behind git's back.
+func (p *Plan) DriftedTargets() (targets []string) {
 	for _, s := range p.Steps {
-		if s.Drift {
-			return true
+		if s.Drift && !slices.Contains(targets, s.Target) {
+			targets = append(targets, s.Target)
 		}
 	}
-	return false
+	return targets
 }
 
 // Action is the kind of a step.
@@ -71,6 +77,8 @@ const (
 	Install           Action = "install"
 	Restart           Action = "restart"
 	Prune             Action = "prune"
+	// Forget shows, in a comparison of two revisions, a node that left the spec. Nothing is done to it.
+	Forget Action = "forget"
 )
 
 // Step is one thing done to one target: a node, or an add-on such as "cilium".
@@ -90,9 +98,20 @@ type Step struct {
 	Snapshot bool `json:"snapshot,omitempty"`
 	// Drift is true when the target was changed behind git's back.
 	Drift bool `json:"drift,omitempty"`
+	// Window is true when the step starts only inside one of the spec's rollout windows.
+	Window bool `json:"window,omitempty"`
+	// Move is set when the step takes one component of Kubernetes to another version.
+	Move Move `json:"move,omitzero"`
 	// Summary is a short phrase that names no node, such as "Talos v1.12.6 to v1.12.7".
 	Summary string   `json:"summary,omitempty"`
 	Changes []Change `json:"changes"`
+}
+
+// Move is a component's change of version.
+type Move struct {
+	Component string `json:"component"`
+	From      string `json:"from"`
+	To        string `json:"to"`
 }
 
 // Op is the kind of a change.

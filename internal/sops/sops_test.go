@@ -105,7 +105,8 @@ func runSOPS(t *testing.T, command string, file []byte, config string) []byte {
 func encryptWithSOPS(t *testing.T, plain, recipient, rule string) []byte {
 	t.Helper()
 	sealed := runSOPS(t, "encrypt", []byte(plain), fmt.Sprintf("creation_rules: [{age: %s, %s}]", recipient, rule))
-	const pgp = "\nsops:\n    pgp:\n        - {fp: 0123ABCD, enc: for a teammate, created_at: \"2026-01-02T00:00:00Z\"}\n"
+	const pgp = "\nsops:\n    pgp:\n        - {fp: 0123ABCD, enc: for a teammate, created_at: " +
+		"\"2026-01-02T00:00:00Z\"}\n"
 	return bytes.ReplaceAll(sealed, []byte("\nsops:\n"), []byte(pgp))
 }
 
@@ -144,7 +145,8 @@ func TestSOPSReadsWhatWeWrite(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			sealed, err := Rule{Recipients: []string{recipient}, Selection: selection}.Encrypt([]byte(sample))
 			check(t, err)
-			if bytes.Contains(sealed, []byte("one-MARKER")) || (name == "all values" && bytes.Contains(sealed, []byte("MARKER"))) {
+			if bytes.Contains(sealed, []byte("one-MARKER")) ||
+				(name == "all values" && bytes.Contains(sealed, []byte("MARKER"))) {
 				t.Errorf("a secret is in the clear:\n%s", sealed)
 			}
 			wantSample(t, runSOPS(t, "decrypt", sealed, "{}"))
@@ -178,7 +180,8 @@ func TestEditKeepsCiphertextAndOtherKeys(t *testing.T) {
 		return bytes.Replace(plain, []byte("before"), []byte("after"), 1), nil
 	})
 	check(t, err)
-	if kept, _, _ := bytes.Cut(sealed, []byte("\n")); !bytes.HasPrefix(edited, kept) || !bytes.Contains(edited, []byte("for a teammate")) {
+	if kept, _, _ := bytes.Cut(sealed, []byte("\n")); !bytes.HasPrefix(edited, kept) ||
+		!bytes.Contains(edited, []byte("for a teammate")) {
 		t.Errorf("the edit touched more than its value:\n%s", edited)
 	}
 	if plain := runSOPS(t, "decrypt", edited, "{}"); string(plain) != "kept: same\nchanged: after\n" {
@@ -190,7 +193,8 @@ func TestEditKeepsCiphertextAndOtherKeys(t *testing.T) {
 }
 
 func TestTamperingIsRefused(t *testing.T) {
-	sealed, err := Encrypt([]byte("first: one-MARKER\nsecond: two-MARKER\nopen_unencrypted: visible\n"), []string{useNewKey(t)})
+	sealed, err := Encrypt([]byte("first: one-MARKER\nsecond: two-MARKER\nopen_unencrypted: visible\n"),
+		[]string{useNewKey(t)})
 	check(t, err)
 	for name, change := range map[string][2]string{
 		"a value moved":         {`^first:`, "third:"},
@@ -213,7 +217,8 @@ func TestTamperingIsRefused(t *testing.T) {
 }
 
 func TestOnlyAgeIsUsed(t *testing.T) {
-	_, err := Decrypt([]byte("a: b\nsops:\n  pgp: [{fp: ABCD, enc: x}]\n  mac: ENC[AES256_GCM,data:a,iv:a,tag:a,type:str]\n"))
+	_, err := Decrypt([]byte(
+		"a: b\nsops:\n  pgp: [{fp: ABCD, enc: x}]\n  mac: ENC[AES256_GCM,data:a,iv:a,tag:a,type:str]\n"))
 	if err == nil || !strings.Contains(err.Error(), "only age keys") {
 		t.Errorf("got %v", err)
 	}
@@ -226,8 +231,9 @@ func TestOnlyAgeIsUsed(t *testing.T) {
 func TestWhatCannotBeEncrypted(t *testing.T) {
 	recipients := []string{useNewKey(t)}
 	for plain, want := range map[string]string{
-		"": "empty", "- op: add\n": "needs a map", "a: 1\na: 2\n": "line 2: duplicate key", "token: *MARKER\n": "invalid YAML",
-		"sops: {}\n": "already has", "other: MARKER\n": "selects none",
+		"": "empty", "- op: add\n": "needs a map", "a: 1\na: 2\n": "line 2: duplicate key",
+		"token: *MARKER\n": "invalid YAML",
+		"sops: {}\n":       "already has", "other: MARKER\n": "selects none",
 	} {
 		_, err := Rule{Recipients: recipients, Selection: Selection{EncryptedRegex: "^data$"}}.Encrypt([]byte(plain))
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "MARKER") {
@@ -250,7 +256,8 @@ func TestRuleFor(t *testing.T) {
 		"clusters/near/.sops.yaml": {Data: []byte("creation_rules: [{path_regex: ^secrets, age: near}]")},
 	}
 	for name, want := range map[string]string{
-		"clusters/a/secrets.yaml": "[first second] ", "clusters/a/manifests/x.yaml": "[listed1 listed2] ^data$", "grouped": "[grouped] ",
+		"clusters/a/secrets.yaml": "[first second] ", "clusters/a/manifests/x.yaml": "[listed1 listed2] ^data$",
+		"grouped":                    "[grouped] ",
 		"clusters/near/secrets.yaml": "[near] ", "pgp.yaml": "no age recipient", "notes.txt": "no creation rule",
 	} {
 		rule, err := RuleFor(fsys, name)

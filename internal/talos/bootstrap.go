@@ -12,6 +12,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -59,7 +60,7 @@ var errHoldsData = errors.New("holds etcd data")
 
 // proveUnfounded fails unless every control plane, paused and absent ones too, shows no etcd data.
 func proveUnfounded(ctx context.Context, readings []*reading) error {
-	return errors.Join(driver.Each(readings, func(r *reading) error {
+	return errors.Join(parallel.Read(readings, func(r *reading) error {
 		switch {
 		case !r.controlPlane() || r.state.Presence == driver.Blank:
 			return nil
@@ -81,7 +82,7 @@ func proveUnfounded(ctx context.Context, readings []*reading) error {
 func (n *node) bootstrap(ctx context.Context, run driver.Run) error {
 	sent := false
 	return run.Await(ctx, n.driver.cluster.Rollout.NodeTimeout, func(ctx context.Context, run driver.Run) (string, error) {
-		doubt := proveUnfounded(ctx, driver.Each(n.driver.controlPlanes(), func(n *node) *reading { return n.observe(ctx) }))
+		doubt := proveUnfounded(ctx, parallel.Read(n.driver.controlPlanes(), func(n *node) *reading { return n.observe(ctx) }))
 		switch {
 		case errors.Is(doubt, errHoldsData) && sent:
 			return "", nil

@@ -18,6 +18,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -27,7 +28,7 @@ func (p *planner) enrollments(ctx context.Context) {
 	blank := slices.DeleteFunc(slices.Clone(p.readings), func(r *reading) bool {
 		return r.State != clusters.Present || r.state.Presence != driver.Blank
 	})
-	for i, blocker := range driver.Each(blank, func(r *reading) *plan.Blocker { return r.inspect(ctx) }) {
+	for i, blocker := range parallel.Read(blank, func(r *reading) *plan.Blocker { return r.inspect(ctx) }) {
 		r := blank[i]
 		if blocker != nil {
 			p.addBlocker(r, *blocker)

@@ -15,6 +15,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 )
 
 const (
@@ -81,7 +82,7 @@ func (n *node) viewEtcd(ctx context.Context) etcdView {
 
 // Members implements driver.Distribution. A member that we cannot ask is not healthy.
 func (d *Driver) Members(ctx context.Context) ([]driver.Member, error) {
-	views := driver.Each(d.controlPlanes(), func(n *node) etcdView { return n.viewEtcd(ctx) })
+	views := parallel.Read(d.controlPlanes(), func(n *node) etcdView { return n.viewEtcd(ctx) })
 	var best etcdView
 	for _, view := range views {
 		if len(view.members) > 0 && (best.node == nil || view.status.GetRaftIndex() > best.status.GetRaftIndex()) {

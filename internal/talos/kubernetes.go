@@ -153,6 +153,7 @@ func (r *route) moveKubernetes(final *config) error {
 		}
 		err = r.step(condition{next, r.at.release}, driver.Kubernetes, rank, func(task *driver.Task) {
 			task.Action, task.Summary = plan.UpgradeKubernetes, fmt.Sprintf("%s %s to %s", c.name, cmp.Or(live, "default"), wanted)
+			task.Move = plan.Move{Component: c.name, From: cmp.Or(live, "default"), To: wanted}
 			task.Snapshot = r.kubernetes.lowest.Minor != r.kubernetes.wanted.Minor
 			task.Prepare = n.prepareComponent(c, image)
 			if c.name == "kubelet" {

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 )
 
 // condition is all that a node is brought to: a config and a build of Talos.
@@ -40,7 +41,7 @@ type observation struct {
 
 // Observe implements driver.Distribution.
 func (d *Driver) Observe(ctx context.Context) (driver.Observation, error) {
-	readings := driver.Each(d.nodes, func(n *node) *reading { return n.observe(ctx) })
+	readings := parallel.Read(d.nodes, func(n *node) *reading { return n.observe(ctx) })
 
 	// Two addresses of one machine would each give it a config.
 	first := map[string]*reading{}

@@ -30,10 +30,13 @@ func TestSnapshotIsVerified(t *testing.T) {
 	sum := sha256.Sum256(data)
 	whole := append(data, sum[:]...)
 	var saved bytes.Buffer
-	if err := copyVerified(&saved, iotest.HalfReader(bytes.NewReader(whole))); err != nil || !bytes.Equal(saved.Bytes(), whole) {
+	if err := copyVerified(&saved, iotest.HalfReader(bytes.NewReader(whole))); err != nil ||
+		!bytes.Equal(saved.Bytes(), whole) {
 		t.Errorf("a whole snapshot: %v, and %d of %d bytes", err, saved.Len(), len(whole))
 	}
-	for name, broken := range map[string][]byte{"empty": nil, "cut": whole[:len(whole)-512], "changed": append([]byte("x"), whole[1:]...)} {
+	for name, broken := range map[string][]byte{
+		"empty": nil, "cut": whole[:len(whole)-512], "changed": append([]byte("x"), whole[1:]...),
+	} {
 		if copyVerified(io.Discard, bytes.NewReader(broken)) == nil {
 			t.Errorf("a snapshot that is %s passed", name)
 		}
@@ -42,8 +45,11 @@ func TestSnapshotIsVerified(t *testing.T) {
 
 func TestRepliesAreNeverRelayed(t *testing.T) {
 	for code := codes.Canceled; code <= codes.Unauthenticated; code++ {
-		for _, lead := range []string{"", "unknown keys found during decoding:", "can't be applied in immediate mode\ndiff:"} {
-			if err := failed("call", status.Error(code, lead+" token: hunter2")); strings.Contains(err.Error(), "hunter2") || !hasCode(err, code) {
+		for _, lead := range []string{
+			"", "unknown keys found during decoding:", "can't be applied in immediate mode\ndiff:",
+		} {
+			if err := failed("call", status.Error(code, lead+" token: hunter2")); strings.Contains(err.Error(),
+				"hunter2") || !hasCode(err, code) {
 				t.Errorf("%s: %v", code, err)
 			}
 		}
@@ -66,7 +72,9 @@ func TestLinksAndAddresses(t *testing.T) {
 	if got := c.hardwareLinks(); !slices.Equal(got, []string{"eth0", "eth1", "eth9"}) {
 		t.Errorf("links: %v", got)
 	}
-	for host, want := range map[string]bool{"192.0.2.7": true, "2001:db8::1": true, "192.0.2.1": false, "192.0.2.10": false, "cp1.test": false} {
+	for host, want := range map[string]bool{
+		"192.0.2.7": true, "2001:db8::1": true, "192.0.2.1": false, "192.0.2.10": false, "cp1.test": false,
+	} {
 		if c.assigns(host) != want {
 			t.Errorf("assigns(%s) is not %t", host, want)
 		}

@@ -15,7 +15,10 @@ func TestParse(t *testing.T) {
 }
 
 func TestCompare(t *testing.T) {
-	ascending := []string{"1.9.9", "1.10.0-alpha.2", "1.10.0-alpha.10", "1.10.0-rc.1", "1.10.0", "1.10.1+k3s2", "1.10.1+k3s10", "1.10.2+k3s1", "2.0.0"}
+	ascending := []string{
+		"1.9.9", "1.10.0-alpha.2", "1.10.0-alpha.10", "1.10.0-rc.1", "1.10.0", "1.10.1+k3s2", "1.10.1+k3s10",
+		"1.10.2+k3s1", "2.0.0",
+	}
 	for i, a := range ascending {
 		for j, b := range ascending {
 			if got, want := MustParse(a).Compare(MustParse(b)), max(-1, min(1, i-j)); got != want {

@@ -124,7 +124,7 @@ func (b *bumper) bump(ctx context.Context, c *clusters.Cluster, p pin) error {
 		return nil
 	}
 	b.visited[visit{at.Position, p.repository}] = true
-	newer, err := b.releases.newer(ctx, download.New(c, ""), p)
+	newer, err := b.releases.newer(ctx, download.New(c, "", download.AnyHost), p)
 	if err != nil {
 		return err
 	}

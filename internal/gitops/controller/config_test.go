@@ -16,7 +16,8 @@ func configFile(t *testing.T, content string) string {
 }
 
 func TestAConfigAsAnEditorSavesIt(t *testing.T) {
-	config, err := ReadConfig(configFile(t, "\ufeff---\r\n# The fleet\r\nversion: 1\r\nrepo: x\r\nbranch: 1.10\r\ninterval: 1s # often\r\n---\r\n"))
+	config, err := ReadConfig(configFile(t,
+		"\ufeff---\r\n# The fleet\r\nversion: 1\r\nrepo: x\r\nbranch: 1.10\r\ninterval: 1s # often\r\n---\r\n"))
 	check(t, err)
 	config.DataDir = "unused"
 	check(t, config.complete())

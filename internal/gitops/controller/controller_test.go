@@ -280,7 +280,9 @@ func TestAFullDiskCostsOnlyTheHistory(t *testing.T) {
 	c := w.serve(Config{DataDir: dataDir})
 	c.awaitState("lab", status.InSync)
 	w.wantSteps("lab/n0=2 lab/n1=2")
-	w.await("the problem", func() bool { return strings.Contains(fmt.Sprint(c.Fleet().Problems), "history is not being saved") })
+	w.await("the problem", func() bool {
+		return strings.Contains(fmt.Sprint(c.Fleet().Problems), "history is not being saved")
+	})
 	c.wantMetrics("gitopsctl_problems 1")
 
 	check(t, os.Remove(history))

@@ -69,7 +69,8 @@ func check(t *testing.T, err error) {
 
 func (w *world) git(args ...string) string {
 	w.t.Helper()
-	command := exec.Command("git", append([]string{"-c", "user.name=test", "-c", "user.email=test@example.test"}, args...)...)
+	command := exec.Command("git",
+		append([]string{"-c", "user.name=test", "-c", "user.email=test@example.test"}, args...)...)
 	command.Dir, command.Env = w.dir, []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1"}
 	output, err := command.CombinedOutput()
 	if err != nil {
@@ -168,7 +169,8 @@ func (e standInEngine) Plan(ctx context.Context, request reconcile.Request) (*pl
 		node := plan.Node{Name: fmt.Sprint("n", i), State: "present", Healthy: !s.sick, InSync: live == e.release}
 		p.Nodes = append(p.Nodes, node)
 		if !node.InSync {
-			p.Steps = append(p.Steps, plan.Step{Action: plan.Configure, Target: node.Name, Drift: s.drifted, Drain: s.reboot})
+			p.Steps = append(p.Steps,
+				plan.Step{Action: plan.Configure, Target: node.Name, Drift: s.drifted, Drain: s.reboot})
 		}
 	}
 	if p.Drifted() || (s.failed == request.Revision && len(p.Steps) > 0) {

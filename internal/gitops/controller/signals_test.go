@@ -46,9 +46,10 @@ func TestFailuresAndNewDriftAreAnnouncedOnce(t *testing.T) {
 	gone.Close()
 
 	w := newWorld(t, "lab")
-	c := w.serve(Config{DriftInterval: often, PublicURL: "https://fleet.example.test/", Notifications: []notificationConfig{
-		{URLFile: secretFile(t, gone.URL+"/marker-of-the-hook")}, {URL: receiver.URL},
-	}})
+	c := w.serve(Config{DriftInterval: often, PublicURL: "https://fleet.example.test/",
+		Notifications: []notificationConfig{
+			{URLFile: secretFile(t, gone.URL+"/marker-of-the-hook")}, {URL: receiver.URL},
+		}})
 	expect := func(event, text string) {
 		t.Helper()
 		w.await("a notification", func() bool { return len(notes) > 0 })
@@ -62,7 +63,8 @@ func TestFailuresAndNewDriftAreAnnouncedOnce(t *testing.T) {
 		expect("drift", fmt.Sprintf("outside git: n%d\n", node))
 		w.awaitChecks("lab")
 	}
-	c.wantMetrics(`gitopsctl_cluster_drift{cluster="lab"} 1`, `gitopsctl_cluster_state{cluster="lab",state="drifted"} 1`)
+	c.wantMetrics(`gitopsctl_cluster_drift{cluster="lab"} 1`,
+		`gitopsctl_cluster_state{cluster="lab",state="drifted"} 1`)
 	w.with("lab", func(s *standIn) { s.live, s.drifted = [2]string{"1", "1"}, false })
 
 	w.spec("lab", "labels: {release: bad}")
@@ -104,15 +106,22 @@ func TestWhoMaySeeThePage(t *testing.T) {
 		"public":                 {listen: ":1", host: "site.example.test", page: pageConfig{Public: true}, want: 200},
 		"no token":               {listen: ":1", page: token, want: 401},
 		"no token on loopback":   {page: token, want: 401},
-		"a wrong token":          {listen: ":1", page: token, headers: []string{"Authorization", "Bearer sesam"}, want: 401},
-		"a bearer token":         {listen: ":1", page: token, headers: []string{"Authorization", "Bearer sesame"}, want: 200},
-		"a password":             {listen: ":1", page: token, headers: []string{"Authorization", basic}, want: 200},
+		"a wrong token": {
+			listen: ":1", page: token, headers: []string{"Authorization", "Bearer sesam"}, want: 401,
+		},
+		"a bearer token": {
+			listen: ":1", page: token, headers: []string{"Authorization", "Bearer sesame"}, want: 200,
+		},
+		"a password": {listen: ":1", page: token, headers: []string{"Authorization", basic}, want: 200},
 	} {
 		// The controller is not run, so nothing listens.
-		c, err := New(Config{Repo: w.dir, DataDir: t.TempDir(), Listen: test.listen, StatusPage: test.page}, slog.New(slog.DiscardHandler))
+		c, err := New(Config{Repo: w.dir, DataDir: t.TempDir(), Listen: test.listen, StatusPage: test.page},
+			slog.New(slog.DiscardHandler))
 		check(t, err)
 		base := "http://" + cmp.Or(test.host, "127.0.0.1:1")
-		for path, want := range map[string]int{"/": test.want, "/api/fleet": test.want, "/healthz": 200, "/metrics": 200, "/readyz": 503} {
+		for path, want := range map[string]int{
+			"/": test.want, "/api/fleet": test.want, "/healthz": 200, "/metrics": 200, "/readyz": 503,
+		} {
 			if got, body := (running{Controller: c}).ask("GET", base+path, "", test.headers...); got != want {
 				t.Errorf("%s: %s answers %d, want %d: %.200s", name, path, got, want, body)
 			}
@@ -124,7 +133,9 @@ func TestAFloodOfWebhooksAndSlowClientsHoldNothingUp(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "lab")
 	// With this interval, only a webhook brings a commit in.
-	c := w.serve(Config{Interval: time.Hour, Webhook: &webhookConfig{Forge: "github", SecretFile: secretFile(t, "sesame")}})
+	c := w.serve(Config{
+		Interval: time.Hour, Webhook: &webhookConfig{Forge: "github", SecretFile: secretFile(t, "sesame")},
+	})
 	c.awaitState("lab", status.InSync)
 	address := regexp.MustCompile(`url=http://(\S+)`).FindStringSubmatch(w.logged())[1]
 	var slow []net.Conn

@@ -25,7 +25,11 @@ func TestWebhook(t *testing.T) {
 		secret string
 		sign   func(h http.Header, key, body string)
 	}{
-		"gitea": {Gitea, key, func(h http.Header, key, body string) { h.Set("X-Gitea-Signature", hex.EncodeToString(sum(key, body))) }},
+		"gitea": {
+			Gitea, key, func(h http.Header, key, body string) {
+				h.Set("X-Gitea-Signature", hex.EncodeToString(sum(key, body)))
+			},
+		},
 		"forgejo": {Forgejo, key, func(h http.Header, key, body string) {
 			h.Set("X-Forgejo-Signature", hex.EncodeToString(sum(key, body)))
 		}},
@@ -33,11 +37,12 @@ func TestWebhook(t *testing.T) {
 			h.Set("X-Hub-Signature-256", "sha256="+hex.EncodeToString(sum(key, body)))
 		}},
 		"gitlab token": {GitLab, key, func(h http.Header, key, _ string) { h.Set("X-Gitlab-Token", key) }},
-		"gitlab signature": {GitLab, "whsec_" + base64.StdEncoding.EncodeToString([]byte(key)), func(h http.Header, key, body string) {
-			h.Set("Webhook-Id", "7")
-			h.Set("Webhook-Timestamp", "9")
-			h.Set("Webhook-Signature", "v1,old v1,"+base64.StdEncoding.EncodeToString(sum(key, "7.9."+body)))
-		}},
+		"gitlab signature": {GitLab, "whsec_" + base64.StdEncoding.EncodeToString([]byte(key)),
+			func(h http.Header, key, body string) {
+				h.Set("Webhook-Id", "7")
+				h.Set("Webhook-Timestamp", "9")
+				h.Set("Webhook-Signature", "v1,old v1,"+base64.StdEncoding.EncodeToString(sum(key, "7.9."+body)))
+			}},
 	}
 	const opened = `{"repository": {"full_name": "O/R"}, "pull_request": {"number": 3}}`
 	deliveries := []struct {
@@ -47,7 +52,10 @@ func TestWebhook(t *testing.T) {
 	}{
 		{"a pull request", key, opened, 202, []Event{{PullRequest: 3}}},
 		{"a push", key, `{"before": "a", "after": "b"}`, 202, []Event{{Push: true, Before: "a"}}},
-		{"an edit", key, `{"action": "edited", "issue": {"number": 3, "pull_request": {}}, "comment": {"id": 8}}`, 202, []Event{{PullRequest: 3, EditedComment: 8}}},
+		{
+			"an edit", key, `{"action": "edited", "issue": {"number": 3, "pull_request": {}}, "comment": {"id": 8}}`,
+			202, []Event{{PullRequest: 3, EditedComment: 8}},
+		},
 		{"another repository", key, strings.Replace(opened, "O/R", "o/other", 1), 202, nil},
 		{"a wrong key", "guess", opened, 401, nil},
 		{"an empty key", "", opened, 401, nil},
@@ -64,7 +72,8 @@ func TestWebhook(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			request, recorder := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(d.body)), httptest.NewRecorder()
+			request, recorder := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(d.body)),
+				httptest.NewRecorder()
 			scheme.sign(request.Header, d.key, d.body)
 			handler.ServeHTTP(recorder, request)
 			if recorder.Code != d.status || !slices.Equal(got, d.want) {

@@ -50,7 +50,8 @@ func TestKeepsTheLatestRunsAcrossRestarts(t *testing.T) {
 	defer store.Close()
 	runs, err := store.Runs("lab")
 	check(t, err)
-	if len(runs) != MaxRuns || !runs[0].Started.Equal(run.Started) || runs[0].Result != status.RunSucceeded || len(runs[0].Events) != maxEvents {
+	if len(runs) != MaxRuns || !runs[0].Started.Equal(run.Started) || runs[0].Result != status.RunSucceeded ||
+		len(runs[0].Events) != maxEvents {
 		t.Errorf("got %d runs, of which the first is %+v", len(runs), runs[0])
 	}
 }

@@ -13,7 +13,8 @@ import (
 // ci runs one job, which shares nothing with those before it.
 func (w *world) ci(job Job) error {
 	job.Config = w.config
-	c := must(newCIRun(w.t.Context(), job, w.t.TempDir(), Host{Log: slog.New(slog.NewTextHandler(w.t.Output(), nil))}))(w.t)
+	c := must(newCIRun(w.t.Context(), job, w.t.TempDir(),
+		Host{Log: slog.New(slog.NewTextHandler(w.t.Output(), nil))}))(w.t)
 	c.open = w.fleet.open
 	return c.run(w.t.Context())
 }
@@ -90,19 +91,32 @@ func TestCIBindsToHeadAndBase(t *testing.T) {
 }
 
 func TestDetectJob(t *testing.T) {
-	const actions = "GITHUB_ACTIONS=true GITHUB_REPOSITORY=o/r GITHUB_TOKEN=t GITHUB_API_URL=https://api.github.com GITHUB_EVENT_NAME="
+	const actions = "GITHUB_ACTIONS=true GITHUB_REPOSITORY=o/r GITHUB_TOKEN=t GITHUB_API_URL=https://api.github.com " +
+		"GITHUB_EVENT_NAME="
 	const gitlab = "GITLAB_CI=true CI_API_V4_URL=https://gitlab.com/api/v4 CI_PROJECT_PATH=o/r "
 	for _, c := range []struct{ env, event, want string }{
-		{actions + "pull_request_target", `{"pull_request": {"number": 4}, "after": "b"}`, "github 4 replan:true sweep:false"},
-		{actions + "issue_comment", `{"issue": {"number": 4, "pull_request": {}}}`, "github 4 replan:false sweep:false"},
+		{
+			actions + "pull_request_target", `{"pull_request": {"number": 4}, "after": "b"}`,
+			"github 4 replan:true sweep:false",
+		},
+		{
+			actions + "issue_comment", `{"issue": {"number": 4, "pull_request": {}}}`,
+			"github 4 replan:false sweep:false",
+		},
 		{actions + "issue_comment", `{"issue": {"number": 4, "pull_request": null}}`, "nothing to do"},
 		{actions + "push", `{"before": "a", "after": "b"}`, "github 0 replan:false sweep:false a"},
 		{actions + "push", `{`, "read the job's event"},
 		{actions + "schedule GITHUB_API_URL=https://code.example.test/api/v1", "", "gitea 0 replan:false sweep:true"},
-		{"FORGEJO_ACTIONS=true FORGEJO_TOKEN=t FORGEJO_EVENT_NAME=pull_request", `{"pull_request": {"number": 4}}`, "gitea 4 replan:true"},
+		{
+			"FORGEJO_ACTIONS=true FORGEJO_TOKEN=t FORGEJO_EVENT_NAME=pull_request", `{"pull_request": {"number": 4}}`,
+			"gitea 4 replan:true",
+		},
 		{gitlab + "GITOPSCTL_TOKEN=t CI_MERGE_REQUEST_IID=4", "", "gitlab 4 replan:true sweep:false"},
 		{gitlab + "GITOPSCTL_TOKEN=t CI_PIPELINE_SOURCE=schedule", "", "gitlab 0 replan:false sweep:true"},
-		{gitlab + "GITOPSCTL_TOKEN=t TRIGGER_PAYLOAD=EVENT", `{"object_kind": "note", "merge_request": {"iid": 4}}`, "gitlab 4 replan:false sweep:false"},
+		{
+			gitlab + "GITOPSCTL_TOKEN=t TRIGGER_PAYLOAD=EVENT", `{"object_kind": "note", "merge_request": {"iid": 4}}`,
+			"gitlab 4 replan:false sweep:false",
+		},
 		{gitlab + "CI_JOB_TOKEN=t", "", "set GITOPSCTL_TOKEN"},
 		{"CI=true", "", "not a job of"},
 	} {
@@ -112,7 +126,8 @@ func TestDetectJob(t *testing.T) {
 			env[name] = strings.Replace(value, "EVENT", env["GITHUB_EVENT_PATH"], 1)
 		}
 		job, err := DetectJob(func(name string) string { return env[name] })
-		got := fmt.Sprintf("%s %d replan:%t sweep:%t %s", job.Config.Forge, job.PullRequest, job.Replan, job.Sweep, job.Before)
+		got := fmt.Sprintf("%s %d replan:%t sweep:%t %s",
+			job.Config.Forge, job.PullRequest, job.Replan, job.Sweep, job.Before)
 		if err != nil {
 			got = err.Error()
 		}

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
@@ -54,7 +55,7 @@ func (f *fakeFleet) onStep(hook func(ctx context.Context, node string) error) {
 	f.beforeStep = hook
 }
 
-func (f *fakeFleet) open(c *clusters.Cluster) (engine, error) {
+func (f *fakeFleet) open(c *clusters.Cluster, _ download.Guard) (engine, error) {
 	f.with(c.Folder, func(s *fakeState) { s.opened++ })
 	return fakeEngine{f, c}, nil
 }
@@ -72,9 +73,10 @@ func (e fakeEngine) Plan(_ context.Context, r reconcile.Request) (*plan.Plan, er
 		p.HeldBy, p.AppliedRevision = s.heldBy, s.applied
 		for _, n := range e.spec.Nodes {
 			if before, after := cmp.Or(s.zones[n.Name], "start"), n.Labels["zone"]; before != after {
-				p.Steps = append(p.Steps, plan.Step{Action: plan.Configure, Target: n.Name, Role: string(n.Role), Changes: []plan.Change{
-					{Op: plan.Changed, Path: "labels.zone", Before: before, After: after},
-				}})
+				p.Steps = append(p.Steps,
+					plan.Step{Action: plan.Configure, Target: n.Name, Role: string(n.Role), Changes: []plan.Change{
+						{Op: plan.Changed, Path: "labels.zone", Before: before, After: after},
+					}})
 			}
 		}
 	})

@@ -14,7 +14,8 @@ import (
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
-// testController is the least of a host: it brings the clusters that a push changes, or that it is woken for, to the branch.
+// testController is the least of a host: it brings the clusters that a push changes, or that it is woken
+// for, to the branch.
 type testController struct {
 	*world
 	dataDir  string
@@ -41,10 +42,11 @@ func (w *world) serve(webhooks bool) *testController {
 
 func (c *testController) start() {
 	credentials := c.config.GitCredentials()
-	repo := must(git.Mirror(c.Access().CloneURL, c.t.TempDir(), git.Options{Token: func(ctx context.Context) (string, error) {
-		_, password, err := credentials(ctx)
-		return password, err
-	}}))(c.t)
+	repo := must(git.Mirror(c.Access().CloneURL, c.t.TempDir(),
+		git.Options{Token: func(ctx context.Context) (string, error) {
+			_, password, err := credentials(ctx)
+			return password, err
+		}}))(c.t)
 	var s *Service
 	var clusterLock, tipLock sync.Mutex
 	var tip string

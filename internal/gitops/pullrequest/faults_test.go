@@ -30,7 +30,8 @@ func TestOutageLosesNoCommand(t *testing.T) {
 			server := httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 				if down.Add(-1) >= 0 {
 					rw.WriteHeader(http.StatusServiceUnavailable)
-				} else if newComment := strings.HasSuffix(r.URL.Path, "/comments") || strings.HasSuffix(r.URL.Path, "/notes"); newComment &&
+				} else if newComment := strings.HasSuffix(r.URL.Path, "/comments") ||
+					strings.HasSuffix(r.URL.Path, "/notes"); newComment &&
 					r.Method == http.MethodPost && lost.Add(-1) >= 0 {
 					proxy.ServeHTTP(httptest.NewRecorder(), r)
 					rw.WriteHeader(http.StatusBadGateway)
@@ -129,7 +130,8 @@ func TestPagingAndRateLimits(t *testing.T) {
 
 			f, standIn := must(w.config.open())(t), w.Repository.(*hosting.StandIn)
 			for i := 0; standIn.Throttled() == 0 && i < 5000; i++ {
-				check(t, f.SetStatus(t.Context(), head, forge.Status{Name: "other", State: forge.Pending, Description: strings.Repeat("é", 300)}))
+				check(t, f.SetStatus(t.Context(), head,
+					forge.Status{Name: "other", State: forge.Pending, Description: strings.Repeat("é", 300)}))
 			}
 			if standIn.Throttled() == 0 {
 				t.Error("the rate limit was never met")
@@ -158,7 +160,8 @@ func TestTextCannotBreakOut(t *testing.T) {
 	c.await(number, "plan", "reviewer")
 	c.refused(operator, number, "gitopsctl apply @reviewer`<img>", "is not a name")
 
-	blocks, spans := regexp.MustCompile("(?ms)^(> )?````text$.*?^(> )?````$"), regexp.MustCompile("```` .*? ````|`` .*? ``|`[^`]+`")
+	blocks, spans := regexp.MustCompile("(?ms)^(> )?````text$.*?^(> )?````$"),
+		regexp.MustCompile("```` .*? ````|`` .*? ``|`[^`]+`")
 	for _, comment := range c.said(number, "") {
 		prose := spans.ReplaceAllString(blocks.ReplaceAllString(comment.Body, ""), "")
 		if strings.Contains(prose, "@") || strings.Contains(prose, "<img") || strings.Count(prose, "<!--") != 1 {

@@ -13,7 +13,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/git"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
-	"github.com/gitopsctl/gitopsctl/internal/inspect/preview"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 	"github.com/gitopsctl/gitopsctl/reconcile"
@@ -92,11 +91,11 @@ func (s *Service) openCluster(tree *git.Tree, name string, cleared clearance) (e
 	if err != nil {
 		return nil, err
 	}
-	return s.open(c)
+	return s.open(c, cleared.allows)
 }
 
 func (s *Service) livePlan(ctx context.Context, tree *git.Tree, name string, cleared clearance, request reconcile.Request) *plan.Plan {
-	ctx, cancel := context.WithTimeout(cleared.guard(ctx), planTimeout)
+	ctx, cancel := context.WithTimeout(ctx, planTimeout)
 	defer cancel()
 	e, err := s.openCluster(tree, name, cleared)
 	if err != nil {
@@ -112,7 +111,7 @@ func (s *Service) livePlan(ctx context.Context, tree *git.Tree, name string, cle
 
 func offlinePlan(p *proposal, name string, concerns []concern) *plan.Plan {
 	result := &plan.Plan{Name: name}
-	plans, err := preview.Compare(p.before, p.after, []string{name})
+	plans, err := reconcile.Compare(p.before, p.after, []string{name})
 	if err != nil {
 		result = failedPlan(name, err)
 	} else if len(plans) > 0 {

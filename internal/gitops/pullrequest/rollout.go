@@ -111,7 +111,7 @@ func (r *rollout) applyCluster(ctx context.Context, i int) (err error) {
 			return err
 		}
 	}
-	result, err := e.Apply(r.cleared[i].guard(ctx), request)
+	result, err := e.Apply(ctx, request)
 	if result != nil {
 		r.update(i, func(*plan.Result) *plan.Result { return result })
 	}

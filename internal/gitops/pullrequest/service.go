@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/git"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
 	"github.com/gitopsctl/gitopsctl/reconcile"
@@ -61,7 +62,7 @@ type Service struct {
 	config  Config
 	host    Host
 	forge   forge.Forge
-	open    func(*clusters.Cluster) (engine, error)
+	open    func(*clusters.Cluster, download.Guard) (engine, error)
 	store   *store
 	history *secretHistory
 	merges  *mergeReports
@@ -97,7 +98,9 @@ func New(config Config, host Host) (*Service, error) {
 	host.Log = cmp.Or(host.Log, slog.Default())
 	s := &Service{
 		config: config, host: host, forge: f, progressEvery: 15 * time.Second,
-		open:    func(c *clusters.Cluster) (engine, error) { return reconcile.Open(c, host.Reconcile) },
+		open: func(c *clusters.Cluster, guard download.Guard) (engine, error) {
+			return reconcile.OpenGuarded(c, host.Reconcile, guard)
+		},
 		store:   &store{data: storeData{Version: storeVersion, Repository: config.Repository, PullRequests: map[int]memory{}}},
 		history: newSecretHistory(), merges: newMergeReports(), wakeups: newWakeups(),
 	}

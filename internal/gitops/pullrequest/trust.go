@@ -1,7 +1,6 @@
 package pullrequest
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/url"
@@ -9,7 +8,6 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/addons"
-	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
 )
 
@@ -79,18 +77,8 @@ func (c clearance) confirm(decrypted *clusters.Cluster) error {
 	return nil
 }
 
-// guard makes the downloads under a context keep to the cleared hosts.
-func (c clearance) guard(ctx context.Context) context.Context {
-	if c.hosts == nil {
-		return ctx
-	}
-	return download.WithGuard(ctx, func(to *url.URL, _ bool) error {
-		if !hostMatches(c.hosts, to.Host) {
-			return fmt.Errorf("%s is not among the policy's downloadHosts", to.Host)
-		}
-		return nil
-	})
-}
+// allows keeps the downloads to the cleared hosts.
+func (c clearance) allows(host string) bool { return c.hosts == nil || hostMatches(c.hosts, host) }
 
 // destination is somewhere that receives a cluster's credentials or its config.
 type destination struct {

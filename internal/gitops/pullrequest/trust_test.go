@@ -25,7 +25,9 @@ func (w *world) reviewLive(t *testing.T, head string) *review {
 	repo := must(git.Open(w.clone))(t)
 	s := &Service{
 		open: w.fleet.open, history: newSecretHistory(),
-		host: Host{Repo: repo, Branch: "main", Tip: func(context.Context) (string, error) { return repo.Resolve("main") }},
+		host: Host{
+			Repo: repo, Branch: "main", Tip: func(context.Context) (string, error) { return repo.Resolve("main") },
+		},
 	}
 	p := must(s.propose(t.Context(), forge.PullRequest{State: forge.Open, Head: head, Branch: "main"}))(t)
 	return must(s.review(t.Context(), p, command{}, p.affected))(t)
@@ -59,28 +61,53 @@ func TestTrustChecksComeBeforeAnyKey(t *testing.T) {
 		files map[string]string
 		want  string
 	}{
-		"a new secret":              {map[string]string{secretsFile: encrypted(t, "token: another-long-token")}, ""},
-		"its own secrets, renamed":  {plus(replace("secrets.sops", "moved.sops"), "clusters/c/moved.sops.yaml", ours), ""},
+		"a new secret": {map[string]string{secretsFile: encrypted(t, "token: another-long-token")}, ""},
+		"its own secrets, renamed": {
+			plus(replace("secrets.sops", "moved.sops"), "clusters/c/moved.sops.yaml", ours), "",
+		},
 		"a node in a listed subnet": {with("  - {name: new, address: 127.0.3.3, role: worker}"), ""},
 		"a listed download host":    {with("manifests: [{name: m, url: 'https://files.example.test/m.yaml'}]"), ""},
 
-		"another's secrets, named":       {replace("secrets.sops", "../a/secrets.sops"), "clusters/a/secrets.sops.yaml"},
-		"another's secrets, linked":      {map[string]string{secretsFile: "-> ../a/secrets.sops.yaml"}, "clusters/a/secrets.sops.yaml"},
-		"another's secrets, copied":      {map[string]string{secretsFile: theirs}, "the secrets of clusters/a/"},
-		"a copy with CRLF and a BOM":     {map[string]string{secretsFile: "\uFEFF" + strings.ReplaceAll(theirs, "\n", "\r\n")}, "the secrets of clusters/a/"},
-		"one value of another's":         {map[string]string{secretsFile: theirValue + "\n" + ourKeys}, "the secrets of clusters/a/"},
-		"a copy from history":            {map[string]string{secretsFile: rotatedAway}, "the secrets of clusters/a/"},
-		"a shared secret that it lacked": {with("secretVars: ../../shared.sops.yaml"), "the secrets of shared.sops.yaml"},
-		"a link out of the tree":         {map[string]string{"clusters/c/zone.yaml": "-> ../../../outside.yaml"}, "zone.yaml"},
-		"a new node address":             {replace("127.0.3.2", "127.0.9.2"), "node at 127.0.9.2"},
-		"a new previous address":         {replace("role: worker", "role: worker, previousAddress: 127.0.9.2"), "node at 127.0.9.2"},
-		"another cluster's node":         {replace("127.0.3.2", "127.0.1.2"), "a node of the cluster a"},
-		"a new endpoint":                 {with("kubernetes: {endpoint: 'https://127.0.9.9:6443'}"), "endpoint at 127.0.9.9:6443"},
-		"a new proxy":                    {with("proxy: {https: 'http://127.0.9.9:3128'}"), "proxy at 127.0.9.9:3128"},
-		"a new snapshot folder":          {with("rollout: {snapshots: {dir: /srv/public}}"), "new folder"},
-		"a new download host":            {with("manifests: [{name: m, url: 'http://127.0.9.9/m.yaml'}]"), "127.0.9.9 is not among"},
-		"a new mirror":                   {with("mirrors: {'https://github.com/': 'http://127.0.9.9/'}"), "127.0.9.9 is not among"},
-		"a policy of its own":            {plus(replace("127.0.3.2", "127.0.9.2"), policyFile, testPolicy+"addresses: ['*']\n"), "node at 127.0.9.2"},
+		"another's secrets, named": {
+			replace("secrets.sops", "../a/secrets.sops"), "clusters/a/secrets.sops.yaml",
+		},
+		"another's secrets, linked": {
+			map[string]string{secretsFile: "-> ../a/secrets.sops.yaml"}, "clusters/a/secrets.sops.yaml",
+		},
+		"another's secrets, copied": {map[string]string{secretsFile: theirs}, "the secrets of clusters/a/"},
+		"a copy with CRLF and a BOM": {
+			map[string]string{secretsFile: "\uFEFF" + strings.ReplaceAll(theirs, "\n", "\r\n")},
+			"the secrets of clusters/a/",
+		},
+		"one value of another's": {
+			map[string]string{secretsFile: theirValue + "\n" + ourKeys}, "the secrets of clusters/a/",
+		},
+		"a copy from history": {map[string]string{secretsFile: rotatedAway}, "the secrets of clusters/a/"},
+		"a shared secret that it lacked": {
+			with("secretVars: ../../shared.sops.yaml"), "the secrets of shared.sops.yaml",
+		},
+		"a link out of the tree": {
+			map[string]string{"clusters/c/zone.yaml": "-> ../../../outside.yaml"}, "zone.yaml",
+		},
+		"a new node address": {replace("127.0.3.2", "127.0.9.2"), "node at 127.0.9.2"},
+		"a new previous address": {
+			replace("role: worker", "role: worker, previousAddress: 127.0.9.2"), "node at 127.0.9.2",
+		},
+		"another cluster's node": {replace("127.0.3.2", "127.0.1.2"), "a node of the cluster a"},
+		"a new endpoint": {
+			with("kubernetes: {endpoint: 'https://127.0.9.9:6443'}"), "endpoint at 127.0.9.9:6443",
+		},
+		"a new proxy":           {with("proxy: {https: 'http://127.0.9.9:3128'}"), "proxy at 127.0.9.9:3128"},
+		"a new snapshot folder": {with("rollout: {snapshots: {dir: /srv/public}}"), "new folder"},
+		"a new download host": {
+			with("manifests: [{name: m, url: 'http://127.0.9.9/m.yaml'}]"), "127.0.9.9 is not among",
+		},
+		"a new mirror": {
+			with("mirrors: {'https://github.com/': 'http://127.0.9.9/'}"), "127.0.9.9 is not among",
+		},
+		"a policy of its own": {
+			plus(replace("127.0.3.2", "127.0.9.2"), policyFile, testPolicy+"addresses: ['*']\n"), "node at 127.0.9.2",
+		},
 	}
 	for i, name := range slices.Sorted(maps.Keys(cases)) {
 		head := w.commit(fmt.Sprint("case", i), cases[name].files)
@@ -106,13 +133,20 @@ nodes: [{name: cp, address: 127.0.3.1, role: controlplane}]
 `
 	w := newClone(t)
 	bundle := must(talossecrets.NewBundle(talossecrets.NewClock(), config.TalosVersion1_6))(t) // No slow RSA key.
-	w.commit("main", map[string]string{"clusters/c/cluster.yaml": talos, "clusters/c/bundle.sops.yaml": encrypted(t, string(must(yaml.Marshal(bundle))(t)))})
+	w.commit("main", map[string]string{
+		"clusters/c/cluster.yaml":     talos,
+		"clusters/c/bundle.sops.yaml": encrypted(t, string(must(yaml.Marshal(bundle))(t))),
+	})
 	for i, c := range []struct{ spec, want string }{
-		{talos + "defaults: {schematic: {customization: {extraKernelArgs: ['a=${{ secrets.token }}']}}}\n", "schematic"},
+		{
+			talos + "defaults: {schematic: {customization: {extraKernelArgs: ['a=${{ secrets.token }}']}}}\n",
+			"schematic",
+		},
 		{strings.Replace(talos, "contract:", "factory: 'https://127.0.9.9', contract:", 1), "127.0.9.9 is not among"},
 	} {
 		r := w.reviewLive(t, w.commit(fmt.Sprint("case", i), map[string]string{"clusters/c/cluster.yaml": c.spec}))
-		if shown := report.Markdown(r.plans, report.Options{}); w.fleet.state("c").opened > 0 || !strings.Contains(shown, c.want) {
+		if shown := report.Markdown(r.plans, report.Options{}); w.fleet.state("c").opened > 0 ||
+			!strings.Contains(shown, c.want) {
 			t.Errorf("want %q and no contact, got:\n%s", c.want, shown)
 		}
 	}
@@ -124,7 +158,8 @@ func TestLinkedFileAffectsAndConflicts(t *testing.T) {
 	w.commit("main", map[string]string{"clusters/c/zone.yaml": "-> ../../target.yaml", "target.yaml": zone("start")})
 	head := w.commit("change", map[string]string{"target.yaml": zone("one"), "notes.md": "Ours."})
 	w.commit("main", map[string]string{"notes.md": "Theirs.", "clusters/b/cluster.yaml": ""})
-	if r := w.reviewLive(t, head); !slices.Equal(r.affected, []string{"c"}) || r.obstacle() != "" || exists(r.after, "b") {
+	if r := w.reviewLive(t, head); !slices.Equal(r.affected, []string{"c"}) || r.obstacle() != "" ||
+		exists(r.after, "b") {
 		t.Errorf("affected: %v, obstacle: %q", r.affected, r.obstacle())
 	}
 	w.commit("main", map[string]string{"target.yaml": zone("two")})
@@ -170,7 +205,8 @@ func TestReadPolicy(t *testing.T) {
 		"apply: [operator]\n":                                "apiVersion",
 	} {
 		policy, err := readPolicy(fstest.MapFS{policyFile: {Data: []byte(text)}})
-		if (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) || (err == nil) != (len(policy.Apply) == 1) {
+		if (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) ||
+			(err == nil) != (len(policy.Apply) == 1) {
 			t.Errorf("%q: got %+v and %v, want %q", text, policy, err, want)
 		}
 	}

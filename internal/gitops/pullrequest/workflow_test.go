@@ -12,7 +12,9 @@ import (
 // Gitea's webhooks are left to e2e, since each push to it costs seconds.
 func TestWorkflow(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"gitea/polling", "github/webhooks", "github-app/polling", "gitlab/webhooks", "gitlab/polling"} {
+	for _, name := range []string{
+		"gitea/polling", "github/webhooks", "github-app/polling", "gitlab/webhooks", "gitlab/polling",
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			kind, mode, _ := strings.Cut(name, "/")
@@ -30,7 +32,8 @@ func TestWorkflow(t *testing.T) {
 func (c *testController) reviewAndApply() int {
 	number, head := c.propose("first", "shared.yaml", zone("one"))
 	shown := c.await(number, "plan", short(head), "one", "server", "agent")
-	if status := c.awaitStatus(head, "plan", "success"); !strings.HasPrefix(status.URL, "https://status.example.test/") {
+	if status := c.awaitStatus(head, "plan", "success"); !strings.HasPrefix(status.URL,
+		"https://status.example.test/") {
 		c.t.Errorf("the status links to %q", status.URL)
 	}
 	check(c.t, c.Approve(reviewer, number))
@@ -150,7 +153,8 @@ func TestApplyRefusesWhateverMoved(t *testing.T) {
 	c.kill()
 	c.push("change", "clusters/c/zone.yaml", zone("unread"))
 	check(t, c.Approve(reviewer, number))
-	early, earlyToo := must(c.Comment(operator, number, "gitopsctl apply"))(t), must(c.Comment(operator, number, "gitopsctl apply"))(t)
+	early, earlyToo := must(c.Comment(operator, number, "gitopsctl apply"))(t),
+		must(c.Comment(operator, number, "gitopsctl apply"))(t)
 	c.start()
 	c.answer(number, early, "confused", "head has moved")
 	c.answer(number, earlyToo, "confused", "replaced after the command")
@@ -201,7 +205,8 @@ func TestFlagsFailureAndUnlock(t *testing.T) {
 		return map[string]error{"agent": errors.New("the node hangs")}[node]
 	})
 	c.refused(operator, number, "gitopsctl apply --bootstrap",
-		"**Done:** configure server", "**Failed:** configure agent", "the node hangs", "**Not reached:** configure server, agent")
+		"**Done:** configure server", "**Failed:** configure agent", "the node hangs",
+		"**Not reached:** configure server, agent")
 	c.awaitStatus(head, "apply", "failure")
 }
 

@@ -100,7 +100,10 @@ func newForge(t *testing.T, kind string) (hosting.Repository, *App) {
 	case "github-app":
 		key := must(rsa.GenerateKey(rand.Reader, 2048))(t)
 		app = &App{ID: hosting.AppID, InstallationID: hosting.InstallationID,
-			PrivateKeyFile: tempFile(t, string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))}
+			PrivateKeyFile: tempFile(t,
+				string(pem.EncodeToMemory(&pem.Block{
+					Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key),
+				})))}
 		standIn = must(hosting.StartGitHub(t.TempDir(), &key.PublicKey))(t)
 	case "gitlab":
 		standIn = must(hosting.StartGitLab(t.TempDir()))(t)
@@ -119,7 +122,9 @@ func tempFile(t *testing.T, content string) string {
 func newClone(t *testing.T) *world {
 	w := &world{t: t, clone: t.TempDir(), fleet: &fakeFleet{states: map[string]*fakeState{}}}
 	w.git("init", "--initial-branch=main")
-	files := map[string]string{policyFile: testPolicy, "shared.yaml": zone("start"), "clusters/c/zone.yaml": zone("start")}
+	files := map[string]string{
+		policyFile: testPolicy, "shared.yaml": zone("start"), "clusters/c/zone.yaml": zone("start"),
+	}
 	for i, name := range []string{"a", "b", "c"} {
 		files["clusters/"+name+"/cluster.yaml"] = spec(name, i+1)
 		files["clusters/"+name+"/secrets.sops.yaml"] = encrypted(t, "token: "+secretMarker+name)
@@ -156,7 +161,8 @@ func encrypted(t *testing.T, plain string) string {
 
 func (w *world) git(args ...string) string {
 	w.t.Helper()
-	command := exec.Command("git", append([]string{"-c", "user.name=test", "-c", "user.email=test@example.test"}, args...)...)
+	command := exec.Command("git",
+		append([]string{"-c", "user.name=test", "-c", "user.email=test@example.test"}, args...)...)
 	command.Dir, command.Env = w.clone, []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1"}
 	output, err := command.CombinedOutput()
 	if err != nil {
@@ -236,8 +242,10 @@ func (w *world) await(number int, subject string, texts ...string) (comment host
 	w.t.Helper()
 	w.eventually(func() string {
 		comments := w.said(number, subject)
-		if len(comments) != 1 || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(comments[0].Body, text) }) {
-			return fmt.Sprintf("want one %q comment with %q on pull request %d, got %v", subject, texts, number, must(w.Comments(number))(w.t))
+		if len(comments) != 1 ||
+			slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(comments[0].Body, text) }) {
+			return fmt.Sprintf("want one %q comment with %q on pull request %d, got %v",
+				subject, texts, number, must(w.Comments(number))(w.t))
 		}
 		comment = comments[0]
 		return ""
@@ -260,7 +268,8 @@ func (w *world) awaitCluster(name, zone, heldBy string) {
 	w.t.Helper()
 	w.eventually(func() string {
 		if w.fleet.zone(name) != zone || w.fleet.state(name).heldBy != heldBy {
-			return fmt.Sprintf("want cluster %s in zone %q and held by %q, got %q and %q", name, zone, heldBy, w.fleet.zone(name), w.fleet.state(name).heldBy)
+			return fmt.Sprintf("want cluster %s in zone %q and held by %q, got %q and %q",
+				name, zone, heldBy, w.fleet.zone(name), w.fleet.state(name).heldBy)
 		}
 		return ""
 	})

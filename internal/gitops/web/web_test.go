@@ -30,7 +30,8 @@ func (s source) commit(subject string) status.Commit {
 func (s source) cluster(name string, state status.State, message string) status.Cluster {
 	c := status.Cluster{
 		Name: name, State: state, Message: message + s.extra, Labels: map[string]string{"site": "ams" + s.extra},
-		Distribution: "talos", Commit: s.commit("Raise the pod limit"), CheckedAt: time.Now(), Plan: &plan.Plan{Name: name, ID: "7f3a9c1e52d0"},
+		Distribution: "talos", Commit: s.commit("Raise the pod limit"), CheckedAt: time.Now(),
+		Plan: &plan.Plan{Name: name, ID: "7f3a9c1e52d0"},
 	}
 	for i, node := range []string{"cp1", "cp2", "cp3", "worker1"} {
 		role := map[byte]string{'c': "controlplane", 'w': "worker"}[node[0]]
@@ -44,13 +45,16 @@ func (s source) cluster(name string, state status.State, message string) status.
 		if c.Rollout == nil {
 			c.Rollout = &status.Run{Started: time.Now().Add(-3 * time.Minute), Result: status.RunRunning}
 		}
-		c.Plan.Steps = append(c.Plan.Steps, plan.Step{Action: plan.Configure, Target: node + s.extra, Role: role, Changes: []plan.Change{
-			{Op: plan.Changed, Path: "machine.kubelet.extraArgs.max-pods", Before: "110", After: "250" + s.extra},
-		}})
+		c.Plan.Steps = append(c.Plan.Steps,
+			plan.Step{Action: plan.Configure, Target: node + s.extra, Role: role, Changes: []plan.Change{
+				{Op: plan.Changed, Path: "machine.kubelet.extraArgs.max-pods", Before: "110", After: "250" + s.extra},
+			}})
 		outcome := []plan.Outcome{plan.Done, plan.Done, plan.Running, plan.NotReached}[i]
-		c.Rollout.Steps = append(c.Rollout.Steps, status.Step{Action: plan.Configure, Target: node + s.extra, Outcome: outcome})
+		c.Rollout.Steps = append(c.Rollout.Steps,
+			status.Step{Action: plan.Configure, Target: node + s.extra, Outcome: outcome})
 		if outcome != plan.NotReached {
-			c.Rollout.Events = append(c.Rollout.Events, plan.Event{Time: time.Now(), Action: plan.Configure, Target: node + s.extra, Outcome: outcome})
+			c.Rollout.Events = append(c.Rollout.Events,
+				plan.Event{Time: time.Now(), Action: plan.Configure, Target: node + s.extra, Outcome: outcome})
 		}
 	}
 	return c
@@ -60,10 +64,14 @@ func (s source) Fleet() status.Fleet {
 	held := s.cluster("staging", status.Held, "held by pull request 42")
 	held.Plan.HeldBy = "42"
 	return status.Fleet{
-		Repository: "git.example.test/ops/fleet" + s.extra, Branch: "main", Commit: s.commit("Raise the pod limit"), FetchedAt: time.Now(), Leader: true,
+		Repository: "git.example.test/ops/fleet" + s.extra, Branch: "main", Commit: s.commit("Raise the pod limit"),
+		FetchedAt: time.Now(), Leader: true,
 		Clusters: []status.Cluster{
 			s.cluster("homelab", status.Applying, ""), s.cluster("production", status.InSync, ""), held,
-			{Name: "broken", State: status.Error, Message: "clusters/broken/cluster.yaml:4: unknown key\n  hint: " + s.extra},
+			{
+				Name: "broken", State: status.Error,
+				Message: "clusters/broken/cluster.yaml:4: unknown key\n  hint: " + s.extra,
+			},
 		},
 	}
 }
@@ -108,28 +116,33 @@ func wantAll(t *testing.T, text string, parts ...string) {
 
 func TestPages(t *testing.T) {
 	fleet := get(t, source{}, "/", http.StatusOK)
-	wantAll(t, fleet, "4 clusters", "1 in sync", "Talos v1.12.6", "held by pull request 42", "2 of 4 steps", `href="clusters/homelab"`)
+	wantAll(t, fleet, "4 clusters", "1 in sync", "Talos v1.12.6", "held by pull request 42", "2 of 4 steps",
+		`href="clusters/homelab"`)
 	if strings.Index(fleet, "clusters/broken") > strings.Index(fleet, "clusters/homelab") {
 		t.Error("the cluster with an error is not first")
 	}
 	wantAll(t, get(t, source{}, "/clusters/homelab", http.StatusOK),
-		"4 of 4 healthy", "max-pods: 110 → 250", "3 control planes (cp1, cp2, cp3) one at a time", "configure cp3: running", "cp2 did not come back", "14m0s")
+		"4 of 4 healthy", "max-pods: 110 → 250", "3 control planes (cp1, cp2, cp3) one at a time",
+		"configure cp3: running", "cp2 did not come back", "14m0s")
 	wantAll(t, get(t, source{}, "/clusters/broken", http.StatusOK), "unknown key", "None yet")
 	wantAll(t, get(t, source{}, "/clusters/other", http.StatusNotFound), "No such cluster")
 	get(t, source{}, "/templates/fleet.html", http.StatusNotFound)
 
 	reply := httptest.NewRecorder()
-	if Handler(source{}).ServeHTTP(reply, httptest.NewRequest(http.MethodPost, "/", nil)); reply.Code != http.StatusMethodNotAllowed {
+	if Handler(source{}).ServeHTTP(reply,
+		httptest.NewRequest(http.MethodPost, "/", nil)); reply.Code != http.StatusMethodNotAllowed {
 		t.Errorf("a POST answers %d", reply.Code)
 	}
 }
 
 func TestJSON(t *testing.T) {
 	var fleet status.Fleet
-	if err := json.Unmarshal([]byte(get(t, source{}, "/api/fleet", http.StatusOK)), &fleet); err != nil || len(fleet.Clusters) != 4 || fleet.FormatVersion != 1 {
+	if err := json.Unmarshal([]byte(get(t, source{}, "/api/fleet", http.StatusOK)), &fleet); err != nil ||
+		len(fleet.Clusters) != 4 || fleet.FormatVersion != 1 {
 		t.Errorf("got %+v, %v", fleet, err)
 	}
-	wantAll(t, get(t, source{}, "/api/clusters/production", http.StatusOK), `"formatVersion":1,"name":"production"`, `"steps":[]`, `"runs":[]`)
+	wantAll(t, get(t, source{}, "/api/clusters/production", http.StatusOK), `"formatVersion":1,"name":"production"`,
+		`"steps":[]`, `"runs":[]`)
 	get(t, source{}, "/api/clusters/other", http.StatusNotFound)
 }
 
@@ -145,8 +158,10 @@ func chromium(t *testing.T, args ...string) string {
 	// Its helpers may still be writing, which would fail the clean-up of t.TempDir.
 	defer os.RemoveAll(profile)
 	command := exec.CommandContext(ctx, "chromium", append([]string{
-		"--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--hide-scrollbars", "--user-data-dir=" + profile,
-		"--disable-background-networking", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+		"--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--hide-scrollbars",
+		"--user-data-dir=" + profile,
+		"--disable-background-networking", "--no-proxy-server",
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 	}, args...)...)
 	command.Stderr, command.WaitDelay = io.Discard, time.Second
 	output, err := command.Output()
@@ -160,19 +175,21 @@ func chromium(t *testing.T, args ...string) string {
 func TestInABrowserThePageUpdatesAndMarkupStaysText(t *testing.T) {
 	const markup = `"><img src=/injected><script>document.body.remove()</script>`
 	var pagesServed atomic.Int32
-	server := httptest.NewServer(http.StripPrefix("/prefix", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		s := source{}
-		if r.URL.Path == "/clusters/homelab" && pagesServed.Add(1) > 1 {
-			s.extra = markup
-		}
-		Handler(s).ServeHTTP(w, r)
-	})))
+	server := httptest.NewServer(http.StripPrefix("/prefix",
+		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			s := source{}
+			if r.URL.Path == "/clusters/homelab" && pagesServed.Add(1) > 1 {
+				s.extra = markup
+			}
+			Handler(s).ServeHTTP(w, r)
+		})))
 	defer server.Close()
 
 	dom := chromium(t, "--virtual-time-budget=2500", "--dump-dom", server.URL+"/prefix/clusters/homelab")
 	escaped := strings.NewReplacer("<", "&lt;", ">", "&gt;").Replace(markup)
 	wantAll(t, dom, "Raise the pod limit"+escaped, "cp1"+escaped, "site=ams"+escaped, "250"+escaped)
-	if fleet := get(t, source{markup}, "/", http.StatusOK); strings.Contains(dom+fleet, "<img src=\"/injected") || strings.Contains(fleet, "<img src=/injected") {
+	if fleet := get(t, source{markup}, "/", http.StatusOK); strings.Contains(dom+fleet, "<img src=\"/injected") ||
+		strings.Contains(fleet, "<img src=/injected") {
 		t.Errorf("markup is live in %s%s", dom, fleet)
 	}
 

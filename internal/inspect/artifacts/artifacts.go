@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -40,14 +39,10 @@ type lister struct {
 	downloads *download.Client
 }
 
-var errNotFetched = errors.New("not fetched")
-
 // Of lists a cluster's artifacts. Without fetch, it looks into a remote file only if that is in the cache.
 func Of(ctx context.Context, c *clusters.Cluster, fetch bool) (List, error) {
-	if !fetch {
-		ctx = download.WithGuard(ctx, func(*url.URL, bool) error { return errNotFetched })
-	}
-	l := &lister{cluster: c, downloads: download.New(c, ""), List: List{Name: c.Folder, Images: []string{}, Files: []File{}, Unknown: []string{}}}
+	guard := func(string) bool { return fetch }
+	l := &lister{cluster: c, downloads: download.New(c, "", guard), List: List{Name: c.Folder, Images: []string{}, Files: []File{}, Unknown: []string{}}}
 	distribution := l.talos
 	if c.K3s != nil {
 		distribution = l.k3s
@@ -90,7 +85,7 @@ func (l *lister) k3s(ctx context.Context) error {
 		l.file(url, "")
 	}
 	switch list, _, err := l.downloads.Read(ctx, k3sconf.ImagesURL(release)); {
-	case errors.Is(err, errNotFetched):
+	case errors.Is(err, download.ErrNotAllowed):
 		l.unknown("the images of K3s itself: run with --fetch, or see %s", k3sconf.ImagesURL(release))
 	case err != nil:
 		return err
@@ -127,7 +122,7 @@ func (l *lister) manifests(ctx context.Context) error {
 func (l *lister) remote(ctx context.Context, name, url, digest string) error {
 	l.file(url, digest)
 	content, _, err := l.downloads.Read(ctx, url)
-	if errors.Is(err, errNotFetched) {
+	if errors.Is(err, download.ErrNotAllowed) {
 		l.unknown("the images of %s: run with --fetch", name)
 		return nil
 	}

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
 
-	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
@@ -47,7 +47,7 @@ func Parse(text []byte) ([]*unstructured.Unstructured, error) {
 		err   error
 	}
 	var parsed []*unstructured.Unstructured
-	for _, r := range driver.Each(split(text), func(d document) (r result) { r.found, r.err = d.parse(); return r }) {
+	for _, r := range parallel.Compute(split(text), func(d document) (r result) { r.found, r.err = d.parse(); return r }) {
 		if r.err != nil {
 			return nil, r.err
 		}

@@ -17,12 +17,17 @@ import (
 
 // checkGatewayClass fails as Helm does on a kind that the cluster lacks.
 func (c *cli) checkGatewayClass(ctx context.Context, config values) error {
-	if config.at("gatewayAPI", "enabled") != true || fmt.Sprint(config.at("gatewayAPI", "gatewayClass", "create")) != "true" {
+	if config.at("gatewayAPI", "enabled") != true ||
+		fmt.Sprint(config.at("gatewayAPI", "gatewayClass", "create")) != "true" {
 		return nil
 	}
-	crds := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-	if _, err := c.kube.Dynamic.Resource(crds).Get(ctx, "gatewayclasses.gateway.networking.k8s.io", metav1.GetOptions{}); err != nil {
-		return errors.New(`no matches for kind "GatewayClass" in version "gateway.networking.k8s.io/v1": ensure CRDs are installed first`)
+	crds := schema.GroupVersionResource{
+		Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions",
+	}
+	if _, err := c.kube.Dynamic.Resource(crds).Get(ctx, "gatewayclasses.gateway.networking.k8s.io",
+		metav1.GetOptions{}); err != nil {
+		return errors.New(
+			`no matches for kind "GatewayClass" in version "gateway.networking.k8s.io/v1": ensure CRDs are installed first`)
 	}
 	return nil
 }
@@ -69,7 +74,9 @@ func (r *release) pods(name string, component values, rollOut string) *core.PodT
 		WithContainers(core.Container().WithName(name).WithImage(repository + ":v" + r.Chart.Metadata.Version)))
 	if component[rollOut] == true {
 		config, _ := json.Marshal(r.Config)
-		template.WithAnnotations(map[string]string{"cilium.io/cilium-configmap-checksum": fmt.Sprintf("%x", sha256.Sum256(config))})
+		template.WithAnnotations(map[string]string{
+			"cilium.io/cilium-configmap-checksum": fmt.Sprintf("%x", sha256.Sum256(config)),
+		})
 	}
 	return template
 }

@@ -50,7 +50,8 @@ func (c *cli) run(ctx context.Context, command []string) error {
 	}
 	c.say("Using Cilium version %s from %s", *version, *repository)
 	if c.fault == FailEarly {
-		return fmt.Errorf("unable to %s Cilium: %s is not a valid chart repository or cannot be reached", verb, *repository)
+		return fmt.Errorf("unable to %s Cilium: %s is not a valid chart repository or cannot be reached",
+			verb, *repository)
 	}
 	history, err := c.history(ctx)
 	if err != nil {
@@ -73,7 +74,9 @@ func successor(history []*release, verb string, given values, reset bool) (*rele
 		if len(history) > 0 {
 			return nil, errors.New("cannot reuse a name that is still in use")
 		}
-		injected := values{"operator": map[string]any{"replicas": 1}, "routingMode": "tunnel", "tunnelProtocol": "vxlan"}
+		injected := values{
+			"operator": map[string]any{"replicas": 1}, "routingMode": "tunnel", "tunnelProtocol": "vxlan",
+		}
 		return newRelease(1, "pending-install", overlay(injected, given)), nil
 	}
 	if len(history) == 0 {
@@ -92,7 +95,8 @@ func successor(history []*release, verb string, given values, reset bool) (*rele
 func (c *cli) release(ctx context.Context, history []*release, next *release) error {
 	// These two are found before a release is recorded.
 	if _, isText := next.Config.at("operator", "replicas").(string); isText {
-		return errors.New("values don't meet the specifications of the schema(s): at '/operator/replicas': got string, want integer")
+		return errors.New(
+			"values don't meet the specifications of the schema(s): at '/operator/replicas': got string, want integer")
 	}
 	if err := c.checkGatewayClass(ctx, next.Config); err != nil {
 		return err

@@ -49,7 +49,8 @@ func newRelease(revision int, status string, config values) *release {
 
 // history returns the revisions, oldest first.
 func (c *cli) history(ctx context.Context) ([]*release, error) {
-	secrets, err := c.kube.Typed.CoreV1().Secrets(namespace).List(ctx, metav1.ListOptions{LabelSelector: "name=cilium,owner=helm"})
+	secrets, err := c.kube.Typed.CoreV1().Secrets(namespace).List(ctx,
+		metav1.ListOptions{LabelSelector: "name=cilium,owner=helm"})
 	if err != nil {
 		return nil, err
 	}
@@ -75,8 +76,10 @@ func (c *cli) save(ctx context.Context, r *release) error {
 	}
 	secret := &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
-			Name:   fmt.Sprintf("sh.helm.release.v1.%s.v%d", r.Name, r.Version),
-			Labels: map[string]string{"name": r.Name, "owner": "helm", "status": r.Info.Status, "version": strconv.Itoa(r.Version)},
+			Name: fmt.Sprintf("sh.helm.release.v1.%s.v%d", r.Name, r.Version),
+			Labels: map[string]string{
+				"name": r.Name, "owner": "helm", "status": r.Info.Status, "version": strconv.Itoa(r.Version),
+			},
 		},
 		Type: "helm.sh/release.v1",
 		Data: map[string][]byte{"release": base64.StdEncoding.AppendEncode(nil, zipped.Bytes())},

@@ -84,7 +84,8 @@ func (p *player) round(ctx context.Context) {
 		return
 	}
 	waiting := slices.DeleteFunc(jobs.Items, func(job batchv1.Job) bool {
-		return len(job.Status.Conditions) > 0 || !strings.Contains(job.Spec.Template.Spec.Containers[0].Image, "cilium-cli")
+		return len(job.Status.Conditions) > 0 ||
+			!strings.Contains(job.Spec.Template.Spec.Containers[0].Image, "cilium-cli")
 	})
 	for i := range waiting {
 		// A Job whose turn failed stays waiting.
@@ -126,14 +127,16 @@ func (p *player) play(ctx context.Context, job *batchv1.Job) error {
 
 // schedule finds a control plane. Until Cilium runs, only a Pod on the host's network starts.
 func (p *player) schedule(ctx context.Context, pod corev1.PodSpec) (*corev1.Node, error) {
-	nodes, err := p.kube.Typed.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: "node-role.kubernetes.io/control-plane"})
+	nodes, err := p.kube.Typed.CoreV1().Nodes().List(ctx,
+		metav1.ListOptions{LabelSelector: "node-role.kubernetes.io/control-plane"})
 	if err != nil {
 		return nil, err
 	}
 	if len(nodes.Items) == 0 || !pod.HostNetwork {
 		return nil, errors.New("no node fits")
 	}
-	if _, err := p.kube.Typed.CoreV1().ServiceAccounts(namespace).Get(ctx, pod.ServiceAccountName, metav1.GetOptions{}); err != nil {
+	if _, err := p.kube.Typed.CoreV1().ServiceAccounts(namespace).Get(ctx, pod.ServiceAccountName,
+		metav1.GetOptions{}); err != nil {
 		return nil, err
 	}
 	return &nodes.Items[0], nil
@@ -147,7 +150,8 @@ func (p *player) mounts(ctx context.Context, pod corev1.PodSpec) (map[string][]b
 			if volume.Name != mount.Name || volume.Secret == nil {
 				continue
 			}
-			secret, err := p.kube.Typed.CoreV1().Secrets(namespace).Get(ctx, volume.Secret.SecretName, metav1.GetOptions{})
+			secret, err := p.kube.Typed.CoreV1().Secrets(namespace).Get(ctx, volume.Secret.SecretName,
+				metav1.GetOptions{})
 			if err != nil {
 				return nil, err
 			}
@@ -162,7 +166,9 @@ func (p *player) mounts(ctx context.Context, pod corev1.PodSpec) (map[string][]b
 func (p *player) leavePod(ctx context.Context, job *batchv1.Job, node *corev1.Node, log string, failed bool) error {
 	pod := &corev1.Pod{ObjectMeta: job.Spec.Template.ObjectMeta, Spec: job.Spec.Template.Spec}
 	pod.Name, pod.Spec.NodeName = job.Name+"-"+rand.String(5), node.Name
-	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(job, batchv1.SchemeGroupVersion.WithKind("Job"))}
+	pod.OwnerReferences = []metav1.OwnerReference{
+		*metav1.NewControllerRef(job, batchv1.SchemeGroupVersion.WithKind("Job")),
+	}
 	p.logs.Store(pod.Name, log)
 	p.serveLogs(node)
 	if _, err := p.kube.Typed.CoreV1().Pods(namespace).Create(ctx, pod, metav1.CreateOptions{}); err != nil {
@@ -176,11 +182,13 @@ func (p *player) leavePod(ctx context.Context, job *batchv1.Job, node *corev1.No
 			ended.Message = log
 		}
 	}
-	patch, err := json.Marshal(map[string]corev1.PodStatus{"status": {Phase: phase, ContainerStatuses: []corev1.ContainerStatus{
-		{Name: container.Name, Image: container.Image, State: corev1.ContainerState{Terminated: ended}},
-	}}})
+	patch, err := json.Marshal(
+		map[string]corev1.PodStatus{"status": {Phase: phase, ContainerStatuses: []corev1.ContainerStatus{
+			{Name: container.Name, Image: container.Image, State: corev1.ContainerState{Terminated: ended}},
+		}}})
 	if err == nil {
-		_, err = p.kube.Typed.CoreV1().Pods(namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+		_, err = p.kube.Typed.CoreV1().Pods(namespace).Patch(ctx, pod.Name, types.MergePatchType, patch,
+			metav1.PatchOptions{}, "status")
 	}
 	return err
 }
@@ -191,12 +199,15 @@ func (p *player) finish(ctx context.Context, job *batchv1.Job, failed bool) erro
 	reached := func(kind batchv1.JobConditionType, reason string) batchv1.JobCondition {
 		return batchv1.JobCondition{Type: kind, Status: corev1.ConditionTrue, Reason: reason, LastTransitionTime: now}
 	}
-	job.Status = batchv1.JobStatus{StartTime: &now, CompletionTime: &now, Succeeded: 1, Conditions: []batchv1.JobCondition{
-		reached(batchv1.JobSuccessCriteriaMet, batchv1.JobReasonCompletionsReached), reached(batchv1.JobComplete, batchv1.JobReasonCompletionsReached),
-	}}
+	job.Status = batchv1.JobStatus{StartTime: &now, CompletionTime: &now, Succeeded: 1,
+		Conditions: []batchv1.JobCondition{
+			reached(batchv1.JobSuccessCriteriaMet, batchv1.JobReasonCompletionsReached),
+			reached(batchv1.JobComplete, batchv1.JobReasonCompletionsReached),
+		}}
 	if failed {
 		job.Status = batchv1.JobStatus{StartTime: &now, Failed: 1, Conditions: []batchv1.JobCondition{
-			reached(batchv1.JobFailureTarget, batchv1.JobReasonBackoffLimitExceeded), reached(batchv1.JobFailed, batchv1.JobReasonBackoffLimitExceeded),
+			reached(batchv1.JobFailureTarget, batchv1.JobReasonBackoffLimitExceeded),
+			reached(batchv1.JobFailed, batchv1.JobReasonBackoffLimitExceeded),
 		}}
 	}
 	job.ResourceVersion = ""
@@ -206,7 +217,9 @@ func (p *player) finish(ctx context.Context, job *batchv1.Job, failed bool) erro
 
 // serveLogs answers the API server in the kubelet's place. If it cannot, the log is only in the Pod's status.
 func (p *player) serveLogs(node *corev1.Node) {
-	i := slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP })
+	i := slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool {
+		return a.Type == corev1.NodeInternalIP
+	})
 	if i < 0 || p.kubelets[node.Name] != nil || !net.ParseIP(node.Status.Addresses[i].Address).IsLoopback() {
 		return
 	}
@@ -215,15 +228,17 @@ func (p *player) serveLogs(node *corev1.Node) {
 	if err != nil {
 		return
 	}
-	listener, err := tls.Listen("tcp", host+":10250", &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return pair.TLS() }})
+	listener, err := tls.Listen("tcp", host+":10250",
+		&tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return pair.TLS() }})
 	if err != nil {
 		return
 	}
 	routes := http.NewServeMux()
-	routes.HandleFunc("GET /containerLogs/{namespace}/{pod}/{container}", func(response http.ResponseWriter, request *http.Request) {
-		log, _ := p.logs.LoadOrStore(request.PathValue("pod"), "")
-		_, _ = io.WriteString(response, fmt.Sprint(log))
-	})
+	routes.HandleFunc("GET /containerLogs/{namespace}/{pod}/{container}",
+		func(response http.ResponseWriter, request *http.Request) {
+			log, _ := p.logs.LoadOrStore(request.PathValue("pod"), "")
+			_, _ = io.WriteString(response, fmt.Sprint(log))
+		})
 	kubelet := &http.Server{Handler: routes, ReadHeaderTimeout: time.Minute}
 	p.kubelets[node.Name] = kubelet
 	go func() { _ = kubelet.Serve(listener) }()

@@ -74,7 +74,8 @@ func (s *Server) reactUntyped(action clienttesting.Action) (reply runtime.Object
 	case clienttesting.GetActionImpl:
 		object, err = s.react(action)
 	case clienttesting.CreateActionImpl:
-		if err = runtime.DefaultUnstructuredConverter.FromUnstructured(action.Object.(*unstructured.Unstructured).Object, object); err == nil {
+		if err = runtime.DefaultUnstructuredConverter.FromUnstructured(
+			action.Object.(*unstructured.Unstructured).Object, object); err == nil {
 			object, err = s.react(clienttesting.NewCreateAction(resource, namespace, object))
 		}
 	case clienttesting.PatchActionImpl:
@@ -117,5 +118,8 @@ type mapper struct{ meta.RESTMapper }
 func (mapper) Reset() {}
 
 var builtInKinds = sync.OnceValue(func() mapper {
-	return mapper{testrestmapper.TestOnlyStaticRESTMapper(scheme.Scheme, schema.GroupVersion{Version: "v1"}, schema.GroupVersion{Group: "apps", Version: "v1"})}
+	return mapper{
+		testrestmapper.TestOnlyStaticRESTMapper(scheme.Scheme, schema.GroupVersion{Version: "v1"},
+			schema.GroupVersion{Group: "apps", Version: "v1"}),
+	}
 })

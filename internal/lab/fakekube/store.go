@@ -76,7 +76,9 @@ func (s *Server) stamp(object runtime.Object) metav1.Object {
 	return about
 }
 
-func (s *Server) create(resource schema.GroupVersionResource, namespace string, object runtime.Object) (runtime.Object, error) {
+func (s *Server) create(
+	resource schema.GroupVersionResource, namespace string, object runtime.Object,
+) (runtime.Object, error) {
 	about := s.stamp(object)
 	about.SetNamespace(namespace)
 	about.SetUID(types.UID(about.GetResourceVersion()))
@@ -89,14 +91,17 @@ func field(object runtime.Object, name string) reflect.Value {
 	return reflect.ValueOf(object).Elem().FieldByName(name)
 }
 
-func (s *Server) update(resource schema.GroupVersionResource, namespace string, object runtime.Object, statusOnly bool) (runtime.Object, error) {
+func (s *Server) update(
+	resource schema.GroupVersionResource, namespace string, object runtime.Object, statusOnly bool,
+) (runtime.Object, error) {
 	about := object.(metav1.Object)
 	stored, err := s.tracker.Get(resource, namespace, about.GetName())
 	if err != nil {
 		return nil, err
 	}
 	if version := about.GetResourceVersion(); version != "" && version != stored.(metav1.Object).GetResourceVersion() {
-		return nil, apierrors.NewConflict(resource.GroupResource(), about.GetName(), errors.New("the object has been modified"))
+		return nil, apierrors.NewConflict(resource.GroupResource(), about.GetName(),
+			errors.New("the object has been modified"))
 	}
 	switch status := field(object, "Status"); {
 	case statusOnly:
@@ -124,7 +129,8 @@ func (s *Server) evict(namespace, name string) error {
 		return err
 	}
 	for _, budget := range list.(*policyv1.PodDisruptionBudgetList).Items {
-		if selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector); err != nil || !selector.Matches(labels.Set(pod.Labels)) {
+		if selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector); err != nil ||
+			!selector.Matches(labels.Set(pod.Labels)) {
 			continue
 		}
 		if budget.Status.DisruptionsAllowed--; budget.Status.DisruptionsAllowed < 0 {

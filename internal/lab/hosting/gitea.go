@@ -110,7 +110,8 @@ func (g *Gitea) prepare(context.Context) (err error) {
 	g.URL = "http://" + listener.Addr().String()
 	settings := fmt.Appendf(nil, giteaSettings, listener.Addr().(*net.TCPAddr).Port)
 	conf := filepath.Join(g.dir, "custom", "conf")
-	err = errors.Join(listener.Close(), os.MkdirAll(conf, 0o700), os.WriteFile(filepath.Join(conf, "app.ini"), settings, 0o600))
+	err = errors.Join(listener.Close(), os.MkdirAll(conf, 0o700),
+		os.WriteFile(filepath.Join(conf, "app.ini"), settings, 0o600))
 	if err != nil || !asRoot {
 		return err
 	}
@@ -131,7 +132,10 @@ func (g *Gitea) prepare(context.Context) (err error) {
 func (g *Gitea) command(ctx context.Context, args ...string) *exec.Cmd {
 	args = append([]string{g.program}, args...)
 	if os.Getuid() == 0 {
-		args = append([]string{"setpriv", fmt.Sprint("--reuid=", nobody), fmt.Sprint("--regid=", nobody), "--clear-groups", "--pdeathsig=keep"}, args...)
+		args = append([]string{
+			"setpriv", fmt.Sprint("--reuid=", nobody), fmt.Sprint("--regid=", nobody), "--clear-groups",
+			"--pdeathsig=keep",
+		}, args...)
 	}
 	command := exec.CommandContext(ctx, args[0], args[1:]...)
 	command.Dir = g.dir
@@ -185,7 +189,8 @@ func (g *Gitea) addAccounts(context.Context) error {
 				return err
 			}
 		}
-		token, _, err := g.client(gitea.SetBasicAuth(user, g.Password)).CreateAccessToken(gitea.CreateAccessTokenOption{Name: "lab", Scopes: scopes})
+		token, _, err := g.client(gitea.SetBasicAuth(user, g.Password)).
+			CreateAccessToken(gitea.CreateAccessTokenOption{Name: "lab", Scopes: scopes})
 		if err != nil {
 			return err
 		}
@@ -196,7 +201,9 @@ func (g *Gitea) addAccounts(context.Context) error {
 
 func (g *Gitea) addTeam(context.Context) error {
 	admin := g.as(Operator)
-	if _, _, err := admin.CreateOrg(gitea.CreateOrgOption{Name: Owner, Visibility: gitea.VisibleTypePublic}); err != nil {
+	if _, _, err := admin.CreateOrg(gitea.CreateOrgOption{
+		Name: Owner, Visibility: gitea.VisibleTypePublic,
+	}); err != nil {
 		return err
 	}
 	team, _, err := admin.CreateTeam(Owner, gitea.CreateTeamOption{

@@ -25,7 +25,9 @@ func (g *Gitea) NewRepository(name string) (*GiteaRepository, error) {
 // Access implements Repository.
 func (r *GiteaRepository) Access() Access {
 	path := Owner + "/" + r.name
-	return Access{Kind: "gitea", URL: r.URL, Repository: path, CloneURL: r.URL + "/" + path + ".git", Token: r.Tokens[Bot]}
+	return Access{
+		Kind: "gitea", URL: r.URL, Repository: path, CloneURL: r.URL + "/" + path + ".git", Token: r.Tokens[Bot],
+	}
 }
 
 // Remote returns the URL at which a user pushes, with their token in it.
@@ -60,7 +62,8 @@ func patiently(try func() error) error {
 // Open implements Repository.
 func (r *GiteaRepository) Open(user, branch, title string) (number int, err error) {
 	err = patiently(func() error {
-		pr, _, err := r.as(user).CreatePullRequest(Owner, r.name, gitea.CreatePullRequestOption{Head: branch, Base: "main", Title: title})
+		pr, _, err := r.as(user).CreatePullRequest(Owner, r.name,
+			gitea.CreatePullRequestOption{Head: branch, Base: "main", Title: title})
 		if err == nil {
 			number = int(pr.Index)
 		}
@@ -98,14 +101,16 @@ func (r *GiteaRepository) Edit(id int64, body string) error {
 
 // Approve implements Repository.
 func (r *GiteaRepository) Approve(user string, number int) error {
-	_, _, err := r.as(user).CreatePullReview(Owner, r.name, int64(number), gitea.CreatePullReviewOptions{State: gitea.ReviewStateApproved})
+	_, _, err := r.as(user).CreatePullReview(Owner, r.name, int64(number),
+		gitea.CreatePullReviewOptions{State: gitea.ReviewStateApproved})
 	return err
 }
 
 // Merge implements Repository.
 func (r *GiteaRepository) Merge(number int) (commit string, err error) {
 	err = patiently(func() error {
-		merged, _, err := r.as(Operator).MergePullRequest(Owner, r.name, int64(number), gitea.MergePullRequestOption{Style: gitea.MergeStyleMerge})
+		merged, _, err := r.as(Operator).MergePullRequest(Owner, r.name, int64(number),
+			gitea.MergePullRequestOption{Style: gitea.MergeStyleMerge})
 		if err == nil && !merged {
 			err = fmt.Errorf("pull request %d cannot be merged", number)
 		}
@@ -123,7 +128,8 @@ func (r *GiteaRepository) Merge(number int) (commit string, err error) {
 
 // Close implements Repository.
 func (r *GiteaRepository) Close(number int) error {
-	_, _, err := r.as(Operator).EditPullRequest(Owner, r.name, int64(number), gitea.EditPullRequestOption{State: new(gitea.StateClosed)})
+	_, _, err := r.as(Operator).EditPullRequest(Owner, r.name, int64(number),
+		gitea.EditPullRequestOption{State: new(gitea.StateClosed)})
 	return err
 }
 

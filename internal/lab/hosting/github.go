@@ -64,8 +64,10 @@ func (g *github) routes() map[string]func(call) (int, any) {
 		"GET ~/pulls": func(c call) (int, any) {
 			return page(c, g.listPulls(c.FormValue("state") != "all", c.FormValue("sort") == "updated"), g.showPull)
 		},
-		"GET ~/pulls/{number}":      func(c call) (int, any) { return http.StatusOK, g.showPull(c.pull) },
-		"GET ~/commits/{sha}/pulls": func(c call) (int, any) { return page(c, g.containing(c.PathValue("sha")), g.showPull) },
+		"GET ~/pulls/{number}": func(c call) (int, any) { return http.StatusOK, g.showPull(c.pull) },
+		"GET ~/commits/{sha}/pulls": func(c call) (int, any) {
+			return page(c, g.containing(c.PathValue("sha")), g.showPull)
+		},
 		"GET ~/pulls/{number}/reviews": func(c call) (int, any) {
 			return page(c, c.pull.approvals, func(a stamped) object {
 				return object{"user": object{"login": a.user}, "state": "APPROVED", "commit_id": a.commit}
@@ -77,7 +79,9 @@ func (g *github) routes() map[string]func(call) (int, any) {
 		"POST ~/issues/{number}/comments": g.writeNote,
 		"PATCH ~/issues/comments/{note}":  g.writeNote,
 		"GET ~/issues/comments/{note}/reactions": func(c call) (int, any) {
-			return page(c, c.note.reactions, func(r string) object { return object{"content": r, "user": object{"login": g.login()}} })
+			return page(c, c.note.reactions, func(r string) object {
+				return object{"content": r, "user": object{"login": g.login()}}
+			})
 		},
 		"POST ~/issues/comments/{note}/reactions": g.react,
 		"POST ~/statuses/{sha}":                   g.status,
@@ -103,7 +107,8 @@ func (g *github) isApp(r *http.Request) bool {
 	var claims jwt.RegisteredClaims
 	_, err := jwt.ParseWithClaims(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), &claims,
 		func(*jwt.Token) (any, error) { return g.app, nil }, jwt.WithValidMethods([]string{"RS256"}))
-	return err == nil && claims.Issuer == fmt.Sprint(AppID) && claims.ExpiresAt != nil && time.Until(claims.ExpiresAt.Time) <= 10*time.Minute
+	return err == nil && claims.Issuer == fmt.Sprint(AppID) && claims.ExpiresAt != nil &&
+		time.Until(claims.ExpiresAt.Time) <= 10*time.Minute
 }
 
 func (g *github) user(call) (int, any) {
@@ -133,7 +138,10 @@ func (*github) showPull(p *pull) object {
 }
 
 func (*github) showNote(n *note) object {
-	return object{"id": n.ID, "body": n.Body, "user": object{"login": n.Author}, "created_at": seconds(n.created), "updated_at": seconds(n.updated)}
+	return object{
+		"id": n.ID, "body": n.Body, "user": object{"login": n.Author}, "created_at": seconds(n.created),
+		"updated_at": seconds(n.updated),
+	}
 }
 
 func (g *github) writeNote(c call) (int, any) {
@@ -162,10 +170,12 @@ func (*github) react(c call) (int, any) {
 
 func (g *github) status(c call) (int, any) {
 	f := c.fields
-	if !slices.Contains(strings.Fields("error failure pending success"), f["state"]) || utf8.RuneCountInString(f["description"]) > 140 {
+	if !slices.Contains(strings.Fields("error failure pending success"), f["state"]) ||
+		utf8.RuneCountInString(f["description"]) > 140 {
 		return refusal(http.StatusUnprocessableEntity, "Validation Failed")
 	}
-	g.setStatus(c.PathValue("sha"), f["context"], Status{State: f["state"], Description: f["description"], URL: f["target_url"]})
+	g.setStatus(c.PathValue("sha"), f["context"],
+		Status{State: f["state"], Description: f["description"], URL: f["target_url"]})
 	return http.StatusCreated, object{}
 }
 
@@ -177,7 +187,8 @@ func (g *github) event(p *pull, n *note) object {
 	case n == nil || n.system:
 		e["pull_request"] = g.showPull(p)
 	default:
-		e["issue"], e["comment"], e["action"] = object{"number": p.number, "pull_request": object{}}, g.showNote(n), "created"
+		e["issue"], e["comment"], e["action"] = object{"number": p.number, "pull_request": object{}}, g.showNote(n),
+			"created"
 		if n.updated != n.created {
 			e["action"] = "edited"
 		}

@@ -23,7 +23,9 @@ func StartGitLab(dir string) (s *StandIn, err error) {
 	project := "/projects/" + url.PathEscape(standInPath)
 	paths := strings.NewReplacer(" ", " /api/v4", "~", project, "!", project+"/merge_requests/{number}")
 	for pattern, handle := range g.routes() {
-		mux.Handle(paths.Replace(pattern), g.handler(gitlabLimits, func(r *http.Request) bool { return r.Header.Get("Private-Token") == g.token }, handle))
+		mux.Handle(paths.Replace(pattern), g.handler(gitlabLimits, func(r *http.Request) bool {
+			return r.Header.Get("Private-Token") == g.token
+		}, handle))
 	}
 	return g.StandIn, nil
 }
@@ -32,25 +34,35 @@ func (g *gitlab) routes() map[string]func(call) (int, any) {
 	return map[string]func(call) (int, any){
 		"GET /user": func(call) (int, any) { return http.StatusOK, object{"username": Bot} },
 		"GET ~": func(call) (int, any) {
-			return http.StatusOK, object{"id": repositoryID, "default_branch": "main", "http_url_to_repo": g.Access().CloneURL}
+			return http.StatusOK, object{
+				"id": repositoryID, "default_branch": "main", "http_url_to_repo": g.Access().CloneURL,
+			}
 		},
 		"GET /groups/" + url.PathEscape(Team) + "/members/all": func(c call) (int, any) {
 			return page(c, []string{Operator, Reviewer, Stranger}, func(user string) object {
 				// The stranger is a guest.
-				return object{"username": user, "state": "active", "access_level": map[bool]int{true: 30, false: 10}[inTeam(user)]}
+				return object{
+					"username": user, "state": "active",
+					"access_level": map[bool]int{true: 30, false: 10}[inTeam(user)],
+				}
 			})
 		},
 		"GET ~/merge_requests": func(c call) (int, any) {
-			return page(c, g.listPulls(c.FormValue("state") == "opened", c.FormValue("order_by") == "updated_at"), g.showPull)
+			return page(c, g.listPulls(c.FormValue("state") == "opened", c.FormValue("order_by") == "updated_at"),
+				g.showPull)
 		},
-		"GET ~/repository/commits/{sha}/merge_requests": func(c call) (int, any) { return page(c, g.containing(c.PathValue("sha")), g.showPull) },
+		"GET ~/repository/commits/{sha}/merge_requests": func(c call) (int, any) {
+			return page(c, g.containing(c.PathValue("sha")), g.showPull)
+		},
 
 		"GET !":           func(c call) (int, any) { return http.StatusOK, g.showPull(c.pull) },
 		"GET !/approvals": g.approvals,
 		"GET !/versions": func(c call) (int, any) {
 			heads := slices.Clone(c.pull.heads)
 			slices.Reverse(heads)
-			return page(c, heads, func(h stamped) object { return object{"head_commit_sha": h.commit, "created_at": h.time} })
+			return page(c, heads, func(h stamped) object {
+				return object{"head_commit_sha": h.commit, "created_at": h.time}
+			})
 		},
 		"GET !/notes": func(c call) (int, any) {
 			notes := g.notesOf(c.pull)
@@ -62,7 +74,9 @@ func (g *gitlab) routes() map[string]func(call) (int, any) {
 		"POST !/notes":       g.writeNote,
 		"PUT !/notes/{note}": g.writeNote,
 		"GET !/notes/{note}/award_emoji": func(c call) (int, any) {
-			return page(c, c.note.reactions, func(name string) object { return object{"name": name, "user": object{"username": Bot}} })
+			return page(c, c.note.reactions, func(name string) object {
+				return object{"name": name, "user": object{"username": Bot}}
+			})
 		},
 		"POST !/notes/{note}/award_emoji": g.react,
 		"POST ~/statuses/{sha}":           g.status,
@@ -146,7 +160,8 @@ func (g *gitlab) event(p *pull, n *note) object {
 		e["object_kind"], e["object_attributes"] = "merge_request", g.showPull(p)
 	default:
 		action := map[bool]string{true: "create", false: "update"}[n.updated.Equal(n.created)]
-		e["object_kind"], e["merge_request"], e["object_attributes"] = "note", g.showPull(p), object{"id": n.ID, "action": action}
+		e["object_kind"], e["merge_request"], e["object_attributes"] = "note", g.showPull(p),
+			object{"id": n.ID, "action": action}
 	}
 	return e
 }

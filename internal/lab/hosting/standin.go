@@ -96,7 +96,10 @@ func (s *StandIn) Stop() {
 
 // Access implements Repository.
 func (s *StandIn) Access() Access {
-	return Access{Kind: s.dialect.kind(), URL: s.server.URL, Repository: standInPath, CloneURL: s.server.URL + "/" + standInPath + ".git", Token: s.token}
+	return Access{
+		Kind: s.dialect.kind(), URL: s.server.URL, Repository: standInPath,
+		CloneURL: s.server.URL + "/" + standInPath + ".git", Token: s.token,
+	}
 }
 
 // Hook implements Repository.
@@ -183,7 +186,10 @@ func (s *StandIn) OpenFromOutside(user, dir, branch string) (int, error) {
 
 func (s *StandIn) addNote(p *pull, user, body string, system bool) *note {
 	now := time.Now()
-	n := &note{Comment: Comment{ID: int64(len(s.notes) + 1), Author: user, Body: body}, pull: p, system: system, created: now, updated: now}
+	n := &note{
+		Comment: Comment{ID: int64(len(s.notes) + 1), Author: user, Body: body}, pull: p, system: system, created: now,
+		updated: now,
+	}
 	s.notes = append(s.notes, n)
 	s.touch(p, n)
 	return n
@@ -232,7 +238,8 @@ func (s *StandIn) Merge(number int) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if p.mergeCommit, err = git(s.bare, "commit-tree", tree, "-p", "main", "-p", p.head(), "-m", fmt.Sprint("Merge ", number)); err != nil {
+	if p.mergeCommit, err = git(s.bare, "commit-tree", tree, "-p", "main", "-p", p.head(), "-m",
+		fmt.Sprint("Merge ", number)); err != nil {
 		return "", err
 	}
 	_, err = git(s.bare, "update-ref", "refs/heads/main", p.mergeCommit)

@@ -40,7 +40,9 @@ type call struct {
 func refusal(status int, message string) (int, any) { return status, object{"message": message} }
 
 // handler checks the token, the rate limits and the path, and then answers with what handle returns.
-func (s *StandIn) handler(l limits, authorised func(*http.Request) bool, handle func(call) (int, any)) http.HandlerFunc {
+func (s *StandIn) handler(
+	l limits, authorised func(*http.Request) bool, handle func(call) (int, any),
+) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		c := call{Request: r, header: w.Header(), limits: l}
 		_ = json.NewDecoder(r.Body).Decode(&c.fields)
@@ -136,7 +138,9 @@ func (s *StandIn) listPulls(onlyOpen, byUpdate bool) []*pull {
 
 // containing returns the pull requests that a commit belongs to, open ones too.
 func (s *StandIn) containing(commit string) []*pull {
-	return slices.DeleteFunc(slices.Clone(s.pulls), func(p *pull) bool { return p.mergeCommit != commit && p.head() != commit })
+	return slices.DeleteFunc(slices.Clone(s.pulls), func(p *pull) bool {
+		return p.mergeCommit != commit && p.head() != commit
+	})
 }
 
 func (s *StandIn) serveGit(w http.ResponseWriter, r *http.Request) {

@@ -74,10 +74,14 @@ func (d Direct) Read(ctx context.Context, paths []string) (host.Files, error) {
 func (d Direct) Inspect(ctx context.Context, binary string, paths []string) (facts host.Facts, err error) {
 	err = d.call(ctx, false, func() error {
 		content, _ := d.Host.Disk.Read(binary)
-		facts = host.Facts{Hostname: d.Host.Name, Machine: "aarch64", Version: versionOf(content), Exists: map[string]bool{}, Writable: map[string]bool{}}
+		facts = host.Facts{
+			Hostname: d.Host.Name, Machine: "aarch64", Version: versionOf(content), Exists: map[string]bool{},
+			Writable: map[string]bool{},
+		}
 		for _, name := range paths {
 			_, found := d.Host.Disk.Read(name)
-			facts.Exists[name] = found || len(d.Host.Disk.List(name)) > 0 || name == "/usr/local" || name == "/usr/local/bin"
+			facts.Exists[name] = found || len(d.Host.Disk.List(name)) > 0 || name == "/usr/local" ||
+				name == "/usr/local/bin"
 			facts.Writable[name] = facts.Exists[name] && !d.readOnly(name)
 		}
 		return nil
@@ -97,7 +101,8 @@ func (d Direct) Status(ctx context.Context, unit, _, kubeconfig string) (status 
 		defer h.mu.Unlock()
 		status = host.Status{BootID: h.bootID(), State: "inactive"}
 		if unit == h.unit {
-			status.Invocation, status.State, status.Busy, status.Ready = h.invocation, h.state, h.busy, kubeconfig != "" && h.ready()
+			status.Invocation, status.State, status.Busy, status.Ready = h.invocation, h.state, h.busy,
+				kubeconfig != "" && h.ready()
 		}
 		return nil
 	})

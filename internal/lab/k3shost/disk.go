@@ -68,7 +68,9 @@ func (m *memory) Read(name string) ([]byte, bool) {
 func (m *memory) List(dir string) []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.files)), func(name string) bool { return path.Dir(name) != path.Clean(dir) })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.files)), func(name string) bool {
+		return path.Dir(name) != path.Clean(dir)
+	})
 }
 
 func (m *memory) Write(name string, content []byte, _ fs.FileMode) error {
@@ -81,6 +83,8 @@ func (m *memory) Write(name string, content []byte, _ fs.FileMode) error {
 func (m *memory) RemoveAll(name string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	maps.DeleteFunc(m.files, func(file string, _ []byte) bool { return file == name || strings.HasPrefix(file, name+"/") })
+	maps.DeleteFunc(m.files, func(file string, _ []byte) bool {
+		return file == name || strings.HasPrefix(file, name+"/")
+	})
 	return nil
 }

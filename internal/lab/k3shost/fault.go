@@ -31,7 +31,8 @@ func (h *Host) Inject(fault sim.Fault) error {
 	case sim.ReadOnlyUsr:
 		h.faults[fault] = true
 		return h.door.protect(true)
-	case sim.Disconnect, sim.NoKubelet, sim.NoEtcd, sim.EtcdAlarm, sim.Hang, sim.LoseReply, sim.Slow, sim.WrongHostKey, sim.FullDisk, sim.CutUpload:
+	case sim.Disconnect, sim.NoKubelet, sim.NoEtcd, sim.EtcdAlarm, sim.Hang, sim.LoseReply, sim.Slow, sim.WrongHostKey,
+		sim.FullDisk, sim.CutUpload:
 		h.faults[fault] = true
 		h.door.follow(h.reachable())
 		h.publish()

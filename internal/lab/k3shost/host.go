@@ -45,7 +45,9 @@ func (s *Site) newHost(name, ip string, disk Disk) *Host {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.addresses[name] = ip
-	return &Host{Name: name, IP: ip, Disk: disk, site: s, faults: map[sim.Fault]bool{}, service: service{state: "inactive"}}
+	return &Host{
+		Name: name, IP: ip, Disk: disk, site: s, faults: map[sim.Fault]bool{}, service: service{state: "inactive"},
+	}
 }
 
 func (h *Host) record(event, detail string) { h.site.Cluster.Record(h.Name, event, detail) }
@@ -148,7 +150,8 @@ func (h *Host) Runs(version string, files []machineconfig.File) bool {
 func (h *Host) Install(version string, files []machineconfig.File, enrolment string) error {
 	failures := []error{h.Disk.Write("/usr/local/bin/k3s", binary(version, "amd64"), 0o755)}
 	if enrolment != "" {
-		failures = append(failures, h.Disk.Write("/etc/rancher/k3s/config.yaml.d/10-gitopsctl-enrolment.yaml", []byte(enrolment), 0o600))
+		failures = append(failures,
+			h.Disk.Write("/etc/rancher/k3s/config.yaml.d/10-gitopsctl-enrolment.yaml", []byte(enrolment), 0o600))
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -156,7 +159,8 @@ func (h *Host) Install(version string, files []machineconfig.File, enrolment str
 		if file.Path != "" {
 			failures = append(failures, h.Disk.Write(file.Path, file.Content, file.Mode))
 		}
-		if unit, isUnit := strings.CutPrefix(file.Path, "/etc/systemd/system/"); isUnit && strings.HasSuffix(unit, ".service") {
+		if unit, isUnit := strings.CutPrefix(file.Path, "/etc/systemd/system/"); isUnit &&
+			strings.HasSuffix(unit, ".service") {
 			h.enabled = unit
 		}
 	}
@@ -171,7 +175,8 @@ func ScriptFiles(server bool, flags []string, env map[string]string) []machineco
 	if server {
 		unit, command = "/etc/systemd/system/k3s.service", "server"
 	}
-	text := "[Service]\nType=notify\nEnvironmentFile=-" + unit + ".env\nExecStart=/usr/local/bin/k3s \\\n    " + command + " \\\n"
+	text := "[Service]\nType=notify\nEnvironmentFile=-" + unit + ".env\nExecStart=/usr/local/bin/k3s \\\n    " +
+		command + " \\\n"
 	for _, flag := range flags {
 		text += "\t'" + flag + "' \\\n"
 	}

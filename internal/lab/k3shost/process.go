@@ -60,14 +60,18 @@ func readProcess(disk Disk, unit string) (*process, error) {
 		return nil, errors.New("the unit has no command")
 	}
 	binary, _ := disk.Read(command[0])
-	p := &process{version: versionOf(binary), server: command[1] == "server", flags: map[string][]string{}, env: map[string]string{}}
+	p := &process{
+		version: versionOf(binary), server: command[1] == "server", flags: map[string][]string{},
+		env: map[string]string{},
+	}
 	if p.version == "" {
 		return nil, fmt.Errorf("%s is not a K3s binary", command[0])
 	}
 	for _, line := range envLine.FindAllStringSubmatch(string(read("/etc/systemd/system/"+unit+".env")), -1) {
 		p.env[line[1]] = line[2]
 	}
-	for _, name := range append([]string{"/etc/rancher/k3s/config.yaml"}, disk.List("/etc/rancher/k3s/config.yaml.d")...) {
+	for _, name := range append([]string{"/etc/rancher/k3s/config.yaml"},
+		disk.List("/etc/rancher/k3s/config.yaml.d")...) {
 		if ending := path.Ext(name); ending == ".yaml" || ending == ".yml" {
 			if err := p.addFile(read(name)); err != nil {
 				return nil, fmt.Errorf("%s is not valid YAML", name)
@@ -140,7 +144,9 @@ func (p *process) check() error {
 		if flag, _ := k3sconf.Lookup(name); !p.server && !flag.Agent {
 			return fmt.Errorf("flag provided but not defined: -%s", name)
 		}
-		if strings.HasSuffix(name, "-arg") && slices.ContainsFunc(values, func(v string) bool { return strings.HasPrefix(v, "bogus") }) {
+		if strings.HasSuffix(name, "-arg") && slices.ContainsFunc(values, func(v string) bool {
+			return strings.HasPrefix(v, "bogus")
+		}) {
 			return fmt.Errorf("unknown flag in %s", name)
 		}
 	}
@@ -150,7 +156,8 @@ func (p *process) check() error {
 // critical is what K3s compares when a server joins.
 func (p *process) critical() string {
 	return fmt.Sprint(cmp.Or(p.get("cluster-cidr"), "10.42.0.0/16"), cmp.Or(p.get("service-cidr"), "10.43.0.0/16"),
-		cmp.Or(p.get("flannel-backend"), "vxlan"), p.get("disable-network-policy") == "true", slices.Contains(p.flags["disable"], "servicelb"))
+		cmp.Or(p.get("flannel-backend"), "vxlan"), p.get("disable-network-policy") == "true",
+		slices.Contains(p.flags["disable"], "servicelb"))
 }
 
 // args is the k3s.io/node-args annotation.

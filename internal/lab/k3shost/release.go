@@ -38,7 +38,8 @@ func ReleaseFile(version, name string) []byte {
 		case file:
 			return content
 		case "sha256sum-" + arch + ".txt":
-			return fmt.Appendf(nil, "%x  k3s-airgap-images-%s.tar\n%x  %s\n", sha256.Sum256(nil), arch, sha256.Sum256(content), file)
+			return fmt.Appendf(nil, "%x  k3s-airgap-images-%s.tar\n%x  %s\n",
+				sha256.Sum256(nil), arch, sha256.Sum256(content), file)
 		}
 	}
 	if name == "k3s-images.txt" {

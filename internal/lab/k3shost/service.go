@@ -113,7 +113,8 @@ func (h *Host) publish() {
 	}
 	cluster.SetKubelet(p.nodeName(), sim.Kubelet{
 		Started: h.started, Host: h.IP, Version: p.version, BootID: h.bootID(), OSImage: "Lab Linux",
-		BuiltInCNI: h.site.builtInCNI(), Labels: p.labels(), Annotations: p.annotations(), Taints: p.taints(), OnlyAtRegistration: true,
+		BuiltInCNI: h.site.builtInCNI(), Labels: p.labels(), Annotations: p.annotations(), Taints: p.taints(),
+		OnlyAtRegistration: true,
 	})
 }
 
@@ -125,7 +126,8 @@ func (s *Site) builtInCNI() bool {
 
 // ready is the answer of the host's own /readyz.
 func (h *Host) ready() bool {
-	return h.state == "active" && (h.apart || !h.faults[sim.EtcdAlarm] && slices.Contains(h.site.Cluster.Serving(), h.Name))
+	return h.state == "active" &&
+		(h.apart || !h.faults[sim.EtcdAlarm] && slices.Contains(h.site.Cluster.Serving(), h.Name))
 }
 
 // enter founds the cluster, joins it or returns to it, as the disk and the flags decide.
@@ -181,9 +183,10 @@ func (h *Host) mayJoin(p *process) error {
 	serving := s.Cluster.Serving()
 	_, known := h.Disk.Read(p.data("agent/server-ca.crt"))
 	// An agent that has been here before remembers all servers.
-	answers := known && !p.server || address.Hostname() == s.Cluster.VIP || slices.ContainsFunc(serving, func(name string) bool {
-		return s.addresses[name] == address.Hostname()
-	})
+	answers := known && !p.server || address.Hostname() == s.Cluster.VIP ||
+		slices.ContainsFunc(serving, func(name string) bool {
+			return s.addresses[name] == address.Hostname()
+		})
 	members := s.Cluster.Etcd().Members
 	switch {
 	case len(serving) == 0 || !answers || !h.reachable():

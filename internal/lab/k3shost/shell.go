@@ -109,5 +109,6 @@ func (d *door) protect(readOnly bool) error {
 	if readOnly {
 		mode = 0o555
 	}
-	return errors.Join(os.Chmod(filepath.Join(d.root, "usr/local"), mode), os.Chmod(filepath.Join(d.root, "usr/local/bin"), mode))
+	return errors.Join(os.Chmod(filepath.Join(d.root, "usr/local"), mode),
+		os.Chmod(filepath.Join(d.root, "usr/local/bin"), mode))
 }

@@ -136,7 +136,9 @@ func (d *door) serve(conn net.Conn) {
 		conn = delay(conn)
 	}
 	defer conn.Close()
-	config := &ssh.ServerConfig{PublicKeyCallback: func(_ ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
+	config := &ssh.ServerConfig{PublicKeyCallback: func(
+		_ ssh.ConnMetadata, key ssh.PublicKey,
+	) (*ssh.Permissions, error) {
 		if !bytes.Equal(key.Marshal(), d.authorized.Marshal()) {
 			return nil, errors.New("not the lab's key")
 		}
@@ -169,7 +171,8 @@ func (d *door) session(conn net.Conn, request ssh.NewChannel) {
 		_ = request.Reply(runs, nil)
 		if runs {
 			go ssh.DiscardRequests(requests)
-			_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{d.run(conn, channel, payload.Command)}))
+			_, _ = channel.SendRequest("exit-status", false,
+				ssh.Marshal(struct{ Status uint32 }{d.run(conn, channel, payload.Command)}))
 			return
 		}
 	}

@@ -44,7 +44,9 @@ type controllers struct {
 func runControllers(ctx context.Context, cluster *Cluster) {
 	ctx = klog.NewContext(ctx, klog.Logger{})
 	client := cluster.Kube.Typed
-	c := &controllers{cluster: cluster, client: client, wake: make(chan struct{}, 1), memory: map[string]*kubeletMemory{}}
+	c := &controllers{
+		cluster: cluster, client: client, wake: make(chan struct{}, 1), memory: map[string]*kubeletMemory{},
+	}
 	c.nodes = follow(ctx, c, &corev1.Node{}, client.CoreV1().Nodes())
 	c.pods = follow(ctx, c, &corev1.Pod{}, client.CoreV1().Pods(""))
 	c.namespaces = follow(ctx, c, &corev1.Namespace{}, client.CoreV1().Namespaces())
@@ -117,7 +119,9 @@ func follow[T object, List runtime.Object](ctx context.Context, c *controllers, 
 	}
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType: kind,
-		Handler:    cache.ResourceEventHandlerFuncs{AddFunc: wake, DeleteFunc: wake, UpdateFunc: func(_, o any) { wake(o) }},
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc: wake, DeleteFunc: wake, UpdateFunc: func(_, o any) { wake(o) },
+		},
 		ListerWatcher: plainLists{&cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 				return from.List(ctx, options)

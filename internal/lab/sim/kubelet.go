@@ -108,7 +108,8 @@ func (c *controllers) syncNode(ctx context.Context, name string, node *corev1.No
 	changed := node.DeepCopy()
 	if !kubelet.OnlyAtRegistration {
 		decorate(changed, memory.applied, kubelet)
-		if !maps.Equal(node.Labels, changed.Labels) || !maps.Equal(node.Annotations, changed.Annotations) || !slices.EqualFunc(node.Spec.Taints, changed.Spec.Taints, sameTaint) {
+		if !maps.Equal(node.Labels, changed.Labels) || !maps.Equal(node.Annotations, changed.Annotations) ||
+			!slices.EqualFunc(node.Spec.Taints, changed.Spec.Taints, sameTaint) {
 			if c.ok(c.client.CoreV1().Nodes().Update(ctx, changed, metav1.UpdateOptions{})) {
 				memory.applied = kubelet
 			}
@@ -168,7 +169,8 @@ func (c *controllers) describe(node *corev1.Node, kubelet Kubelet) {
 	if kubelet.BuiltInCNI || slices.ContainsFunc(c.daemonSets(), isWorkingCNI) {
 		setReady(node, corev1.ConditionTrue, "KubeletReady", "kubelet is posting ready status")
 	} else {
-		setReady(node, corev1.ConditionFalse, "KubeletNotReady", "container runtime network not ready: cni plugin not initialized")
+		setReady(node, corev1.ConditionFalse, "KubeletNotReady",
+			"container runtime network not ready: cni plugin not initialized")
 	}
 }
 
@@ -187,7 +189,9 @@ func setReady(node *corev1.Node, status corev1.ConditionStatus, reason, message 
 		Type: corev1.NodeReady, Status: status, Reason: reason, Message: message,
 		LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
 	}
-	i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
+	i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady
+	})
 	if i < 0 {
 		node.Status.Conditions = append(node.Status.Conditions, condition)
 	} else if node.Status.Conditions[i].Status != status {
@@ -204,9 +208,12 @@ func nodeReady(node *corev1.Node) bool {
 func (c *controllers) renewLease(ctx context.Context, name string) error {
 	leases := c.client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
 	lease, err := leases.Get(ctx, name, metav1.GetOptions{})
-	spec := coordinationv1.LeaseSpec{HolderIdentity: &name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())}
+	spec := coordinationv1.LeaseSpec{
+		HolderIdentity: &name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro()),
+	}
 	if apierrors.IsNotFound(err) {
-		_, err = leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}, metav1.CreateOptions{})
+		_, err = leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec},
+			metav1.CreateOptions{})
 	} else if err == nil {
 		lease.Spec = spec
 		_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})

@@ -72,7 +72,9 @@ func newKubernetes(dir string, subnet *Subnet, ca KeyPair) (*Kubernetes, error) 
 }
 
 func (k *Kubernetes) writeCertificates(dir string, subnet *Subnet) (err error) {
-	if k.Admin, err = k.CA.Issue(pkix.Name{CommonName: adminName, Organization: []string{"system:masters"}}); err != nil {
+	if k.Admin, err = k.CA.Issue(pkix.Name{
+		CommonName: adminName, Organization: []string{"system:masters"},
+	}); err != nil {
 		return err
 	}
 	hosts := []string{"localhost", "127.0.0.1"}
@@ -147,7 +149,8 @@ func (k *Kubernetes) run(dir, program string, args ...string) (*Process, error) 
 
 // Snapshot writes a real snapshot of etcd, which ends in its SHA-256.
 func (k *Kubernetes) Snapshot(ctx context.Context, to io.Writer) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, k.etcdURL+"/v3/maintenance/snapshot", strings.NewReader("{}"))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, k.etcdURL+"/v3/maintenance/snapshot",
+		strings.NewReader("{}"))
 	if err != nil {
 		return err
 	}

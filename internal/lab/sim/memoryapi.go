@@ -39,7 +39,9 @@ var memoryKinds = map[string]map[string]string{
 		"nodes": "Node", "namespaces": "Namespace", "pods": "Pod", "configmaps": "ConfigMap",
 		"secrets": "Secret", "serviceaccounts": "ServiceAccount",
 	},
-	"/apis/apps/v1":                {"daemonsets": "DaemonSet", "deployments": "Deployment", "statefulsets": "StatefulSet"},
+	"/apis/apps/v1": {
+		"daemonsets": "DaemonSet", "deployments": "Deployment", "statefulsets": "StatefulSet",
+	},
 	"/apis/batch/v1":               {"jobs": "Job"},
 	"/apis/coordination.k8s.io/v1": {"leases": "Lease"},
 	"/apis/policy/v1":              {"poddisruptionbudgets": "PodDisruptionBudget"},
@@ -64,7 +66,10 @@ func StartMemoryAPI(dir string, subnet *Subnet, ca KeyPair) (*Kubernetes, error)
 	k.Memory = &MemoryAPI{store: newMemoryStore()}
 	k.Memory.server = &http.Server{
 		Handler: k.Memory, ErrorLog: log.New(io.Discard, "", 0),
-		TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}, ClientCAs: clients, ClientAuth: tls.RequireAndVerifyClientCert},
+		TLSConfig: &tls.Config{
+			Certificates: []tls.Certificate{certificate}, ClientCAs: clients,
+			ClientAuth: tls.RequireAndVerifyClientCert,
+		},
 	}
 	go func() { _ = k.Memory.server.ServeTLS(listener, "", "") }()
 	return k, nil
@@ -167,14 +172,17 @@ func discover(path string) (any, error) {
 		for group := range memoryKinds {
 			if name, version, named := strings.Cut(apiVersionOf(group), "/"); named {
 				only := metav1.GroupVersionForDiscovery{GroupVersion: apiVersionOf(group), Version: version}
-				list.Groups = append(list.Groups, metav1.APIGroup{Name: name, Versions: []metav1.GroupVersionForDiscovery{only}, PreferredVersion: only})
+				list.Groups = append(list.Groups, metav1.APIGroup{
+					Name: name, Versions: []metav1.GroupVersionForDiscovery{only}, PreferredVersion: only,
+				})
 			}
 		}
 		return list, nil
 	case memoryKinds[path] != nil:
 		list := metav1.APIResourceList{GroupVersion: apiVersionOf(path)}
 		for name, kind := range memoryKinds[path] {
-			list.APIResources = append(list.APIResources, metav1.APIResource{Name: name, Kind: kind, Namespaced: kind != "Node" && kind != "Namespace"})
+			list.APIResources = append(list.APIResources,
+				metav1.APIResource{Name: name, Kind: kind, Namespaced: kind != "Node" && kind != "Namespace"})
 		}
 		return list, nil
 	default:

@@ -83,7 +83,9 @@ func (s *memoryStore) list(at target) *unstructured.UnstructuredList {
 	return list
 }
 
-func (s *memoryStore) put(at target, object *unstructured.Unstructured, create bool) (*unstructured.Unstructured, error) {
+func (s *memoryStore) put(
+	at target, object *unstructured.Unstructured, create bool,
+) (*unstructured.Unstructured, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if object.GetName() == "" {
@@ -157,7 +159,8 @@ func (s *memoryStore) watch(ctx context.Context, at target, after string, send f
 		s.mu.Unlock()
 		seen += len(events)
 		for _, event := range events {
-			if version, _ := strconv.Atoi(event.Object.GetResourceVersion()); version > since && at.matches(event.Object) {
+			if version, _ := strconv.Atoi(event.Object.GetResourceVersion()); version > since &&
+				at.matches(event.Object) {
 				send(event)
 			}
 		}

@@ -64,7 +64,8 @@ func (c *Cluster) emptyNamespace(ctx context.Context, name string) error {
 		}
 		for _, resource := range list.APIResources {
 			objects := c.Kube.Dynamic.Resource(version.WithResource(resource.Name)).Namespace(name)
-			err := objects.DeleteCollection(ctx, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}, metav1.ListOptions{})
+			err := objects.DeleteCollection(ctx, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))},
+				metav1.ListOptions{})
 			if err != nil && !apierrors.IsNotFound(err) {
 				return err
 			}

@@ -32,7 +32,8 @@ func (c *controllers) syncMirrorPods(ctx context.Context) {
 			name := static.Name + "-" + node.Name
 			switch pod := mirrors[name]; {
 			case pod == nil:
-				c.ok(c.client.CoreV1().Pods(metav1.NamespaceSystem).Create(ctx, mirrorPod(name, node, static), metav1.CreateOptions{}))
+				c.ok(c.client.CoreV1().Pods(metav1.NamespaceSystem).Create(ctx, mirrorPod(name, node, static),
+					metav1.CreateOptions{}))
 			case pod.DeletionTimestamp == nil && pod.Annotations[corev1.MirrorPodAnnotationKey] == static.Hash:
 				c.postPodStatus(ctx, pod, static.Ready)
 				delete(mirrors, name)
@@ -55,8 +56,12 @@ func mirrorPod(name string, node *corev1.Node, static StaticPod) *corev1.Pod {
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: name, Namespace: metav1.NamespaceSystem, Annotations: annotations,
-			Labels:          map[string]string{"k8s-app": static.Name, "component": static.Name, "tier": "control-plane"},
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(node, corev1.SchemeGroupVersion.WithKind("Node"))},
+			Labels: map[string]string{
+				"k8s-app": static.Name, "component": static.Name, "tier": "control-plane",
+			},
+			OwnerReferences: []metav1.OwnerReference{
+				*metav1.NewControllerRef(node, corev1.SchemeGroupVersion.WithKind("Node")),
+			},
 		},
 		Spec: corev1.PodSpec{
 			NodeName: node.Name, HostNetwork: true,
@@ -84,7 +89,9 @@ func (c *controllers) syncPods(ctx context.Context) {
 
 func (c *controllers) bind(ctx context.Context, pod *corev1.Pod) {
 	if nodes := c.candidates(pod.Spec); len(nodes) > 0 {
-		binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: nodes[0]}}
+		binding := &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: nodes[0]},
+		}
 		c.ok(nil, c.client.CoreV1().Pods(pod.Namespace).Bind(ctx, binding, metav1.CreateOptions{}))
 	}
 }
@@ -108,7 +115,9 @@ func fits(pod corev1.PodSpec, node *corev1.Node) bool {
 		}
 	}
 	for _, taint := range node.Spec.Taints {
-		tolerated := slices.ContainsFunc(pod.Tolerations, func(t corev1.Toleration) bool { return t.Key == "" || t.Key == taint.Key })
+		tolerated := slices.ContainsFunc(pod.Tolerations, func(t corev1.Toleration) bool {
+			return t.Key == "" || t.Key == taint.Key
+		})
 		if !tolerated && taint.Effect != corev1.TaintEffectPreferNoSchedule {
 			return false
 		}
@@ -135,13 +144,19 @@ func (c *controllers) postPodStatus(ctx context.Context, pod *corev1.Pod, ready 
 	if pod.Status.Phase == corev1.PodRunning && podReady(pod) == ready {
 		return
 	}
-	status, state := corev1.ConditionTrue, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}}
+	status, state := corev1.ConditionTrue, corev1.ContainerState{
+		Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()},
+	}
 	if !ready {
-		status, state = corev1.ConditionFalse, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}
+		status, state = corev1.ConditionFalse, corev1.ContainerState{
+			Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"},
+		}
 	}
 	pod = pod.DeepCopy()
 	pod.Status.Phase = corev1.PodRunning
-	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: status, LastTransitionTime: metav1.Now()}}
+	pod.Status.Conditions = []corev1.PodCondition{
+		{Type: corev1.PodReady, Status: status, LastTransitionTime: metav1.Now()},
+	}
 	pod.Status.ContainerStatuses = nil
 	for _, container := range pod.Spec.Containers {
 		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses,

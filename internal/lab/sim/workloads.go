@@ -35,7 +35,8 @@ type owner struct{ kind, namespace, name string }
 func (c *controllers) syncWorkloads(ctx context.Context) {
 	orphans := map[owner][]*corev1.Pod{}
 	for _, pod := range c.pods() {
-		if ref := metav1.GetControllerOf(pod); ref != nil && pod.Annotations[revisionAnnotation] != "" && pod.DeletionTimestamp == nil {
+		if ref := metav1.GetControllerOf(pod); ref != nil && pod.Annotations[revisionAnnotation] != "" &&
+			pod.DeletionTimestamp == nil {
 			key := owner{ref.Kind, pod.Namespace, ref.Name}
 			orphans[key] = append(orphans[key], pod)
 		}
@@ -43,7 +44,9 @@ func (c *controllers) syncWorkloads(ctx context.Context) {
 	// adopt takes a workload's current pods out of orphans.
 	adopt := func(kind string, object metav1.Object, template corev1.PodTemplateSpec) *workload {
 		encoded, _ := json.Marshal(template)
-		w := &workload{Object: object, kind: kind, template: template, revision: fmt.Sprintf("%08x", crc32.ChecksumIEEE(encoded))}
+		w := &workload{
+			Object: object, kind: kind, template: template, revision: fmt.Sprintf("%08x", crc32.ChecksumIEEE(encoded)),
+		}
 		key := owner{kind, object.GetNamespace(), object.GetName()}
 		outdated := func(pod *corev1.Pod) bool { return pod.Annotations[revisionAnnotation] != w.revision }
 		w.pods = slices.DeleteFunc(slices.Clone(orphans[key]), outdated)
@@ -79,11 +82,14 @@ func (w *workload) podsOn(node string) int {
 // addPod names a pod by its place, so that a pass on a stale cache does not add a second one.
 func (c *controllers) addPod(ctx context.Context, w *workload, node string) {
 	pod := &corev1.Pod{ObjectMeta: *w.template.ObjectMeta.DeepCopy(), Spec: *w.template.Spec.DeepCopy()}
-	for i := 0; pod.Name == "" || slices.ContainsFunc(w.pods, func(p *corev1.Pod) bool { return p.Name == pod.Name }); i++ {
+	for i := 0; pod.Name == "" ||
+		slices.ContainsFunc(w.pods, func(p *corev1.Pod) bool { return p.Name == pod.Name }); i++ {
 		pod.Name = fmt.Sprintf("%s-%s-%s-%d", w.GetName(), w.revision, node, i)
 	}
 	pod.Namespace, pod.Spec.NodeName = w.GetNamespace(), node
-	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(w, appsv1.SchemeGroupVersion.WithKind(w.kind))}
+	pod.OwnerReferences = []metav1.OwnerReference{
+		*metav1.NewControllerRef(w, appsv1.SchemeGroupVersion.WithKind(w.kind)),
+	}
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, revisionAnnotation, w.revision)
 	c.ok(c.client.CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{}))
 	w.pods = append(w.pods, pod)
@@ -177,23 +183,28 @@ func (c *controllers) syncBudgets(ctx context.Context) {
 		if !equality.Semantic.DeepEqual(budget.Status, status) {
 			budget = budget.DeepCopy()
 			budget.Status = status
-			c.ok(c.client.PolicyV1().PodDisruptionBudgets(budget.Namespace).UpdateStatus(ctx, budget, metav1.UpdateOptions{}))
+			c.ok(c.client.PolicyV1().PodDisruptionBudgets(budget.Namespace).UpdateStatus(ctx, budget,
+				metav1.UpdateOptions{}))
 		}
 	}
 }
 
 func budgetStatus(budget *policyv1.PodDisruptionBudget, pods []*corev1.Pod) policyv1.PodDisruptionBudgetStatus {
 	total, healthy := countPods(pods)
-	status := policyv1.PodDisruptionBudgetStatus{ObservedGeneration: budget.Generation, ExpectedPods: total, DisruptedPods: map[string]metav1.Time{}}
+	status := policyv1.PodDisruptionBudgetStatus{
+		ObservedGeneration: budget.Generation, ExpectedPods: total, DisruptedPods: map[string]metav1.Time{},
+	}
 	for _, pod := range pods {
 		// The API server lists a pod here just before it deletes it.
-		if granted, found := budget.Status.DisruptedPods[pod.Name]; found && podReady(pod) && !granted.Before(&pod.CreationTimestamp) {
+		if granted, found := budget.Status.DisruptedPods[pod.Name]; found && podReady(pod) &&
+			!granted.Before(&pod.CreationTimestamp) {
 			status.DisruptedPods[pod.Name] = granted
 			healthy--
 		}
 	}
 	desired, _ := intstr.GetScaledValueFromIntOrPercent(budget.Spec.MinAvailable, int(total), true)
-	if unavailable, err := intstr.GetScaledValueFromIntOrPercent(budget.Spec.MaxUnavailable, int(total), true); err == nil {
+	if unavailable, err := intstr.GetScaledValueFromIntOrPercent(budget.Spec.MaxUnavailable, int(total),
+		true); err == nil {
 		desired = max(0, int(total)-unavailable)
 	}
 	status.CurrentHealthy, status.DesiredHealthy = healthy, int32(desired)

@@ -65,7 +65,9 @@ func answer[Reply any](ctx context.Context, handle func(*Node) (Reply, error)) (
 }
 
 var (
-	readerMethods      = []string{"Version", "ServiceList", "List", "EtcdMemberList", "EtcdStatus", "EtcdAlarmList", "Get", "Watch"}
+	readerMethods = []string{
+		"Version", "ServiceList", "List", "EtcdMemberList", "EtcdStatus", "EtcdAlarmList", "Get", "Watch",
+	}
 	operatorMethods    = []string{"Reboot", "ImagePull", "EtcdSnapshot"}
 	maintenanceMethods = []string{"ApplyConfiguration", "Version"}
 	writeMethods       = []string{

@@ -39,7 +39,9 @@ func modeName(mode applyMode) string {
 	return strings.ReplaceAll(strings.ToLower(mode.String()), "_", "-")
 }
 
-func (machineAPI) ApplyConfiguration(ctx context.Context, request *machine.ApplyConfigurationRequest) (*machine.ApplyConfigurationResponse, error) {
+func (machineAPI) ApplyConfiguration(
+	ctx context.Context, request *machine.ApplyConfigurationRequest,
+) (*machine.ApplyConfigurationResponse, error) {
 	return answer(ctx, func(n *Node) (*machine.ApplyConfigurationResponse, error) {
 		apply := n.applyConfigured
 		if n.boot.active == nil {
@@ -71,7 +73,8 @@ func (n *Node) applyConfigured(request *machine.ApplyConfigurationRequest) (*mac
 	}
 	if next.RawV1Alpha1() == nil {
 		return nil, status.Error(codes.InvalidArgument,
-			"the applied machine configuration doesn't contain v1alpha1 config, did you mean to patch the machine config instead?")
+			"the applied machine configuration doesn't contain v1alpha1 config, did you mean to patch the machine "+
+				"config instead?")
 	}
 	warnings, err := next.validate(n.image.minor, false)
 	if err != nil {
@@ -86,7 +89,8 @@ func (n *Node) applyConfigured(request *machine.ApplyConfigurationRequest) (*mac
 		if changes == "" {
 			changes = "No changes."
 		}
-		details := fmt.Sprintf("Dry run summary:\n%s (skipped in dry-run).\nConfig diff:\n\n%s", outcomes[mode], changes)
+		details := fmt.Sprintf("Dry run summary:\n%s (skipped in dry-run).\nConfig diff:\n\n%s",
+			outcomes[mode], changes)
 		return &machine.ApplyConfiguration{Mode: mode, ModeDetails: details}, nil
 	}
 
@@ -98,7 +102,8 @@ func (n *Node) applyConfigured(request *machine.ApplyConfigurationRequest) (*mac
 		if request.TryModeTimeout != nil {
 			timeout = request.TryModeTimeout.AsDuration()
 		}
-		reply.ModeDetails += fmt.Sprintf("\nThe config is applied in 'try' mode and will be automatically reverted back in %s", timeout)
+		reply.ModeDetails += fmt.Sprintf(
+			"\nThe config is applied in 'try' mode and will be automatically reverted back in %s", timeout)
 		n.try(next, timeout)
 	case modeNoReboot:
 		n.store(next)
@@ -185,7 +190,8 @@ func (n *Node) applyFirst(request *machine.ApplyConfigurationRequest) (*machine.
 		return nil, status.Error(codes.Unavailable, "the machine is installing")
 	}
 	if request.Mode == modeStaged || request.Mode == modeNoReboot && n.image.minor < 13 {
-		return nil, status.Errorf(codes.Unimplemented, "apply configuration --mode='%s' is not supported in maintenance mode", modeName(request.Mode))
+		return nil, status.Errorf(codes.Unimplemented,
+			"apply configuration --mode='%s' is not supported in maintenance mode", modeName(request.Mode))
 	}
 	first, err := parseConfig(request.Data, n.image.minor)
 	if err != nil {
@@ -200,7 +206,8 @@ func (n *Node) applyFirst(request *machine.ApplyConfigurationRequest) (*machine.
 	}
 	if request.DryRun {
 		return &machine.ApplyConfiguration{
-			Warnings: warnings, ModeDetails: "Dry run summary:\nNode is running in maintenance mode and does not have a config yet.",
+			Warnings:    warnings,
+			ModeDetails: "Dry run summary:\nNode is running in maintenance mode and does not have a config yet.",
 		}, nil
 	}
 	n.name = first.nodename(n.machine)
@@ -218,7 +225,9 @@ func (n *Node) applyFirst(request *machine.ApplyConfigurationRequest) (*machine.
 
 func (n *Node) install(c *machineConfig) error {
 	disk := c.Machine().Install().Disk()
-	exists := slices.ContainsFunc(disks, func(name string) bool { return disk == "/dev/"+name || disk == "/dev/disk/by-id/lab-"+name })
+	exists := slices.ContainsFunc(disks, func(name string) bool {
+		return disk == "/dev/"+name || disk == "/dev/disk/by-id/lab-"+name
+	})
 	if selector, _ := c.Machine().Install().DiskMatchExpression(); !exists && selector == nil {
 		return fmt.Errorf("specified install disk does not exist: %q", disk)
 	}

@@ -73,7 +73,8 @@ func (n *Node) configureStaticPods(c *machineConfig) {
 	files := k8s.NewConfigStatus(k8s.ControlPlaneNamespaceName, k8s.ConfigStatusStaticPodID)
 	settings := c.RawV1Alpha1().ClusterConfig.APIServerConfig
 	if settings != nil {
-		files.TypedSpec().Version = checksum(settings.AdmissionControlConfig, settings.AuditPolicyConfig, settings.AuthorizationConfigConfig, placer.Config())
+		files.TypedSpec().Version = checksum(settings.AdmissionControlConfig, settings.AuditPolicyConfig,
+			settings.AuthorizationConfigConfig, placer.Config())
 	}
 	files.TypedSpec().Ready = true
 	secrets := k8s.NewSecretsStatus(k8s.ControlPlaneNamespaceName, k8s.StaticPodSecretsStaticPodID)
@@ -83,9 +84,11 @@ func (n *Node) configureStaticPods(c *machineConfig) {
 
 	serverConfig := k8s.NewAPIServerConfig()
 	*serverConfig.TypedSpec() = k8s.APIServerConfigSpec{
-		Image: server.Image(), ControlPlaneEndpoint: cluster.Endpoint().String(), LocalPort: cluster.LocalAPIServerPort(),
-		ServiceCIDRs: cluster.Network().ServiceCIDRs(), ExtraArgs: argValues(server.ExtraArgs()), EnvironmentVariables: server.Env(),
-		ExtraVolumes: volumes(server.ExtraVolumes()), Resources: resources(server.Resources()),
+		Image: server.Image(), ControlPlaneEndpoint: cluster.Endpoint().String(),
+		LocalPort:    cluster.LocalAPIServerPort(),
+		ServiceCIDRs: cluster.Network().ServiceCIDRs(), ExtraArgs: argValues(server.ExtraArgs()),
+		EnvironmentVariables: server.Env(),
+		ExtraVolumes:         volumes(server.ExtraVolumes()), Resources: resources(server.Resources()),
 	}
 	n.want(apiServer, serverConfig, launch{
 		image: server.Image(), files: files.TypedSpec().Version, secrets: secrets.TypedSpec().Version,
@@ -94,18 +97,24 @@ func (n *Node) configureStaticPods(c *machineConfig) {
 
 	managerConfig := k8s.NewControllerManagerConfig()
 	*managerConfig.TypedSpec() = k8s.ControllerManagerConfigSpec{
-		Enabled: true, Image: manager.Image(), PodCIDRs: cluster.Network().PodCIDRs(), ServiceCIDRs: cluster.Network().ServiceCIDRs(),
-		ExtraArgs: argValues(manager.ExtraArgs()), EnvironmentVariables: manager.Env(),
+		Enabled: true, Image: manager.Image(), PodCIDRs: cluster.Network().PodCIDRs(),
+		ServiceCIDRs: cluster.Network().ServiceCIDRs(),
+		ExtraArgs:    argValues(manager.ExtraArgs()), EnvironmentVariables: manager.Env(),
 		ExtraVolumes: volumes(manager.ExtraVolumes()), Resources: resources(manager.Resources()),
 	}
-	n.want(controllerManager, managerConfig, launch{image: manager.Image(), secrets: secrets.TypedSpec().Version, crashes: badFlags(manager.ExtraArgs(), nil)})
+	n.want(controllerManager, managerConfig, launch{
+		image: manager.Image(), secrets: secrets.TypedSpec().Version, crashes: badFlags(manager.ExtraArgs(), nil),
+	})
 
 	placerConfig := k8s.NewSchedulerConfig()
 	*placerConfig.TypedSpec() = k8s.SchedulerConfigSpec{
-		Enabled: true, Image: placer.Image(), ExtraArgs: argValues(placer.ExtraArgs()), EnvironmentVariables: placer.Env(),
-		ExtraVolumes: volumes(placer.ExtraVolumes()), Resources: resources(placer.Resources()), Config: placer.Config(),
+		Enabled: true, Image: placer.Image(), ExtraArgs: argValues(placer.ExtraArgs()),
+		EnvironmentVariables: placer.Env(),
+		ExtraVolumes:         volumes(placer.ExtraVolumes()), Resources: resources(placer.Resources()),
+		Config: placer.Config(),
 	}
-	n.want(scheduler, placerConfig, launch{image: placer.Image(), secrets: secrets.TypedSpec().Version, crashes: badFlags(placer.ExtraArgs(), nil)})
+	n.want(scheduler, placerConfig,
+		launch{image: placer.Image(), secrets: secrets.TypedSpec().Version, crashes: badFlags(placer.ExtraArgs(), nil)})
 }
 
 func (n *Node) want(name string, config resource.Resource, wanted launch) {
@@ -190,13 +199,15 @@ func (n *Node) describeKubelet() sim.Kubelet {
 	c, agent := n.boot.active, n.boot.components[kubelet]
 	k := sim.Kubelet{
 		Started: agent.since, Host: n.host(), Version: tagOf(agent.current.image), BootID: n.boot.id,
-		OSImage: "Talos (" + n.image.version + ")", Labels: map[string]string{}, Annotations: c.Machine().NodeAnnotations(),
+		OSImage: "Talos (" + n.image.version + ")", Labels: map[string]string{},
+		Annotations: c.Machine().NodeAnnotations(),
 	}
 	maps.Copy(k.Labels, c.Machine().NodeLabels())
 	if c.controlPlane() {
 		k.Labels[constants.LabelNodeRoleControlPlane] = ""
 		if !c.Cluster().ScheduleOnControlPlanes() {
-			k.Taints = append(k.Taints, corev1.Taint{Key: constants.LabelNodeRoleControlPlane, Effect: corev1.TaintEffectNoSchedule})
+			k.Taints = append(k.Taints,
+				corev1.Taint{Key: constants.LabelNodeRoleControlPlane, Effect: corev1.TaintEffectNoSchedule})
 		}
 	}
 	taints := c.Machine().NodeTaints()

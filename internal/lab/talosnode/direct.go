@@ -114,7 +114,9 @@ type handler struct {
 
 var handlers = sync.OnceValue(func() map[string]handler {
 	byMethod := map[string]handler{}
-	for description, service := range map[*grpc.ServiceDesc]any{&machine.MachineService_ServiceDesc: machineAPI{}, &cosi.State_ServiceDesc: stateAPI{}} {
+	for description, service := range map[*grpc.ServiceDesc]any{
+		&machine.MachineService_ServiceDesc: machineAPI{}, &cosi.State_ServiceDesc: stateAPI{},
+	} {
 		prefix := "/" + description.ServiceName + "/"
 		for _, method := range description.Methods {
 			byMethod[prefix+method.MethodName] = handler{service: service, unary: method.Handler}
@@ -142,7 +144,9 @@ func (c *directConn) Invoke(ctx context.Context, method string, request, reply a
 	})
 }
 
-func (c *directConn) NewStream(ctx context.Context, _ *grpc.StreamDesc, method string, _ ...grpc.CallOption) (grpc.ClientStream, error) {
+func (c *directConn) NewStream(
+	ctx context.Context, _ *grpc.StreamDesc, method string, _ ...grpc.CallOption,
+) (grpc.ClientStream, error) {
 	return &directStream{ctx: ctx, conn: c, method: method}, nil
 }
 

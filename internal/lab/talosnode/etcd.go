@@ -96,7 +96,8 @@ func (machineAPI) Bootstrap(ctx context.Context, _ *machine.BootstrapRequest) (*
 	return answer(ctx, func(n *Node) (*machine.BootstrapResponse, error) {
 		switch {
 		case !n.boot.active.controlPlane():
-			return nil, status.Error(codes.FailedPrecondition, "bootstrap can only be performed on a control plane node")
+			return nil, status.Error(codes.FailedPrecondition,
+				"bootstrap can only be performed on a control plane node")
 		case !n.boot.started:
 			return nil, status.Error(codes.FailedPrecondition, "bootstrap is not available yet")
 		case n.member != 0:
@@ -124,7 +125,9 @@ func (n *Node) found() {
 }
 
 // askEtcd answers once the local member runs. Until then the call hangs, as it does before bootstrap.
-func askEtcd[Reply any](ctx context.Context, what string, ask func(*Node, sim.EtcdState) (*Reply, error)) (*Reply, error) {
+func askEtcd[Reply any](
+	ctx context.Context, what string, ask func(*Node, sim.EtcdState) (*Reply, error),
+) (*Reply, error) {
 	return answer(ctx, func(n *Node) (*Reply, error) {
 		if !n.boot.active.controlPlane() {
 			return nil, status.Errorf(codes.Unimplemented, "%s is only available on control plane nodes", what)
@@ -140,7 +143,9 @@ func askEtcd[Reply any](ctx context.Context, what string, ask func(*Node, sim.Et
 	})
 }
 
-func (machineAPI) EtcdMemberList(ctx context.Context, _ *machine.EtcdMemberListRequest) (*machine.EtcdMemberListResponse, error) {
+func (machineAPI) EtcdMemberList(
+	ctx context.Context, _ *machine.EtcdMemberListRequest,
+) (*machine.EtcdMemberListResponse, error) {
 	return askEtcd(ctx, "member list", func(_ *Node, etcd sim.EtcdState) (*machine.EtcdMemberListResponse, error) {
 		if etcd.Leader == 0 {
 			return nil, errNoLeader
@@ -161,8 +166,9 @@ func (machineAPI) EtcdStatus(ctx context.Context, _ *emptypb.Empty) (*machine.Et
 	return askEtcd(ctx, "etcd status", func(n *Node, etcd sim.EtcdState) (*machine.EtcdStatusResponse, error) {
 		member, _ := etcd.Member(n.member)
 		local := &machine.EtcdMemberStatus{
-			MemberId: n.member, Leader: etcd.Leader, IsLearner: member.Learner, ProtocolVersion: "3.6.6", StorageVersion: "3.6.0",
-			RaftTerm: etcd.Term, RaftIndex: 1000, RaftAppliedIndex: 1000, DbSize: 4 << 20, DbSizeInUse: 2 << 20,
+			MemberId: n.member, Leader: etcd.Leader, IsLearner: member.Learner, ProtocolVersion: "3.6.6",
+			StorageVersion: "3.6.0",
+			RaftTerm:       etcd.Term, RaftIndex: 1000, RaftAppliedIndex: 1000, DbSize: 4 << 20, DbSizeInUse: 2 << 20,
 		}
 		if etcd.Leader == 0 {
 			local.Errors = append(local.Errors, errNoLeader.Error())
@@ -181,42 +187,53 @@ func (machineAPI) EtcdAlarmList(ctx context.Context, _ *emptypb.Empty) (*machine
 		}
 		alarms := &machine.EtcdAlarm{}
 		if n.faults[sim.EtcdAlarm] {
-			alarms.MemberAlarms = []*machine.EtcdMemberAlarm{{MemberId: n.member, Alarm: machine.EtcdMemberAlarm_NOSPACE}}
+			alarms.MemberAlarms = []*machine.EtcdMemberAlarm{
+				{MemberId: n.member, Alarm: machine.EtcdMemberAlarm_NOSPACE},
+			}
 		}
 		return &machine.EtcdAlarmListResponse{Messages: []*machine.EtcdAlarm{alarms}}, nil
 	})
 }
 
-func (machineAPI) EtcdForfeitLeadership(ctx context.Context, _ *machine.EtcdForfeitLeadershipRequest) (*machine.EtcdForfeitLeadershipResponse, error) {
-	return askEtcd(ctx, "etcd forfeit leadership", func(n *Node, etcd sim.EtcdState) (*machine.EtcdForfeitLeadershipResponse, error) {
-		if len(etcd.Members) == 1 {
-			return nil, errors.New("cannot forfeit leadership, only one member")
-		}
-		reply := &machine.EtcdForfeitLeadership{}
-		for _, m := range etcd.Members {
-			if etcd.Leader == n.member && m.ID != n.member && n.site.Cluster.MoveLeader(m.ID) {
-				n.record("etcd-forfeit", m.Node)
-				reply.Member = m.Node
-				break
+func (machineAPI) EtcdForfeitLeadership(
+	ctx context.Context, _ *machine.EtcdForfeitLeadershipRequest,
+) (*machine.EtcdForfeitLeadershipResponse, error) {
+	return askEtcd(ctx, "etcd forfeit leadership",
+		func(n *Node, etcd sim.EtcdState) (*machine.EtcdForfeitLeadershipResponse, error) {
+			if len(etcd.Members) == 1 {
+				return nil, errors.New("cannot forfeit leadership, only one member")
 			}
-		}
-		return &machine.EtcdForfeitLeadershipResponse{Messages: []*machine.EtcdForfeitLeadership{reply}}, nil
-	})
+			reply := &machine.EtcdForfeitLeadership{}
+			for _, m := range etcd.Members {
+				if etcd.Leader == n.member && m.ID != n.member && n.site.Cluster.MoveLeader(m.ID) {
+					n.record("etcd-forfeit", m.Node)
+					reply.Member = m.Node
+					break
+				}
+			}
+			return &machine.EtcdForfeitLeadershipResponse{Messages: []*machine.EtcdForfeitLeadership{reply}}, nil
+		})
 }
 
-func (machineAPI) EtcdLeaveCluster(ctx context.Context, _ *machine.EtcdLeaveClusterRequest) (*machine.EtcdLeaveClusterResponse, error) {
+func (machineAPI) EtcdLeaveCluster(
+	ctx context.Context, _ *machine.EtcdLeaveClusterRequest,
+) (*machine.EtcdLeaveClusterResponse, error) {
 	return askEtcd(ctx, "etcd leave", func(n *Node, _ sim.EtcdState) (*machine.EtcdLeaveClusterResponse, error) {
 		return &machine.EtcdLeaveClusterResponse{Messages: []*machine.EtcdLeaveCluster{{}}}, n.leaveEtcd()
 	})
 }
 
-func (machineAPI) EtcdRemoveMemberByID(ctx context.Context, request *machine.EtcdRemoveMemberByIDRequest) (*machine.EtcdRemoveMemberByIDResponse, error) {
-	return askEtcd(ctx, "etcd remove member", func(n *Node, etcd sim.EtcdState) (*machine.EtcdRemoveMemberByIDResponse, error) {
-		if etcd.Leader == 0 {
-			return nil, errNoLeader
-		}
-		return &machine.EtcdRemoveMemberByIDResponse{Messages: []*machine.EtcdRemoveMemberByID{{}}}, n.removeMember(request.MemberId)
-	})
+func (machineAPI) EtcdRemoveMemberByID(
+	ctx context.Context, request *machine.EtcdRemoveMemberByIDRequest,
+) (*machine.EtcdRemoveMemberByIDResponse, error) {
+	return askEtcd(ctx, "etcd remove member",
+		func(n *Node, etcd sim.EtcdState) (*machine.EtcdRemoveMemberByIDResponse, error) {
+			if etcd.Leader == 0 {
+				return nil, errNoLeader
+			}
+			return &machine.EtcdRemoveMemberByIDResponse{Messages: []*machine.EtcdRemoveMemberByID{{}}},
+				n.removeMember(request.MemberId)
+		})
 }
 
 func (machineAPI) EtcdSnapshot(_ *machine.EtcdSnapshotRequest, stream grpc.ServerStreamingServer[common.Data]) error {

@@ -118,7 +118,9 @@ func (machineAPI) List(request *machine.ListRequest, stream grpc.ServerStreaming
 		}
 	})
 	for _, name := range names {
-		if err := stream.Send(&machine.FileInfo{Name: path.Join(request.Root, name), RelativeName: name, IsDir: true}); err != nil {
+		if err := stream.Send(&machine.FileInfo{
+			Name: path.Join(request.Root, name), RelativeName: name, IsDir: true,
+		}); err != nil {
 			return err
 		}
 	}
@@ -157,7 +159,8 @@ func (stateAPI) Get(ctx context.Context, request *cosi.GetRequest) (*cosi.GetRes
 
 // getWithoutYAML spares a machine without sockets the form that only talosctl reads, and that costs the most.
 func getWithoutYAML(ctx context.Context, resources state.State, request *cosi.GetRequest) (*cosi.GetResponse, bool) {
-	found, err := resources.Get(ctx, resource.NewMetadata(request.Namespace, request.Type, request.Id, resource.VersionUndefined))
+	found, err := resources.Get(ctx,
+		resource.NewMetadata(request.Namespace, request.Type, request.Id, resource.VersionUndefined))
 	if err != nil {
 		return nil, false
 	}

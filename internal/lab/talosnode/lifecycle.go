@@ -55,7 +55,9 @@ func (machineAPI) Reboot(ctx context.Context, _ *machine.RebootRequest) (*machin
 	})
 }
 
-func (machineAPI) ImagePull(ctx context.Context, request *machine.ImagePullRequest) (*machine.ImagePullResponse, error) {
+func (machineAPI) ImagePull(
+	ctx context.Context, request *machine.ImagePullRequest,
+) (*machine.ImagePullResponse, error) {
 	return answer(ctx, func(n *Node) (*machine.ImagePullResponse, error) {
 		if err := n.site.pull(request.Reference); err != nil {
 			return nil, err
@@ -86,7 +88,9 @@ func (machineAPI) Upgrade(ctx context.Context, request *machine.UpgradeRequest) 
 			}
 			n.cycle()
 		})
-		return &machine.UpgradeResponse{Messages: []*machine.Upgrade{{Ack: "Upgrade request received", ActorId: uuid.NewString()}}}, nil
+		return &machine.UpgradeResponse{
+			Messages: []*machine.Upgrade{{Ack: "Upgrade request received", ActorId: uuid.NewString()}},
+		}, nil
 	})
 }
 
@@ -137,9 +141,10 @@ func (n *Node) reset(request *machine.ResetRequest) {
 	}
 	wholeDisk := len(request.SystemPartitionsToWipe) == 0
 	wipes := func(label string) bool {
-		return wholeDisk || slices.ContainsFunc(request.SystemPartitionsToWipe, func(p *machine.ResetPartitionSpec) bool {
-			return p.Label == label && p.Wipe
-		})
+		return wholeDisk || slices.ContainsFunc(request.SystemPartitionsToWipe,
+			func(p *machine.ResetPartitionSpec) bool {
+				return p.Label == label && p.Wipe
+			})
 	}
 	n.goDown()
 	if wipes(constants.StatePartitionLabel) {
@@ -159,7 +164,8 @@ func drain(ctx context.Context, cluster *sim.Cluster, name string) {
 	_ = changeNode(ctx, cluster, name, func(node *corev1.Node) bool {
 		cordons := !node.Spec.Unschedulable
 		node.Spec.Unschedulable = true
-		metav1.SetMetaDataAnnotation(&node.ObjectMeta, constants.AnnotationCordonedKey, constants.AnnotationCordonedValue)
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, constants.AnnotationCordonedKey,
+			constants.AnnotationCordonedValue)
 		return cordons
 	})
 	pods, err := core.Pods("").List(ctx, metav1.ListOptions{})
@@ -167,8 +173,10 @@ func drain(ctx context.Context, cluster *sim.Cluster, name string) {
 		return
 	}
 	for _, pod := range pods.Items {
-		if owner := metav1.GetControllerOf(&pod); pod.Spec.NodeName == name && owner != nil && owner.Kind != "DaemonSet" && owner.Kind != "Node" {
-			_ = core.Pods(pod.Namespace).EvictV1(ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace}})
+		if owner := metav1.GetControllerOf(&pod); pod.Spec.NodeName == name && owner != nil &&
+			owner.Kind != "DaemonSet" && owner.Kind != "Node" {
+			_ = core.Pods(pod.Namespace).EvictV1(ctx,
+				&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace}})
 		}
 	}
 }
@@ -185,7 +193,9 @@ func uncordon(ctx context.Context, cluster *sim.Cluster, name string) {
 	})
 }
 
-func changeNode(ctx context.Context, cluster *sim.Cluster, name string, change func(*corev1.Node) (changed bool)) error {
+func changeNode(
+	ctx context.Context, cluster *sim.Cluster, name string, change func(*corev1.Node) (changed bool),
+) error {
 	nodes := cluster.Kube.Typed.CoreV1().Nodes()
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		node, err := nodes.Get(ctx, name, metav1.GetOptions{})

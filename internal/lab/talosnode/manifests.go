@@ -58,10 +58,13 @@ func (n *Node) configureManifests(c *machineConfig) {
 		return
 	}
 	cluster := c.Cluster()
-	inline := map[string]string{"00-kubelet-bootstrapping-token": fmt.Sprintf(tokenManifest, cluster.Token().ID(), cluster.Token().Secret())}
+	inline := map[string]string{
+		"00-kubelet-bootstrapping-token": fmt.Sprintf(tokenManifest, cluster.Token().ID(), cluster.Token().Secret()),
+	}
 	if cluster.Network().CNI().Name() == constants.FlannelCNI {
 		// Each Talos minor brings its own flannel.
-		inline["05-flannel"] = fmt.Sprintf(workloadManifest, "DaemonSet", "kube-flannel", fmt.Sprintf("ghcr.io/siderolabs/flannel:v0.%d.0", n.image.minor+15))
+		inline["05-flannel"] = fmt.Sprintf(workloadManifest, "DaemonSet", "kube-flannel",
+			fmt.Sprintf("ghcr.io/siderolabs/flannel:v0.%d.0", n.image.minor+15))
 	}
 	if cluster.Proxy().Enabled() {
 		inline["10-kube-proxy"] = fmt.Sprintf(workloadManifest, "DaemonSet", "kube-proxy", cluster.Proxy().Image())
@@ -103,13 +106,16 @@ func (n *Node) publishManifests() (objects []*unstructured.Unstructured, ids []s
 		}
 		manifest := k8s.NewManifest(k8s.ControlPlaneNamespaceName, id)
 		for _, object := range parsed {
-			manifest.TypedSpec().Items = append(manifest.TypedSpec().Items, k8s.SingleManifest{Object: object.DeepCopy().Object})
+			manifest.TypedSpec().Items = append(manifest.TypedSpec().Items,
+				k8s.SingleManifest{Object: object.DeepCopy().Object})
 		}
 		all, objects, ids = append(all, manifest), append(objects, parsed...), append(ids, id)
 	}
 	n.putAll(k8s.ManifestType, all)
 	rank := map[string]int{"Namespace": -2, "CustomResourceDefinition": -1}
-	slices.SortStableFunc(objects, func(a, b *unstructured.Unstructured) int { return rank[a.GetKind()] - rank[b.GetKind()] })
+	slices.SortStableFunc(objects, func(a, b *unstructured.Unstructured) int {
+		return rank[a.GetKind()] - rank[b.GetKind()]
+	})
 	return objects, ids
 }
 
@@ -132,7 +138,9 @@ func (n *Node) convergeManifests() {
 				objects, ids = n.publishManifests()
 			}
 		})
-		if ids != nil && persist(ctx, n.site.Cluster, func() error { return n.site.createMissing(ctx, objects, once) }) {
+		if ids != nil && persist(ctx, n.site.Cluster, func() error {
+			return n.site.createMissing(ctx, objects, once)
+		}) {
 			n.during(b, func() {
 				status := k8s.NewManifestStatus(k8s.ControlPlaneNamespaceName)
 				status.TypedSpec().ManifestsApplied = ids
@@ -199,5 +207,6 @@ func (n *Node) Settled() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	b := n.boot
-	return b != nil && b.active != nil && !n.leaving() && len(n.unmetConditions()) == 0 && (b.manifestsApplied || !b.active.controlPlane())
+	return b != nil && b.active != nil && !n.leaving() && len(n.unmetConditions()) == 0 &&
+		(b.manifestsApplied || !b.active.controlPlane())
 }

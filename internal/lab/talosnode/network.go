@@ -66,7 +66,9 @@ func (c *machineConfig) cabledAddressing() (dhcp bool, static []netip.Addr) {
 			}
 		}
 	}
-	asked := slices.ContainsFunc(c.NetworkDHCPv4Configs(), func(d config.NetworkDHCPv4Config) bool { return d.Name() != spareLink })
+	asked := slices.ContainsFunc(c.NetworkDHCPv4Configs(), func(d config.NetworkDHCPv4Config) bool {
+		return d.Name() != spareLink
+	})
 	return dhcp || byDefault || asked, static
 }
 
@@ -91,12 +93,15 @@ func (n *Node) admits(port uint16) bool {
 	firewall := n.boot.networked.NetworkRules()
 	open := firewall.DefaultAction() == nethelpers.DefaultActionAccept
 	for _, rule := range firewall.Rules() {
-		inRange := slices.ContainsFunc(rule.PortRanges(), func(r [2]uint16) bool { return r[0] <= port && port <= r[1] })
+		inRange := slices.ContainsFunc(rule.PortRanges(), func(r [2]uint16) bool {
+			return r[0] <= port && port <= r[1]
+		})
 		if !inRange || rule.Protocol() != nethelpers.ProtocolTCP {
 			continue
 		}
 		// Rules are exceptions to the default: one that accepts by default drops all that a rule does not list.
-		if listed := slices.ContainsFunc(rule.Subnets(), covers) && !slices.ContainsFunc(rule.ExceptSubnets(), covers); listed != open {
+		if listed := slices.ContainsFunc(rule.Subnets(), covers) &&
+			!slices.ContainsFunc(rule.ExceptSubnets(), covers); listed != open {
 			return listed
 		}
 	}

@@ -38,8 +38,16 @@ type bench struct {
 func onBench(t *testing.T, name, version string, test func(*bench)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			cluster := sim.NewCluster(sim.Options{Events: &sim.Events{}, Kube: fakekube.New().Client(nil), Heartbeat: time.Minute})
-			b := &bench{T: t, site: &Site{Cluster: cluster, RebootTime: time.Second, Schematic: func(string) ([]byte, bool) { return nil, false }}}
+			cluster := sim.NewCluster(sim.Options{
+				Events: &sim.Events{}, Kube: fakekube.New().Client(nil), Heartbeat: time.Minute,
+			})
+			b := &bench{
+				T: t, site: &Site{
+					Cluster: cluster, RebootTime: time.Second, Schematic: func(string) ([]byte, bool) {
+						return nil, false
+					},
+				},
+			}
 			defer func() {
 				for _, n := range b.nodes {
 					n.Close()
@@ -106,7 +114,9 @@ func dial(n *Node, trust *tls.Config) *client.Client {
 }
 
 func (b *bench) apply(c *client.Client, mode applyMode, config string) error {
-	_, err := c.ApplyConfiguration(b.Context(), &machine.ApplyConfigurationRequest{Data: []byte(config), Mode: mode, TryModeTimeout: durationpb.New(time.Minute)})
+	_, err := c.ApplyConfiguration(b.Context(), &machine.ApplyConfigurationRequest{
+		Data: []byte(config), Mode: mode, TryModeTimeout: durationpb.New(time.Minute),
+	})
 	return err
 }
 
@@ -166,7 +176,8 @@ func TestLockOuts(t *testing.T) {
 	for name, documents := range map[string]string{
 		"a link document ends default DHCP": "kind: LinkConfig\nname: eth1\nmtu: 9000\n",
 		"a firewall blocks by default":      "kind: NetworkDefaultActionConfig\ningress: block\n",
-		"a rule admits only others":         "kind: NetworkRuleConfig\nname: api\nportSelector: {ports: [50000], protocol: tcp}\ningress: [{subnet: 192.0.2.0/24}]\n",
+		"a rule admits only others": "kind: NetworkRuleConfig\nname: api\nportSelector: {ports: [50000], " +
+			"protocol: tcp}\ningress: [{subnet: 192.0.2.0/24}]\n",
 	} {
 		onBench(t, name, "v1.12.6", func(b *bench) {
 			b.must(b.apply(b.running(1), modeTry, b.config+"---\napiVersion: v1alpha1\n"+documents))
@@ -185,13 +196,15 @@ func TestVersions(t *testing.T) {
 	onBench(t, "1.11", "v1.11.6", func(b *bench) {
 		c := b.running(1)
 		b.wantError(b.apply(c, modeAuto, b.config+document+"ResolverConfig\n"), codes.InvalidArgument, "not registered")
-		b.wantError(b.apply(c, modeAuto, strings.ReplaceAll(b.config, "v1.34.3", "v1.35.0")), codes.InvalidArgument, "too new")
+		b.wantError(b.apply(c, modeAuto, strings.ReplaceAll(b.config, "v1.34.3", "v1.35.0")), codes.InvalidArgument,
+			"too new")
 	})
 	onBench(t, "1.12", "v1.12.6", func(b *bench) {
 		c := b.running(1)
 		b.wantError(b.apply(c, modeNoReboot, b.with("env: {}")), codes.InvalidArgument, "immediate mode")
 		token := b.nodes[0].stored.Machine().Security().Token()
-		b.wantError(b.apply(c, modeNoReboot, strings.Replace(b.config, token, "abcdef.0123456789abcdef", 1)), codes.InvalidArgument, token)
+		b.wantError(b.apply(c, modeNoReboot, strings.Replace(b.config, token, "abcdef.0123456789abcdef", 1)),
+			codes.InvalidArgument, token)
 	})
 	onBench(t, "1.13", "v1.13.7", func(b *bench) {
 		c := b.running(1)
@@ -232,14 +245,16 @@ func TestBootstrap(t *testing.T) {
 
 func TestDestructiveDefaults(t *testing.T) {
 	upgrade := func(b *bench, c *client.Client, image string) error {
-		_, err := c.MachineClient.Upgrade(b.Context(), &machine.UpgradeRequest{Image: image}) //nolint:staticcheck // the call that all versions have
+		_, err := c.MachineClient.Upgrade(b.Context(),
+			&machine.UpgradeRequest{Image: image}) //nolint:staticcheck // the call that all versions have
 		return err
 	}
 	onBench(t, "upgrades", "v1.11.6", func(b *bench) {
 		c := b.running(2)
 		b.wantError(upgrade(b, c, "ghcr.io/siderolabs/installer:v1.12.6"), codes.Unknown, "member count(2)")
 		c = b.running(1)
-		b.wantError(upgrade(b, c, "factory.test/installer/"+strings.Repeat("a", 64)+":v1.12.6"), codes.Unknown, "not found")
+		b.wantError(upgrade(b, c, "factory.test/installer/"+strings.Repeat("a", 64)+":v1.12.6"), codes.Unknown,
+			"not found")
 		b.must(upgrade(b, c, "factory.test/installer/"+emptySchematic+":v1.14.0"))
 		time.Sleep(time.Minute)
 		b.wantEvents(sim.EventRollback, "cp3")
@@ -258,9 +273,12 @@ func TestDestructiveDefaults(t *testing.T) {
 func TestRoles(t *testing.T) {
 	onBench(t, "lowest role", "v1.12.6", func(b *bench) {
 		b.running(1)
-		for method, lowest := range map[string]int{"Version": 0, "EtcdStatus": 0, "Reboot": 1, "ApplyConfiguration": 2, "Read": 2} {
+		for method, lowest := range map[string]int{
+			"Version": 0, "EtcdStatus": 0, "Reboot": 1, "ApplyConfiguration": 2, "Read": 2,
+		} {
 			for rank, r := range []role.Role{role.Reader, role.Operator, role.Admin} {
-				err := b.nodes[0].serve(b.Context(), "/machine.MachineService/"+method, role.MakeSet(r), func(context.Context) error { return nil })
+				err := b.nodes[0].serve(b.Context(), "/machine.MachineService/"+method, role.MakeSet(r),
+					func(context.Context) error { return nil })
 				if (err == nil) != (rank >= lowest) {
 					b.Errorf("%s as %s: %v", method, r, err)
 				}

@@ -40,9 +40,11 @@ var definitions = func() map[resource.Type]meta.ResourceDefinitionSpec {
 	for _, kind := range []meta.ResourceDefinitionProvider{
 		&meta.ResourceDefinition{}, &config.MachineConfig{}, &config.MachineType{}, &v1alpha1.Service{},
 		&runtime.MachineStatus{}, &runtime.ExtensionStatus{}, &runtime.SecurityState{}, &runtime.Version{},
-		&cluster.Info{}, &cluster.Member{}, &etcd.Member{}, &block.Disk{}, &block.SystemDisk{}, &hardware.SystemInformation{},
+		&cluster.Info{}, &cluster.Member{}, &etcd.Member{}, &block.Disk{}, &block.SystemDisk{},
+		&hardware.SystemInformation{},
 		&network.HostnameStatus{}, &network.AddressStatus{}, &network.LinkStatus{},
-		&k8s.Nodename{}, &k8s.Manifest{}, &k8s.ManifestStatus{}, &k8s.KubeletSpec{}, &k8s.ConfigStatus{}, &k8s.SecretsStatus{},
+		&k8s.Nodename{}, &k8s.Manifest{}, &k8s.ManifestStatus{}, &k8s.KubeletSpec{}, &k8s.ConfigStatus{},
+		&k8s.SecretsStatus{},
 		&k8s.APIServerConfig{}, &k8s.ControllerManagerConfig{}, &k8s.SchedulerConfig{},
 	} {
 		byType[kind.ResourceDefinition().Type] = kind.ResourceDefinition()
@@ -93,10 +95,13 @@ func (n *Node) put(r resource.Resource) resource.Version {
 // putAll makes these the only resources of their type.
 func (n *Node) putAll(kind resource.Type, all []resource.Resource) {
 	ctx := context.Background()
-	old, err := n.boot.state.List(ctx, resource.NewMetadata(definitions[kind].DefaultNamespace, kind, "", resource.VersionUndefined))
+	old, err := n.boot.state.List(ctx,
+		resource.NewMetadata(definitions[kind].DefaultNamespace, kind, "", resource.VersionUndefined))
 	must(err)
 	for _, item := range old.Items {
-		if !slices.ContainsFunc(all, func(r resource.Resource) bool { return r.Metadata().ID() == item.Metadata().ID() }) {
+		if !slices.ContainsFunc(all, func(r resource.Resource) bool {
+			return r.Metadata().ID() == item.Metadata().ID()
+		}) {
 			must(n.boot.state.Destroy(ctx, item.Metadata()))
 		}
 	}
@@ -118,7 +123,9 @@ func (n *Node) publishHardware() {
 
 	for _, name := range disks {
 		disk := block.NewDisk(block.NamespaceName, name)
-		*disk.TypedSpec() = block.DiskSpec{DevPath: "/dev/" + name, Transport: "virtio", Symlinks: []string{"/dev/disk/by-id/lab-" + name}}
+		*disk.TypedSpec() = block.DiskSpec{
+			DevPath: "/dev/" + name, Transport: "virtio", Symlinks: []string{"/dev/disk/by-id/lab-" + name},
+		}
 		disk.TypedSpec().SetSize(64 << 30)
 		n.put(disk)
 	}
@@ -173,7 +180,9 @@ func (n *Node) publishAddresses() {
 	add := func(address string, bits int) {
 		prefix := netip.PrefixFrom(netip.MustParseAddr(address), bits)
 		status := network.NewAddressStatus(network.NamespaceName, network.AddressID(cabledLink, prefix))
-		*status.TypedSpec() = network.AddressStatusSpec{Address: prefix, LinkName: cabledLink, LinkIndex: 2, Family: nethelpers.FamilyInet4}
+		*status.TypedSpec() = network.AddressStatusSpec{
+			Address: prefix, LinkName: cabledLink, LinkIndex: 2, Family: nethelpers.FamilyInet4,
+		}
 		all = append(all, status)
 	}
 	for _, address := range n.addresses() {
@@ -242,7 +251,9 @@ func (n *Node) unmetConditions() (unmet []runtime.UnmetCondition) {
 		unmet = append(unmet, runtime.UnmetCondition{Name: "staticPods", Reason: strings.Join(pods, ", ")})
 	}
 	if !n.site.Cluster.NodeReady(n.name) {
-		unmet = append(unmet, runtime.UnmetCondition{Name: "nodeReady", Reason: fmt.Sprintf("node %q is not ready", n.name)})
+		unmet = append(unmet, runtime.UnmetCondition{
+			Name: "nodeReady", Reason: fmt.Sprintf("node %q is not ready", n.name),
+		})
 	}
 	return unmet
 }
@@ -273,7 +284,8 @@ func argValues(args map[string][]string) map[string]k8s.ArgValues {
 
 func volumes(mounts []talosconfig.VolumeMount) (converted []k8s.ExtraVolume) {
 	for _, m := range mounts {
-		converted = append(converted, k8s.ExtraVolume{Name: m.Name(), HostPath: m.HostPath(), MountPath: m.MountPath(), ReadOnly: m.ReadOnly()})
+		converted = append(converted,
+			k8s.ExtraVolume{Name: m.Name(), HostPath: m.HostPath(), MountPath: m.MountPath(), ReadOnly: m.ReadOnly()})
 	}
 	return converted
 }

@@ -173,7 +173,9 @@ func (n *Node) route(targets []string) (*Node, error) {
 
 var errFanOut = status.Error(codes.InvalidArgument, "one-2-many proxying is not supported for COSI methods")
 
-func (n *Node) interceptUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+func (n *Node) interceptUnary(
+	ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler,
+) (any, error) {
 	ask := func(targets []string) (reply any, err error) {
 		target, err := n.route(targets)
 		if err != nil {
@@ -198,11 +200,13 @@ func (n *Node) interceptUnary(ctx context.Context, request any, info *grpc.Unary
 
 // fanOut succeeds whatever the machines say: each one's error is in the metadata of its message.
 func fanOut(fullMethod string, targets []string, ask func([]string) (any, error)) (any, error) {
-	method, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.ReplaceAll(fullMethod[1:], "/", ".")))
+	method, err := protoregistry.GlobalFiles.FindDescriptorByName(
+		protoreflect.FullName(strings.ReplaceAll(fullMethod[1:], "/", ".")))
 	if err != nil {
 		return nil, err
 	}
-	replyType, err := protoregistry.GlobalTypes.FindMessageByName(method.(protoreflect.MethodDescriptor).Output().FullName())
+	replyType, err := protoregistry.GlobalTypes.FindMessageByName(
+		method.(protoreflect.MethodDescriptor).Output().FullName())
 	if err != nil {
 		return nil, err
 	}
@@ -216,14 +220,17 @@ func fanOut(fullMethod string, targets []string, ask func([]string) (any, error)
 		} else {
 			message = reply.(proto.Message).ProtoReflect().Get(field).List().Get(0)
 		}
-		message.Message().Set(message.Message().Descriptor().Fields().ByName("metadata"), protoreflect.ValueOfMessage(about.ProtoReflect()))
+		message.Message().Set(message.Message().Descriptor().Fields().ByName("metadata"),
+			protoreflect.ValueOfMessage(about.ProtoReflect()))
 		messages.Append(message)
 	}
 	return all.Interface(), nil
 }
 
 // interceptStream does not fan out: of several machines, the first answers.
-func (n *Node) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+func (n *Node) interceptStream(
+	service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler,
+) error {
 	ctx := stream.Context()
 	many := metadata.ValueFromIncomingContext(ctx, "nodes")
 	if len(many) > 0 && strings.HasPrefix(info.FullMethod, "/cosi.") {

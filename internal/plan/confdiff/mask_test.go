@@ -21,12 +21,15 @@ var secretPlaces = []string{
 	"machine: {files: [{path: /a, content: \"line\\n@\"}]}",
 	"machine: {files: [{path: /a, content: @}, {path: /a, content: x@}]}",
 	"machine: {pods: [{metadata: {name: p}, spec: {containers: [{name: c, args: [@], env: [{name: A, value: @}]}]}}]}",
-	"machine: {registries: {config: {r: {auth: {username: @, password: @, auth: @, identityToken: @}, tls: {clientIdentity: {key: @}}}}}}",
+	"machine: {registries: {config: {r: {auth: {username: @, password: @, auth: @, identityToken: @}, tls: " +
+		"{clientIdentity: {key: @}}}}}}",
 	"machine: {registries: {mirrors: {r: {endpoints: ['https://user:@@mirror']}}}}",
 	"machine: {network: {interfaces: [{interface: wg0, wireguard: {privateKey: @}}]}}",
-	"machine: {network: {interfaces: [{interface: e, vip: {hcloud: {apiToken: @}}, vlans: [{vlanId: 1, vip: {equinixMetal: {apiToken: @}}}]}]}}",
+	"machine: {network: {interfaces: [{interface: e, vip: {hcloud: {apiToken: @}}, vlans: [{vlanId: 1, vip: " +
+		"{equinixMetal: {apiToken: @}}}]}]}}",
 	"machine: {systemDiskEncryption: {state: {keys: [{slot: 0, static: {passphrase: @}}]}}}",
-	"machine: {kubelet: {extraArgs: {some-token: @}, credentialProviderConfig: {providers: [{env: [{name: A, value: @}]}]}}}",
+	"machine: {kubelet: {extraArgs: {some-token: @}, credentialProviderConfig: {providers: [{env: [{name: A, " +
+		"value: @}]}]}}}",
 	"machine: {logging: {destinations: [{endpoint: 'tcp://user:@@logs:1', extraTags: {a: @}}]}}",
 	"machine: {baseRuntimeSpecOverrides: {process: {env: [A=@]}}}",
 	"machine: {install: {extraKernelArgs: ['siderolink.api=https://omni?jointoken=@', 'rd.luks.password=@']}}",
@@ -36,12 +39,15 @@ var secretPlaces = []string{
 	"cluster: {id: @, secret: @, token: @, secretboxEncryptionSecret: @, aescbcEncryptionSecret: @}",
 	"cluster: {ca: {key: @}, aggregatorCA: {key: @}, serviceAccount: {key: @}, etcd: {ca: {key: @}}}",
 	"cluster: {extraManifestHeaders: {X-Any: @}, extraManifests: ['https://user:@@host/a', 'https://host/b?sig=@']}",
-	"cluster: {apiServer: {env: {ANY: @}, extraArgs: {oidc-client-secret: @}}, scheduler: {env: {ANY: @}}, etcd: {extraArgs: {initial-cluster-token: @}}}",
+	"cluster: {apiServer: {env: {ANY: @}, extraArgs: {oidc-client-secret: @}}, scheduler: {env: {ANY: @}}, etcd: " +
+		"{extraArgs: {initial-cluster-token: @}}}",
 	"cluster: {controlPlane: {endpoint: 'https://user:@@host:6443'}}",
 	inlineManifest("kind: Secret\nmetadata: {name: s, annotations: {applied: @}}\ndata: {a: @}\nstringData: {b: @}"),
 	inlineManifest("kind: List\nitems: [{kind: Secret, data: {a: @}}]"),
-	inlineManifest("kind: ConfigMap\nmetadata: {name: c}\ndata:\n  password: @\n  conf: |\n    user = a\n    db_password = @\n  pem: |\n    -----BEGIN EC PRIVATE" + " KEY-----\n    @"),
-	inlineManifest("kind: Pod\nmetadata: {name: p}\nspec: {containers: [{args: [--token=@, --password, @], env: [{name: DB_PASS, value: @}]}]}"),
+	inlineManifest("kind: ConfigMap\nmetadata: {name: c}\ndata:\n  password: @\n  conf: |\n    user = a\n" +
+		"    db_password = @\n  pem: |\n    -----BEGIN EC PRIVATE" + " KEY-----\n    @"),
+	inlineManifest("kind: Pod\nmetadata: {name: p}\nspec: {containers: [{args: [--token=@, --password, @], env: " +
+		"[{name: DB_PASS, value: @}]}]}"),
 	inlineManifest("not: [yaml @"),
 	"cluster: {inlineManifests: [{name: twice, contents: @}, {name: twice, contents: @}]}",
 	"RegistryAuthConfig/r {username: @, password: @, auth: @, identityToken: @}",
@@ -57,7 +63,8 @@ var secretPlaces = []string{
 }
 
 func plant(place, marker string) []byte {
-	return sample(strings.ReplaceAll(strings.ReplaceAll(strings.ReplaceAll(place, "@@", "@\x00"), "@", marker), "\x00", "@"))
+	return sample(strings.ReplaceAll(strings.ReplaceAll(strings.ReplaceAll(place, "@@", "@\x00"), "@", marker), "\x00",
+		"@"))
 }
 
 func wantNoMarker(t *testing.T, before, after []byte, r *redact.Redactor, markers ...string) {
@@ -106,17 +113,24 @@ func TestSecretsAreMaskedByOrigin(t *testing.T) {
 			wantNoMarker(t, sample(), plant(place, rotated), r, rotated)
 		}
 	}
-	for _, inPath := range []string{"machine: {sysctls: {'@': a}}", "machine: {files: [{path: '/@'}]}", "FutureConfig/@ {}"} {
+	for _, inPath := range []string{
+		"machine: {sysctls: {'@': a}}", "machine: {files: [{path: '/@'}]}", "FutureConfig/@ {}",
+	} {
 		wantNoMarker(t, plant(inPath, newMarker), sample(), redact.New(newMarker), "MARKER")
 	}
-	wantNoMarker(t, sample("machine: {certSANs: ["+oldMarker+"]}"), sample("machine: {certSANs: [a, '"+secret+"']}"), r, "MARKER")
+	wantNoMarker(t, sample("machine: {certSANs: ["+oldMarker+"]}"), sample("machine: {certSANs: [a, '"+secret+"']}"),
+		r, "MARKER")
 
 	manifest := "kind: ConfigMap\nmetadata: {name: c}\ndata: {a: " + newMarker + "}"
-	wantNoMarker(t, sample(inlineManifest(strings.ReplaceAll(manifest, newMarker, oldMarker))), sample(inlineManifest(manifest)), redact.New(manifest), "MARKER")
+	wantNoMarker(t, sample(inlineManifest(strings.ReplaceAll(manifest, newMarker, oldMarker))),
+		sample(inlineManifest(manifest)), redact.New(manifest), "MARKER")
 }
 
 func TestErrorsQuoteNothing(t *testing.T) {
-	for _, broken := range []string{"machine: *MARKER", "machine: {token: MARKER", "MARKER", "a: &a [*a, MARKER]", "debug: MARKER\n---\ndebug: MARKER"} {
+	for _, broken := range []string{
+		"machine: *MARKER", "machine: {token: MARKER", "MARKER", "a: &a [*a, MARKER]",
+		"debug: MARKER\n---\ndebug: MARKER",
+	} {
 		if _, err := Talos([]byte(broken), sample(), nil); err == nil || strings.Contains(err.Error(), "MARKER") {
 			t.Errorf("%q gives %v", broken, err)
 		}

@@ -27,7 +27,8 @@ func sample(parts ...string) []byte {
 			documents += fmt.Sprintf("---\n{apiVersion: v1alpha1, kind: %s, %s}\n", kind, body)
 		}
 	}
-	return fmt.Appendf(nil, "version: v1alpha1\nmachine: {%s}\ncluster: {%s}\n%s", main["machine"], main["cluster"], documents)
+	return fmt.Appendf(nil, "version: v1alpha1\nmachine: {%s}\ncluster: {%s}\n%s",
+		main["machine"], main["cluster"], documents)
 }
 
 func mustDiff(t *testing.T, before, after []byte, r *redact.Redactor) Diff {
@@ -59,29 +60,63 @@ func inlineManifest(contents string) string {
 func TestChanges(t *testing.T) {
 	const settings = "kind: ConfigMap\nmetadata: {name: c, namespace: n}\ndata:\n  f: |\n    one\n    two\n    three\n"
 	for _, test := range []struct{ before, after, want string }{
-		{"machine: {kubelet: {extraArgs: {max-pods: 110}}}", "machine: {kubelet: {extraArgs: {max-pods: '250'}}}", "change machine.kubelet.extraArgs.max-pods 110>250"},
+		{
+			"machine: {kubelet: {extraArgs: {max-pods: 110}}}", "machine: {kubelet: {extraArgs: {max-pods: '250'}}}",
+			"change machine.kubelet.extraArgs.max-pods 110>250",
+		},
 		{"", "machine: {kubelet: {extraArgs: {a: b}}}", "add machine.kubelet.extraArgs.a >b"},
 		{"machine: {nodeLabels: {a: ''}}", "", `remove machine.nodeLabels.a "">`},
-		{"machine: {sysctls: {a: true, b: 1}, time: {bootTimeout: 5m}}", "machine: {time: {bootTimeout: 5m0s}, sysctls: {b: '1', a: 'true'}}", ""},
+		{
+			"machine: {sysctls: {a: true, b: 1}, time: {bootTimeout: 5m}}",
+			"machine: {time: {bootTimeout: 5m0s}, sysctls: {b: '1', a: 'true'}}", "",
+		},
 		{"machine: {files: [{path: /a, permissions: 420}]}", "machine: {files: [{path: /a, permissions: 0o644}]}", ""},
 		{"machine: {network: {}, certSANs: [], registries: {}}", "", ""},
-		{"machine: {kubelet: {extraConfig: {a: 1}}}", "machine: {kubelet: {extraConfig: {a: '1'}}}", `change machine.kubelet.extraConfig.a 1>"1"`},
-		{"machine: {certSANs: [a, b, c]}", "machine: {certSANs: [x, a, c]}", "add machine.certSANs >x\nremove machine.certSANs b>"},
+		{
+			"machine: {kubelet: {extraConfig: {a: 1}}}", "machine: {kubelet: {extraConfig: {a: '1'}}}",
+			`change machine.kubelet.extraConfig.a 1>"1"`,
+		},
+		{
+			"machine: {certSANs: [a, b, c]}", "machine: {certSANs: [x, a, c]}",
+			"add machine.certSANs >x\nremove machine.certSANs b>",
+		},
 		{
 			"machine: {network: {interfaces: [{interface: eth1, vlans: [{vlanId: 7, mtu: 1500}]}]}}",
-			"machine: {network: {interfaces: [{deviceSelector: {driver: e1000}}, {interface: eth1, vlans: [{vlanId: 7, mtu: 9000}]}]}}",
-			"add machine.network.interfaces[driver=e1000].deviceSelector.driver >e1000\nchange machine.network.interfaces[eth1].vlans[7].mtu 1500>9000",
+			"machine: {network: {interfaces: [{deviceSelector: {driver: e1000}}, {interface: eth1, vlans: [{vlanId: " +
+				"7, mtu: 9000}]}]}}",
+			"add machine.network.interfaces[driver=e1000].deviceSelector.driver >e1000\n" +
+				"change machine.network.interfaces[eth1].vlans[7].mtu 1500>9000",
 		},
-		{"machine: {kernel: {modules: [{name: a}]}}", "machine: {kernel: {modules: [{name: a}, {name: b}]}}", "add machine.kernel.modules[b] >"},
-		{"machine: {kernel: {modules: [{name: a}, {name: b}]}}", "machine: {kernel: {modules: [{name: b}, {name: a}]}}", "add machine.kernel.modules >{name: b}\nremove machine.kernel.modules {name: b}>"},
-		{"LinkConfig/eth0 {mtu: 1500}", "LinkConfig/eth1 {mtu: 1500}", "remove LinkConfig/eth0.mtu 1500>\nadd LinkConfig/eth1.mtu >1500"},
+		{
+			"machine: {kernel: {modules: [{name: a}]}}", "machine: {kernel: {modules: [{name: a}, {name: b}]}}",
+			"add machine.kernel.modules[b] >",
+		},
+		{
+			"machine: {kernel: {modules: [{name: a}, {name: b}]}}",
+			"machine: {kernel: {modules: [{name: b}, {name: a}]}}",
+			"add machine.kernel.modules >{name: b}\nremove machine.kernel.modules {name: b}>",
+		},
+		{
+			"LinkConfig/eth0 {mtu: 1500}", "LinkConfig/eth1 {mtu: 1500}",
+			"remove LinkConfig/eth0.mtu 1500>\nadd LinkConfig/eth1.mtu >1500",
+		},
 		{"", "DHCPv4Config/eth0 {}", "add DHCPv4Config/eth0 >"},
 		{"FutureConfig/x {on: true}", "FutureConfig/x {on: false}", "change FutureConfig/x.on true>false"},
-		{inlineManifest(settings), inlineManifest(strings.Replace(settings, "two", "2", 1)), "change cluster.inlineManifests[m].ConfigMap/n/c.data.f two>2"},
-		{inlineManifest(settings), inlineManifest("kind: Namespace\nmetadata: {name: n}"), "remove cluster.inlineManifests[m].ConfigMap/n/c >\n" +
-			"add cluster.inlineManifests[m].Namespace/n >{kind: Namespace, metadata: {name: n}}"},
-		{inlineManifest(settings), inlineManifest("# c\n" + settings), "change cluster.inlineManifests[m].contents (text)>(the same objects, written differently)"},
-		{"machine: {env: {https_proxy: 'http://u:p@a'}}", "machine: {env: {https_proxy: 'http://u:p@b'}}", "change machine.env.https_proxy http://[redacted]@a>http://[redacted]@b"},
+		{
+			inlineManifest(settings), inlineManifest(strings.Replace(settings, "two", "2", 1)),
+			"change cluster.inlineManifests[m].ConfigMap/n/c.data.f two>2",
+		},
+		{inlineManifest(settings), inlineManifest("kind: Namespace\nmetadata: {name: n}"),
+			"remove cluster.inlineManifests[m].ConfigMap/n/c >\n" +
+				"add cluster.inlineManifests[m].Namespace/n >{kind: Namespace, metadata: {name: n}}"},
+		{
+			inlineManifest(settings), inlineManifest("# c\n" + settings),
+			"change cluster.inlineManifests[m].contents (text)>(the same objects, written differently)",
+		},
+		{
+			"machine: {env: {https_proxy: 'http://u:p@a'}}", "machine: {env: {https_proxy: 'http://u:p@b'}}",
+			"change machine.env.https_proxy http://[redacted]@a>http://[redacted]@b",
+		},
 	} {
 		if got := told(mustDiff(t, sample(test.before), sample(test.after), nil).Changes); got != test.want {
 			t.Errorf("%s to %s gives\n%s\nwant\n%s", test.before, test.after, got, test.want)
@@ -117,15 +152,20 @@ func TestEffects(t *testing.T) {
 		{"FutureLinkConfig/x {}", "network", ""},
 		{"TimeSyncConfig {enabled: false}", "", ""},
 	} {
-		for _, diff := range []Diff{mustDiff(t, sample(), sample(test.change), nil), mustDiff(t, sample(test.change), sample(), nil)} {
+		for _, diff := range []Diff{
+			mustDiff(t, sample(), sample(test.change), nil), mustDiff(t, sample(test.change), sample(), nil),
+		} {
 			if diff.Reboot != (test.effect == "reboot") || diff.Network != (test.effect == "network") ||
 				len(diff.Changes) == 0 || !strings.Contains(diff.Changes[0].Note, test.note) {
 				t.Errorf("%s: want %q and a note with %q, got %+v", test.change, test.effect, test.note, diff)
 			}
 		}
 	}
-	for feature, reboots := range map[string]bool{"kubePrism: {port: 1}": false, "hostDNS: {enabled: true}": false, "diskQuotaSupport: true": true} {
-		if diff := mustDiff(t, sample("machine: {features: {}}"), sample("machine: {features: {"+feature+"}}"), nil); diff.Reboot != reboots {
+	for feature, reboots := range map[string]bool{
+		"kubePrism: {port: 1}": false, "hostDNS: {enabled: true}": false, "diskQuotaSupport: true": true,
+	} {
+		if diff := mustDiff(t, sample("machine: {features: {}}"), sample("machine: {features: {"+feature+"}}"),
+			nil); diff.Reboot != reboots {
 			t.Errorf("%s: reboot is %v", feature, diff.Reboot)
 		}
 	}
@@ -138,16 +178,28 @@ func TestBlockers(t *testing.T) {
 		{"cluster: {serviceAccount: {key: YQ==}}", "cluster: {serviceAccount: {key: Yg==}}", "ca"},
 		{"machine: {token: a}", "machine: {token: b}", "token"},
 		{"cluster: {aescbcEncryptionSecret: a}", "cluster: {secretboxEncryptionSecret: a}", "encryption-key"},
-		{"machine: {type: controlplane, ca: {crt: YQ==, key: YQ==}}", "machine: {type: worker, ca: {crt: YQ==}}", "role"},
+		{
+			"machine: {type: controlplane, ca: {crt: YQ==, key: YQ==}}", "machine: {type: worker, ca: {crt: YQ==}}",
+			"role",
+		},
 		{"machine: {type: init}", "machine: {type: controlplane}", ""},
 		{"HostnameConfig {auto: stable}", "HostnameConfig {hostname: a}", "hostname"},
 		{"machine: {network: {hostname: a}}", "HostnameConfig {hostname: a}", ""},
 		{"", "cluster: {network: {cni: {name: none}}}", "cni"},
 		{"", "cluster: {network: {cni: {name: flannel}, dnsDomain: cluster.local, podSubnets: [10.244.0.0/16]}}", ""},
-		{"cluster: {controlPlane: {endpoint: 'https://a:6443'}}", "cluster: {controlPlane: {endpoint: 'https://b:6443'}}", "endpoint"},
+		{
+			"cluster: {controlPlane: {endpoint: 'https://a:6443'}}",
+			"cluster: {controlPlane: {endpoint: 'https://b:6443'}}", "endpoint",
+		},
 		{"", "cluster: {network: {serviceSubnets: [10.0.0.0/16], dnsDomain: other}}", "cidr dns-domain"},
-		{"VolumeConfig/STATE {encryption: {keys: [" + slot0 + "]}}", "VolumeConfig/STATE {encryption: {keys: [" + slot1 + "]}}", "encryption-key"},
-		{"machine: {systemDiskEncryption: {state: {keys: [" + slot0 + "]}}}", "VolumeConfig/STATE {encryption: {keys: [" + slot0 + ", " + slot1 + "]}}", ""},
+		{
+			"VolumeConfig/STATE {encryption: {keys: [" + slot0 + "]}}",
+			"VolumeConfig/STATE {encryption: {keys: [" + slot1 + "]}}", "encryption-key",
+		},
+		{
+			"machine: {systemDiskEncryption: {state: {keys: [" + slot0 + "]}}}",
+			"VolumeConfig/STATE {encryption: {keys: [" + slot0 + ", " + slot1 + "]}}", "",
+		},
 	} {
 		var names []string
 		for _, b := range mustDiff(t, sample(test.before), sample(test.after), nil).Blockers {
@@ -162,9 +214,11 @@ func TestBlockers(t *testing.T) {
 }
 
 func TestNetworkPart(t *testing.T) {
-	before := sample("machine: {type: worker, env: {}, features: {stableHostname: true}, network: {hostname: a, nameservers: [192.0.2.1]}}",
+	before := sample("machine: {type: worker, env: {}, features: {stableHostname: true}, network: {hostname: a, "+
+		"nameservers: [192.0.2.1]}}",
 		"NetworkDefaultActionConfig {ingress: block}", "TimeSyncConfig {enabled: true}")
-	after := sample("machine: {type: worker, env: {A: b}, features: {}}", "HostnameConfig {hostname: a}", "ResolverConfig {nameservers: [{address: 192.0.2.2}]}")
+	after := sample("machine: {type: worker, env: {A: b}, features: {}}", "HostnameConfig {hostname: a}",
+		"ResolverConfig {nameservers: [{address: 192.0.2.2}]}")
 	part, err := NetworkPart(before, after)
 	if err != nil {
 		t.Fatal(err)
@@ -173,7 +227,8 @@ func TestNetworkPart(t *testing.T) {
 		t.Fatal(err)
 	}
 	first, rest := mustDiff(t, before, part, nil), mustDiff(t, part, after, nil)
-	want := "remove machine.network.nameservers 192.0.2.1>\nremove NetworkDefaultActionConfig.ingress block>\nadd ResolverConfig.nameservers >{address: 192.0.2.2}"
+	want := "remove machine.network.nameservers 192.0.2.1>\nremove NetworkDefaultActionConfig.ingress block>\n" +
+		"add ResolverConfig.nameservers >{address: 192.0.2.2}"
 	if first.Reboot || !first.Network || told(first.Changes) != want || rest.Network || !rest.Reboot {
 		t.Errorf("first:\n%s\n%+v\nthen: %+v", told(first.Changes), first, rest)
 	}
@@ -181,15 +236,20 @@ func TestNetworkPart(t *testing.T) {
 
 func TestSecretsOfAConfig(t *testing.T) {
 	const manifest = "kind: Secret\nmetadata: {name: s}\nstringData: {a: b}"
-	got, err := Secrets(sample("machine: {token: t, sysctls: {a: b}, env: {https_proxy: 'http://u:p@h', no_proxy: h}}", inlineManifest(manifest)))
+	got, err := Secrets(sample("machine: {token: t, sysctls: {a: b}, env: {https_proxy: 'http://u:p@h', no_proxy: h}}",
+		inlineManifest(manifest)))
 	if want := []string{"http://u:p@h", manifest, "t"}; err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v", got, err)
 	}
 }
 
 func TestValues(t *testing.T) {
-	before := map[string]any{"replicas": int64(1), "args": []string{"a"}, "tls": map[string]any{"key": "old"}, "secretName": "x"}
-	after := map[string]any{"replicas": 1.0, "args": []any{"a", "b"}, "tls": map[string]any{"key": "new"}, "secretName": "y"}
+	before := map[string]any{
+		"replicas": int64(1), "args": []string{"a"}, "tls": map[string]any{"key": "old"}, "secretName": "x",
+	}
+	after := map[string]any{
+		"replicas": 1.0, "args": []any{"a", "b"}, "tls": map[string]any{"key": "new"}, "secretName": "y",
+	}
 	want := "add v.args >b\nchange v.secretName x>y\nchange v.tls.key >" + plan.Masked
 	if got := told(Values("v", before, after, nil)); got != want {
 		t.Errorf("got\n%s", got)

@@ -14,7 +14,9 @@ import (
 func TestEncodings(t *testing.T) {
 	const secret = `p@ss "w0rd"/<+'`
 	r := New(secret)
-	texts := []string{secret, strconv.Quote(secret), url.QueryEscape(secret), url.PathEscape(secret), fmt.Sprintf("%x", secret)}
+	texts := []string{
+		secret, strconv.Quote(secret), url.QueryEscape(secret), url.PathEscape(secret), fmt.Sprintf("%x", secret),
+	}
 	for _, prefix := range []string{"", "a", "ab"} {
 		texts = append(texts, base64.StdEncoding.EncodeToString([]byte(prefix+secret+"tail")))
 	}
@@ -56,12 +58,14 @@ func TestErrorKeepsItsCause(t *testing.T) {
 }
 
 func TestGuesses(t *testing.T) {
-	for _, name := range strings.Fields("token agent-token DB_PASS etcd-s3-secret-key privateKey TS_AUTHKEY Authorization apiKey key") {
+	for _, name := range strings.Fields(
+		"token agent-token DB_PASS etcd-s3-secret-key privateKey TS_AUTHKEY Authorization apiKey key") {
 		if !Name(name) {
 			t.Errorf("%s is not taken for a secret", name)
 		}
 	}
-	for _, name := range strings.Fields("max-pods secretName publicKey topologyKey token-file authorization-mode bypass keyboard") {
+	for _, name := range strings.Fields(
+		"max-pods secretName publicKey topologyKey token-file authorization-mode bypass keyboard") {
 		if Name(name) {
 			t.Errorf("%s is taken for a secret", name)
 		}

@@ -14,19 +14,26 @@ import (
 
 func samplePlan() *plan.Plan {
 	pods := plan.Change{Op: plan.Changed, Path: "machine.kubelet.extraArgs.max-pods", Before: "110", After: "250"}
-	env := plan.Change{Op: plan.Added, Path: "machine.env.A", After: plan.Masked, Sensitive: true, Note: "needs a reboot"}
+	env := plan.Change{
+		Op: plan.Added, Path: "machine.env.A", After: plan.Masked, Sensitive: true, Note: "needs a reboot",
+	}
 	p := &plan.Plan{
 		Name: "lab", ID: "1a2b3c", Revision: strings.Repeat("ab", 20), Warnings: []string{"mind the gap"},
 		NotBefore: time.Date(2030, 1, 5, 2, 0, 0, 0, time.UTC),
 	}
 	for _, name := range []string{"cp2", "cp1", "w1", "w2"} {
-		s := plan.Step{Action: plan.Upgrade, Target: name, Role: "worker", Reboot: true, Drain: true, Summary: "Talos v1 to v2", Changes: []plan.Change{pods}}
+		s := plan.Step{
+			Action: plan.Upgrade, Target: name, Role: "worker", Reboot: true, Drain: true, Summary: "Talos v1 to v2",
+			Changes: []plan.Change{pods},
+		}
 		if name[0] == 'c' {
 			s.Role, s.Snapshot, s.Changes = "controlplane", name == "cp2", []plan.Change{env, pods}
 		}
 		p.Steps = append(p.Steps, s)
 	}
-	p.Steps = append(p.Steps, plan.Step{Action: plan.Prune, Target: "apps", Changes: []plan.Change{{Op: plan.Removed, Path: "ConfigMap/apps/old"}}})
+	p.Steps = append(p.Steps, plan.Step{
+		Action: plan.Prune, Target: "apps", Changes: []plan.Change{{Op: plan.Removed, Path: "ConfigMap/apps/old"}},
+	})
 	return p
 }
 
@@ -49,9 +56,12 @@ func wantExactly(t *testing.T, got, want string) {
 func TestText(t *testing.T) {
 	p := samplePlan()
 	for _, node := range []string{"cp1", "cp2"} {
-		p.Blockers = append(p.Blockers, plan.Blocker{Name: "cni", Target: node, Message: "the CNI changes", Hint: "do not"})
+		p.Blockers = append(p.Blockers,
+			plan.Blocker{Name: "cni", Target: node, Message: "the CNI changes", Hint: "do not"})
 	}
-	wantExactly(t, shown(t, func(w *strings.Builder) error { return Write(w, "text", []*plan.Plan{p, {Name: "quiet"}}) }), `
+	wantExactly(t, shown(t, func(w *strings.Builder) error {
+		return Write(w, "text", []*plan.Plan{p, {Name: "quiet"}})
+	}), `
 lab: 1 blocker, 4 nodes change, 4 upgrades, 1 removal, 4 reboots
 
 Blockers
@@ -113,10 +123,13 @@ func TestOrderJoinsComponentsThatMoveAlike(t *testing.T) {
 	p := &plan.Plan{}
 	for _, component := range []string{"apiserver", "scheduler"} {
 		for _, node := range []string{"cp1", "cp2"} {
-			p.Steps = append(p.Steps, plan.Step{Action: plan.UpgradeKubernetes, Target: node, Role: "controlplane", Summary: component + " v1 to v2"})
+			p.Steps = append(p.Steps, plan.Step{
+				Action: plan.UpgradeKubernetes, Target: node, Role: "controlplane", Summary: component + " v1 to v2",
+			})
 		}
 	}
-	wantExactly(t, strings.Join(Order(p, false), "\n"), "upgrade Kubernetes on 2 control planes one at a time: apiserver, then scheduler v1 to v2")
+	wantExactly(t, strings.Join(Order(p, false), "\n"),
+		"upgrade Kubernetes on 2 control planes one at a time: apiserver, then scheduler v1 to v2")
 }
 
 func TestLongValuesAndNotes(t *testing.T) {
@@ -157,7 +170,10 @@ func TestJSONHasNoNullLists(t *testing.T) {
 
 func TestStatus(t *testing.T) {
 	p := &plan.Plan{Name: "lab", Paused: "maintenance", Nodes: []plan.Node{
-		{Name: "cp1", Role: "controlplane", Address: "a", Reachable: true, Healthy: true, InSync: true, Version: "v1", KubernetesVersion: "v2"},
+		{
+			Name: "cp1", Role: "controlplane", Address: "a", Reachable: true, Healthy: true, InSync: true,
+			Version: "v1", KubernetesVersion: "v2",
+		},
 		{Name: "w1", Role: "worker", Address: "b", Problem: "no route"},
 	}}
 	wantExactly(t, shown(t, func(w *strings.Builder) error { return Status(w, "text", []*plan.Plan{p}) }), `
@@ -170,7 +186,9 @@ lab: out of sync
 }
 
 func TestResult(t *testing.T) {
-	r := &plan.Result{Plan: samplePlan(), Outcomes: []plan.Outcome{plan.Done, plan.Done, plan.Failed}, Error: "w1 did not come back"}
+	r := &plan.Result{
+		Plan: samplePlan(), Outcomes: []plan.Outcome{plan.Done, plan.Done, plan.Failed}, Error: "w1 did not come back",
+	}
 	wantExactly(t, ResultsMarkdown([]*plan.Result{r}, 0), `
 ### lab: failed, 2 of 5 steps done
 
@@ -189,12 +207,15 @@ func TestLimitCutsDetailFirst(t *testing.T) {
 	for i := range 20 {
 		p := samplePlan()
 		for j := range 300 {
-			p.Steps[0].Changes = append(p.Steps[0].Changes, plan.Change{Op: plan.Added, Path: fmt.Sprint("path", j), After: strings.Repeat("é\n", 50)})
+			p.Steps[0].Changes = append(p.Steps[0].Changes,
+				plan.Change{Op: plan.Added, Path: fmt.Sprint("path", j), After: strings.Repeat("é\n", 50)})
 		}
 		p.Name = fmt.Sprint("cluster", i)
 		plans = append(plans, p)
 	}
-	for limit, keeps := range map[int]string{65536: "@@ cp2 @@", 9000: "one at a time", 2000: "#### cluster19: 4 nodes", 400: "clusters are not shown"} {
+	for limit, keeps := range map[int]string{
+		65536: "@@ cp2 @@", 9000: "one at a time", 2000: "#### cluster19: 4 nodes", 400: "clusters are not shown",
+	} {
 		got := Markdown(plans, Options{Limit: limit, Footer: "the footer"})
 		for _, want := range []string{keeps, "### 80 nodes change", "Shortened to fit", "\n\nthe footer\n"} {
 			if len(got) > limit || !strings.Contains(got, want) || strings.Count(got, "```")%2 != 0 {
@@ -237,24 +258,33 @@ func prose(markdown string) string {
 }
 
 func TestUsersTextStaysText(t *testing.T) {
-	pieces := []string{"@all", "#1", "!2", "<b>", "[a](b)", "`", "```", "\n", "\r", " ", "/close", "\x1b[2J", "\u202e", "\u009b", "|", "\\", "www.a.test", "(", ":", "x"}
+	pieces := []string{
+		"@all", "#1", "!2", "<b>", "[a](b)", "`", "```", "\n", "\r", " ", "/close", "\x1b[2J", "\u202e", "\u009b", "|",
+		"\\", "www.a.test", "(", ":", "x",
+	}
 	text := rapid.Custom(func(t *rapid.T) string {
 		return strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 1, 8).Draw(t, "pieces"), "")
 	})
 	markup, control := regexp.MustCompile("@|#1|!2|<|\\]|`|\\\\|www"), regexp.MustCompile("[\r\x1b\u202e\u009b]")
 	rapid.Check(t, func(t *rapid.T) {
 		s := text.Draw(t, "text")
-		step := plan.Step{Action: plan.Configure, Target: s, Role: "worker", Summary: s, Changes: []plan.Change{{Path: s, Before: s, After: s, Note: s}}}
+		step := plan.Step{
+			Action: plan.Configure, Target: s, Role: "worker", Summary: s,
+			Changes: []plan.Change{{Path: s, Before: s, After: s, Note: s}},
+		}
 		p := &plan.Plan{
-			Name: s, ID: s, Paused: s, HeldBy: s, Warnings: []string{s, s}, Blockers: []plan.Blocker{{Name: s, Target: s, Message: s, Hint: s}},
-			Steps: []plan.Step{step, {Action: plan.Prune, Target: s}}, Nodes: []plan.Node{{Name: s, Problem: s}},
+			Name: s, ID: s, Paused: s, HeldBy: s, Warnings: []string{s, s},
+			Blockers: []plan.Blocker{{Name: s, Target: s, Message: s, Hint: s}},
+			Steps:    []plan.Step{step, {Action: plan.Prune, Target: s}}, Nodes: []plan.Node{{Name: s, Problem: s}},
 		}
 		plans, result := []*plan.Plan{p, p}, &plan.Result{Plan: p, Error: s}
-		markdown := Markdown(plans, Options{}) + "\n" + statusMarkdown(plans) + "\n" + ResultsMarkdown([]*plan.Result{result}, 0)
+		markdown := Markdown(plans,
+			Options{}) + "\n" + statusMarkdown(plans) + "\n" + ResultsMarkdown([]*plan.Result{result}, 0)
 		if found := markup.FindString(prose(markdown)); found != "" || strings.Contains(markdown, "\n/") {
 			t.Fatalf("%q is live in\n%s", found, markdown)
 		}
-		all := markdown + plansText(plans, nil, true) + statusText(plans) + Result(result) + Progress(plan.Event{Target: s, Message: s})
+		all := markdown + plansText(plans, nil,
+			true) + statusText(plans) + Result(result) + Progress(plan.Event{Target: s, Message: s})
 		if control.MatchString(all) {
 			t.Fatalf("a control character is in %q", all)
 		}

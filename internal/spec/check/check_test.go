@@ -22,14 +22,18 @@ func TestHolds(t *testing.T) {
 		{expression: `object.status.ready`, failure: "not true or false"},
 		{expression: `1 + 1`, failure: "not true or false"},
 		{expression: `self.status`, failure: "column 1: undeclared reference"},
-		{expression: `object.status.many.all(a, object.status.many.all(b, object.status.many.all(c, true)))`, failure: "cost limit"},
+		{
+			expression: `object.status.many.all(a, object.status.many.all(b, object.status.many.all(c, true)))`,
+			failure:    "cost limit",
+		},
 	} {
 		holds := false
 		program, err := Compile(test.expression)
 		if err == nil {
 			holds, err = program.Holds(object)
 		}
-		if holds != test.holds || (err == nil) != (test.failure == "") || (err != nil && !strings.Contains(err.Error(), test.failure)) {
+		if holds != test.holds || (err == nil) != (test.failure == "") ||
+			(err != nil && !strings.Contains(err.Error(), test.failure)) {
 			t.Errorf("%s: got %v, %v", test.expression, holds, err)
 		}
 	}

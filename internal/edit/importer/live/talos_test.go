@@ -36,14 +36,22 @@ type running struct {
 
 func (r running) machines(bundle *secrets.Bundle) []*machine {
 	input := must(generate.NewInput("attic", "https://192.0.2.10:6443", "1.33.4",
-		generate.WithSecretsBundle(bundle), generate.WithVersionContract(must(config.ParseContractFromVersion(r.contract))),
+		generate.WithSecretsBundle(bundle),
+		generate.WithVersionContract(must(config.ParseContractFromVersion(r.contract))),
 		generate.WithInstallDisk("/dev/sda"), generate.WithInstallImage("ghcr.io/siderolabs/installer:"+r.version)))
 	var machines []*machine
-	for i, role := range []talosmachine.Type{talosmachine.TypeControlPlane, talosmachine.TypeWorker, talosmachine.TypeWorker} {
-		m := &machine{name: fmt.Sprint("node", i), address: fmt.Sprint("192.0.2.1", i+1), version: r.version, schematic: r.schematic}
+	for i, role := range []talosmachine.Type{
+		talosmachine.TypeControlPlane, talosmachine.TypeWorker, talosmachine.TypeWorker,
+	} {
+		m := &machine{
+			name: fmt.Sprint("node", i), address: fmt.Sprint("192.0.2.1", i+1), version: r.version,
+			schematic: r.schematic,
+		}
 		c := configpatcher.WithConfig(must(input.Config(role)))
 		if r.patch != "" {
-			c = must(configpatcher.Apply(c, []configpatcher.Patch{must(configpatcher.LoadPatch([]byte(strings.ReplaceAll(r.patch, "NODE", m.name))))}))
+			c = must(configpatcher.Apply(c, []configpatcher.Patch{
+				must(configpatcher.LoadPatch([]byte(strings.ReplaceAll(r.patch, "NODE", m.name)))),
+			}))
 		}
 		if err := m.setConfig(append(must(c.Bytes()), r.more...)); err != nil {
 			panic(err)
@@ -105,12 +113,18 @@ func TestAdopt(t *testing.T) {
 			not:  []string{"setHostname", "hostname:"},
 		},
 		"upgraded to a schematic": {
-			running: running{version: "v1.12.6", contract: "v1.12", schematic: schematic, patch: `machine: {install: {image: "ghcr.io/siderolabs/installer:v1.12.1"}}`},
-			want:    []string{"schematic: " + schematic, "another schematic"},
+			running: running{
+				version: "v1.12.6", contract: "v1.12", schematic: schematic,
+				patch: `machine: {install: {image: "ghcr.io/siderolabs/installer:v1.12.1"}}`,
+			},
+			want: []string{"schematic: " + schematic, "another schematic"},
 		},
 		"a kind from a newer Talos": {
-			running: running{version: "v1.14.0", contract: "v1.13", more: "---\napiVersion: v1alpha1\nkind: FutureConfig\nname: one\nword: marker-future\nsize: 3\non: true\n"},
-			want:    []string{"kind: FutureConfig", "name: one"},
+			running: running{
+				version: "v1.14.0", contract: "v1.13", more: "---\napiVersion: v1alpha1\nkind: FutureConfig\nname: " +
+					"one\nword: marker-future\nsize: 3\non: true\n",
+			},
+			want: []string{"kind: FutureConfig", "name: one"},
 		},
 		"secrets in unusual places": {
 			running: running{version: "v1.12.6", contract: "v1.12", patch: `machine:
@@ -132,7 +146,10 @@ kind: HostnameConfig
 $patch: delete`, more: "---\napiVersion: v1alpha1\nkind: HostnameConfig\nhostname: fixed\n"},
 		},
 		"empty and yet present": {
-			running: running{version: "v1.11.5", contract: "v1.11", patch: `[{op: add, path: /machine/env, value: {}}, {op: add, path: /machine/files, value: []}]`},
+			running: running{
+				version: "v1.11.5", contract: "v1.11",
+				patch: `[{op: add, path: /machine/env, value: {}}, {op: add, path: /machine/files, value: []}]`,
+			},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -89,7 +89,7 @@ func (c *change) prepare(ctx context.Context, run driver.Run) error {
 		if err != nil {
 			return err
 		}
-		c.wanted[k3sconf.EnrolmentFile] = how.file()
+		c.wanted[k3sconf.EnrollmentFile] = how.file()
 	}
 	c.paths = differing(s.files, c.wanted)
 	for _, name := range c.paths {

@@ -97,7 +97,7 @@ func parseConfig(files host.Files, unit k3sconf.Unit) config {
 	for _, name := range append([]string{k3sconf.ConfigFile}, configDropIns(files)...) {
 		if err := c.args.Merge(files[name]); err != nil {
 			c.broken = append(c.broken, name)
-		} else if name != k3sconf.EnrolmentFile {
+		} else if name != k3sconf.EnrollmentFile {
 			_ = settings.Merge(files[name])
 		}
 	}

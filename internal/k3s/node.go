@@ -134,8 +134,8 @@ func (n *node) wantedFiles(s *survey, binary string) host.Files {
 	files[s.unit.EnvFile()] = k3sconf.FormatEnv(env)
 
 	// The old unit or config may be all that says which server an adopted agent calls.
-	if !k3sconf.Ours(files[k3sconf.EnrolmentFile]) && len(s.config.enrolment) > 0 {
-		files[k3sconf.EnrolmentFile] = enrolment{
+	if !k3sconf.Ours(files[k3sconf.EnrollmentFile]) && len(s.config.enrolment) > 0 {
+		files[k3sconf.EnrollmentFile] = enrolment{
 			founds: s.config.enrolment.Get("cluster-init") == "true", server: s.config.enrolment.Get("server"),
 		}.file()
 	}

@@ -93,7 +93,7 @@ func (p *proposal) uninstall(ctx context.Context, run driver.Run, o *observed) e
 	}
 	ops = slices.Concat(ops, s.open.forget(), s.last.forget(), removals(
 		openJournal, lastJournal, nodePassword, k3sconf.Kubeconfig, k3sconf.TokenFile, k3sconf.AgentTokenFile,
-		k3sconf.RegistriesFile, k3sconf.EnrolmentFile, s.unit.EnvFile(), k3sconf.ConfigFile, s.unit.File()))
+		k3sconf.RegistriesFile, k3sconf.EnrollmentFile, s.unit.EnvFile(), k3sconf.ConfigFile, s.unit.File()))
 	defer o.latest.Store(nil)
 	err := o.host.Do(ctx, ops)
 	if errors.Is(err, host.ErrLost) {

@@ -177,7 +177,7 @@ func (s *survey) foreign() []string {
 	names := slices.Concat(configDropIns(s.files), inDir(s.files, s.unit.DropInDir(), ".conf"),
 		s.unit.EnvFiles(), inDir(s.files, k3sconf.KubeletDir(dataDir), ".conf"))
 	ours := []string{
-		k3sconf.EnrolmentFile, s.unit.EnvFile(), k3sconf.KubeletFile(dataDir),
+		k3sconf.EnrollmentFile, s.unit.EnvFile(), k3sconf.KubeletFile(dataDir),
 		// K3s writes this one at each start.
 		k3sconf.KubeletDir(dataDir) + "00-k3s-defaults.conf",
 	}

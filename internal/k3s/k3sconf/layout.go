@@ -16,9 +16,9 @@ const (
 	Kubeconfig     = "/etc/rancher/k3s/k3s.yaml"
 	DataDir        = "/var/lib/rancher/k3s"
 	Binary         = "/usr/local/bin/k3s"
-	// EnrolmentFile says whether the node founded its cluster or joined it. That depends on
+	// EnrollmentFile says whether the node founded its cluster or joined it. That depends on
 	// the live cluster, so the file is never rendered or compared.
-	EnrolmentFile = DropInDir + "10-gitopsctl-enrolment.yaml"
+	EnrollmentFile = DropInDir + "10-gitopsctl-enrolment.yaml"
 )
 
 // Header opens each file that we write, and tells it from other people's.

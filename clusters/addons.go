@@ -15,6 +15,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/spec"
 	"github.com/gitopsctl/gitopsctl/internal/spec/lockfile"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
@@ -139,7 +140,7 @@ func (l *loader) mirrors(c *Cluster, file *spec.File) {
 func (l *loader) lock(c *Cluster) {
 	name := path.Join(clustersFolder, l.folder, lockfile.Name)
 	at := &yamltree.Node{File: name, Line: 1}
-	data, real, err := l.readFile(name, maxFileSize)
+	data, real, err := l.readFile(name, yamlnode.MaxFileSize)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
@@ -148,7 +149,7 @@ func (l *loader) lock(c *Cluster) {
 		// The parser's errors quote the text, which a symlink could make that of a secrets file.
 		l.fail(at, "", "the lock file is a symlink to another kind of file")
 	default:
-		if c.Lock, err = lockfile.Parse(yamltree.UTF8(data)); err != nil {
+		if c.Lock, err = lockfile.Parse(data); err != nil {
 			l.fail(at, `remove it and run "gitopsctl lock"`, "%v", err)
 		}
 	}

@@ -19,13 +19,11 @@ const (
 	specName       = "cluster.yaml"
 )
 
-// The limits of one cluster. yamltree has those of a file's aliases and nesting.
+// The limits of one cluster. yamlnode has those of one file.
 const (
-	maxFileSize     = 4 << 20
-	maxManifestSize = 16 << 20
-	maxNodes        = 10_000
-	maxExtends      = 100
-	maxProblems     = 1_000
+	maxNodes    = 10_000
+	maxExtends  = 100
+	maxProblems = 1_000
 	// maxWork bounds all that is read and expanded, counted as yamltree's Size.
 	maxWork = 256 << 20
 )

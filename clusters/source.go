@@ -6,6 +6,7 @@ import (
 	"regexp"
 
 	"github.com/gitopsctl/gitopsctl/internal/sops"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
@@ -23,12 +24,12 @@ type use struct {
 const relativeHint = "a path is relative to the file that names it"
 
 var (
-	asSpec      = use{what: "a spec", limit: maxFileSize, public: true, hintIfMissing: relativeHint}
-	asSchematic = use{what: "a schematic", limit: maxFileSize, public: true, hintIfMissing: relativeHint}
-	asPatch     = use{what: "a patch", limit: maxFileSize, hintIfMissing: relativeHint}
-	asValues    = use{what: "a values file", limit: maxFileSize, hintIfMissing: relativeHint}
-	asManifest  = use{what: "a manifest", limit: maxManifestSize, lazy: true, hintIfMissing: relativeHint}
-	asSecrets   = use{what: "a secrets file", limit: maxFileSize, secret: true,
+	asSpec      = use{what: "a spec", limit: yamlnode.MaxFileSize, public: true, hintIfMissing: relativeHint}
+	asSchematic = use{what: "a schematic", limit: yamlnode.MaxFileSize, public: true, hintIfMissing: relativeHint}
+	asPatch     = use{what: "a patch", limit: yamlnode.MaxFileSize, hintIfMissing: relativeHint}
+	asValues    = use{what: "a values file", limit: yamlnode.MaxFileSize, hintIfMissing: relativeHint}
+	asManifest  = use{what: "a manifest", limit: yamlnode.MaxManifestSize, lazy: true, hintIfMissing: relativeHint}
+	asSecrets   = use{what: "a secrets file", limit: yamlnode.MaxFileSize, secret: true,
 		hintIfMissing: `secrets are never made up: restore the file, or start a new cluster with "gitopsctl init"`}
 )
 
@@ -77,7 +78,7 @@ func (l *loader) read(at *yamltree.Node, name string, as use) *source {
 	if !l.spend(at, len(data)) {
 		return nil
 	}
-	s := &source{name: name, saved: data, text: yamltree.UTF8(data), verbatim: true}
+	s := &source{name: name, saved: data, text: yamlnode.UTF8(data), verbatim: true}
 	if as.lazy && !bytes.Contains(s.text, []byte(yamltree.Opening)) && !sops.IsEncrypted(s.text) {
 		return s
 	}
@@ -109,7 +110,7 @@ var noSubstitution = regexp.MustCompile(`\A(?:[ \t]*(?:#.*|---\s*?)?\r?\n)*?#\s*
 
 func (l *loader) parse(s *source) bool {
 	file, err := yamltree.Parse(s.name, s.text)
-	if bad, ok := errors.AsType[*yamltree.Error](err); ok {
+	if bad, ok := errors.AsType[*yamlnode.Error](err); ok {
 		l.fail(&yamltree.Node{File: s.name, Line: bad.Line}, bad.Hint, "%s", bad.Message)
 		return false
 	}

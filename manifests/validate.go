@@ -12,6 +12,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
 	"github.com/gitopsctl/gitopsctl/internal/version"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // Validate checks the manifests in the repository, Cilium's values and the pairing of versions.
@@ -50,8 +51,8 @@ func checkManifests(c *clusters.Cluster) (problems clusters.Problems) {
 			continue
 		}
 		parsed, err := objects.Parse(m.Content)
-		if syntax, ok := errors.AsType[*objects.SyntaxError](err); ok {
-			problems = append(problems, clusters.Problem{Position: clusters.Position{File: m.Path, Line: syntax.Line}, Message: syntax.Message})
+		if syntax, ok := errors.AsType[*yamlnode.Error](err); ok {
+			problems = append(problems, clusters.Problem{Position: clusters.Position{File: m.Path, Line: syntax.Line}, Message: syntax.Message, Hint: syntax.Hint})
 		}
 		// One that has been handed over is no longer compared with any other.
 		if m.Sync == clusters.Bootstrap {

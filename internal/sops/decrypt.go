@@ -11,6 +11,8 @@ import (
 
 	sopsage "github.com/getsops/sops/v3/age"
 	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // ErrNoKey means that none of the user's age keys opens a file.
@@ -90,9 +92,9 @@ func (d decrypter) node(n *yaml.Node, keys []string) error {
 	case yaml.SequenceNode:
 		return d.list(n, keys)
 	case yaml.MappingNode:
-		for i := 0; i+1 < len(n.Content); i += 2 {
-			d.comments(n.Content[i], keys)
-			if err := d.node(n.Content[i+1], append(keys, n.Content[i].Value)); err != nil {
+		for key, child := range yamlnode.Fields(n) {
+			d.comments(key, keys)
+			if err := d.node(child, append(keys, key.Value)); err != nil {
 				return err
 			}
 		}

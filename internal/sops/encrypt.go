@@ -14,6 +14,8 @@ import (
 
 	sopsage "github.com/getsops/sops/v3/age"
 	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 const (
@@ -159,9 +161,9 @@ func seal(plain []byte, key *dataKey, meta metadata, section *yaml.Node) ([]byte
 		return nil, errors.New("its rule selects none of its values, so nothing would be encrypted")
 	}
 	now := time.Now().UTC().Format(time.RFC3339)
-	value{typeString, now}.setTo(section.Content[keyIndex(section, "lastmodified")+1])
+	value{typeString, now}.setTo(yamlnode.Lookup(section, "lastmodified"))
 	mac := key.seal(value{typeString, checksumText(e.checksum)}, now)
-	value{typeString, mac}.setTo(section.Content[keyIndex(section, "mac")+1])
+	value{typeString, mac}.setTo(yamlnode.Lookup(section, "mac"))
 	return f.encode()
 }
 
@@ -179,8 +181,7 @@ func (e *encrypter) node(n *yaml.Node, keys []string) {
 	switch n.Kind {
 	case yaml.MappingNode:
 		n.Style = 0
-		for i := 0; i+1 < len(n.Content); i += 2 {
-			key, child := n.Content[i], n.Content[i+1]
+		for key, child := range yamlnode.Fields(n) {
 			inner := append(keys, key.Value)
 			key.HeadComment = e.comment(keys, &key.HeadComment, &key.LineComment, &child.HeadComment, &child.LineComment)
 			key.FootComment = e.comment(keys, &child.FootComment, &key.FootComment)

@@ -3,10 +3,13 @@
 // Finding and using age keys is left to sops's own package. The file format is written out here,
 // because every other package of sops links five cloud SDKs, which make each start some 30 ms slower,
 // and because a file must never make us contact a key service. The tests check both directions against sops.
+//
+// The package reads age keys where sops keeps them, and reads and writes the files that it is given.
 package sops
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/hex"
@@ -21,7 +24,7 @@ import (
 	"filippo.io/age/armor"
 	"go.yaml.in/yaml/v4"
 
-	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 const (
@@ -67,36 +70,23 @@ type file struct {
 }
 
 func parse(data []byte) (*file, error) {
-	data = yamltree.UTF8(data)
-	// This pass enforces the limits, and its errors quote nothing.
-	if _, err := yamltree.Parse("", data); err != nil {
+	// A ciphertext is bound to its path, so each alias gets a copy. For sops, "<<" is a part of that path.
+	read, err := yamlnode.Reader{Strict: true, KeepMergeKeys: true}.Read(data)
+	if err != nil {
 		return nil, err
 	}
-	f := &file{}
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		document := &yaml.Node{}
-		if err := decoder.Decode(document); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, errors.New("invalid YAML")
-		}
-		if len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null" {
-			continue
-		}
-		root := expandAliases(document.Content[0])
-		if root.Kind != yaml.MappingNode {
+	f := &file{documents: read.Documents}
+	for _, document := range f.documents {
+		root := document.Content[0]
+		if !yamlnode.IsMap(root) {
 			return nil, errors.New("SOPS needs a map at the top of each document")
 		}
-		document.Content[0] = root
-		if i := keyIndex(root, metadataKey); i >= 0 {
-			if f.section == nil {
-				f.section = root.Content[i+1]
-			}
+		if key := yamlnode.Key(root, metadataKey); key != nil {
+			f.section = cmp.Or(f.section, yamlnode.Lookup(root, metadataKey))
 			// A comment at the end of the content is written just above the section.
-			document.FootComment = joinComments(root.Content[i].HeadComment, document.FootComment)
-			root.Content = slices.Delete(root.Content, i, i+2)
+			document.FootComment = joinComments(key.HeadComment, document.FootComment)
+			yamlnode.Put(root, metadataKey, nil)
 		}
-		f.documents = append(f.documents, document)
 	}
 	if f.section != nil && f.section.Decode(&f.meta) != nil {
 		return nil, errors.New("its sops section is damaged")
@@ -104,43 +94,16 @@ func parse(data []byte) (*file, error) {
 	return f, nil
 }
 
-// expandAliases copies each aliased value to where it is used, since a ciphertext is bound to its path.
-func expandAliases(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		n = n.Alias
-	}
-	out := *n
-	out.Anchor, out.Content = "", make([]*yaml.Node, len(n.Content))
-	for i, child := range n.Content {
-		out.Content[i] = expandAliases(child)
-	}
-	return &out
-}
-
-func keyIndex(mapping *yaml.Node, key string) int {
-	for i := 0; i+1 < len(mapping.Content); i += 2 {
-		if mapping.Content[i].Value == key {
-			return i
-		}
-	}
-	return -1
-}
-
 func joinComments(comments ...string) string {
 	return strings.Join(slices.DeleteFunc(comments, func(c string) bool { return c == "" }), "\n")
 }
 
 func (f *file) encode() ([]byte, error) {
-	var out bytes.Buffer
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	for _, document := range f.documents {
-		if err := encoder.Encode(document); err != nil {
-			return nil, errors.New("it cannot be written as YAML")
-		}
+	text, err := yamlnode.Write(f.documents...)
+	if err != nil {
+		return nil, errors.New("it cannot be written as YAML")
 	}
-	err := encoder.Close()
-	return out.Bytes(), err
+	return text, nil
 }
 
 // newChecksum starts the digest of a file's values.
@@ -163,7 +126,7 @@ var macLine = regexp.MustCompile(`mac["']?\s*:\s*["']?ENC\[AES256_GCM,`)
 
 // IsEncrypted reports whether data is a SOPS file.
 func IsEncrypted(data []byte) bool {
-	data = yamltree.UTF8(data)
+	data = yamlnode.UTF8(data)
 	return bytes.Contains(data, []byte(valuePrefix)) && bytes.Contains(data, []byte(metadataKey)) && macLine.Match(data)
 }
 

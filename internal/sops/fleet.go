@@ -9,9 +9,11 @@ import (
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
-const maxFileSize = 16 << 20
+const maxFileSize = yamlnode.MaxManifestSize
 
 // Fleet encrypts and edits the files of a working tree, in place.
 type Fleet struct {

@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // ConfigName is the file that holds SOPS's creation rules.
@@ -88,7 +88,12 @@ func matchRule(data []byte, name string) (Rule, error) {
 	var config struct {
 		Rules []creationRule `yaml:"creation_rules"`
 	}
-	if err := yaml.Unmarshal(yamltree.UTF8(data), &config); err != nil {
+	// The rules also hold keys that only sops itself reads.
+	documents, err := yamlnode.Read(data)
+	if len(documents) > 0 {
+		err = documents[0].Decode(&config)
+	}
+	if err != nil {
 		return Rule{}, err
 	}
 	for _, rule := range config.Rules {

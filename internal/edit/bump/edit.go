@@ -2,15 +2,15 @@ package bump
 
 import (
 	"bytes"
+	"cmp"
 	"io/fs"
 	"regexp"
 	"slices"
 	"strings"
 	"testing/fstest"
 
-	"go.yaml.in/yaml/v4"
-
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // draft is a tree with some files rewritten.
@@ -62,11 +62,11 @@ func find(tree fs.FS, c *clusters.Cluster, path, text string) (spot, bool) {
 	if err != nil {
 		return spot{}, false
 	}
-	var root yaml.Node
-	if yaml.Unmarshal(content, &root) != nil {
+	documents, err := yamlnode.Parse(content)
+	if err != nil {
 		return spot{}, false
 	}
-	for _, scalar := range valuesOnLine(&root, at.Line, path) {
+	for _, scalar := range valuesOnLine(yamlnode.List(documents...), at.Line, path) {
 		if strings.Contains(scalar.Value, text) {
 			from := offset(content, scalar.Line, scalar.Column)
 			i := bytes.Index(content[from:], []byte(scalar.Value))
@@ -82,17 +82,14 @@ func find(tree fs.FS, c *clusters.Cluster, path, text string) (spot, bool) {
 }
 
 // valuesOnLine returns the values of the keys on a line that a path could end in.
-func valuesOnLine(n *yaml.Node, line int, path string) (values []*yaml.Node) {
-	for i, child := range n.Content {
-		if n.Kind == yaml.MappingNode && i%2 == 0 && child.Line == line && strings.HasSuffix(path, "."+child.Value) {
-			value := n.Content[i+1]
-			if value.Alias != nil {
-				value = value.Alias
+func valuesOnLine(root *yamlnode.Node, line int, path string) (values []*yamlnode.Node) {
+	yamlnode.Each(root, func(n *yamlnode.Node) {
+		for key, value := range yamlnode.Fields(n) {
+			if key.Line == line && strings.HasSuffix(path, "."+key.Value) {
+				values = append(values, cmp.Or(value.Alias, value))
 			}
-			values = append(values, value)
 		}
-		values = append(values, valuesOnLine(child, line, path)...)
-	}
+	})
 	return values
 }
 

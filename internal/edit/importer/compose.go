@@ -12,15 +12,15 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
 	"github.com/gitopsctl/gitopsctl/internal/spec"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // folder is a draft as files.
 type folder struct {
 	files   map[string]*File
 	origins map[string]clusters.Position
-	spec    *tree.Node
+	spec    *yamlnode.Node
 }
 
 var roleKeys = map[clusters.Role]string{clusters.ControlPlane: "controlPlanes", clusters.Worker: "workers"}
@@ -35,10 +35,10 @@ var fieldOrder = []string{
 // compose writes the draft out, with each setting and patch in the widest layer that it fits.
 func (d *Draft) compose() (*folder, error) {
 	f := &folder{files: maps.Clone(d.Files), origins: map[string]clusters.Position{}, spec: d.spell(d.Spec)}
-	tree.Set(f.spec, tree.Text("gitopsctl/v1"), "apiVersion")
-	tree.Set(f.spec, tree.Text("Cluster"), "kind")
+	yamlnode.Set(f.spec, yamlnode.String("gitopsctl/v1"), "apiVersion")
+	yamlnode.Set(f.spec, yamlnode.String("Cluster"), "kind")
 
-	entries := make([]*tree.Node, len(d.Nodes))
+	entries := make([]*yamlnode.Node, len(d.Nodes))
 	for i, node := range d.Nodes {
 		entries[i] = d.spell(node.Settings)
 	}
@@ -46,11 +46,11 @@ func (d *Draft) compose() (*folder, error) {
 	d.listPatches(f, entries)
 	d.groupTwins(f.spec, entries)
 	for i, node := range d.Nodes {
-		tree.Set(entries[i], d.spell(node.Name), "name")
-		tree.Set(entries[i], d.spell(node.Address), "address")
-		tree.Set(entries[i], tree.Text(string(node.Role)), "role")
+		yamlnode.Set(entries[i], d.spell(node.Name), "name")
+		yamlnode.Set(entries[i], d.spell(node.Address), "address")
+		yamlnode.Set(entries[i], yamlnode.String(string(node.Role)), "role")
 	}
-	tree.Set(f.spec, tree.List(entries...), "nodes")
+	yamlnode.Set(f.spec, yamlnode.List(entries...), "nodes")
 	if err := d.addVars(f); err != nil {
 		return nil, err
 	}
@@ -58,12 +58,12 @@ func (d *Draft) compose() (*folder, error) {
 		sortFields(n)
 	}
 	for _, key := range []string{"talos", "defaults", "controlPlanes", "workers"} {
-		sortFields(tree.Get(f.spec, key))
+		sortFields(yamlnode.Get(f.spec, key))
 	}
-	for _, group := range tree.Keys(tree.Get(f.spec, "groups")) {
-		sortFields(tree.Get(f.spec, "groups", group))
+	for _, group := range yamlnode.Keys(yamlnode.Get(f.spec, "groups")) {
+		sortFields(yamlnode.Get(f.spec, "groups", group))
 	}
-	text, err := tree.Write(f.spec)
+	text, err := yamlnode.Write(f.spec)
 	f.files[SpecFile] = &File{Plain: append([]byte(spec.SchemaLine+"\n"), sectionStart.ReplaceAll(text, []byte("\n$0"))...)}
 	return f, err
 }
@@ -73,38 +73,38 @@ var sectionStart = regexp.MustCompile(`(?m)^(talos|k3s|vars|defaults|controlPlan
 func (d *Draft) addVars(f *folder) (err error) {
 	if len(d.Vars.Plain) > 0 {
 		vars := varsNode(d.Vars.Plain)
-		tree.Walk(vars, func(_ string, n *tree.Node) { n.Value = Escape(n.Value) })
-		tree.Set(f.spec, vars, "vars")
+		yamlnode.Walk(vars, func(_ string, n *yamlnode.Node) { n.Value = Escape(n.Value) })
+		yamlnode.Set(f.spec, vars, "vars")
 	}
 	if len(d.Vars.Secret) > 0 {
 		file := d.Vars.File
 		file.Secret = true
-		file.Plain, err = tree.Write(varsNode(d.Vars.Secret))
+		file.Plain, err = yamlnode.Write(varsNode(d.Vars.Secret))
 		f.files[VarsFile] = &file
-		tree.Set(f.spec, tree.Text(VarsFile), "secretVars")
+		yamlnode.Set(f.spec, yamlnode.String(VarsFile), "secretVars")
 	}
 	return err
 }
 
-func sortFields(n *tree.Node) {
+func sortFields(n *yamlnode.Node) {
 	if n == nil {
 		return
 	}
-	rank := func(pair []*tree.Node) int {
+	rank := func(pair []*yamlnode.Node) int {
 		if i := slices.Index(fieldOrder, pair[0].Value); i >= 0 {
 			return i
 		}
 		return len(fieldOrder)
 	}
 	pairs := slices.Collect(slices.Chunk(n.Content, 2))
-	slices.SortStableFunc(pairs, func(a, b []*tree.Node) int { return rank(a) - rank(b) })
+	slices.SortStableFunc(pairs, func(a, b []*yamlnode.Node) int { return rank(a) - rank(b) })
 	n.Content = slices.Concat(pairs...)
 }
 
 // listPatches adds each patch to its layer, inline or as a file.
-func (d *Draft) listPatches(f *folder, entries []*tree.Node) {
+func (d *Draft) listPatches(f *folder, entries []*yamlnode.Node) {
 	type listing struct {
-		layer *tree.Node
+		layer *yamlnode.Node
 		key   string
 		patch *Patch
 	}
@@ -130,10 +130,10 @@ func (d *Draft) listPatches(f *folder, entries []*tree.Node) {
 	for _, l := range listings {
 		item := l.patch.Inline
 		if item == nil || uses[l.patch] > 1 {
-			item = tree.Text(f.add(l.patch))
+			item = yamlnode.String(f.add(l.patch))
 			item.HeadComment = l.patch.Comment
 		}
-		tree.Append(l.layer, []*tree.Node{item}, l.key)
+		yamlnode.Append(l.layer, []*yamlnode.Node{item}, l.key)
 	}
 }
 
@@ -151,32 +151,32 @@ func (f *folder) add(patch *Patch) string {
 }
 
 // section returns the mapping under path, which it makes if need be.
-func section(n *tree.Node, path ...string) *tree.Node {
-	if tree.Get(n, path...) == nil {
-		tree.Set(n, tree.Map(), path...)
+func section(n *yamlnode.Node, path ...string) *yamlnode.Node {
+	if yamlnode.Get(n, path...) == nil {
+		yamlnode.Set(n, yamlnode.Map(), path...)
 	}
-	return tree.Get(n, path...)
+	return yamlnode.Get(n, path...)
 }
 
 // join puts a node in a group, and returns the group's settings.
-func join(spec, entry *tree.Node, group string) *tree.Node {
-	if !slices.Contains(tree.Values(tree.Get(entry, "groups")), group) {
-		tree.Append(entry, []*tree.Node{tree.Text(group)}, "groups")
-		tree.Get(entry, "groups").Style = yaml.FlowStyle
+func join(spec, entry *yamlnode.Node, group string) *yamlnode.Node {
+	if !slices.Contains(yamlnode.Texts(entry, "groups"), group) {
+		yamlnode.Append(entry, []*yamlnode.Node{yamlnode.String(group)}, "groups")
+		yamlnode.Get(entry, "groups").Style = yaml.FlowStyle
 	}
 	return section(spec, "groups", group)
 }
 
 // sourceLine returns the line of the source that a line of the written spec came from, or 0.
 func (f *folder) sourceLine(line int) int {
-	written, err := tree.Parse(f.files[SpecFile].Plain)
+	written, err := yamlnode.Parse(f.files[SpecFile].Plain)
 	if err != nil {
 		return 0
 	}
 	var lines []int
-	tree.Each(written[0].Content[0], func(n *tree.Node) { lines = append(lines, n.Line) })
+	yamlnode.Each(written[0].Content[0], func(n *yamlnode.Node) { lines = append(lines, n.Line) })
 	found, i := 0, 0
-	tree.Each(f.spec, func(n *tree.Node) {
+	yamlnode.Each(f.spec, func(n *yamlnode.Node) {
 		if i < len(lines) && lines[i] == line && found == 0 {
 			found = n.Line
 		}

@@ -10,21 +10,21 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/encoder"
 
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // Config is the documents of a Talos machine config.
-type Config []*tree.Node
+type Config []*yamlnode.Node
 
 // ParseConfig reads a machine config as it is spelt.
 func ParseConfig(data []byte) (Config, error) {
-	documents, err := tree.Read(data)
+	documents, err := yamlnode.Read(data)
 	if err != nil {
 		return nil, errors.New("the machine config is not valid YAML")
 	}
 	for _, document := range documents {
-		tree.StripComments(document)
-		tree.Each(document, func(n *tree.Node) { n.Line = 0 })
+		yamlnode.StripComments(document)
+		yamlnode.Each(document, func(n *yamlnode.Node) { n.Line = 0 })
 	}
 	return documents, nil
 }
@@ -34,7 +34,7 @@ func ParseConfig(data []byte) (Config, error) {
 func (c Config) Normal() (Config, error) {
 	var normal Config
 	for _, document := range c {
-		data, err := tree.Write(document)
+		data, err := yamlnode.Write(document)
 		if err != nil {
 			return nil, err
 		}
@@ -61,8 +61,8 @@ func (c Config) Normal() (Config, error) {
 const mainID = "v1alpha1"
 
 // DocumentID tells a document from the others of its config: "Kind", or "Kind/name".
-func DocumentID(document *tree.Node) string {
-	kind, name := tree.Value(document, "kind"), tree.Value(document, "name")
+func DocumentID(document *yamlnode.Node) string {
+	kind, name := yamlnode.Text(document, "kind"), yamlnode.Text(document, "name")
 	switch {
 	case kind == "":
 		return mainID
@@ -74,10 +74,10 @@ func DocumentID(document *tree.Node) string {
 }
 
 // Main returns the v1alpha1 document.
-func (c Config) Main() *tree.Node { return c.Find(mainID) }
+func (c Config) Main() *yamlnode.Node { return c.Find(mainID) }
 
 // Find returns the document that has an ID.
-func (c Config) Find(id string) *tree.Node {
+func (c Config) Find(id string) *yamlnode.Node {
 	for _, document := range c {
 		if DocumentID(document) == id {
 			return document
@@ -87,9 +87,9 @@ func (c Config) Find(id string) *tree.Node {
 }
 
 // OfKind returns the documents of one kind.
-func (c Config) OfKind(kind string) []*tree.Node {
-	return slices.DeleteFunc(slices.Clone(c), func(document *tree.Node) bool {
-		return tree.Value(document, "kind") != kind
+func (c Config) OfKind(kind string) []*yamlnode.Node {
+	return slices.DeleteFunc(slices.Clone(c), func(document *yamlnode.Node) bool {
+		return yamlnode.Text(document, "kind") != kind
 	})
 }
 
@@ -112,15 +112,15 @@ func (c Config) Differences(other Config) []string {
 
 func (c Config) leaves() map[string]string {
 	leaves := map[string]string{}
-	var collect func(path string, n *tree.Node)
-	collect = func(path string, n *tree.Node) {
-		if tree.IsScalar(n) && !tree.IsNull(n) {
+	var collect func(path string, n *yamlnode.Node)
+	collect = func(path string, n *yamlnode.Node) {
+		if yamlnode.IsScalar(n) && !yamlnode.IsNull(n) {
 			leaves[strings.TrimPrefix(path, mainID+".")] = n.Value
 		}
-		for _, key := range tree.Keys(n) {
-			collect(path+"."+key, tree.Get(n, key))
+		for _, key := range yamlnode.Keys(n) {
+			collect(path+"."+key, yamlnode.Get(n, key))
 		}
-		for i, item := range tree.Items(n) {
+		for i, item := range yamlnode.Items(n) {
 			collect(path+"["+strconv.Itoa(i)+"]", item)
 		}
 	}

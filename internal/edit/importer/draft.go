@@ -13,7 +13,7 @@ import (
 	"testing/fstest"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )
 
@@ -29,7 +29,7 @@ type Draft struct {
 	// Source names what was imported. The lines of Spec's and the nodes' values are lines of it.
 	Source string
 	// Spec holds the cluster-wide fields.
-	Spec  *tree.Node
+	Spec  *yamlnode.Node
 	Nodes []*Node
 	// Files are the files besides the spec and the patches, by path in the folder.
 	Files map[string]*File
@@ -40,15 +40,15 @@ type Draft struct {
 
 // New returns an empty draft of clusters/folder.
 func New(folder, source string) *Draft {
-	return &Draft{Folder: folder, Source: source, Spec: tree.Map(), Files: map[string]*File{}}
+	return &Draft{Folder: folder, Source: source, Spec: yamlnode.Map(), Files: map[string]*File{}}
 }
 
 // Node is one machine with all its settings. What nodes share is found when the draft is written.
 type Node struct {
-	Name     *tree.Node
-	Address  *tree.Node
+	Name     *yamlnode.Node
+	Address  *yamlnode.Node
 	Role     clusters.Role
-	Settings *tree.Node
+	Settings *yamlnode.Node
 	Patches  []*Patch
 }
 
@@ -67,7 +67,7 @@ const (
 type Patch struct {
 	Layer Layer
 	// Inline is the patch as a mapping. It is used unless several layers list the patch.
-	Inline *tree.Node
+	Inline *yamlnode.Node
 	// Path is the wanted name of its file. A number is added if another patch has it.
 	Path string
 	File
@@ -160,10 +160,10 @@ func (d *Draft) relocate(err error, folder *folder) error {
 
 // snapshot returns a function that undoes any change to the spec's fields and the nodes' settings.
 func (d *Draft) snapshot() (restore func()) {
-	spec := tree.Clone(d.Spec)
-	settings := map[*Node]*tree.Node{}
+	spec := yamlnode.Clone(d.Spec)
+	settings := map[*Node]*yamlnode.Node{}
 	for _, node := range d.Nodes {
-		settings[node] = tree.Clone(node.Settings)
+		settings[node] = yamlnode.Clone(node.Settings)
 	}
 	return func() {
 		d.Spec = spec

@@ -4,19 +4,19 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // edit is one thing that a strategic merge patch must do to a config.
 type edit struct {
 	// document is the one that is edited; only its apiVersion, kind and name matter.
-	document *tree.Node
+	document *yamlnode.Node
 	// path is empty for a whole document.
 	path []string
 	// remove deletes what is there first. Lists append, so that is the only way to replace one.
 	remove bool
 	// value is merged in. It is nil for a removal alone.
-	value *tree.Node
+	value *yamlnode.Node
 }
 
 // edits returns what turns the config into the wanted one.
@@ -43,7 +43,7 @@ func (c Config) edits(wanted Config) []edit {
 		default:
 			partial := header(document)
 			for _, e := range changes {
-				tree.Set(partial, e.value, e.path...)
+				yamlnode.Set(partial, e.value, e.path...)
 			}
 			edits = append(edits, edit{document: document, value: partial})
 		}
@@ -51,24 +51,24 @@ func (c Config) edits(wanted Config) []edit {
 	return edits
 }
 
-func compare(path []string, have, want *tree.Node) []edit {
+func compare(path []string, have, want *yamlnode.Node) []edit {
 	joined := strings.Join(path, ".")
 	switch {
-	case tree.Equal(have, want):
+	case yamlnode.Equal(have, want):
 		return nil
 	case want == nil && joined == "machine.nodeLabels":
 		// Deleting the whole map would also delete any label that the user adds later.
-		want = tree.Map()
+		want = yamlnode.Map()
 	case want == nil:
 		return []edit{{path: path, remove: true}}
-	case joined == "cluster.apiServer.auditPolicy", tree.IsScalar(want), have == nil && len(want.Content) == 0:
+	case joined == "cluster.apiServer.auditPolicy", yamlnode.IsScalar(want), have == nil && len(want.Content) == 0:
 		// A patch replaces these whole.
 		return []edit{{path: path, value: want}}
 	}
-	if tree.IsList(want) {
-		had := tree.Items(have)
-		if len(had) <= len(want.Content) && slices.EqualFunc(had, want.Content[:len(had)], tree.Equal) {
-			return []edit{{path: path, value: tree.List(want.Content[len(had):]...)}}
+	if yamlnode.IsList(want) {
+		had := yamlnode.Items(have)
+		if len(had) <= len(want.Content) && slices.EqualFunc(had, want.Content[:len(had)], yamlnode.Equal) {
+			return []edit{{path: path, value: yamlnode.List(want.Content[len(had):]...)}}
 		}
 		if len(want.Content) == 0 {
 			want = nil
@@ -76,23 +76,23 @@ func compare(path []string, have, want *tree.Node) []edit {
 		return []edit{{path: path, remove: true, value: want}}
 	}
 	var edits []edit
-	keys := tree.Keys(want)
-	for _, key := range tree.Keys(have) {
+	keys := yamlnode.Keys(want)
+	for _, key := range yamlnode.Keys(have) {
 		if !slices.Contains(keys, key) {
 			keys = append(keys, key)
 		}
 	}
 	for _, key := range keys {
-		edits = append(edits, compare(append(slices.Clip(path), key), tree.Get(have, key), tree.Get(want, key))...)
+		edits = append(edits, compare(append(slices.Clip(path), key), yamlnode.Get(have, key), yamlnode.Get(want, key))...)
 	}
 	return edits
 }
 
 // header returns the fields that identify a document. The main document needs none.
-func header(document *tree.Node) *tree.Node {
-	n := tree.Map()
+func header(document *yamlnode.Node) *yamlnode.Node {
+	n := yamlnode.Map()
 	for _, key := range []string{"apiVersion", "kind", "name"} {
-		tree.Set(n, tree.Get(document, key), key)
+		yamlnode.Set(n, yamlnode.Get(document, key), key)
 	}
 	return n
 }
@@ -102,7 +102,7 @@ type distance struct{ removals, size int }
 
 func measure(edits []edit) (d distance) {
 	for _, e := range edits {
-		d.size += tree.Size(e.value)
+		d.size += yamlnode.Leaves(e.value)
 		if e.remove {
 			d.removals++
 			d.size++
@@ -116,23 +116,23 @@ func (d distance) closer(than distance) bool {
 	return d.removals <= than.removals && d.size < than.size
 }
 
-func deletion() *tree.Node { return tree.At(tree.Text("delete"), "$patch") }
+func deletion() *yamlnode.Node { return yamlnode.At(yamlnode.String("delete"), "$patch") }
 
 // documents returns the edits as two patches: what must go before it is set again, and the rest.
-func documents(edits []edit) (clearing, setting []*tree.Node) {
-	add := func(patch *[]*tree.Node, e edit, value *tree.Node) {
+func documents(edits []edit) (clearing, setting []*yamlnode.Node) {
+	add := func(patch *[]*yamlnode.Node, e edit, value *yamlnode.Node) {
 		switch {
 		case len(e.path) > 0:
 			if Config(*patch).Main() == nil {
-				*patch = slices.Insert(*patch, 0, tree.Map())
+				*patch = slices.Insert(*patch, 0, yamlnode.Map())
 			}
 			if value == nil {
 				value = deletion()
 			}
-			tree.Set(Config(*patch).Main(), tree.Clone(value), e.path...)
+			yamlnode.Set(Config(*patch).Main(), yamlnode.Clone(value), e.path...)
 		case value == nil:
 			document := header(e.document)
-			tree.Set(document, tree.Text("delete"), "$patch")
+			yamlnode.Set(document, yamlnode.String("delete"), "$patch")
 			*patch = append(*patch, document)
 		default:
 			*patch = append(*patch, value)

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // maxInlineLines is the longest generated patch that stays in the spec itself.
@@ -99,16 +99,16 @@ func (d *Draft) layerOf(b *batch) Layer {
 	}
 }
 
-func (d *Draft) addGenerated(b *batch, name string, documents []*tree.Node) error {
+func (d *Draft) addGenerated(b *batch, name string, documents []*yamlnode.Node) error {
 	if len(documents) == 0 {
 		return nil
 	}
 	secret := false
-	tree.Each(tree.List(documents...), func(n *tree.Node) { secret = secret || slices.Contains(d.Vars.Whole, n.Value) })
+	yamlnode.Each(yamlnode.List(documents...), func(n *yamlnode.Node) { secret = secret || slices.Contains(d.Vars.Whole, n.Value) })
 	for i, document := range documents {
 		documents[i] = d.spell(document)
 	}
-	text, err := tree.Write(documents...)
+	text, err := yamlnode.Write(documents...)
 	if err != nil {
 		return err
 	}
@@ -140,7 +140,7 @@ func (n *Node) Label() string {
 
 func (e edit) key() string {
 	var value strings.Builder
-	tree.Each(e.value, func(n *tree.Node) { fmt.Fprintf(&value, "%d %q ", len(n.Content), n.Value) })
+	yamlnode.Each(e.value, func(n *yamlnode.Node) { fmt.Fprintf(&value, "%d %q ", len(n.Content), n.Value) })
 	return fmt.Sprintf("%s %q %t %s", DocumentID(e.document), e.path, e.remove, value.String())
 }
 
@@ -157,8 +157,8 @@ var (
 )
 
 // Topic names what a patch's document is about, for the name of its file.
-func Topic(document *tree.Node) string {
-	switch kind := tree.Value(document, "kind"); {
+func Topic(document *yamlnode.Node) string {
+	switch kind := yamlnode.Text(document, "kind"); {
 	case linkKinds.MatchString(kind):
 		return "network"
 	case kind == "NetworkRuleConfig", kind == "NetworkDefaultActionConfig":
@@ -169,11 +169,11 @@ func Topic(document *tree.Node) string {
 		return Slug(strings.TrimSuffix(kind, "Config"))
 	}
 	var path []string
-	if operations := tree.Items(document); len(operations) > 0 {
-		path = strings.Split(strings.Trim(tree.Value(operations[0], "path"), "/"), "/")
+	if operations := yamlnode.Items(document); len(operations) > 0 {
+		path = strings.Split(strings.Trim(yamlnode.Text(operations[0], "path"), "/"), "/")
 	}
-	for keys := tree.Keys(document); len(keys) > 0; keys = tree.Keys(document) {
-		path, document = append(path, keys[0]), tree.Get(document, keys[0])
+	for keys := yamlnode.Keys(document); len(keys) > 0; keys = yamlnode.Keys(document) {
+		path, document = append(path, keys[0]), yamlnode.Get(document, keys[0])
 	}
 	return Slug(strings.Join(path[:min(2, len(path))], "-"))
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // nodeField guesses a node setting from the node's config. A guess is kept only if it renders right.
@@ -13,16 +13,16 @@ type nodeField struct {
 	// path is the setting's, with dots.
 	path string
 	// value returns nil if the config suggests none.
-	value func(Config) *tree.Node
+	value func(Config) *yamlnode.Node
 }
 
-func (f nodeField) set(settings *tree.Node, c Config) {
-	tree.Set(settings, tree.Clone(f.value(c)), strings.Split(f.path, ".")...)
+func (f nodeField) set(settings *yamlnode.Node, c Config) {
+	yamlnode.Set(settings, yamlnode.Clone(f.value(c)), strings.Split(f.path, ".")...)
 }
 
 var nodeFields = []nodeField{
 	{"installDisk", machine("install", "disk")},
-	{"setHostname", func(Config) *tree.Node { return tree.Bool(false) }},
+	{"setHostname", func(Config) *yamlnode.Node { return yamlnode.Bool(false) }},
 	{"nameservers", nameservers},
 	{"kernelModules", machine("kernel", "modules")},
 	{"sysctls", machine("sysctls")},
@@ -36,75 +36,75 @@ var nodeFields = []nodeField{
 
 var interfacesField = nodeField{"interfaces", interfaces}
 
-func machine(path ...string) func(Config) *tree.Node {
-	return func(c Config) *tree.Node { return tree.Get(tree.Get(c.Main(), "machine"), path...) }
+func machine(path ...string) func(Config) *yamlnode.Node {
+	return func(c Config) *yamlnode.Node { return yamlnode.Get(yamlnode.Get(c.Main(), "machine"), path...) }
 }
 
-func unlessEmpty(n *tree.Node) *tree.Node {
+func unlessEmpty(n *yamlnode.Node) *yamlnode.Node {
 	if n == nil || len(n.Content) == 0 {
 		return nil
 	}
 	return n
 }
 
-func nameservers(c Config) *tree.Node {
-	list := tree.List(tree.Items(machine("network", "nameservers")(c))...)
-	for _, server := range tree.Items(tree.Get(c.Find("ResolverConfig"), "nameservers")) {
-		list.Content = append(list.Content, tree.Get(server, "address"))
+func nameservers(c Config) *yamlnode.Node {
+	list := yamlnode.List(yamlnode.Items(machine("network", "nameservers")(c))...)
+	for _, server := range yamlnode.Items(c.Find("ResolverConfig"), "nameservers") {
+		list.Content = append(list.Content, yamlnode.Get(server, "address"))
 	}
 	return unlessEmpty(list)
 }
 
-func labels(c Config) *tree.Node {
-	n := tree.Clone(machine("nodeLabels")(c))
-	if generated := "node.kubernetes.io/exclude-from-external-load-balancers"; tree.Value(n, generated) == "" &&
-		tree.Value(c.Main(), "machine", "type") != string(clusters.Worker) {
-		tree.Delete(n, generated)
+func labels(c Config) *yamlnode.Node {
+	n := yamlnode.Clone(machine("nodeLabels")(c))
+	if generated := "node.kubernetes.io/exclude-from-external-load-balancers"; yamlnode.Text(n, generated) == "" &&
+		yamlnode.Text(c.Main(), "machine", "type") != string(clusters.Worker) {
+		yamlnode.Delete(n, generated)
 	}
 	return unlessEmpty(n)
 }
 
 // interfaces describes a node's links if all of them are simple enough for the typed field.
-func interfaces(c Config) *tree.Node {
-	links := tree.Map()
+func interfaces(c Config) *yamlnode.Node {
+	links := yamlnode.Map()
 	simple := len(c.OfKind("LinkAliasConfig")) == 0
-	describe := func(name string, link *tree.Node, allowed ...string) {
-		routes := tree.Items(tree.Get(link, "routes"))
+	describe := func(name string, link *yamlnode.Node, allowed ...string) {
+		routes := yamlnode.Items(link, "routes")
 		simple = simple && name != "" && onlyKeys(link, allowed...) && len(routes) <= 1
-		tree.Set(links, tree.Text(name), name, "name")
-		if tree.True(link, "dhcp") || tree.Value(link, "kind") == "DHCPv4Config" {
-			tree.Set(links, tree.Bool(true), name, "dhcp")
+		yamlnode.Set(links, yamlnode.String(name), name, "name")
+		if yamlnode.True(link, "dhcp") || yamlnode.Text(link, "kind") == "DHCPv4Config" {
+			yamlnode.Set(links, yamlnode.Bool(true), name, "dhcp")
 		}
-		tree.Set(links, tree.Get(link, "mtu"), name, "mtu")
-		for _, address := range tree.Items(tree.Get(link, "addresses")) {
-			if tree.IsMap(address) {
-				address = tree.Get(address, "address")
+		yamlnode.Set(links, yamlnode.Get(link, "mtu"), name, "mtu")
+		for _, address := range yamlnode.Items(link, "addresses") {
+			if yamlnode.IsMap(address) {
+				address = yamlnode.Get(address, "address")
 			}
-			tree.Append(links, tree.List(address).Content, name, "addresses")
+			yamlnode.Append(links, yamlnode.List(address).Content, name, "addresses")
 		}
 		for _, route := range routes {
 			simple = simple && onlyKeys(route, "gateway", "network")
-			tree.Set(links, tree.Get(route, "gateway"), name, "gateway")
+			yamlnode.Set(links, yamlnode.Get(route, "gateway"), name, "gateway")
 		}
 	}
-	for _, link := range tree.Items(machine("network", "interfaces")(c)) {
-		describe(tree.Value(link, "interface"), link, "interface", "dhcp", "mtu", "addresses", "routes", "vip")
+	for _, link := range yamlnode.Items(machine("network", "interfaces")(c)) {
+		describe(yamlnode.Text(link, "interface"), link, "interface", "dhcp", "mtu", "addresses", "routes", "vip")
 	}
 	for _, link := range slices.Concat(c.OfKind("LinkConfig"), c.OfKind("DHCPv4Config")) {
-		describe(tree.Value(link, "name"), link, "apiVersion", "kind", "name", "mtu", "addresses", "routes", "up")
+		describe(yamlnode.Text(link, "name"), link, "apiVersion", "kind", "name", "mtu", "addresses", "routes", "up")
 	}
 	if !simple || len(c.OfKind("BondConfig"))+len(c.OfKind("BridgeConfig")) > 0 {
 		return nil
 	}
-	list := tree.List()
-	for _, name := range tree.Keys(links) {
-		list.Content = append(list.Content, tree.Get(links, name))
+	list := yamlnode.List()
+	for _, name := range yamlnode.Keys(links) {
+		list.Content = append(list.Content, yamlnode.Get(links, name))
 	}
 	return unlessEmpty(list)
 }
 
-func onlyKeys(n *tree.Node, allowed ...string) bool {
-	return !slices.ContainsFunc(tree.Keys(n), func(key string) bool { return !slices.Contains(allowed, key) })
+func onlyKeys(n *yamlnode.Node, allowed ...string) bool {
+	return !slices.ContainsFunc(yamlnode.Keys(n), func(key string) bool { return !slices.Contains(allowed, key) })
 }
 
 // clusterFields each set a guess on the draft, and report whether they had one.
@@ -129,14 +129,14 @@ func (f *fitting) controlPlane() int {
 }
 
 func (f *fitting) guessScheduling() bool {
-	tree.Set(f.Spec, tree.Bool(true), "kubernetes", "scheduleOnControlPlanes")
-	return tree.True(f.wanted[f.controlPlane()].Main(), "cluster", "allowSchedulingOnControlPlanes")
+	yamlnode.Set(f.Spec, yamlnode.Bool(true), "kubernetes", "scheduleOnControlPlanes")
+	return yamlnode.True(f.wanted[f.controlPlane()].Main(), "cluster", "allowSchedulingOnControlPlanes")
 }
 
 func (f *fitting) guessCertSANs() bool {
 	for _, e := range f.edits[f.controlPlane()] {
 		if slices.Equal(e.path, []string{"cluster", "apiServer", "certSANs"}) && e.value != nil {
-			tree.Set(f.Spec, e.value, "kubernetes", "certSANs")
+			yamlnode.Set(f.Spec, e.value, "kubernetes", "certSANs")
 			return true
 		}
 	}
@@ -146,45 +146,45 @@ func (f *fitting) guessCertSANs() bool {
 func (f *fitting) guessVIP() bool {
 	vip := f.vipOf(f.wanted[f.controlPlane()])
 	for i, node := range f.Nodes {
-		if node.Role == clusters.ControlPlane && !tree.Equal(f.vipOf(f.wanted[i]), vip) {
+		if node.Role == clusters.ControlPlane && !yamlnode.Equal(f.vipOf(f.wanted[i]), vip) {
 			return false
 		}
 	}
 	if vip == nil {
 		return false
 	}
-	tree.Set(f.Spec, vip, "vip")
+	yamlnode.Set(f.Spec, vip, "vip")
 	// The VIP joins the certificate's names by itself.
-	if slices.Equal(tree.Values(tree.Get(f.Spec, "kubernetes", "certSANs")), []string{tree.Value(vip, "address")}) {
-		tree.Delete(f.Spec, "kubernetes", "certSANs")
+	if slices.Equal(yamlnode.Texts(f.Spec, "kubernetes", "certSANs"), []string{yamlnode.Text(vip, "address")}) {
+		yamlnode.Delete(f.Spec, "kubernetes", "certSANs")
 	}
 	return true
 }
 
 // vipOf returns the vip field that a control plane's config suggests, or nil.
-func (f *fitting) vipOf(c Config) *tree.Node {
+func (f *fitting) vipOf(c Config) *yamlnode.Node {
 	var links []string
 	for _, document := range c {
-		if Topic(document) == "network" && tree.Value(document, "kind") != "LinkAliasConfig" {
-			links = append(links, tree.Value(document, "name"))
+		if Topic(document) == "network" && yamlnode.Text(document, "kind") != "LinkAliasConfig" {
+			links = append(links, yamlnode.Text(document, "name"))
 		}
 	}
-	var address, link *tree.Node
+	var address, link *yamlnode.Node
 	for _, vip := range c.OfKind("Layer2VIPConfig") {
 		// Once any link is configured, the field puts its own on DHCP unless that is configured too.
-		if len(links) == 0 && f.extent == Whole || slices.Contains(links, tree.Value(vip, "link")) {
-			address, link = tree.Get(vip, "name"), tree.Get(vip, "link")
+		if len(links) == 0 && f.extent == Whole || slices.Contains(links, yamlnode.Text(vip, "link")) {
+			address, link = yamlnode.Get(vip, "name"), yamlnode.Get(vip, "link")
 		}
 	}
-	for _, device := range tree.Items(machine("network", "interfaces")(c)) {
-		if ip := tree.Get(device, "vip", "ip"); ip != nil && (tree.Get(device, "dhcp") != nil || tree.Get(device, "addresses") != nil) {
-			address, link = ip, tree.Get(device, "interface")
+	for _, device := range yamlnode.Items(machine("network", "interfaces")(c)) {
+		if ip := yamlnode.Get(device, "vip", "ip"); ip != nil && (yamlnode.Get(device, "dhcp") != nil || yamlnode.Get(device, "addresses") != nil) {
+			address, link = ip, yamlnode.Get(device, "interface")
 		}
 	}
 	if address == nil || link == nil {
 		return nil
 	}
-	vip := tree.At(address, "address")
-	tree.Set(vip, link, "interface")
+	vip := yamlnode.At(address, "address")
+	yamlnode.Set(vip, link, "interface")
 	return vip
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // Extent says whether the configs to fit are all there is.
@@ -81,9 +81,9 @@ func (f *fitting) tryOnNodes(field nodeField) {
 
 // tryTogether returns false if the spec refuses the field on one of the candidates.
 func (f *fitting) tryTogether(field nodeField, candidates []int) bool {
-	before := map[int]*tree.Node{}
+	before := map[int]*yamlnode.Node{}
 	for _, i := range candidates {
-		before[i] = tree.Clone(f.Nodes[i].Settings)
+		before[i] = yamlnode.Clone(f.Nodes[i].Settings)
 		field.set(f.Nodes[i].Settings, f.wanted[i])
 	}
 	edits, err := f.remaining()

@@ -5,8 +5,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
 	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 const (
@@ -20,29 +20,29 @@ var factoryImage = regexp.MustCompile(`^(.+)/([a-z0-9-]+)-installer(-secureboot)
 
 // SetImage gives a node the settings that name an installer image, whose tag is left to talos.version.
 // schematics maps the IDs that are known to their YAML. It returns the ID of the schematic that it used, if any.
-func (d *Draft) SetImage(node *Node, repository string, schematics map[string]*tree.Node) string {
+func (d *Draft) SetImage(node *Node, repository string, schematics map[string]*yamlnode.Node) string {
 	for _, key := range []string{"installImage", "schematic", "platform", "secureBoot"} {
-		tree.Delete(node.Settings, key)
+		yamlnode.Delete(node.Settings, key)
 	}
 	if repository == StockInstaller {
 		return ""
 	}
-	factory := cmp.Or(tree.Value(d.Spec, "talos", "factory"), DefaultFactory)
+	factory := cmp.Or(yamlnode.Text(d.Spec, "talos", "factory"), DefaultFactory)
 	if _, host, ok := strings.Cut(factory, "://"); ok {
 		factory = host
 	}
 	parts := factoryImage.FindStringSubmatch(repository)
 	if parts == nil || parts[1] != factory {
-		tree.Set(node.Settings, tree.Text(repository), "installImage")
+		yamlnode.Set(node.Settings, yamlnode.String(repository), "installImage")
 		return ""
 	}
 	platform, secureBoot, id := parts[2], parts[3] != "", parts[4]
-	tree.Set(node.Settings, cmp.Or(schematics[id], tree.Text(id)), "schematic")
+	yamlnode.Set(node.Settings, cmp.Or(schematics[id], yamlnode.String(id)), "schematic")
 	if platform != "metal" {
-		tree.Set(node.Settings, tree.Text(platform), "platform")
+		yamlnode.Set(node.Settings, yamlnode.String(platform), "platform")
 	}
 	if secureBoot {
-		tree.Set(node.Settings, tree.Bool(true), "secureBoot")
+		yamlnode.Set(node.Settings, yamlnode.Bool(true), "secureBoot")
 	}
 	return id
 }
@@ -61,8 +61,8 @@ var versionedImages = [][2]string{
 func (d *Draft) NotePinnedImages(configs []Config) {
 	for _, c := range configs {
 		for _, place := range versionedImages {
-			image := tree.Value(c.Main(), strings.Split(place[0], ".")...)
-			if image != "" && (strings.Contains(image, "@") || !strings.HasPrefix(installer.Parse(image).Version, tree.Value(d.Spec, place[1], "version"))) {
+			image := yamlnode.Text(c.Main(), strings.Split(place[0], ".")...)
+			if image != "" && (strings.Contains(image, "@") || !strings.HasPrefix(installer.Parse(image).Version, yamlnode.Text(d.Spec, place[1], "version"))) {
 				d.Note("a patch pins %s, which will not follow %s.version until you take it out", place[0], place[1])
 			}
 		}

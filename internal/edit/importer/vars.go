@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // minSecretLength is the length from which a secret is looked for inside other text.
@@ -82,7 +82,7 @@ var (
 // An image with a digest is left alone: its tag decides nothing.
 func (d *Draft) FollowVersions(text string) string {
 	for section, image := range map[string]*regexp.Regexp{"talos": talosImage, "kubernetes": kubernetesImage} {
-		version := tree.Value(d.Spec, section, "version")
+		version := yamlnode.Text(d.Spec, section, "version")
 		text = image.ReplaceAllStringFunc(text, func(match string) string {
 			if name, ok := strings.CutSuffix(match, ":"+version); ok {
 				return name + ":" + Reference(section+".version")
@@ -94,11 +94,11 @@ func (d *Draft) FollowVersions(text string) string {
 }
 
 // spell returns a copy of n as the spec says it: with variables in place of their values.
-func (d *Draft) spell(n *tree.Node) *tree.Node {
-	n = tree.Clone(n)
-	tree.Walk(n, func(key string, n *tree.Node) {
+func (d *Draft) spell(n *yamlnode.Node) *yamlnode.Node {
+	n = yamlnode.Clone(n)
+	yamlnode.Walk(n, func(key string, n *yamlnode.Node) {
 		n.Anchor = ""
-		if tree.IsScalar(n) {
+		if yamlnode.IsScalar(n) {
 			Respell(n, d.FollowVersions(d.Vars.spell(key, n.Value)))
 		}
 	})
@@ -145,11 +145,11 @@ func (v *Vars) Holds(text string) bool {
 }
 
 // Respell gives a scalar new text, with variables, that yields the same value of the same type.
-func Respell(n *tree.Node, text string) {
+func Respell(n *yamlnode.Node, text string) {
 	if text == n.Value {
 		return
 	}
-	unquoted := tree.Node{Kind: yaml.ScalarNode, Value: n.Value}
+	unquoted := yamlnode.Node{Kind: yaml.ScalarNode, Value: n.Value}
 	switch {
 	case n.ShortTag() != "!!str", strings.Contains(n.Value, "\n") && !strings.Contains(text, "\n"):
 		n.Style = 0
@@ -161,8 +161,8 @@ func Respell(n *tree.Node, text string) {
 
 // Unflow writes the collections around an unquoted variable as blocks.
 // Between brackets it would have to be quoted, and a quoted number is a string.
-func Unflow(n *tree.Node) (holdsVariable bool) {
-	holdsVariable = tree.IsScalar(n) && n.Style == 0 && strings.Contains(n.Value, "${{")
+func Unflow(n *yamlnode.Node) (holdsVariable bool) {
+	holdsVariable = yamlnode.IsScalar(n) && n.Style == 0 && strings.Contains(n.Value, "${{")
 	for _, child := range n.Content {
 		holdsVariable = Unflow(child) || holdsVariable
 	}
@@ -172,14 +172,14 @@ func Unflow(n *tree.Node) (holdsVariable bool) {
 	return holdsVariable
 }
 
-func varsNode(vars map[string]string) *tree.Node {
-	n := tree.Map()
+func varsNode(vars map[string]string) *yamlnode.Node {
+	n := yamlnode.Map()
 	for _, name := range slices.Sorted(maps.Keys(vars)) {
-		value := tree.Text(vars[name])
+		value := yamlnode.String(vars[name])
 		if Typed(value.Value) {
 			value.Tag = ""
 		}
-		tree.Set(n, value, name)
+		yamlnode.Set(n, value, name)
 	}
 	return n
 }

@@ -13,10 +13,10 @@ import (
 	"slices"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
 	"github.com/gitopsctl/gitopsctl/internal/sops"
 	"github.com/gitopsctl/gitopsctl/internal/spec"
 	"github.com/gitopsctl/gitopsctl/internal/spec/schema"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )
 
@@ -105,13 +105,13 @@ func (d *Draft) checkLeaks(f *folder) error {
 
 // ClusterSecrets returns the values in the file that talos.secrets or k3s.secrets names.
 func (d *Draft) ClusterSecrets() []string {
-	file := d.Files[tree.Value(d.Spec, "talos", "secrets")+tree.Value(d.Spec, "k3s", "secrets")]
+	file := d.Files[yamlnode.Text(d.Spec, "talos", "secrets")+yamlnode.Text(d.Spec, "k3s", "secrets")]
 	if file == nil {
 		return nil
 	}
-	documents, _ := tree.Read(file.Plain)
+	documents, _ := yamlnode.Read(file.Plain)
 	var values []string
-	tree.Walk(tree.List(documents...), func(_ string, n *tree.Node) {
+	yamlnode.Walk(yamlnode.List(documents...), func(_ string, n *yamlnode.Node) {
 		if len(n.Value) >= minSecretLength {
 			values = append(values, n.Value)
 		}

@@ -16,7 +16,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/git"
 	"github.com/gitopsctl/gitopsctl/internal/sops"
-	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 var noncePattern = regexp.MustCompile(`^ENC\[AES256_GCM,.*,iv:([^,]+),`)
@@ -34,7 +34,7 @@ func fingerprints(tree fs.FS, file string) map[string]bool {
 		prints[key] = true
 	}
 	// A file that yields no key cannot be decrypted, and may be past the parser's limits.
-	for decoder := yaml.NewDecoder(bytes.NewReader(yamltree.UTF8(data))); len(prints) > 0; {
+	for decoder := yaml.NewDecoder(bytes.NewReader(yamlnode.UTF8(data))); len(prints) > 0; {
 		var document yaml.Node
 		if decoder.Decode(&document) != nil {
 			break

@@ -1,60 +1,56 @@
 // Package objects reads Kubernetes manifests, and says what their objects are and who owns them.
+// It touches no file and no network.
 package objects
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"regexp"
 	"strconv"
 	"strings"
 
-	stream "go.yaml.in/yaml/v4"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
 
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
-	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
-// SyntaxError is a mistake in a manifest. It quotes no value, which might be a secret.
-type SyntaxError struct {
-	Line    int
-	Message string
-}
+var documentMarker = regexp.MustCompile(`^(---|\.\.\.)(\s|$)`)
 
-func (e *SyntaxError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Message) }
-
-var (
-	documentMarker = regexp.MustCompile(`^(---|\.\.\.)(\s|$)`)
-	lineBreaks     = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-	yamlPosition   = regexp.MustCompile(`^yaml: line (\d+): (.*)`)
-)
-
-// Parse reads YAML or JSON as kubectl does, and unpacks lists. Its error is a *SyntaxError.
+// Parse reads YAML or JSON as kubectl does, and unpacks lists. Its error is a *yamlnode.Error.
 // A manifest without objects is an error, since applying it would prune everything.
 func Parse(text []byte) ([]*unstructured.Unstructured, error) {
-	text = []byte(lineBreaks.Replace(string(yamltree.UTF8(text))))
+	text = yamlnode.Normalize(text)
 	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("<")) {
-		return nil, &SyntaxError{Line: 1, Message: "this is an HTML page, not a Kubernetes manifest"}
+		return nil, &yamlnode.Error{Line: 1, Message: "this is an HTML page, not a Kubernetes manifest"}
 	}
-	type result struct {
-		found []*unstructured.Unstructured
-		err   error
+	documents := split(text)
+	if err := cmp.Or(parallel.Compute(documents, (*document).check)...); err != nil {
+		return nil, err
+	}
+	// The limits are those of the whole file, and hold before kubectl's library expands anything.
+	var aliased []*yamlnode.Node
+	for _, d := range documents {
+		aliased = append(aliased, d.aliased...)
+	}
+	if _, err := (yamlnode.Reader{Shared: true}).Expand(aliased); err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(parallel.Compute(documents, (*document).decode)...); err != nil {
+		return nil, err
 	}
 	var parsed []*unstructured.Unstructured
-	for _, r := range parallel.Compute(split(text), func(d document) (r result) { r.found, r.err = d.parse(); return r }) {
-		if r.err != nil {
-			return nil, r.err
-		}
-		parsed = append(parsed, r.found...)
+	for _, d := range documents {
+		parsed = append(parsed, d.objects...)
 	}
 	if len(parsed) == 0 {
-		return nil, &SyntaxError{Line: 1, Message: "the manifest holds no object"}
+		return nil, &yamlnode.Error{Line: 1, Message: "the manifest holds no object"}
 	}
 	return parsed, nil
 }
@@ -62,19 +58,22 @@ func Parse(text []byte) ([]*unstructured.Unstructured, error) {
 type document struct {
 	line int
 	text []byte
+	// aliased holds the document's nodes if it has an alias. Those of a large bundle are not worth keeping.
+	aliased []*yamlnode.Node
+	objects []*unstructured.Unstructured
 }
 
 // split keeps each document's first line, which the library's own splitter forgets.
-func split(text []byte) []document {
-	documents := []document{{line: 1}}
+func split(text []byte) []*document {
+	documents := []*document{{line: 1}}
 	number := 0
 	for line := range bytes.Lines(text) {
 		number++
 		if documentMarker.Match(line) {
-			documents = append(documents, document{line: number})
+			documents = append(documents, &document{line: number})
 			line = line[len("---"):]
 		}
-		last := &documents[len(documents)-1]
+		last := documents[len(documents)-1]
 		if len(last.text) == 0 && len(bytes.TrimSpace(line)) == 0 {
 			last.line++
 			continue
@@ -84,49 +83,45 @@ func split(text []byte) []document {
 	return documents
 }
 
-func (d document) parse() ([]*unstructured.Unstructured, error) {
-	var value any
-	text, err := yaml.YAMLToJSON(d.text)
-	if err == nil {
-		err = json.Unmarshal(text, &value)
-	}
-	if err != nil {
-		if match := yamlPosition.FindStringSubmatch(err.Error()); match != nil {
-			line, _ := strconv.Atoi(match[1])
-			return nil, &SyntaxError{Line: d.line + line - 1, Message: "invalid YAML: " + match[2]}
-		}
-		return nil, &SyntaxError{Line: d.line, Message: "invalid YAML: look for an unknown alias, or a template's {{ }} without quotes"}
-	}
-	if err := d.checkAlone(); err != nil {
-		return nil, err
-	}
-	found, err := unpack(value)
-	if err != nil {
-		return nil, &SyntaxError{Line: d.line, Message: err.Error()}
-	}
-	return found, nil
-}
-
-// checkAlone finds a second object in the document. The library keeps only one, and the other would be pruned.
-func (d document) checkAlone() error {
+// check finds broken YAML, and a second object in the document. Kubectl's library keeps only one object,
+// and the other would be pruned.
+func (d *document) check() error {
 	const advice = `: put a line "---" between objects`
-	decoder := stream.NewDecoder(bytes.NewReader(d.text))
-	var first, rest stream.Node
-	if decoder.Decode(&first) != nil {
+	nodes, err := yamlnode.Parse(d.text)
+	if len(nodes) > 0 && err != nil {
+		return &yamlnode.Error{Line: d.line, Message: "more text follows this object" + advice}
+	}
+	if mistake, ok := errors.AsType[*yamlnode.Error](err); ok {
+		mistake.Line += d.line - 1
+		return mistake
+	}
+	if len(nodes) == 0 {
 		return nil
 	}
-	if !errors.Is(decoder.Decode(&rest), io.EOF) {
-		return &SyntaxError{Line: d.line, Message: "more text follows this object" + advice}
-	}
-	seen := map[string]bool{}
-	for _, root := range first.Content {
-		for i := 0; root.Kind == stream.MappingNode && i < len(root.Content); i += 2 {
-			key := root.Content[i]
-			if seen[key.Value] && (key.Value == "apiVersion" || key.Value == "kind") {
-				return &SyntaxError{Line: d.line + key.Line - 1, Message: strconv.Quote(key.Value) + " is set twice" + advice}
-			}
-			seen[key.Value] = true
+	yamlnode.Each(nodes[0], func(n *yamlnode.Node) {
+		if n.Line += d.line - 1; n.Alias != nil {
+			d.aliased = nodes
 		}
+	})
+	root := nodes[0].Content[0]
+	for key := range yamlnode.Fields(root) {
+		if (key.Value == "apiVersion" || key.Value == "kind") && yamlnode.Key(root, key.Value) != key {
+			return &yamlnode.Error{Line: key.Line, Message: strconv.Quote(key.Value) + " is set twice" + advice}
+		}
+	}
+	return nil
+}
+
+// decode leaves the values to kubectl's library, for which a bare yes is true and 0644 is 420.
+func (d *document) decode() error {
+	var value any
+	text, err := yaml.YAMLToJSON(d.text)
+	if err != nil || json.Unmarshal(text, &value) != nil {
+		const message = "invalid YAML: look for a template's {{ }} without quotes, or a value that JSON cannot hold"
+		return &yamlnode.Error{Line: d.line, Message: message}
+	}
+	if d.objects, err = unpack(value); err != nil {
+		return &yamlnode.Error{Line: d.line, Message: err.Error()}
 	}
 	return nil
 }

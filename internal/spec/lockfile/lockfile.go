@@ -1,4 +1,5 @@
 // Package lockfile reads and writes gitopsctl.lock, which pins each remote input by its SHA-256.
+// It works on text, and touches no file.
 package lockfile
 
 import (
@@ -11,6 +12,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // Name is the file's name, beside a cluster's spec.
@@ -36,18 +39,16 @@ type entry struct {
 // Parse returns the digest of each URL.
 func Parse(data []byte) (map[string]string, error) {
 	var doc document
-	if err := yaml.Unmarshal(data, &doc); err != nil {
+	// A misspelt key must not quietly unlock a URL, but a later version may have keys of its own.
+	_, err := yamlnode.Decode(data, &doc)
+	switch {
+	case doc.Version != 0 && doc.Version != formatVersion:
+		const message = "the lock file has version %d, and this gitopsctl reads version %d"
+		return nil, fmt.Errorf(message, doc.Version, formatVersion)
+	case err != nil:
 		return nil, err
-	}
-	if doc.Version == 0 {
+	case doc.Version == 0:
 		return nil, errors.New("not a lock file: it has no version")
-	}
-	if doc.Version != formatVersion {
-		return nil, fmt.Errorf("the lock file has version %d, and this gitopsctl reads version %d", doc.Version, formatVersion)
-	}
-	// A misspelt key must not quietly unlock a URL.
-	if err := yaml.Load(data, &doc, yaml.WithKnownFields()); err != nil {
-		return nil, err
 	}
 	digests := make(map[string]string, len(doc.Files))
 	for i, file := range doc.Files {

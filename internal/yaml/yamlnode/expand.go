@@ -2,11 +2,16 @@ package yamlnode
 
 import "go.yaml.in/yaml/v4"
 
-// expand resolves aliases and merge keys in place, and reports whether there were any. It copies nothing below
-// an alias, so a file that is past the limits is refused before it has taken any memory.
-func expand(documents []*Node, keepMergeKeys bool) (aliased bool, _ error) {
-	l := linker{keepMergeKeys: keepMergeKeys}
+// Expand is the second half of Read, for documents from Parse. It resolves their aliases and merge keys in place,
+// and reports whether there were any. It copies nothing until it knows that all of them are within the limits.
+func (r Reader) Expand(documents []*Node) (aliased bool, _ error) {
+	l := linker{Reader: r, open: map[*Node]bool{}}
 	for _, document := range documents {
+		if r.Strict {
+			if err := checkStrictly(document); err != nil {
+				return false, err
+			}
+		}
 		if err := l.link(document); err != nil {
 			return false, err
 		}
@@ -20,13 +25,20 @@ func expand(documents []*Node, keepMergeKeys bool) (aliased bool, _ error) {
 			return false, err
 		}
 	}
+	if !r.Shared {
+		for i, document := range documents {
+			documents[i] = Clone(document)
+		}
+	}
 	return true, nil
 }
 
 // linker makes each alias a node that shares its anchor's children.
 type linker struct {
-	keepMergeKeys bool
-	aliased       bool
+	Reader
+	aliased bool
+	// open holds the anchored values that are still being linked.
+	open map[*Node]bool
 	// written is the size of the text's own values, and lent counts the entries that merge keys offered.
 	written, lent int
 }
@@ -34,23 +46,30 @@ type linker struct {
 func (l *linker) link(n *Node) *Error {
 	l.written += ownSize(n)
 	if n.Kind == yaml.AliasNode {
-		// A value loses its anchor once it is linked.
-		if n.Alias.Anchor != "" {
+		if l.open[n.Alias] {
 			return &Error{Line: n.Line, Message: "an alias refers to the value that holds it"}
 		}
 		line, column := n.Line, n.Column
 		*n, l.aliased = *n.Alias, true
-		n.Line, n.Column = line, column
+		if !l.KeepAnchors {
+			n.Line, n.Column = line, column
+		}
 		return nil
+	}
+	if n.Anchor != "" {
+		l.open[n] = true
+		defer delete(l.open, n)
+	}
+	if !l.KeepAnchors {
+		n.Anchor = ""
 	}
 	for _, child := range n.Content {
 		if err := l.link(child); err != nil {
 			return err
 		}
 	}
-	n.Anchor = ""
 	for key := range Fields(n) {
-		if isMergeKey(key) && !l.keepMergeKeys {
+		if isMergeKey(key) && !l.KeepMergeKeys {
 			return l.merge(n)
 		}
 	}

@@ -37,7 +37,7 @@ func Normalize(data []byte) []byte {
 }
 
 // Parse returns the document nodes of a stream as they are written, with their comments and aliases.
-// Its error is an *Error.
+// Its error is an *Error, and comes with the documents before the mistake.
 func Parse(data []byte) ([]*Node, error) {
 	// The library takes each CRLF in a comment for two line breaks.
 	data = Normalize(data)
@@ -47,10 +47,10 @@ func Parse(data []byte) ([]*Node, error) {
 		if err := decoder.Decode(document); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
-			return nil, syntaxError(err, data)
+			return documents, syntaxError(err, data)
 		}
 		if err := checkDepth(document, 0); err != nil {
-			return nil, err
+			return documents, err
 		}
 		documents = append(documents, document)
 	}
@@ -71,6 +71,9 @@ type Reader struct {
 	Shared bool
 	// KeepMergeKeys leaves "<<" as a key like any other.
 	KeepMergeKeys bool
+	// KeepAnchors leaves the anchors' names, and gives an alias's copy its anchor's name and line.
+	// Otherwise the copy has the line of the alias.
+	KeepAnchors bool
 }
 
 // File is a stream that has been read.
@@ -96,14 +99,7 @@ func (r Reader) Read(data []byte) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	for _, document := range documents {
-		if r.Strict {
-			if err := checkStrictly(document); err != nil {
-				return File{}, err
-			}
-		}
-	}
-	aliased, err := expand(documents, r.KeepMergeKeys)
+	aliased, err := r.Expand(documents)
 	if err != nil {
 		return File{}, err
 	}
@@ -111,9 +107,6 @@ func (r Reader) Read(data []byte) (File, error) {
 	for _, document := range documents {
 		if len(document.Content) == 0 || IsNull(document.Content[0]) {
 			continue
-		}
-		if aliased && !r.Shared {
-			document = Clone(document)
 		}
 		file.Documents = append(file.Documents, document)
 	}

@@ -136,7 +136,7 @@ func TestLimits(t *testing.T) {
 func TestWhatIsWrittenOutDoesNotCountAsExpansion(t *testing.T) {
 	text := String(strings.Repeat("x", MaxExpansion+1))
 	small := &Node{Kind: yaml.ScalarNode, Anchor: "a"}
-	aliased, err := expand([]*Node{List(text, small, &Node{Kind: yaml.AliasNode, Alias: small})}, false)
+	aliased, err := Reader{}.Expand([]*Node{List(text, small, &Node{Kind: yaml.AliasNode, Alias: small})})
 	if !aliased || err != nil {
 		t.Errorf("got %v, %v", aliased, err)
 	}
@@ -163,6 +163,13 @@ func TestMergeKeysCanBeKept(t *testing.T) {
 	file, err := Reader{KeepMergeKeys: true}.Read([]byte("a: &a {b: 1}\nc: {<<: *a}\n"))
 	if err != nil || Text(file.Values()[0], "c", "<<", "b") != "1" {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnchorsCanBeKept(t *testing.T) {
+	file, err := Reader{KeepAnchors: true}.Read([]byte("a: &name 1\nb: *name\n"))
+	if b := Get(file.Values()[0], "b"); err != nil || b.Anchor != "name" || b.Line != 1 {
+		t.Errorf("got %+v, %v", b, err)
 	}
 }
 

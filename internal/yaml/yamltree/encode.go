@@ -1,10 +1,11 @@
 package yamltree
 
 import (
-	"bytes"
 	"math"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // Encode writes documents as YAML. Each scalar keeps its type and, if unquoted, its spelling.
@@ -13,24 +14,7 @@ func Encode(documents ...*Node) ([]byte, error) {
 	for i, document := range documents {
 		converted[i] = document.yaml()
 	}
-	return Stream(converted...)
-}
-
-// Stream writes the library's own nodes as one stream, indented by two.
-func Stream(documents ...*yaml.Node) ([]byte, error) {
-	if len(documents) == 0 {
-		return nil, nil
-	}
-	var out bytes.Buffer
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	for _, document := range documents {
-		if err := encoder.Encode(document); err != nil {
-			return nil, err
-		}
-	}
-	err := encoder.Close()
-	return out.Bytes(), err
+	return yamlnode.Write(converted...)
 }
 
 func (n *Node) yaml() *yaml.Node {

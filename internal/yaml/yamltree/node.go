@@ -1,9 +1,12 @@
-// Package yamltree holds YAML as immutable trees that remember where each value was written.
+// Package yamltree holds a spec's YAML as immutable trees, which are merged in layers and remember where each
+// value was written, what it replaced and whether it is secret. It touches no file and no network.
 package yamltree
 
 import (
 	"strconv"
 	"strings"
+
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // Kind is the shape of a Node.
@@ -28,9 +31,6 @@ const (
 	Float  = "!!float"
 	Bool   = "!!bool"
 )
-
-// valueSize is what one value counts towards Node.Size, besides its text.
-const valueSize = 64
 
 // Node is one value, with aliases and merge keys resolved. Trees share nodes, so copy before a change.
 // Methods that only read accept a nil Node.
@@ -161,7 +161,7 @@ func (n *Node) WithItems(items []*Node) *Node {
 func (n *Node) WithText(tag, text string) *Node {
 	out := *n
 	out.Kind, out.Tag, out.Value, out.Templated = Scalar, tag, text, false
-	out.Quoted, out.Size = tag == String, valueSize+len(text)
+	out.Quoted, out.Size = tag == String, yamlnode.ValueSize+len(text)
 	return &out
 }
 
@@ -225,7 +225,7 @@ func (n *Node) walk(keys []string, f func([]string, *Node)) {
 
 // measure derives Size and Templated from the children.
 func (n *Node) measure() *Node {
-	n.Size, n.Templated = valueSize, false
+	n.Size, n.Templated = yamlnode.ValueSize, false
 	for _, e := range n.Entries {
 		n.Size += len(e.Key) + e.Value.Size
 		n.Templated = n.Templated || e.Value.Templated || e.Templated

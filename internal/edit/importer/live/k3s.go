@@ -9,11 +9,11 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
 	"github.com/gitopsctl/gitopsctl/internal/k3s"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // K3sOptions say which K3s cluster to import.
@@ -58,15 +58,15 @@ func splitUser(target string) (user, address string) {
 
 // fields collects values as YAML, leaving out the empty ones.
 type fields struct {
-	node *tree.Node
+	node *yamlnode.Node
 	err  *error
 }
 
 func (f fields) set(path string, value any) {
-	n := new(tree.Node)
+	n := new(yamlnode.Node)
 	*f.err = cmp.Or(*f.err, n.Encode(value))
-	if !tree.IsNull(n) && (n.Value != "" || len(n.Content) > 0) {
-		tree.Set(f.node, n, strings.Split(path, ".")...)
+	if !yamlnode.IsNull(n) && (n.Value != "" || len(n.Content) > 0) {
+		yamlnode.Set(f.node, n, strings.Split(path, ".")...)
 	}
 }
 
@@ -99,14 +99,14 @@ func adoptK3s(d *importer.Draft, found *k3s.Found, login clusters.SSH) (err erro
 		addHost(d, n, login, &err)
 	}
 
-	tokens := fields{tree.Map(), &err}
+	tokens := fields{yamlnode.Map(), &err}
 	tokens.set("token", found.Token)
 	tokens.set("agentToken", found.AgentToken)
 	return cmp.Or(err, addSecrets(d, "k3s", tokens.node))
 }
 
 func addHost(d *importer.Draft, n k3s.FoundNode, login clusters.SSH, err *error) {
-	settings := fields{tree.Map(), err}
+	settings := fields{yamlnode.Map(), err}
 	settings.set("ssh.user", login.User)
 	settings.set("ssh.hostKey", n.HostKey)
 	if login.Jump != nil {
@@ -118,19 +118,19 @@ func addHost(d *importer.Draft, n k3s.FoundNode, login clusters.SSH, err *error)
 	settings.set("labels", n.Labels)
 	settings.set("taints", n.Taints)
 	settings.set("k3sConfig", n.K3sConfig)
-	d.Nodes = append(d.Nodes, &importer.Node{Name: tree.Text(n.Name), Address: tree.Text(n.Address), Role: n.Role, Settings: settings.node})
+	d.Nodes = append(d.Nodes, &importer.Node{Name: yamlnode.String(n.Name), Address: yamlnode.String(n.Address), Role: n.Role, Settings: settings.node})
 	d.Vars.Public = append(d.Vars.Public, n.Name, n.Address)
 
-	hide := func(key string, value *tree.Node) {
+	hide := func(key string, value *yamlnode.Node) {
 		// Of a list of arguments, only some are secret.
 		looksSecret := redact.Likely(value.Value) || redact.URLs(value.Value) != value.Value
-		if tree.IsScalar(value) && (looksSecret || slices.Contains(n.SecretKeys, key) && !strings.HasSuffix(key, "-arg")) {
+		if yamlnode.IsScalar(value) && (looksSecret || slices.Contains(n.SecretKeys, key) && !strings.HasSuffix(key, "-arg")) {
 			d.Vars.Hide(key, key, value.Value)
 		}
 	}
-	tree.Walk(tree.Get(settings.node, "k3sConfig"), hide)
-	tree.Walk(tree.Get(settings.node, "kubelet", "extraConfig", "staticPodURLHeader"), func(key string, value *tree.Node) {
-		if tree.IsScalar(value) {
+	yamlnode.Walk(yamlnode.Get(settings.node, "k3sConfig"), hide)
+	yamlnode.Walk(yamlnode.Get(settings.node, "kubelet", "extraConfig", "staticPodURLHeader"), func(key string, value *yamlnode.Node) {
+		if yamlnode.IsScalar(value) {
 			d.Vars.Hide(key, key, value.Value)
 		}
 	})

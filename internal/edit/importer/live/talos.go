@@ -10,9 +10,9 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
 	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
 	"github.com/gitopsctl/gitopsctl/internal/version"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 const (
@@ -56,15 +56,15 @@ func adopt(d *importer.Draft, machines []*machine) error {
 	}
 	var wanted []importer.Config
 	for _, m := range machines {
-		node := &importer.Node{Name: tree.Text(m.name), Address: tree.Text(m.address), Role: m.role(), Settings: tree.Map()}
+		node := &importer.Node{Name: yamlnode.String(m.name), Address: yamlnode.String(m.address), Role: m.role(), Settings: yamlnode.Map()}
 		d.Nodes, wanted = append(d.Nodes, node), append(wanted, m.config)
 		d.Vars.Public = append(d.Vars.Public, m.name, m.address)
 		for _, document := range m.config {
-			d.Vars.Public = append(d.Vars.Public, tree.Value(document, "name"))
+			d.Vars.Public = append(d.Vars.Public, yamlnode.Text(document, "name"))
 		}
 		setImage(d, node, m)
 		// The type "init" bootstraps etcd by itself, and is never rendered.
-		tree.Set(m.config.Main(), tree.Text(string(m.role())), "machine", "type")
+		yamlnode.Set(m.config.Main(), yamlnode.String(string(m.role())), "machine", "type")
 	}
 	if err := addSecrets(d, "talos", bundleOf(machines[0])); err != nil {
 		return err
@@ -87,9 +87,9 @@ func adopt(d *importer.Draft, machines []*machine) error {
 
 func describeCluster(d *importer.Draft, machines []*machine) error {
 	main := machines[0].config.Main()
-	name := tree.Value(main, "cluster", "clusterName")
+	name := yamlnode.Text(main, "cluster", "clusterName")
 	if d.Folder = cmp.Or(d.Folder, name); d.Folder != name && name != "" {
-		tree.Set(d.Spec, tree.Text(name), "name")
+		yamlnode.Set(d.Spec, yamlnode.String(name), "name")
 	}
 
 	var newest version.Version
@@ -105,33 +105,33 @@ func describeCluster(d *importer.Draft, machines []*machine) error {
 			d.Note("the nodes run different versions of Talos; talos.version is the newest, so the first plan upgrades the others")
 		}
 	}
-	tree.Set(d.Spec, tree.Text(newest.String()), "talos", "version")
+	yamlnode.Set(d.Spec, yamlnode.String(newest.String()), "talos", "version")
 
-	image := cmp.Or(tree.Value(main, "cluster", "apiServer", "image"), tree.Value(main, "machine", "kubelet", "image"))
+	image := cmp.Or(yamlnode.Text(main, "cluster", "apiServer", "image"), yamlnode.Text(main, "machine", "kubelet", "image"))
 	kubernetes, _, _ := strings.Cut(installer.Parse(image).Version, "-")
 	if kubernetes == "" {
 		return fmt.Errorf("%s: its config does not name a Kubernetes version\n  hint: run \"talosctl upgrade-k8s\" with the running one first", machines[0].name)
 	}
-	tree.Set(d.Spec, tree.Text(kubernetes), "kubernetes", "version")
-	tree.Set(d.Spec, tree.Get(main, "cluster", "controlPlane", "endpoint"), "kubernetes", "endpoint")
+	yamlnode.Set(d.Spec, yamlnode.String(kubernetes), "kubernetes", "version")
+	yamlnode.Set(d.Spec, yamlnode.Get(main, "cluster", "controlPlane", "endpoint"), "kubernetes", "endpoint")
 	for _, field := range []struct{ from, to, usual string }{
 		{"dnsDomain", "dnsDomain", constants.DefaultDNSDomain},
 		{"podSubnets", "podCIDRs", constants.DefaultIPv4PodNet},
 		{"serviceSubnets", "serviceCIDRs", constants.DefaultIPv4ServiceNet},
 	} {
-		if value := tree.Get(main, "cluster", "network", field.from); value != nil && value.Value+strings.Join(tree.Values(value), ",") != field.usual {
-			tree.Set(d.Spec, value, "kubernetes", field.to)
+		if value := yamlnode.Get(main, "cluster", "network", field.from); value != nil && value.Value+strings.Join(yamlnode.Texts(value), ",") != field.usual {
+			yamlnode.Set(d.Spec, value, "kubernetes", field.to)
 		}
 	}
 	d.Vars.Public = append(d.Vars.Public, name)
-	tree.Walk(d.Spec, func(_ string, n *tree.Node) { d.Vars.Public = append(d.Vars.Public, n.Value) })
+	yamlnode.Walk(d.Spec, func(_ string, n *yamlnode.Node) { d.Vars.Public = append(d.Vars.Public, n.Value) })
 	return nil
 }
 
 // setImage names the image that the node runs. "talosctl upgrade" leaves the config's own behind,
 // and an upgrade to that one would lose extensions.
 func setImage(d *importer.Draft, node *importer.Node, m *machine) {
-	configured := tree.Value(m.config.Main(), "machine", "install", "image")
+	configured := yamlnode.Text(m.config.Main(), "machine", "install", "image")
 	ref := installer.Parse(cmp.Or(configured, importer.StockInstaller))
 	switch {
 	case m.schematic == "" || m.schematic == ref.Schematic:
@@ -162,18 +162,18 @@ var bundleFields = [][2]string{
 	{"certs.os", "machine.ca"},
 }
 
-func bundleOf(m *machine) *tree.Node {
-	bundle := tree.Map()
+func bundleOf(m *machine) *yamlnode.Node {
+	bundle := yamlnode.Map()
 	for _, field := range bundleFields {
-		tree.Set(bundle, tree.Get(m.config.Main(), strings.Split(field[1], ".")...), strings.Split(field[0], ".")...)
+		yamlnode.Set(bundle, yamlnode.Get(m.config.Main(), strings.Split(field[1], ".")...), strings.Split(field[0], ".")...)
 	}
 	return bundle
 }
 
-func addSecrets(d *importer.Draft, distribution string, secrets *tree.Node) error {
-	plain, err := tree.Write(secrets)
+func addSecrets(d *importer.Draft, distribution string, secrets *yamlnode.Node) error {
+	plain, err := yamlnode.Write(secrets)
 	d.Files[secretsFile] = &importer.File{Plain: plain, Secret: true}
-	tree.Set(d.Spec, tree.Text(secretsFile), distribution, "secrets")
+	yamlnode.Set(d.Spec, yamlnode.String(secretsFile), distribution, "secrets")
 	return err
 }
 
@@ -182,13 +182,13 @@ const oldestContract, newestContract = 9, 13
 
 // chooseContract picks the contract that needs the least patching. Of equals it takes the newest.
 func chooseContract(d *importer.Draft, wanted []importer.Config) error {
-	running := version.MustParse(tree.Value(d.Spec, "talos", "version"))
-	var best *tree.Node
+	running := version.MustParse(yamlnode.Text(d.Spec, "talos", "version"))
+	var best *yamlnode.Node
 	var least int
 	var failure error
 	for minor := max(oldestContract, min(newestContract, running.Minor)); minor >= oldestContract; minor-- {
-		contract := tree.Text(fmt.Sprintf("v1.%d", minor))
-		tree.Set(d.Spec, contract, "talos", "contract")
+		contract := yamlnode.String(fmt.Sprintf("v1.%d", minor))
+		yamlnode.Set(d.Spec, contract, "talos", "contract")
 		if distance, err := d.Distance(wanted); err != nil {
 			failure = cmp.Or(failure, err)
 		} else if best == nil || distance < least {
@@ -198,6 +198,6 @@ func chooseContract(d *importer.Draft, wanted []importer.Config) error {
 	if best == nil {
 		return failure
 	}
-	tree.Set(d.Spec, best, "talos", "contract")
+	yamlnode.Set(d.Spec, best, "talos", "contract")
 	return nil
 }

@@ -21,8 +21,8 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
 	"github.com/gitopsctl/gitopsctl/internal/talos"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // callTimeout bounds the reading of one node, and each way of listing the others.
@@ -42,7 +42,7 @@ type machine struct {
 }
 
 func (m *machine) role() clusters.Role {
-	if role := tree.Value(m.config.Main(), "machine", "type"); role == "worker" || role == "join" {
+	if role := yamlnode.Text(m.config.Main(), "machine", "type"); role == "worker" || role == "join" {
 		return clusters.Worker
 	}
 	return clusters.ControlPlane
@@ -123,7 +123,7 @@ func (m *machine) read(ctx context.Context, c *client.Client) error {
 		}
 	}
 
-	m.aliases = []string{tree.Value(m.config.Find("HostnameConfig"), "hostname"), tree.Value(m.config.Main(), "machine", "network", "hostname")}
+	m.aliases = []string{yamlnode.Text(m.config.Find("HostnameConfig"), "hostname"), yamlnode.Text(m.config.Main(), "machine", "network", "hostname")}
 	if nodename, err := safe.StateGetByID[*k8s.Nodename](ctx, c.COSI, k8s.NodenameID); err == nil {
 		m.aliases = append(m.aliases, nodename.TypedSpec().Nodename)
 	}
@@ -156,8 +156,8 @@ func hostOf(address string) string { return clusters.Node{Address: address}.Host
 // isVIP reports whether the address is one that the control planes share.
 func (m *machine) isVIP(address string) (shared bool) {
 	address = hostOf(address)
-	tree.Walk(m.config.Main(), func(key string, n *tree.Node) {
-		shared = shared || key == "vip" && tree.Value(n, "ip") == address
+	yamlnode.Walk(m.config.Main(), func(key string, n *yamlnode.Node) {
+		shared = shared || key == "vip" && yamlnode.Text(n, "ip") == address
 	})
 	return shared || m.config.Find("Layer2VIPConfig/"+address) != nil || m.config.Find("HCloudVIPConfig/"+address) != nil
 }

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
 	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // namingKeys hold names and URLs, in which a spec allows no encrypted variable.
@@ -21,7 +21,7 @@ func hideSecrets(d *importer.Draft, machines []*machine) error {
 		return err
 	}
 	for i, m := range machines {
-		normal, err := tree.Write(m.config...)
+		normal, err := yamlnode.Write(m.config...)
 		if err != nil {
 			return err
 		}
@@ -33,7 +33,7 @@ func hideSecrets(d *importer.Draft, machines []*machine) error {
 		bundle := redact.New(d.ClusterSecrets()...)
 		for _, document := range m.config {
 			base := generated[i].Find(importer.DocumentID(document))
-			walk(document, base, tree.Value(document, "kind"), "", func(hint, key string, n *tree.Node) {
+			walk(document, base, yamlnode.Text(document, "kind"), "", func(hint, key string, n *yamlnode.Node) {
 				switch {
 				case !slices.Contains(masked, n.Value) && !bundle.Holds(n.Value), slices.Contains(d.Vars.Public, n.Value):
 				case slices.Contains(namingKeys, key), n.ShortTag() != "!!str" && !importer.Typed(n.Value):
@@ -48,20 +48,20 @@ func hideSecrets(d *importer.Draft, machines []*machine) error {
 }
 
 // walk visits the scalars of n that base does not have in the same place, with a name for each.
-func walk(n, base *tree.Node, parent, key string, visit func(hint, key string, n *tree.Node)) {
-	if tree.Equal(n, base) {
+func walk(n, base *yamlnode.Node, parent, key string, visit func(hint, key string, n *yamlnode.Node)) {
+	if yamlnode.Equal(n, base) {
 		return
 	}
-	if tree.IsScalar(n) && n.Value != "" {
+	if yamlnode.IsScalar(n) && n.Value != "" {
 		visit(parent+"_"+key, key, n)
 	}
-	for _, item := range tree.Items(n) {
+	for _, item := range yamlnode.Items(n) {
 		walk(item, nil, parent, key, visit)
 	}
-	for _, name := range tree.Keys(n) {
+	for _, name := range yamlnode.Keys(n) {
 		if identifies := key == "" && (name == "apiVersion" || name == "kind" || name == "name"); !identifies {
-			owner := cmp.Or(tree.Value(n, "name"), tree.Value(n, "path"), tree.Value(n, "mountPath"), key, parent)
-			walk(tree.Get(n, name), tree.Get(base, name), owner, name, visit)
+			owner := cmp.Or(yamlnode.Text(n, "name"), yamlnode.Text(n, "path"), yamlnode.Text(n, "mountPath"), key, parent)
+			walk(yamlnode.Get(n, name), yamlnode.Get(base, name), owner, name, visit)
 		}
 	}
 }

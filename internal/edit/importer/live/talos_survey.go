@@ -23,9 +23,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/talos"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // parallelReads is how many nodes are read at once.
@@ -109,7 +109,7 @@ func (s *survey) finish() error {
 		if m.isVIP(m.address) {
 			return fmt.Errorf("%s answered only on the VIP, which moves\n  hint: give its own address with --nodes", m.name)
 		}
-		if id := []string{"cluster", "id"}; tree.Value(m.config.Main(), id...) != tree.Value(s.machines[0].config.Main(), id...) {
+		if id := []string{"cluster", "id"}; yamlnode.Text(m.config.Main(), id...) != yamlnode.Text(s.machines[0].config.Main(), id...) {
 			return fmt.Errorf("%s and %s belong to different clusters", s.machines[0].name, m.name)
 		}
 	}
@@ -221,7 +221,7 @@ func etcdMembers(ctx context.Context, c *client.Client) members {
 }
 
 func kubernetesMembers(ctx context.Context, m *machine) (members, error) {
-	bundle, err := tree.Write(bundleOf(m))
+	bundle, err := yamlnode.Write(bundleOf(m))
 	if err != nil {
 		return nil, err
 	}
@@ -233,10 +233,10 @@ func kubernetesMembers(ctx context.Context, m *machine) (members, error) {
 	if err != nil {
 		return nil, err
 	}
-	controlPlane := tree.Get(m.config.Main(), "cluster", "controlPlane")
-	port := cmp.Or(tree.Value(controlPlane, "localAPIServerPort"), "6443")
+	controlPlane := yamlnode.Get(m.config.Main(), "cluster", "controlPlane")
+	port := cmp.Or(yamlnode.Text(controlPlane, "localAPIServerPort"), "6443")
 	k, err := kube.Connect(kube.Access{
-		Servers: []string{"https://" + net.JoinHostPort(hostOf(m.address), port), tree.Value(controlPlane, "endpoint")},
+		Servers: []string{"https://" + net.JoinHostPort(hostOf(m.address), port), yamlnode.Text(controlPlane, "endpoint")},
 		CA:      ca,
 		Certificate: func() (*tls.Certificate, error) {
 			certificate, err := tls.X509KeyPair(crt, key)

@@ -13,8 +13,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
-	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // env holds talenv's variables. They never reach the process's environment, nor come from it.
@@ -79,13 +78,13 @@ func (s *source) existing(name string) []string {
 }
 
 func (e *env) add(path string, file *importer.File, decryptErr error) error {
-	documents, _ := tree.Read(file.Sealed)
-	stored := tree.Map()
+	documents, _ := yamlnode.Read(file.Sealed)
+	stored := yamlnode.Map()
 	if len(documents) > 0 {
 		stored = documents[0]
 	}
 	if decryptErr != nil {
-		for _, name := range tree.Keys(stored) {
+		for _, name := range yamlnode.Keys(stored) {
 			e.locked[name] = decryptErr
 			delete(e.values, name)
 		}
@@ -93,7 +92,7 @@ func (e *env) add(path string, file *importer.File, decryptErr error) error {
 		return nil
 	}
 	// talhelper reads these files as dotenv, whatever their name says.
-	values, err := godotenv.UnmarshalBytes(documentMarker.ReplaceAll(yamltree.UTF8(file.Plain), nil))
+	values, err := godotenv.UnmarshalBytes(documentMarker.ReplaceAll(yamlnode.UTF8(file.Plain), nil))
 	if err != nil {
 		return fmt.Errorf("%s: every line must be NAME: VALUE, with the value on that line", path)
 	}
@@ -102,7 +101,7 @@ func (e *env) add(path string, file *importer.File, decryptErr error) error {
 		delete(e.locked, name)
 		delete(e.encrypted, name)
 		// SOPS may be set to encrypt some keys only.
-		if file.Secret && tree.Value(stored, name) != value {
+		if file.Secret && yamlnode.Text(stored, name) != value {
 			e.encrypted[name] = true
 		}
 	}
@@ -192,7 +191,7 @@ func (e *env) use(name string, x *expansion) string {
 
 // resolve replaces the variables of a scalar, in place. talhelper replaces them in the text of a file,
 // so an unquoted value is read as YAML afterwards, and a double-quoted one for its escapes.
-func (e *env) resolve(n *tree.Node) expansion {
+func (e *env) resolve(n *yamlnode.Node) expansion {
 	x := e.expand(n.Value)
 	if x.value == n.Value {
 		return x
@@ -204,11 +203,11 @@ func (e *env) resolve(n *tree.Node) expansion {
 			n.Value, x.inlined = unescaped, true
 		}
 	}
-	parsed, err := tree.Read([]byte(x.value))
+	parsed, err := yamlnode.Read([]byte(x.value))
 	if n.Style != 0 || err != nil || len(parsed) != 1 || parsed[0].ShortTag() == "!!str" && parsed[0].Value == x.value {
 		return x
 	}
-	tree.Each(parsed[0], func(part *tree.Node) { part.Line = n.Line })
+	yamlnode.Each(parsed[0], func(part *yamlnode.Node) { part.Line = n.Line })
 	n.Kind, n.Tag, n.Value, n.Style, n.Content = parsed[0].Kind, parsed[0].Tag, parsed[0].Value, parsed[0].Style, parsed[0].Content
 	if len(x.names) == 1 && e.values[x.names[0]] == x.value && importer.Typed(x.value) {
 		e.typed[x.names[0]] = true
@@ -246,12 +245,12 @@ func (s *source) carryVars() {
 
 // sealedHolds reports whether the user's encrypted file, read as YAML, gives exactly these variables.
 func (e *env) sealedHolds(values map[string]string) bool {
-	documents, err := tree.Read(e.sealed.Plain)
-	if err != nil || len(documents) != 1 || len(tree.Keys(documents[0])) != len(values) {
+	documents, err := yamlnode.Read(e.sealed.Plain)
+	if err != nil || len(documents) != 1 || len(yamlnode.Keys(documents[0])) != len(values) {
 		return false
 	}
 	for name, value := range values {
-		n := tree.Get(documents[0], name)
+		n := yamlnode.Get(documents[0], name)
 		if n == nil || n.Value != value || e.typed[name] && n.ShortTag() == "!!str" {
 			return false
 		}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // openContent is open for a file of any format, which SOPS tells by its name.
@@ -27,21 +27,21 @@ func (s *source) openContent(path string) (*importer.File, error) {
 		return file, nil
 	}
 	// SOPS keeps a file whose format it does not know whole, under "data".
-	documents, err := tree.Read(file.Plain)
-	if err != nil || !file.Secret || extension == ".json" || len(documents) != 1 || tree.Get(documents[0], "data") == nil {
+	documents, err := yamlnode.Read(file.Plain)
+	if err != nil || !file.Secret || extension == ".json" || len(documents) != 1 || yamlnode.Get(documents[0], "data") == nil {
 		return nil, fmt.Errorf("%s is encrypted as JSON, dotenv or INI; only SOPS's YAML and binary forms are read", path)
 	}
-	file.Plain = []byte(tree.Value(documents[0], "data"))
+	file.Plain = []byte(yamlnode.Text(documents[0], "data"))
 	return file, nil
 }
 
 // expandFile replaces the variables of a YAML file as talhelper does: it drops the comments,
 // writes the rest out again, and works on that text.
 func (s *source) expandFile(path string, data []byte) expansion {
-	documents, err := tree.Parse(data)
+	documents, err := yamlnode.Parse(data)
 	if err == nil {
-		tree.StripComments(tree.List(documents...))
-		data, err = tree.Write(documents...)
+		yamlnode.StripComments(yamlnode.List(documents...))
+		data, err = yamlnode.Write(documents...)
 	}
 	if err != nil {
 		s.failYAML(path, err)
@@ -49,7 +49,7 @@ func (s *source) expandFile(path string, data []byte) expansion {
 	}
 	x := s.env.expand(string(data))
 	if len(x.unset) > 0 {
-		tree.Each(tree.List(documents...), func(n *tree.Node) {
+		yamlnode.Each(yamlnode.List(documents...), func(n *yamlnode.Node) {
 			s.report(s.env.expand(n.Value), clusters.Position{File: path, Line: n.Line})
 		})
 	}
@@ -89,9 +89,9 @@ func (s *source) readBundle(needed bool) *talossecrets.Bundle {
 		name = "talsecret.sops.yaml"
 	}
 	s.draft.Files[name] = file
-	tree.Set(s.draft.Spec, tree.Text(name), "talos", "secrets")
+	yamlnode.Set(s.draft.Spec, yamlnode.String(name), "talos", "secrets")
 
-	if _, err := tree.Parse(file.Plain); err != nil {
+	if _, err := yamlnode.Parse(file.Plain); err != nil {
 		s.failYAML(path, err)
 		return nil
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // generate returns the config that talhelper gives each node before any patch, and sets the nodes' images.
@@ -34,7 +34,7 @@ func (s *source) generate(nodes []node, bundle *secrets.Bundle) ([]importer.Conf
 			return nil, err
 		}
 		contract := input.Options.VersionContract
-		tree.Set(c.Main(), tree.Text(images[i]), "machine", "install", "image")
+		yamlnode.Set(c.Main(), yamlnode.String(images[i]), "machine", "install", "image")
 		s.setMachine(c.Main(), n, contract)
 		if contract.MultidocNetworkConfigSupported() {
 			c = append(c, s.networkDocuments(c, n)...)
@@ -55,29 +55,29 @@ func (s *source) generate(nodes []node, bundle *secrets.Bundle) ([]importer.Conf
 
 func (s *source) input(bundle *secrets.Bundle) (*generate.Input, error) {
 	spec := s.draft.Spec
-	contract, err := config.ParseContractFromVersion(tree.Value(spec, "talos", "contract"))
+	contract, err := config.ParseContractFromVersion(yamlnode.Text(spec, "talos", "contract"))
 	if err != nil {
 		return nil, err
 	}
-	input, err := generate.NewInput(tree.Value(s.root, "clusterName"), tree.Value(s.root, "endpoint"),
-		strings.TrimPrefix(tree.Value(spec, "kubernetes", "version"), "v"),
+	input, err := generate.NewInput(yamlnode.Text(s.root, "clusterName"), yamlnode.Text(s.root, "endpoint"),
+		strings.TrimPrefix(yamlnode.Text(spec, "kubernetes", "version"), "v"),
 		generate.WithVersionContract(contract),
 		generate.WithSecretsBundle(bundle),
-		generate.WithDNSDomain(cmp.Or(tree.Value(s.root, "domain"), "cluster.local")),
+		generate.WithDNSDomain(cmp.Or(yamlnode.Text(s.root, "domain"), "cluster.local")),
 		generate.WithAllowSchedulingOnControlPlanes(
-			tree.True(s.root, "allowSchedulingOnControlPlanes") || tree.True(s.root, "allowSchedulingOnMasters")),
+			yamlnode.True(s.root, "allowSchedulingOnControlPlanes") || yamlnode.True(s.root, "allowSchedulingOnMasters")),
 	)
 	if err != nil {
 		return nil, err
 	}
-	input.AdditionalSubjectAltNames = tree.Values(tree.Get(s.root, "additionalApiServerCertSans"))
-	input.AdditionalMachineCertSANs = tree.Values(tree.Get(s.root, "additionalMachineCertSans"))
+	input.AdditionalSubjectAltNames = yamlnode.Texts(s.root, "additionalApiServerCertSans")
+	input.AdditionalMachineCertSANs = yamlnode.Texts(s.root, "additionalMachineCertSans")
 	// talhelper's defaults are IPv4 even for an IPv6 endpoint.
 	input.PodNet, input.ServiceNet = []string{"10.244.0.0/16"}, []string{"10.96.0.0/12"}
-	if networks := tree.Values(tree.Get(s.root, "clusterPodNets")); len(networks) > 0 {
+	if networks := yamlnode.Texts(s.root, "clusterPodNets"); len(networks) > 0 {
 		input.PodNet = networks
 	}
-	if networks := tree.Values(tree.Get(s.root, "clusterSvcNets")); len(networks) > 0 {
+	if networks := yamlnode.Texts(s.root, "clusterSvcNets"); len(networks) > 0 {
 		input.ServiceNet = networks
 	}
 	return input, nil
@@ -99,33 +99,33 @@ func baseConfig(input *generate.Input, role clusters.Role) (importer.Config, err
 	return importer.ParseConfig(data)
 }
 
-func (s *source) setMachine(main *tree.Node, n node, contract *config.VersionContract) {
-	m := tree.Get(main, "machine")
-	tree.Set(m, tree.Get(n.entry, "installDisk"), "install", "disk")
-	tree.Set(m, tree.Get(n.entry, "installDiskSelector"), "install", "diskSelector")
-	if tree.Value(m, "install", "disk") == "" && tree.Get(m, "install", "diskSelector") == nil {
+func (s *source) setMachine(main *yamlnode.Node, n node, contract *config.VersionContract) {
+	m := yamlnode.Get(main, "machine")
+	yamlnode.Set(m, yamlnode.Get(n.entry, "installDisk"), "install", "disk")
+	yamlnode.Set(m, yamlnode.Get(n.entry, "installDiskSelector"), "install", "diskSelector")
+	if yamlnode.Text(m, "install", "disk") == "" && yamlnode.Get(m, "install", "diskSelector") == nil {
 		s.fail(n.entry, "the node has neither installDisk nor installDiskSelector", "")
 	}
-	tree.Append(m, tree.Items(n.get("machineDisks")), "disks")
-	tree.Append(m, tree.Items(n.get("kernelModules")), "kernel", "modules")
-	tree.Append(m, tree.Items(n.get("machineFiles")), "files")
-	tree.Append(m, slices.Concat(n.lists("certSANs", "overrideMachineCertSANs")), "certSANs")
-	tree.Set(m, n.get("nodeTaints"), "nodeTaints")
+	yamlnode.Append(m, yamlnode.Items(n.get("machineDisks")), "disks")
+	yamlnode.Append(m, yamlnode.Items(n.get("kernelModules")), "kernel", "modules")
+	yamlnode.Append(m, yamlnode.Items(n.get("machineFiles")), "files")
+	yamlnode.Append(m, slices.Concat(n.lists("certSANs", "overrideMachineCertSANs")), "certSANs")
+	yamlnode.Set(m, n.get("nodeTaints"), "nodeTaints")
 	// Where the command line is not part of the image, the schematic's arguments are repeated for the installer.
-	if !tree.True(n.get("machineSpec"), "useUKI") && !contract.GrubUseUKICmdlineDefault() {
-		tree.Append(m, tree.Items(tree.Get(n.get("schematic"), "customization", "extraKernelArgs")), "install", "extraKernelArgs")
+	if !yamlnode.True(n.get("machineSpec"), "useUKI") && !contract.GrubUseUKICmdlineDefault() {
+		yamlnode.Append(m, yamlnode.Items(n.get("schematic"), "customization", "extraKernelArgs"), "install", "extraKernelArgs")
 	}
 }
 
-func setLegacyNetwork(main *tree.Node, n node) {
-	if !tree.True(n.entry, "ignoreHostname") {
-		tree.Set(main, tree.Get(n.entry, "hostname"), "machine", "network", "hostname")
+func setLegacyNetwork(main *yamlnode.Node, n node) {
+	if !yamlnode.True(n.entry, "ignoreHostname") {
+		yamlnode.Set(main, yamlnode.Get(n.entry, "hostname"), "machine", "network", "hostname")
 	}
-	if tree.True(n.get("disableSearchDomain")) {
-		tree.Set(main, tree.Bool(true), "machine", "network", "disableSearchDomain")
+	if yamlnode.True(n.get("disableSearchDomain")) {
+		yamlnode.Set(main, yamlnode.Bool(true), "machine", "network", "disableSearchDomain")
 	}
-	tree.Append(main, tree.Items(n.get("nameservers")), "machine", "network", "nameservers")
-	tree.Append(main, tree.Items(n.get("networkInterfaces")), "machine", "network", "interfaces")
+	yamlnode.Append(main, yamlnode.Items(n.get("nameservers")), "machine", "network", "nameservers")
+	yamlnode.Append(main, yamlnode.Items(n.get("networkInterfaces")), "machine", "network", "interfaces")
 }
 
 // setTemplatedMaps sets labels and annotations. They replace the generated ones, and their templates
@@ -135,13 +135,13 @@ func (s *source) setTemplatedMaps(c importer.Config, n node) {
 	for _, field := range []string{"nodeLabels", "nodeAnnotations"} {
 		values := n.get(field)
 		if values != nil {
-			tree.Set(c.Main(), tree.Map(), "machine", field)
+			yamlnode.Set(c.Main(), yamlnode.Map(), "machine", field)
 		}
-		for _, key := range tree.Keys(values) {
-			if value := tree.Value(values, key); isTemplate(value) {
+		for _, key := range yamlnode.Keys(values) {
+			if value := yamlnode.Text(values, key); isTemplate(value) {
 				templates = append(templates, [2]string{field, key})
 			} else {
-				tree.Set(c.Main(), tree.Text(value), "machine", field, key)
+				yamlnode.Set(c.Main(), yamlnode.String(value), "machine", field, key)
 			}
 		}
 	}
@@ -150,7 +150,7 @@ func (s *source) setTemplatedMaps(c importer.Config, n node) {
 	}
 	data, err := templateData(c)
 	for _, t := range templates {
-		template := tree.Get(n.get(t[0]), t[1])
+		template := yamlnode.Get(n.get(t[0]), t[1])
 		output, secret := "", false
 		if err == nil {
 			output, secret, err = s.execute(template.Value, data)
@@ -163,7 +163,7 @@ func (s *source) setTemplatedMaps(c importer.Config, n node) {
 			s.draft.Vars.Hide(t[1], t[1], output)
 		}
 		s.note(nil, "the template of %q was run once, and its result is in the spec", t[1])
-		tree.Set(c.Main(), tree.Text(output), "machine", t[0], t[1])
+		yamlnode.Set(c.Main(), yamlnode.String(output), "machine", t[0], t[1])
 	}
 }
 
@@ -174,29 +174,29 @@ func (s *source) templateError(err error, secret bool) string {
 	return "the Go template fails: " + strings.TrimPrefix(err.Error(), "template: :")
 }
 
-func (s *source) setCluster(main *tree.Node, bundle *secrets.Bundle) {
-	tree.Set(main, tree.Get(s.root, "cniConfig"), "cluster", "network", "cni")
-	tree.Append(main, tree.Items(tree.Get(s.root, "inlineManifests")), "cluster", "inlineManifests")
+func (s *source) setCluster(main *yamlnode.Node, bundle *secrets.Bundle) {
+	yamlnode.Set(main, yamlnode.Get(s.root, "cniConfig"), "cluster", "network", "cni")
+	yamlnode.Append(main, yamlnode.Items(s.root, "inlineManifests"), "cluster", "inlineManifests")
 	if key := bundle.Secrets.AESCBCEncryptionSecret; key != "" {
-		tree.Set(main, tree.Text(key), "cluster", "aescbcEncryptionSecret")
+		yamlnode.Set(main, yamlnode.String(key), "cluster", "aescbcEncryptionSecret")
 	}
 }
 
 // document starts a Talos config document. name may be empty.
-func document(kind, name string) *tree.Node {
-	n := tree.At(tree.Text("v1alpha1"), "apiVersion")
-	tree.Set(n, tree.Text(kind), "kind")
+func document(kind, name string) *yamlnode.Node {
+	n := yamlnode.At(yamlnode.String("v1alpha1"), "apiVersion")
+	yamlnode.Set(n, yamlnode.String(kind), "kind")
 	if name != "" {
-		tree.Set(n, tree.Text(name), "name")
+		yamlnode.Set(n, yamlnode.String(name), "name")
 	}
 	return n
 }
 
 // serviceDocuments returns the firewall, extension service and volume documents, whose fields are Talos's own.
-func serviceDocuments(n node) []*tree.Node {
-	var documents []*tree.Node
-	add := func(kind string, list *tree.Node) {
-		for _, item := range tree.Items(list) {
+func serviceDocuments(n node) []*yamlnode.Node {
+	var documents []*yamlnode.Node
+	add := func(kind string, list *yamlnode.Node) {
+		for _, item := range yamlnode.Items(list) {
 			d := document(kind, "")
 			d.Content = append(d.Content, item.Content...)
 			documents = append(documents, d)
@@ -204,9 +204,9 @@ func serviceDocuments(n node) []*tree.Node {
 	}
 	if firewall := n.get("ingressFirewall"); firewall != nil {
 		action := document("NetworkDefaultActionConfig", "")
-		tree.Set(action, cmp.Or(tree.Get(firewall, "defaultAction"), tree.Text("accept")), "ingress")
+		yamlnode.Set(action, cmp.Or(yamlnode.Get(firewall, "defaultAction"), yamlnode.String("accept")), "ingress")
 		documents = append(documents, action)
-		add("NetworkRuleConfig", tree.Get(firewall, "rules"))
+		add("NetworkRuleConfig", yamlnode.Get(firewall, "rules"))
 	}
 	add("ExtensionServiceConfig", n.get("extensionServices"))
 	add("VolumeConfig", n.get("volumes"))

@@ -4,8 +4,8 @@ import (
 	"cmp"
 
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
 	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 const defaultInstaller = `{{.RegistryURL}}/{{.Mode}}-installer{{if .Secureboot}}-secureboot{{end}}/{{.ID}}:{{.Version}}`
@@ -20,32 +20,32 @@ type installerData struct {
 func (s *source) chooseImages(nodes []node) ([]string, error) {
 	// Loading the draft checks the cluster's fields, and hashes each schematic.
 	for _, n := range nodes {
-		tree.Set(n.Settings, cmp.Or(n.get("schematic"), tree.At(tree.Map(), "customization")), "schematic")
+		yamlnode.Set(n.Settings, cmp.Or(n.get("schematic"), yamlnode.At(yamlnode.Map(), "customization")), "schematic")
 	}
 	loaded, _, err := s.draft.Try()
 	if loaded == nil {
 		return nil, err
 	}
-	schematics := map[string]*tree.Node{}
+	schematics := map[string]*yamlnode.Node{}
 	for i, n := range nodes {
-		schematics[loaded.Nodes[i].Schematic.ID] = tree.Get(n.Settings, "schematic")
-		tree.Delete(n.Settings, "schematic")
+		schematics[loaded.Nodes[i].Schematic.ID] = yamlnode.Get(n.Settings, "schematic")
+		yamlnode.Delete(n.Settings, "schematic")
 	}
 
-	version := tree.Value(s.draft.Spec, "talos", "version")
-	template := tree.Get(s.root, "imageFactory", "installerURLTmpl")
+	version := yamlnode.Text(s.draft.Spec, "talos", "version")
+	template := yamlnode.Get(s.root, "imageFactory", "installerURLTmpl")
 	images := make([]string, len(nodes))
 	for i, n := range nodes {
 		id, machine := loaded.Nodes[i].Schematic.ID, n.get("machineSpec")
-		images[i], _, err = s.execute(cmp.Or(tree.Value(template), defaultInstaller), installerData{
+		images[i], _, err = s.execute(cmp.Or(yamlnode.Text(template), defaultInstaller), installerData{
 			RegistryURL: s.registry(), ID: id, Version: version,
-			Mode: cmp.Or(tree.Value(machine, "mode"), "metal"), Secureboot: tree.True(machine, "secureboot"),
+			Mode: cmp.Or(yamlnode.Text(machine, "mode"), "metal"), Secureboot: yamlnode.True(machine, "secureboot"),
 		})
 		if err != nil {
 			s.fail(template, s.templateError(err, len(s.hidden[template]) > 0), "")
 		}
 		s.needsRevealing(template, "is part of an image's name")
-		if url := n.get("talosImageURL"); tree.Value(url) != "" {
+		if url := n.get("talosImageURL"); yamlnode.Text(url) != "" {
 			s.needsRevealing(url, "is part of an image's name")
 			images[i] = url.Value + ":" + version
 		}
@@ -61,7 +61,7 @@ func (s *source) chooseImages(nodes []node) ([]string, error) {
 func (s *source) followPatchedImages(generated, patched []importer.Config) {
 	for i, n := range s.draft.Nodes {
 		path := []string{"machine", "install", "image"}
-		before, after := installer.Parse(tree.Value(generated[i].Main(), path...)), installer.Parse(tree.Value(patched[i].Main(), path...))
+		before, after := installer.Parse(yamlnode.Text(generated[i].Main(), path...)), installer.Parse(yamlnode.Text(patched[i].Main(), path...))
 		if after.Repository != "" && after.Repository != before.Repository {
 			s.draft.SetImage(n, after.Repository, nil)
 		}

@@ -7,51 +7,53 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // node is one machine of a talconfig.
 type node struct {
 	*importer.Node
 	// entry is its item of "nodes", which it shares with the item's other addresses.
-	entry *tree.Node
+	entry *yamlnode.Node
 	// role is the "controlPlane" or "worker" section.
-	role *tree.Node
+	role *yamlnode.Node
 }
 
 // get returns a setting. A node's own replaces its role's whole, unless it is empty.
-func (n node) get(key string) *tree.Node {
-	own := tree.Get(n.entry, key)
-	unset := func(v *tree.Node) bool { return v == nil || tree.IsScalar(v) && (v.Value == "" || v.Value == "false") }
-	if unset(own) || key == "machineSpec" && !slices.ContainsFunc(tree.Keys(own), func(k string) bool { return !unset(tree.Get(own, k)) }) {
-		return tree.Get(n.role, key)
+func (n node) get(key string) *yamlnode.Node {
+	own := yamlnode.Get(n.entry, key)
+	unset := func(v *yamlnode.Node) bool {
+		return v == nil || yamlnode.IsScalar(v) && (v.Value == "" || v.Value == "false")
+	}
+	if unset(own) || key == "machineSpec" && !slices.ContainsFunc(yamlnode.Keys(own), func(k string) bool { return !unset(yamlnode.Get(own, k)) }) {
+		return yamlnode.Get(n.role, key)
 	}
 	return own
 }
 
 // lists returns the node's and the role's items of a list that adds up, unless the override flag is set.
-func (n node) lists(key, override string) (own, role []*tree.Node) {
-	if tree.True(n.entry, override) && tree.Get(n.entry, key) != nil {
-		return tree.Items(tree.Get(n.entry, key)), nil
+func (n node) lists(key, override string) (own, role []*yamlnode.Node) {
+	if yamlnode.True(n.entry, override) && yamlnode.Get(n.entry, key) != nil {
+		return yamlnode.Items(n.entry, key), nil
 	}
-	return tree.Items(tree.Get(n.entry, key)), tree.Items(tree.Get(n.role, key))
+	return yamlnode.Items(n.entry, key), yamlnode.Items(n.role, key)
 }
 
 // describeNodes adds a node to the draft for each address of each entry.
 func (s *source) describeNodes() []node {
-	entries := tree.Items(tree.Get(s.root, "nodes"))
+	entries := yamlnode.Items(s.root, "nodes")
 	if len(entries) == 0 {
 		s.fail(nil, "the talconfig has no nodes", "")
 	}
 	var nodes []node
 	for _, entry := range entries {
-		n, role := node{entry: entry, role: tree.Get(s.root, "worker")}, clusters.Worker
-		if tree.True(entry, "controlPlane") {
-			n.role, role = tree.Get(s.root, "controlPlane"), clusters.ControlPlane
+		n, role := node{entry: entry, role: yamlnode.Get(s.root, "worker")}, clusters.Worker
+		if yamlnode.True(entry, "controlPlane") {
+			n.role, role = yamlnode.Get(s.root, "controlPlane"), clusters.ControlPlane
 		}
 		hostname, addresses := s.required(entry, "hostname"), s.required(entry, "ipAddress")
 		for i, address := range strings.Split(addresses.Value, ",") {
-			n.Node = &importer.Node{Name: tree.Clone(hostname), Address: tree.Clone(addresses), Role: role, Settings: tree.Map()}
+			n.Node = &importer.Node{Name: yamlnode.Clone(hostname), Address: yamlnode.Clone(addresses), Role: role, Settings: yamlnode.Map()}
 			n.Address.Value = strings.TrimSpace(address)
 			n.Settings.HeadComment = entry.HeadComment + firstComment(entry)
 			if i > 0 {
@@ -63,37 +65,37 @@ func (s *source) describeNodes() []node {
 		s.checkLinks(n.get("networkInterfaces"))
 	}
 	for _, role := range []string{"controlPlane", "worker"} {
-		section := tree.Get(s.root, role)
+		section := yamlnode.Get(s.root, role)
 		if slices.ContainsFunc(nodes, func(n node) bool { return n.role == section }) {
 			entries = append(slices.Clip(entries), section)
 		} else if section != nil {
-			s.note(tree.Key(s.root, role), "no node has this role, so the %s section is not carried over", role)
+			s.note(yamlnode.Key(s.root, role), "no node has this role, so the %s section is not carried over", role)
 		}
 	}
 	for _, settings := range entries {
-		s.includeFiles(tree.Get(settings, "machineFiles"), "content")
+		s.includeFiles(yamlnode.Get(settings, "machineFiles"), "content")
 		s.noteBootMedia(settings)
 	}
 	return nodes
 }
 
 // noteBootMedia lists the settings that only talhelper's own commands read.
-func (s *source) noteBootMedia(settings *tree.Node) {
+func (s *source) noteBootMedia(settings *yamlnode.Node) {
 	for _, path := range []string{
 		"imageSchematic", "filenameTmpl", "noSchematicValidate", "machineSpec.arch", "machineSpec.bootMethod", "machineSpec.imageSuffix",
 	} {
-		if tree.Get(settings, strings.Split(path, ".")...) != nil {
+		if yamlnode.Get(settings, strings.Split(path, ".")...) != nil {
 			s.note(nil, "%s is not carried over; it is no part of a machine config", path)
 		}
 	}
 }
 
 // includeFiles replaces each "@path" under key, in a list of files or manifests, with that file's content.
-func (s *source) includeFiles(list *tree.Node, key string) {
-	for _, item := range tree.Items(list) {
-		verbatim := tree.True(item, "skipEnvsubst")
-		tree.Delete(item, "skipEnvsubst")
-		n := tree.Get(item, key)
+func (s *source) includeFiles(list *yamlnode.Node, key string) {
+	for _, item := range yamlnode.Items(list) {
+		verbatim := yamlnode.True(item, "skipEnvsubst")
+		yamlnode.Delete(item, "skipEnvsubst")
+		n := yamlnode.Get(item, key)
 		if n == nil || !strings.HasPrefix(n.Value, "@") {
 			continue
 		}
@@ -109,17 +111,17 @@ func (s *source) includeFiles(list *tree.Node, key string) {
 		}
 		switch {
 		case file.Secret || x.inlined && len(x.secrets) > 0:
-			s.draft.Vars.Hide(tree.Value(item, "name")+tree.Value(item, "path"), key, x.value)
+			s.draft.Vars.Hide(yamlnode.Text(item, "name")+yamlnode.Text(item, "path"), key, x.value)
 		case len(x.names) > 0 && !x.inlined:
 			s.draft.Vars.Spell("", x.value, x.spelt)
 		}
 		s.note(n, "the content of %s now stands in a patch", path)
-		tree.Set(item, tree.Text(x.value), key)
+		yamlnode.Set(item, yamlnode.String(x.value), key)
 	}
 }
 
 // firstComment takes the comment off a mapping's first key, where the parser puts one that stands above the mapping.
-func firstComment(n *tree.Node) (comment string) {
+func firstComment(n *yamlnode.Node) (comment string) {
 	if len(n.Content) > 0 {
 		comment, n.Content[0].HeadComment = n.Content[0].HeadComment, ""
 	}

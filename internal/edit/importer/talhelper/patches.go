@@ -10,13 +10,12 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
-	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // patch is one entry of a "patches" or "extraManifests" list.
 type patch struct {
-	entry *tree.Node
+	entry *yamlnode.Node
 	layer importer.Layer
 	// file holds its text, before templates and variables. path is empty for an inline patch.
 	file *importer.File
@@ -46,8 +45,8 @@ func (st stages) needSecrets() bool {
 
 // readPatches reads every patch that a node uses, so that all that is missing is reported together.
 func (s *source) readPatches(nodes []node) stages {
-	known := map[*tree.Node]*patch{}
-	list := func(entries []*tree.Node, layer importer.Layer, dir string, extra bool) (patches []*patch) {
+	known := map[*yamlnode.Node]*patch{}
+	list := func(entries []*yamlnode.Node, layer importer.Layer, dir string, extra bool) (patches []*patch) {
 		for _, entry := range entries {
 			if known[entry] == nil {
 				known[entry] = s.readPatch(&patch{entry: entry, layer: layer, dir: dir, verbatim: extra, forms: map[string]*form{}})
@@ -60,7 +59,7 @@ func (s *source) readPatches(nodes []node) stages {
 	for _, n := range nodes {
 		own, role := n.lists("patches", "overridePatches")
 		st[0] = append(st[0], append(list(role, importer.RoleNodes, string(n.Role), false), list(own, importer.OneNode, n.Label(), false)...))
-		st[1] = append(st[1], list(tree.Items(tree.Get(s.root, "patches")), importer.AllNodes, "", false))
+		st[1] = append(st[1], list(yamlnode.Items(s.root, "patches"), importer.AllNodes, "", false))
 		own, role = n.lists("extraManifests", "overrideExtraManifests")
 		st[2] = append(st[2], append(list(own, importer.OneNode, "", true), list(role, importer.RoleNodes, "", true)...))
 	}
@@ -80,7 +79,7 @@ func (s *source) readPatch(p *patch) *patch {
 			s.fail(p.entry, "patch "+err.Error(), "")
 			file = &importer.File{}
 		}
-		file.Plain = yamltree.UTF8(file.Plain)
+		file.Plain = yamlnode.UTF8(file.Plain)
 		p.file = file
 	}
 	if !isTemplate(string(p.file.Plain)) {
@@ -182,16 +181,16 @@ func (s *source) place(kept *importer.Patch, p *patch) {
 		kept.Path = "patches/" + filepath.ToSlash(name)
 		return
 	}
-	documents, _ := tree.Parse(kept.Plain)
+	documents, _ := yamlnode.Parse(kept.Plain)
 	name := "patch"
 	if len(documents) > 0 && len(documents[0].Content) > 0 {
 		body := documents[0].Content[0]
 		name = importer.Topic(body)
-		if len(documents) == 1 && tree.IsMap(body) && !kept.Secret {
+		if len(documents) == 1 && yamlnode.IsMap(body) && !kept.Secret {
 			comments := []string{p.entry.HeadComment, documents[0].HeadComment, body.HeadComment, firstComment(body)}
 			body.HeadComment = strings.Join(slices.DeleteFunc(comments, func(c string) bool { return c == "" }), "\n")
 			body.FootComment += documents[0].FootComment
-			tree.Each(body, func(n *tree.Node) { n.Line += kept.Origin.Line })
+			yamlnode.Each(body, func(n *yamlnode.Node) { n.Line += kept.Origin.Line })
 			kept.Inline = body
 		}
 	}
@@ -204,9 +203,9 @@ func (s *source) place(kept *importer.Patch, p *patch) {
 	kept.Path = filepath.ToSlash(filepath.Join("patches", p.dir, name+".yaml"))
 	if !strings.HasSuffix(string(kept.Plain), "\n") {
 		// A final newline would become part of a block scalar that ends the patch.
-		before, _ := tree.Read(kept.Plain)
-		after, _ := tree.Read(append(slices.Clip(kept.Plain), '\n'))
-		if slices.EqualFunc(before, after, tree.Equal) {
+		before, _ := yamlnode.Read(kept.Plain)
+		after, _ := yamlnode.Read(append(slices.Clip(kept.Plain), '\n'))
+		if slices.EqualFunc(before, after, yamlnode.Equal) {
 			kept.Plain = append(kept.Plain, '\n')
 		}
 	}
@@ -217,36 +216,36 @@ func (s *source) respell(text, resolved string, substitute bool) (string, bool) 
 	if !substitute || !strings.Contains(text, "$") {
 		return importer.Escape(text), true
 	}
-	spelt, err := tree.Parse([]byte(text))
+	spelt, err := yamlnode.Parse([]byte(text))
 	if err != nil {
 		return "", false
 	}
-	values, _ := tree.Read([]byte(text))
-	tree.Each(tree.List(values...), func(n *tree.Node) { s.env.resolve(n) })
-	wanted, err := tree.Read([]byte(resolved))
-	ok := err != nil || slices.EqualFunc(values, wanted, tree.Equal)
-	tree.Each(tree.List(spelt...), func(n *tree.Node) {
-		if !tree.IsScalar(n) {
+	values, _ := yamlnode.Read([]byte(text))
+	yamlnode.Each(yamlnode.List(values...), func(n *yamlnode.Node) { s.env.resolve(n) })
+	wanted, err := yamlnode.Read([]byte(resolved))
+	ok := err != nil || slices.EqualFunc(values, wanted, yamlnode.Equal)
+	yamlnode.Each(yamlnode.List(spelt...), func(n *yamlnode.Node) {
+		if !yamlnode.IsScalar(n) {
 			return
 		}
-		value := tree.Clone(n)
+		value := yamlnode.Clone(n)
 		x := s.env.resolve(value)
 		if !x.inlined {
 			n.Value = x.spelt
 			return
 		}
 		ok = ok && len(x.secrets) == 0
-		tree.Each(value, func(n *tree.Node) { n.Value = importer.Escape(n.Value) })
+		yamlnode.Each(value, func(n *yamlnode.Node) { n.Value = importer.Escape(n.Value) })
 		*n = *value
 	})
-	importer.Unflow(tree.List(spelt...))
-	rewritten, err := tree.Write(spelt...)
+	importer.Unflow(yamlnode.List(spelt...))
+	rewritten, err := yamlnode.Write(spelt...)
 
 	// Editing the text keeps its blank lines and indentation, so that is preferred where it gives the same.
 	edited := s.env.expand(text).spelt
-	a, errEdited := tree.Read([]byte(edited))
-	b, _ := tree.Read(rewritten)
-	if errEdited == nil && slices.EqualFunc(a, b, tree.Equal) {
+	a, errEdited := yamlnode.Read([]byte(edited))
+	b, _ := yamlnode.Read(rewritten)
+	if errEdited == nil && slices.EqualFunc(a, b, yamlnode.Equal) {
 		return edited, ok
 	}
 	return string(rewritten), ok && err == nil

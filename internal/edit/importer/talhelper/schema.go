@@ -15,7 +15,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/nethelpers"
 
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // shape is what may stand at one place of a talconfig. With no field set, anything may.
@@ -143,34 +143,34 @@ func (s shape) unfold() shape {
 }
 
 // check reports each key and value under n that talhelper does not know. It removes the unknown keys.
-func (s *source) check(n *tree.Node, want shape, name string) {
+func (s *source) check(n *yamlnode.Node, want shape, name string) {
 	switch want = want.unfold(); {
-	case tree.IsNull(n):
-	case want.keys != nil && !tree.IsMap(n):
+	case yamlnode.IsNull(n):
+	case want.keys != nil && !yamlnode.IsMap(n):
 		s.fail(n, name+" must be a mapping", "")
 	case want.keys != nil:
 		s.checkKeys(n, want.keys)
-	case want.item != nil && !tree.IsList(n):
+	case want.item != nil && !yamlnode.IsList(n):
 		s.fail(n, name+" must be a list", "")
 	case want.item != nil:
 		for _, item := range n.Content {
 			s.check(item, *want.item, "an item of "+name)
 		}
-		n.Content = slices.DeleteFunc(n.Content, tree.IsNull)
+		n.Content = slices.DeleteFunc(n.Content, yamlnode.IsNull)
 	case want.like != nil && n.Decode(reflect.New(want.like).Interface()) != nil:
 		// The decoder's own message quotes the value, which may come from an encrypted variable.
 		s.fail(n, name+" has a value of the wrong form", "")
 	}
 }
 
-func (s *source) checkKeys(n *tree.Node, known keys) {
-	for i, name := range tree.Keys(n) {
-		if slices.Index(tree.Keys(n), name) < i {
+func (s *source) checkKeys(n *yamlnode.Node, known keys) {
+	for i, name := range yamlnode.Keys(n) {
+		if slices.Index(yamlnode.Keys(n), name) < i {
 			s.fail(n.Content[2*i], fmt.Sprintf("key %q is given twice", name), "")
 		}
 	}
-	for _, name := range tree.Keys(n) {
-		key, value := tree.Key(n, name), tree.Get(n, name)
+	for _, name := range yamlnode.Keys(n) {
+		key, value := yamlnode.Key(n, name), yamlnode.Get(n, name)
 		if want, ok := known[name]; ok {
 			s.check(value, want, name)
 			continue
@@ -183,12 +183,12 @@ func (s *source) checkKeys(n *tree.Node, known keys) {
 		default:
 			s.fail(key, fmt.Sprintf("unknown key %q", name), nearest(name, known)+"talhelper ignores it, and so does --ignore-unknown")
 		}
-		tree.Delete(n, name)
+		yamlnode.Delete(n, name)
 	}
 }
 
-func holdsAnchor(n *tree.Node) (found bool) {
-	tree.Each(n, func(n *tree.Node) { found = found || n.Anchor != "" })
+func holdsAnchor(n *yamlnode.Node) (found bool) {
+	yamlnode.Each(n, func(n *yamlnode.Node) { found = found || n.Anchor != "" })
 	return found
 }
 

@@ -12,34 +12,33 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
 	"github.com/gitopsctl/gitopsctl/internal/sops"
-	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
-// maxFileSize is the largest file of a talhelper repository that is read.
-const maxFileSize = 16 << 20
+// maxFileSize is the largest file of a talhelper repository that is read. Any may hold a manifest.
+const maxFileSize = yamlnode.MaxManifestSize
 
 // source is a talhelper repository being read.
 type source struct {
 	options Options
 	draft   *importer.Draft
 	// root is the talconfig, with its variables replaced everywhere but in inline patches.
-	root *tree.Node
+	root *yamlnode.Node
 	env  *env
 	// hidden names the encrypted variables that each of root's values was made from.
-	hidden   map[*tree.Node][]string
+	hidden   map[*yamlnode.Node][]string
 	problems clusters.Problems
 }
 
-func (s *source) at(n *tree.Node) clusters.Position {
+func (s *source) at(n *yamlnode.Node) clusters.Position {
 	if n == nil {
 		return clusters.Position{File: s.options.Path}
 	}
 	return clusters.Position{File: s.options.Path, Line: n.Line}
 }
 
-func (s *source) fail(n *tree.Node, message, hint string) { s.failAt(s.at(n), message, hint) }
+func (s *source) fail(n *yamlnode.Node, message, hint string) { s.failAt(s.at(n), message, hint) }
 
 func (s *source) failAt(at clusters.Position, message, hint string) {
 	if problem := (clusters.Problem{Position: at, Message: message, Hint: hint}); !slices.Contains(s.problems, problem) {
@@ -49,14 +48,14 @@ func (s *source) failAt(at clusters.Position, message, hint string) {
 
 // failYAML reports why a file cannot be parsed.
 func (s *source) failYAML(path string, err error) {
-	bad, ok := errors.AsType[*yamltree.Error](err)
+	bad, ok := errors.AsType[*yamlnode.Error](err)
 	if !ok {
-		bad = &yamltree.Error{Message: err.Error()}
+		bad = &yamlnode.Error{Message: err.Error()}
 	}
 	s.failAt(clusters.Position{File: path, Line: bad.Line}, bad.Message, bad.Hint)
 }
 
-func (s *source) note(n *tree.Node, format string, args ...any) {
+func (s *source) note(n *yamlnode.Node, format string, args ...any) {
 	s.draft.Note("%s: %s", s.at(n), fmt.Sprintf(format, args...))
 }
 
@@ -120,12 +119,14 @@ func (s *source) read() error {
 	if file.Secret {
 		return fmt.Errorf("%s is encrypted, and talhelper reads only a plain talconfig", s.options.Path)
 	}
-	documents, err := tree.Read(file.Plain)
+	// An anchor names its patch's file, and a mistake in that patch is at the anchor's line.
+	read, err := yamlnode.Reader{KeepAnchors: true}.Read(file.Plain)
 	if err != nil {
 		s.failYAML(s.options.Path, err)
 		return s.err()
 	}
-	if len(documents) != 1 || !tree.IsMap(documents[0]) {
+	documents := read.Values()
+	if len(documents) != 1 || !yamlnode.IsMap(documents[0]) {
 		return fmt.Errorf("%s: a talconfig is one YAML mapping, with clusterName, endpoint and nodes", s.options.Path)
 	}
 	s.root = documents[0]
@@ -142,18 +143,18 @@ func (s *source) read() error {
 // substitute replaces the talconfig's variables, and tells the draft how each value was spelt.
 func (s *source) substitute() {
 	literals := map[string]bool{}
-	tree.Walk(s.root, func(_ string, n *tree.Node) { literals[n.Value] = true })
-	s.env.tieToVersion(tree.Value(s.root, "talosVersion"), "talos.version")
-	s.env.tieToVersion(tree.Value(s.root, "kubernetesVersion"), "kubernetes.version")
+	yamlnode.Walk(s.root, func(_ string, n *yamlnode.Node) { literals[n.Value] = true })
+	s.env.tieToVersion(yamlnode.Text(s.root, "talosVersion"), "talos.version")
+	s.env.tieToVersion(yamlnode.Text(s.root, "kubernetesVersion"), "kubernetes.version")
 
-	done := map[*tree.Node]bool{}
-	replace := func(key string, n *tree.Node) {
-		if !tree.IsScalar(n) || done[n] {
+	done := map[*yamlnode.Node]bool{}
+	replace := func(key string, n *yamlnode.Node) {
+		if !yamlnode.IsScalar(n) || done[n] {
 			return
 		}
 		x := s.env.resolve(n)
 		s.report(x, s.at(n))
-		tree.Each(n, func(n *tree.Node) { done[n], s.hidden[n] = true, x.secrets })
+		yamlnode.Each(n, func(n *yamlnode.Node) { done[n], s.hidden[n] = true, x.secrets })
 		switch {
 		case x.inlined && len(x.secrets) > 0:
 			s.needsRevealing(n, "stands for a list, a mapping or part of a number")
@@ -164,8 +165,8 @@ func (s *source) substitute() {
 			s.draft.Vars.Spell("", n.Value, x.spelt)
 		}
 	}
-	tree.Walk(s.root, func(key string, n *tree.Node) {
-		for i := 0; tree.IsMap(n) && i < len(n.Content); i += 2 {
+	yamlnode.Walk(s.root, func(key string, n *yamlnode.Node) {
+		for i := 0; yamlnode.IsMap(n) && i < len(n.Content); i += 2 {
 			replace("", n.Content[i])
 			s.needsRevealing(n.Content[i], "is part of a key")
 		}
@@ -174,11 +175,11 @@ func (s *source) substitute() {
 			replace(key, n)
 		}
 	})
-	tree.Walk(s.root, func(_ string, n *tree.Node) { normaliseNumber(n) })
+	yamlnode.Walk(s.root, func(_ string, n *yamlnode.Node) { normaliseNumber(n) })
 }
 
 // normaliseNumber spells a number or a boolean as talhelper does once it has decoded it: 1.10 is "1.1".
-func normaliseNumber(n *tree.Node) {
+func normaliseNumber(n *yamlnode.Node) {
 	var value any
 	if tag := n.ShortTag(); (tag == "!!int" || tag == "!!float" || tag == "!!bool") && n.Decode(&value) == nil {
 		n.Value, n.Tag = fmt.Sprint(value), ""
@@ -198,7 +199,7 @@ func (s *source) report(x expansion, at clusters.Position) {
 }
 
 // needsRevealing refuses a value that was made from an encrypted variable.
-func (s *source) needsRevealing(n *tree.Node, why string) {
+func (s *source) needsRevealing(n *yamlnode.Node, why string) {
 	for _, name := range s.hidden[n] {
 		s.fail(n, fmt.Sprintf("the encrypted variable %s %s, which the spec must show", name, why),
 			fmt.Sprintf("pass --reveal %s to write its value unencrypted", name))

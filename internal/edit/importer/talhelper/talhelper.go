@@ -12,7 +12,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // defaultTalosVersion is what talhelper v3.1.16 takes when a talconfig names none.
@@ -36,7 +36,7 @@ type Options struct {
 // Import reads a talhelper repository, and returns a spec that renders what talhelper does.
 // It checks that the fleet at root has room for it, and writes nothing.
 func Import(options Options, root string) (*importer.Draft, error) {
-	s := &source{options: options, draft: importer.New(options.Folder, options.Path), hidden: map[*tree.Node][]string{}}
+	s := &source{options: options, draft: importer.New(options.Folder, options.Path), hidden: map[*yamlnode.Node][]string{}}
 	if err := s.convert(root); err != nil {
 		return nil, s.explain(err)
 	}
@@ -85,27 +85,27 @@ func (s *source) explain(err error) error {
 }
 
 // shown returns a value that the spec must hold unencrypted, as a string.
-func (s *source) shown(parent *tree.Node, key string) *tree.Node {
-	n := tree.Get(parent, key)
+func (s *source) shown(parent *yamlnode.Node, key string) *yamlnode.Node {
+	n := yamlnode.Get(parent, key)
 	if n == nil || n.Value == "" {
 		return nil
 	}
 	s.needsRevealing(n, "is part of "+key)
-	value := tree.Text(n.Value)
+	value := yamlnode.String(n.Value)
 	value.Line, value.LineComment = n.Line, n.LineComment
 	return value
 }
 
-func (s *source) required(parent *tree.Node, key string) *tree.Node {
+func (s *source) required(parent *yamlnode.Node, key string) *yamlnode.Node {
 	n := s.shown(parent, key)
 	if n == nil {
 		s.fail(parent, key+" is missing", "")
-		return tree.Text("")
+		return yamlnode.String("")
 	}
 	return n
 }
 
-func withV(version *tree.Node) *tree.Node {
+func withV(version *yamlnode.Node) *yamlnode.Node {
 	version.Value = "v" + strings.TrimPrefix(version.Value, "v")
 	return version
 }
@@ -115,40 +115,40 @@ func (s *source) describeCluster() {
 	d := s.draft
 	name := s.required(s.root, "clusterName")
 	if d.Folder = cmp.Or(d.Folder, name.Value); d.Folder != name.Value {
-		tree.Set(d.Spec, name, "name")
+		yamlnode.Set(d.Spec, name, "name")
 	}
 	version := s.shown(s.root, "talosVersion")
 	if version == nil {
-		version = tree.Text(defaultTalosVersion)
+		version = yamlnode.String(defaultTalosVersion)
 		s.note(nil, "there is no talosVersion, so talos.version is talhelper's default, %s; check it against the nodes", version.Value)
 	}
-	tree.Set(d.Spec, withV(version), "talos", "version")
+	yamlnode.Set(d.Spec, withV(version), "talos", "version")
 	parts := strings.Split(version.Value, ".")
-	contract := tree.Text(strings.Join(parts[:min(2, len(parts))], "."))
+	contract := yamlnode.String(strings.Join(parts[:min(2, len(parts))], "."))
 	contract.Line = version.Line
-	tree.Set(d.Spec, contract, "talos", "contract")
-	if factory := tree.Get(s.root, "imageFactory"); s.shown(factory, "registryURL") != nil && s.registry() != importer.DefaultFactory {
-		tree.Set(d.Spec, tree.Text(cmp.Or(tree.Value(factory, "protocol"), "https")+"://"+s.registry()), "talos", "factory")
+	yamlnode.Set(d.Spec, contract, "talos", "contract")
+	if factory := yamlnode.Get(s.root, "imageFactory"); s.shown(factory, "registryURL") != nil && s.registry() != importer.DefaultFactory {
+		yamlnode.Set(d.Spec, yamlnode.String(cmp.Or(yamlnode.Text(factory, "protocol"), "https")+"://"+s.registry()), "talos", "factory")
 	}
 
-	tree.Set(d.Spec, withV(s.required(s.root, "kubernetesVersion")), "kubernetes", "version")
-	tree.Set(d.Spec, s.required(s.root, "endpoint"), "kubernetes", "endpoint")
-	tree.Set(d.Spec, s.shown(s.root, "domain"), "kubernetes", "dnsDomain")
+	yamlnode.Set(d.Spec, withV(s.required(s.root, "kubernetesVersion")), "kubernetes", "version")
+	yamlnode.Set(d.Spec, s.required(s.root, "endpoint"), "kubernetes", "endpoint")
+	yamlnode.Set(d.Spec, s.shown(s.root, "domain"), "kubernetes", "dnsDomain")
 	for _, names := range [][2]string{{"clusterPodNets", "podCIDRs"}, {"clusterSvcNets", "serviceCIDRs"}} {
-		networks := tree.Items(tree.Get(s.root, names[0]))
+		networks := yamlnode.Items(s.root, names[0])
 		for _, network := range networks {
 			s.needsRevealing(network, "is part of "+names[0])
 		}
-		tree.Append(d.Spec, networks, "kubernetes", names[1])
+		yamlnode.Append(d.Spec, networks, "kubernetes", names[1])
 	}
 	for _, key := range []string{"schematicEndpoint", "ISOURLTmpl"} {
-		if n := tree.Get(s.root, "imageFactory", key); n != nil {
+		if n := yamlnode.Get(s.root, "imageFactory", key); n != nil {
 			s.note(n, "imageFactory.%s is not carried over; it is no part of a machine config", key)
 		}
 	}
-	s.includeFiles(tree.Get(s.root, "inlineManifests"), "contents")
+	s.includeFiles(yamlnode.Get(s.root, "inlineManifests"), "contents")
 }
 
 func (s *source) registry() string {
-	return cmp.Or(tree.Value(s.root, "imageFactory", "registryURL"), importer.DefaultFactory)
+	return cmp.Or(yamlnode.Text(s.root, "imageFactory", "registryURL"), importer.DefaultFactory)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer/tree"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 func isTemplate(text string) bool { return strings.Contains(text, "{{") }
@@ -55,7 +55,7 @@ func (b *boundedText) Write(p []byte) (int, error) {
 
 // templateData returns what a template sees: the main document, as Talos's Go type.
 func templateData(c importer.Config) (*v1alpha1.Config, error) {
-	data, err := tree.Write(c.Main())
+	data, err := yamlnode.Write(c.Main())
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,1 @@
+# Written by gitopsctl. Change the cluster's spec instead of this file.

@@ -114,8 +114,9 @@ func newLoader(fsys fs.FS, folder string, opts Options) *loader {
 		problems: map[Problem]bool{}, warnings: map[Problem]bool{}, rejected: map[*yamltree.Node]bool{},
 	}
 	l.decoder = spec.Decoder{
-		Invalid: func(at *yamltree.Node, message, hint string) { l.reject(at, hint, "%s", message) },
-		Missing: func(at *yamltree.Node, message, hint string) { l.fail(at, hint, "%s", message) },
+		Invalid:   func(at *yamltree.Node, message, hint string) { l.reject(at, hint, "%s", message) },
+		Missing:   func(at *yamltree.Node, message, hint string) { l.fail(at, hint, "%s", message) },
+		Misplaced: func(at *yamltree.Node, path string) { l.rejectSecret(at, shownHint, path) },
 	}
 	return l
 }
@@ -174,14 +175,31 @@ func (l *loader) spend(at *yamltree.Node, size int) bool {
 
 // fail records a problem once, however many nodes share its cause.
 func (l *loader) fail(at *yamltree.Node, hint, format string, args ...any) {
+	l.report(at, Problem{Message: fmt.Sprintf(format, args...), Hint: hint})
+}
+
+func (l *loader) report(at *yamltree.Node, problem Problem) {
 	if !l.rejected[at] && !l.rejected[at.Original()] && len(l.problems) < maxProblems {
-		l.problems[Problem{Position: positionOf(at), Message: fmt.Sprintf(format, args...), Hint: hint}] = true
+		problem.Position = positionOf(at)
+		l.problems[problem] = true
 	}
 }
 
 // reject is fail for a value that cannot be used, and silences what would follow from that.
 func (l *loader) reject(at *yamltree.Node, hint, format string, args ...any) {
 	l.fail(at, hint, format, args...)
+	l.rejected[at] = true
+}
+
+const shownHint = "URLs, addresses and names are shown in plans and sent to other hosts; use vars instead"
+
+func misplacedSecret(hint, place string) Problem {
+	return Problem{Message: "a secret cannot be used in " + place, Hint: hint, MisplacedSecret: true}
+}
+
+// rejectSecret is reject for a secret in a place that may hold none.
+func (l *loader) rejectSecret(at *yamltree.Node, hint, place string) {
+	l.report(at, misplacedSecret(hint, place))
 	l.rejected[at] = true
 }
 

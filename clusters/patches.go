@@ -83,7 +83,7 @@ func (l *loader) checkNoSecretNames(document *yamltree.Node, places *regexp.Rege
 			return
 		}
 		if place := strings.Join(keys, "."); places.MatchString(place) {
-			l.fail(n, "URLs, addresses and names are shown in plans and sent to other hosts; use vars instead", "a secret cannot be used in %s", place)
+			l.report(n, misplacedSecret(shownHint, place))
 		}
 	})
 }

@@ -23,6 +23,8 @@ type Problem struct {
 	Position
 	Message string
 	Hint    string
+	// MisplacedSecret is true when the mistake is a secret in a place that may hold none.
+	MisplacedSecret bool
 }
 
 func (p Problem) Error() string {

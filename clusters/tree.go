@@ -23,7 +23,7 @@ func (l *loader) locate(at *yamltree.Node) (string, bool) {
 	case at.Kind != yamltree.Scalar || at.Value == "":
 		l.reject(at, "", "a path is needed here")
 	case at.Secret:
-		l.reject(at, "use vars instead", "a secret cannot be used in a path")
+		l.rejectSecret(at, "use vars instead", "a path")
 	case strings.ContainsFunc(at.Value, func(r rune) bool { return r < ' ' || r == '\\' }):
 		l.reject(at, "write a path on one line, with forward slashes", "%.80q is not a path", at.Value)
 	default:

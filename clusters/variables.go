@@ -123,7 +123,7 @@ func (l *loader) substituteMap(n *yamltree.Node, node nodeVariables) *yamltree.N
 		if e.Templated {
 			key := l.substituteText(&yamltree.Node{Kind: yamltree.Scalar, Value: e.Key, File: e.Value.File, Line: e.Value.Line}, node)
 			if key.Secret {
-				l.reject(key, "use vars instead", "a secret cannot be used in a key")
+				l.rejectSecret(key, "use vars instead", "a key")
 			}
 			if l.rejected[key] {
 				*e = yamltree.Entry{Key: e.Key, Value: key.WithText(yamltree.String, "")}

@@ -17,6 +17,8 @@ type Decoder struct {
 	// Invalid receives a value that cannot be used, and Missing a map that lacks a key.
 	// Their messages never quote a secret.
 	Invalid, Missing func(at *yamltree.Node, message, hint string)
+	// Misplaced receives a secret that stands at a path where none may.
+	Misplaced func(at *yamltree.Node, path string)
 }
 
 // place is where in the spec a value is.
@@ -107,8 +109,7 @@ func (d Decoder) refuseSecrets(n *yamltree.Node, at place) (found bool) {
 	n.Walk(func(_ []string, scalar *yamltree.Node) {
 		if scalar.Secret {
 			found = true
-			d.Invalid(scalar, fmt.Sprintf("a secret cannot be used in %s", at),
-				"URLs, addresses and names are shown in plans and sent to other hosts; use vars instead")
+			d.Misplaced(scalar, at.String())
 		}
 	})
 	return found
@@ -140,7 +141,7 @@ func requiredHint(f field) string {
 	if len(f.enum) > 0 {
 		return fmt.Sprintf("add %s: %s", f.key, strings.Join(f.enum, " or "))
 	}
-	return f.description
+	return f.description()
 }
 
 func (d Decoder) unknown(e yamltree.Entry, fields []field, at place) {

@@ -11,16 +11,20 @@ import (
 
 // field is what the tags of a struct field say.
 type field struct {
-	key         string
-	index       []int
-	goType      reflect.Type
-	description string
-	required    bool
-	secret      bool
+	key    string
+	index  []int
+	goType reflect.Type
+	// owner is the struct that declares the field, under name.
+	owner    reflect.Type
+	name     string
+	required bool
+	secret   bool
 	// only is the one distribution that honours the field, if not both do.
 	only string
 	enum []string
 }
+
+func (f field) description() string { return Description(f.owner, f.name) }
 
 var fieldCache sync.Map
 
@@ -31,15 +35,18 @@ func fieldsOf(t reflect.Type) []field {
 	var fields []field
 	for _, f := range reflect.VisibleFields(t) {
 		if !f.Anonymous {
-			fields = append(fields, parseField(f))
+			fields = append(fields, parseField(t, f))
 		}
 	}
 	fieldCache.Store(t, fields)
 	return fields
 }
 
-func parseField(f reflect.StructField) field {
-	out := field{index: f.Index, goType: f.Type, description: f.Tag.Get("jsonschema_description")}
+func parseField(t reflect.Type, f reflect.StructField) field {
+	out := field{index: f.Index, goType: f.Type, owner: t, name: f.Name}
+	if embedding := f.Index[:len(f.Index)-1]; len(embedding) > 0 {
+		out.owner = t.FieldByIndex(embedding).Type
+	}
 	out.key, _, _ = strings.Cut(f.Tag.Get("yaml"), ",")
 	for word := range strings.SplitSeq(f.Tag.Get("spec"), ",") {
 		switch word {
@@ -76,7 +83,8 @@ func Suggest(wrong string, valid []string) string {
 	if least <= max(2, len(wrong)/2) || len(valid) > mostListed {
 		return `did you mean "` + nearest + `"?`
 	}
-	return `the nearest is "` + nearest + `", of: ` + strings.Join(slices.Compact(slices.Sorted(slices.Values(valid))), ", ")
+	all := slices.Compact(slices.Sorted(slices.Values(valid)))
+	return `the nearest is "` + nearest + `", of: ` + strings.Join(all, ", ")
 }
 
 // Describe returns the description of the field at a dotted path of File or, failing that, of Node.
@@ -88,7 +96,7 @@ func Describe(path string) (text string, ok bool) {
 		if i < 0 {
 			return Suggest(key, keysOf(fields)), false
 		}
-		text = fields[i].description
+		text = fields[i].description()
 		t := fields[i].goType
 		if t.Kind() == reflect.Pointer && t != anyType {
 			t = t.Elem()

@@ -1,4 +1,5 @@
 // Package bump moves the versions in a fleet's specs to newer releases.
+// It reads the fleet and asks GitHub for its releases, and leaves the writing to its caller.
 package bump
 
 import (

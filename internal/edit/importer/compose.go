@@ -185,16 +185,14 @@ func (f *folder) sourceLine(line int) int {
 	return found
 }
 
-var secretReference = regexp.MustCompile(`secrets\.\w+`)
-
-// secretsAt names the encrypted variables on a line of a file, as an addition to a message.
-func (f *folder) secretsAt(name string, line int) string {
+// line returns a line of one of the files, or "".
+func (f *folder) line(name string, number int) string {
 	if f.files[name] == nil {
 		return ""
 	}
 	lines := strings.Split(string(f.files[name].Plain), "\n")
-	if line < 1 || line > len(lines) || !secretReference.MatchString(lines[line-1]) {
+	if number < 1 || number > len(lines) {
 		return ""
 	}
-	return ": " + strings.Join(secretReference.FindAllString(lines[line-1], -1), ", ")
+	return lines[number-1]
 }

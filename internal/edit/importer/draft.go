@@ -2,6 +2,7 @@
 //
 // An importer fills a Draft. Whether a typed field or a layout is right is never reasoned about:
 // the draft is loaded and rendered like any spec, and the result is compared with the wanted configs.
+// Only [Draft.Write] and [Vacant] touch files: the fleet's folder and, through package sops, the user's age keys.
 package importer
 
 import (
@@ -140,8 +141,8 @@ func (d *Draft) relocate(err error, folder *folder) error {
 	var moved clusters.Problems
 	for _, problem := range problems {
 		name := strings.TrimPrefix(problem.File, d.Dir()+"/")
-		if strings.Contains(problem.Message, "secret cannot") {
-			problem.Message += folder.secretsAt(name, problem.Line)
+		if problem.MisplacedSecret {
+			d.Vars.blame(&problem, folder.line(name, problem.Line))
 		}
 		switch origin := folder.origins[name]; {
 		case name == SpecFile:

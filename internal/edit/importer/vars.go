@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -21,6 +22,8 @@ const minSecretLength = 6
 type Vars struct {
 	Plain  map[string]string
 	Secret map[string]string
+	// RevealHints says, for each secret that the user can have written unencrypted, how to ask for that.
+	RevealHints map[string]string
 	// File says how Secret is stored. Its Plain is filled on writing.
 	File File
 	// Public is what the user kept unencrypted. A value that stands in it cannot be given away.
@@ -68,6 +71,20 @@ func (v *Vars) Hide(hint, key, value string) {
 
 // Reference returns the text that stands for a variable.
 func Reference(name string) string { return "${{ " + name + " }}" }
+
+var secretReference = regexp.MustCompile(`secrets\.(\w+)`)
+
+// blame adds to a problem the encrypted variables that its line uses, and how to get past them.
+func (v *Vars) blame(problem *clusters.Problem, line string) {
+	var references []string
+	for _, match := range secretReference.FindAllStringSubmatch(line, -1) {
+		references = append(references, match[0])
+		problem.Hint = cmp.Or(v.RevealHints[match[1]], problem.Hint)
+	}
+	if references != nil {
+		problem.Message += ": " + strings.Join(references, ", ")
+	}
+}
 
 // Escape keeps text from being read as a variable.
 func Escape(text string) string { return strings.ReplaceAll(text, "${{", "$${{") }

@@ -1,4 +1,5 @@
-// Package scaffold writes the files of a new cluster.
+// Package scaffold writes the files of a new cluster into the fleet's folder and, through package sops, an age key
+// for a user who has none. It touches no network.
 package scaffold
 
 import (

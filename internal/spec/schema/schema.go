@@ -1,4 +1,4 @@
-// Package schema makes the JSON Schema of cluster.yaml, for editors.
+// Package schema makes the JSON Schema of cluster.yaml, for editors. It touches no file and no network.
 package schema
 
 import (
@@ -14,6 +14,7 @@ import (
 func JSON() ([]byte, error) {
 	reflector := jsonschema.Reflector{
 		FieldNameTag: "yaml", RequiredFromJSONSchemaTags: true, Anonymous: true, ExpandedStruct: true,
+		LookupComment: spec.Description,
 		Mapper: func(t reflect.Type) *jsonschema.Schema {
 			if t == reflect.TypeFor[spec.Any]().Elem() {
 				return &jsonschema.Schema{}

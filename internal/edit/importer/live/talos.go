@@ -1,4 +1,5 @@
-// Package live imports a running cluster. It only reads from the nodes.
+// Package live imports a running cluster. It only reads: the user's talosconfig, and the nodes over the Talos API,
+// the Kubernetes API or SSH.
 package live
 
 import (

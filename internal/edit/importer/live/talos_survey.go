@@ -11,7 +11,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/cosi-project/runtime/pkg/safe"
@@ -19,11 +18,11 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	clientconfig "github.com/siderolabs/talos/pkg/machinery/client/config"
 	"github.com/siderolabs/talos/pkg/machinery/resources/cluster"
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/talos"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
@@ -135,20 +134,19 @@ func (s *survey) readAll(ctx context.Context, all members) map[string]error {
 		return skipped
 	})
 	found, errs := make([]*machine, len(names)), make([]error, len(names))
-	var group errgroup.Group
+	var group parallel.Group
 	group.SetLimit(parallelReads)
 	for i, name := range names {
-		group.Go(func() error {
+		group.Go(func() {
 			errs[i] = errors.New("the cluster knows no address for it")
 			for _, address := range all[name] {
 				if found[i], errs[i] = s.read(ctx, address); errs[i] == nil {
 					break
 				}
 			}
-			return nil
 		})
 	}
-	_ = group.Wait() // Each node's error is kept by itself.
+	group.Wait()
 
 	failures := map[string]error{}
 	for i, m := range found {
@@ -175,7 +173,7 @@ func (s *survey) list(ctx context.Context, m *machine) members {
 	defer c.Close()
 
 	var fromKubernetes, fromDiscovery, fromEtcd members
-	var lists sync.WaitGroup
+	var lists parallel.Group
 	lists.Go(func() { fromKubernetes, err = kubernetesMembers(ctx, m) })
 	lists.Go(func() { fromDiscovery = discoveredMembers(ctx, c) })
 	lists.Go(func() { fromEtcd = etcdMembers(ctx, c) })

@@ -150,6 +150,9 @@ $patch: delete`, more: "---\napiVersion: v1alpha1\nkind: HostnameConfig\nhostnam
 				version: "v1.11.5", contract: "v1.11",
 				patch: `[{op: add, path: /machine/env, value: {}}, {op: add, path: /machine/files, value: []}]`,
 			},
+			want: []string{"path: /machine/env, value: {}}", "path: /machine/files, value: []}"},
+			// Generated as {} too, but Talos takes no notice when it goes.
+			not: []string{"/machine/network", "/machine/registries"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

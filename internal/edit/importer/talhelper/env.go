@@ -59,11 +59,15 @@ func (s *source) readEnv() error {
 		delete(s.env.encrypted, name)
 		s.draft.Vars.Public = append(s.draft.Vars.Public, s.env.values[name])
 	}
-	s.draft.Vars.Secret = map[string]string{}
+	s.draft.Vars.Secret, s.draft.Vars.RevealHints = map[string]string{}, map[string]string{}
 	for name := range s.env.encrypted {
-		s.draft.Vars.Secret[name] = s.env.values[name]
+		s.draft.Vars.Secret[name], s.draft.Vars.RevealHints[name] = s.env.values[name], revealHint(name)
 	}
 	return nil
+}
+
+func revealHint(name string) string {
+	return "pass --reveal " + name + " to write its value unencrypted"
 }
 
 // existing returns the files beside the talconfig that talhelper looks for under a name, in its order.

@@ -202,6 +202,6 @@ func (s *source) report(x expansion, at clusters.Position) {
 func (s *source) needsRevealing(n *yamlnode.Node, why string) {
 	for _, name := range s.hidden[n] {
 		s.fail(n, fmt.Sprintf("the encrypted variable %s %s, which the spec must show", name, why),
-			fmt.Sprintf("pass --reveal %s to write its value unencrypted", name))
+			revealHint(name))
 	}
 }

@@ -2,15 +2,13 @@
 //
 // It works out the config that talhelper gives each node before the user's patches, has the importer
 // fit a spec to that, and then lists the patches in an order that renders what talhelper's order does.
+// It reads the files that the talconfig names and the user's age keys, and writes nothing.
 package talhelper
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"strings"
 
-	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
@@ -38,7 +36,7 @@ type Options struct {
 func Import(options Options, root string) (*importer.Draft, error) {
 	s := &source{options: options, draft: importer.New(options.Folder, options.Path), hidden: map[*yamlnode.Node][]string{}}
 	if err := s.convert(root); err != nil {
-		return nil, s.explain(err)
+		return nil, err
 	}
 	return s.draft, nil
 }
@@ -66,22 +64,6 @@ func (s *source) convert(root string) error {
 		return err
 	}
 	return s.addPatches(patches, wanted)
-}
-
-// explain says how to get past an encrypted variable that the spec refuses.
-func (s *source) explain(err error) error {
-	var problems clusters.Problems
-	if !errors.As(err, &problems) || s.env == nil {
-		return err
-	}
-	for i, problem := range problems {
-		for _, word := range strings.FieldsFunc(problem.Message, func(r rune) bool { return strings.ContainsRune(` "{},:;`, r) }) {
-			if name, ok := strings.CutPrefix(word, "secrets."); ok && s.env.encrypted[name] {
-				problems[i].Hint = fmt.Sprintf("pass --reveal %s to write its value unencrypted", name)
-			}
-		}
-	}
-	return problems
 }
 
 // shown returns a value that the spec must hold unencrypted, as a string.

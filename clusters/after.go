@@ -9,6 +9,21 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
+// InRolloutOrder puts each cluster behind those that its "after" names. Load refuses cycles.
+func InRolloutOrder(all []*Cluster) (ordered []*Cluster) {
+	waiting := slices.Clone(all)
+	mayGo := func(c *Cluster) bool {
+		comesFirst := func(other *Cluster) bool { return slices.Contains(c.After, other.Folder) }
+		return !slices.ContainsFunc(waiting, comesFirst)
+	}
+	for len(waiting) > 0 {
+		next := max(0, slices.IndexFunc(waiting, mayGo))
+		ordered = append(ordered, waiting[next])
+		waiting = slices.Delete(waiting, next, next+1)
+	}
+	return ordered
+}
+
 // checkAfter refuses an order of clusters that would wait for ever.
 func (l *loader) checkAfter(after *yamltree.Node) {
 	visited := map[string]bool{}
@@ -19,7 +34,8 @@ func (l *loader) checkAfter(after *yamltree.Node) {
 		if !l.isCluster(item.Value) {
 			folders, _ := List(l.fsys)
 			others := slices.DeleteFunc(folders, func(folder string) bool { return folder == l.folder })
-			l.fail(item, spec.Suggest(item.Value, others), "after names %.80q, which is not a folder under clusters/", item.Value)
+			hint := spec.Suggest(item.Value, others)
+			l.fail(item, hint, "after names %.80q, which is not a folder under clusters/", item.Value)
 		} else if cycle := l.cycleFrom(item, []string{l.folder, item.Value}, visited); cycle != nil {
 			l.fail(item, "", "after makes a cycle: %s", strings.Join(cycle, " -> "))
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -52,7 +51,7 @@ finishes what was begun.`,
 			if len(loaded) > 1 && (applier.request.PlanID != "" || len(applier.request.Nodes) > 0) {
 				return errors.New("--plan and --node belong to one cluster; name it")
 			}
-			for _, cluster := range inRolloutOrder(loaded) {
+			for _, cluster := range clusters.InRolloutOrder(loaded) {
 				if err := applier.apply(command.Context(), cluster); err != nil {
 					return err
 				}
@@ -88,7 +87,9 @@ func newRebootCommand(a *app) *cobra.Command {
 	return command
 }
 
-func (a *app) completeClusterThenNodes(command *cobra.Command, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
+func (a *app) completeClusterThenNodes(
+	command *cobra.Command, args []string, prefix string,
+) (names []string, _ cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		return a.completeClusters(command, args, prefix)
 	}
@@ -100,18 +101,6 @@ func (a *app) completeClusterThenNodes(command *cobra.Command, args []string, pr
 		}
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp
-}
-
-// inRolloutOrder puts each cluster behind those that its "after" names. Load refuses cycles.
-func inRolloutOrder(waiting []*clusters.Cluster) (ordered []*clusters.Cluster) {
-	for len(waiting) > 0 {
-		next := max(0, slices.IndexFunc(waiting, func(c *clusters.Cluster) bool {
-			return !slices.ContainsFunc(waiting, func(other *clusters.Cluster) bool { return slices.Contains(c.After, other.Folder) })
-		}))
-		ordered = append(ordered, waiting[next])
-		waiting = slices.Delete(waiting, next, next+1)
-	}
-	return ordered
 }
 
 func (a *applier) apply(interrupt context.Context, cluster *clusters.Cluster) error {

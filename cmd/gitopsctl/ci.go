@@ -50,8 +50,10 @@ token comes from GITOPSCTL_TOKEN, or else from the CI system's usual variable.`,
 				reconcile.Options{Holder: job.URL}, slog.New(slog.NewTextHandler(a.stderr, nil)))
 		},
 	}
-	cmd.Flags().StringVar(&branch, "branch", "", "the `branch` that the clusters follow (default: the repository's default branch)")
-	cmd.Flags().IntVar(&number, "pull-request", 0, "work on the pull request with this `number`, whatever started the job")
+	cmd.Flags().StringVar(&branch, "branch", "",
+		"the `branch` that the clusters follow (default: the repository's default branch)")
+	cmd.Flags().IntVar(&number, "pull-request", 0,
+		"work on the pull request with this `number`, whatever started the job")
 	return cmd
 }
 

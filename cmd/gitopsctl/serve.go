@@ -54,8 +54,10 @@ key from the agent or ~/.ssh, unless that file names others.`,
 	flags := cmd.Flags()
 	flags.StringVar(&given.Repo, "repo", "", "the repository: an HTTPS or SSH `URL`, or a local path")
 	flags.StringVar(&given.Branch, "branch", "", "the `branch` to follow (default "+controller.DefaultBranch+")")
-	flags.DurationVar(&given.Interval, "interval", 0, "how often to poll (default "+controller.DefaultInterval.String()+")")
-	flags.StringVar(&given.DataDir, "data-dir", "", "the `folder` for the mirror, downloads, history and etcd snapshots (default ~/.local/state/gitopsctl)")
+	flags.DurationVar(&given.Interval, "interval", 0,
+		"how often to poll (default "+controller.DefaultInterval.String()+")")
+	flags.StringVar(&given.DataDir, "data-dir", "",
+		"the `folder` for the mirror, downloads, history and etcd snapshots (default ~/.local/state/gitopsctl)")
 	flags.StringVar(&given.Listen, "listen", "", "the `address` to listen on (default "+controller.DefaultListen+")")
 	flags.StringVar(&given.Selector, "selector", "", "manage only the clusters whose `labels` match, such as env=prod")
 	flags.StringVar(&configFile, "config", "", "the configuration `file`")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/git"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
@@ -54,25 +55,17 @@ func (s *Service) apply(ctx context.Context, t *thread, p *proposal, o order) (b
 	return succeeded, nil
 }
 
-// inRolloutOrder puts each cluster behind those that its spec says it comes after.
-func inRolloutOrder(tree *git.Tree, names []string) []string {
-	var ordered []string
-	visited := map[string]bool{}
-	var visit func(string)
-	visit = func(name string) {
-		if visited[name] || !slices.Contains(names, name) {
-			return
+// inRolloutOrder orders clusters by their specs in a tree. One whose spec is broken comes after no other.
+func inRolloutOrder(tree *git.Tree, names []string) (ordered []string) {
+	specs := make([]*clusters.Cluster, len(names))
+	for i, name := range names {
+		specs[i] = &clusters.Cluster{Folder: name}
+		if spec, err := loadOffline(tree, name); err == nil {
+			specs[i].After = spec.After
 		}
-		visited[name] = true
-		if c, err := loadOffline(tree, name); err == nil {
-			for _, earlier := range c.After {
-				visit(earlier)
-			}
-		}
-		ordered = append(ordered, name)
 	}
-	for _, name := range names {
-		visit(name)
+	for _, spec := range clusters.InRolloutOrder(specs) {
+		ordered = append(ordered, spec.Folder)
 	}
 	return ordered
 }

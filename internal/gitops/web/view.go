@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"fmt"
 	"html/template"
 	"maps"
@@ -25,12 +26,12 @@ var functions = template.FuncMap{
 	"nodeSync":   report.NodeSync,
 	"nodeHealth": report.NodeHealth,
 	"verdict":    func(p *plan.Plan) string { return report.Verdict([]*plan.Plan{p}) },
-	"groups":     func(p *plan.Plan) []report.Group { return report.Groups(p, report.Layout{ValueLines: valueLines}) },
+	"groups":     groups,
 	"order":      func(p *plan.Plan) []string { return report.Order(p, true) },
-	"short":      func(hash string) string { return hash[:min(len(hash), 7)] },
+	"short":      report.ShortCommit,
 	"firstLine":  func(text string) string { return report.Plain(strings.SplitN(text, "\n", 2)[0]) },
 	"words":      func(state any) string { return strings.ReplaceAll(fmt.Sprint(state), "-", " ") },
-	"tone":       tone,
+	"tone":       toneOf,
 	"markClass": func(mark string) string {
 		return map[string]string{"+": "added", "-": "removed", "~": "changed", " ": "quiet"}[mark]
 	},
@@ -44,29 +45,43 @@ var functions = template.FuncMap{
 	"took":      func(r status.Run) time.Duration { return r.Finished.Sub(r.Started).Round(time.Second) },
 }
 
-// tones are from the most urgent to the least.
-var tones = []string{"bad", "warn", "busy", "idle", "good"}
-
-// tone gives a state, a result or an outcome its colour.
-func tone(state any) string {
-	switch strings.ReplaceAll(fmt.Sprint(state), " ", "-") {
-	case "failed", "error", "blocked":
-		return "bad"
-	case "out-of-sync", "drifted", "paused", "held", "interrupted":
-		return "warn"
-	case "applying", "running", "waiting":
-		return "busy"
-	case "in-sync", "succeeded", "done":
-		return "good"
-	default:
-		return "idle"
-	}
+func groups(p *plan.Plan) []report.Group {
+	return report.Groups(p, report.Layout{ValueLines: valueLines})
 }
+
+// tone is a colour, by its class in the style sheet.
+type tone string
+
+const (
+	bad  tone = "bad"
+	warn tone = "warn"
+	busy tone = "busy"
+	idle tone = "idle"
+	good tone = "good"
+)
+
+// urgency lists the tones from the most urgent to the least.
+var urgency = []tone{bad, warn, busy, idle, good}
+
+// tones colours a cluster's state, a run's result, a step's outcome and a node's sync.
+var tones = map[any]tone{
+	status.Failed: bad, status.Error: bad, status.Blocked: bad,
+	status.OutOfSync: warn, status.Drifted: warn, status.Paused: warn, status.Held: warn,
+	status.Applying: busy, status.Waiting: busy, status.InSync: good,
+
+	status.RunFailed: bad, status.RunInterrupted: warn, status.RunRunning: busy, status.RunSucceeded: good,
+
+	plan.Failed: bad, plan.Running: busy, plan.Done: good,
+
+	report.NodeOutOfSync: warn, report.NodeDrifted: warn, report.NodePaused: warn, report.NodeInSync: good,
+}
+
+func toneOf(state any) tone { return cmp.Or(tones[state], idle) }
 
 // byUrgency puts the clusters that need a look first, and keeps the rest in their order.
 func byUrgency(clusters []status.Cluster) []status.Cluster {
 	return slices.SortedStableFunc(slices.Values(clusters), func(a, b status.Cluster) int {
-		return slices.Index(tones, tone(a.State)) - slices.Index(tones, tone(b.State))
+		return slices.Index(urgency, toneOf(a.State)) - slices.Index(urgency, toneOf(b.State))
 	})
 }
 
@@ -104,7 +119,8 @@ func versions(c status.Cluster) []string {
 	own := live(c.Version, func(n plan.Node) string { return n.Version })
 	switch c.Distribution {
 	case "talos":
-		return []string{"Talos " + own, "Kubernetes " + live(c.KubernetesVersion, func(n plan.Node) string { return n.KubernetesVersion })}
+		kubernetes := live(c.KubernetesVersion, func(n plan.Node) string { return n.KubernetesVersion })
+		return []string{"Talos " + own, "Kubernetes " + kubernetes}
 	case "k3s":
 		return []string{"K3s " + own}
 	default:

@@ -1,4 +1,5 @@
 // Package web serves the controller's read-only status page, and the same data as JSON.
+// It reads a status.Source, and touches no file and no cluster.
 package web
 
 import (

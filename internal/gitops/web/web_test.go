@@ -63,6 +63,7 @@ func (s source) cluster(name string, state status.State, message string) status.
 func (s source) Fleet() status.Fleet {
 	held := s.cluster("staging", status.Held, "held by pull request 42")
 	held.Plan.HeldBy = "42"
+	held.Plan.Blockers = []plan.Blocker{{Name: "cni", Message: "the CNI changes", Hint: "do not"}}
 	return status.Fleet{
 		Repository: "git.example.test/ops/fleet" + s.extra, Branch: "main", Commit: s.commit("Raise the pod limit"),
 		FetchedAt: time.Now(), Leader: true,
@@ -133,6 +134,13 @@ func TestPages(t *testing.T) {
 		httptest.NewRequest(http.MethodPost, "/", nil)); reply.Code != http.StatusMethodNotAllowed {
 		t.Errorf("a POST answers %d", reply.Code)
 	}
+}
+
+func TestColoursAndAdvice(t *testing.T) {
+	wantAll(t, get(t, source{}, "/clusters/homelab", http.StatusOK), `"pill busy">applying`, `"pill bad">failed`,
+		`"pill good">in sync`, `"pill warn">out of sync`, `<li class="good">`, `<li class="idle">`)
+	wantAll(t, get(t, source{}, "/clusters/staging", http.StatusOK),
+		`"pill warn">held`, "Hint: do not<br>To go ahead anyway: --allow cni")
 }
 
 func TestJSON(t *testing.T) {

@@ -70,7 +70,8 @@ func Markdown(plans []*plan.Plan, opts Options) string {
 func fit(heading, footer string, limit, sections int, section func(i int, d detail) []string) string {
 	var parts []string
 	document := func(shown int, note string) string {
-		return paragraphs(slices.Concat([]string{heading}, parts[:shown], []string{note, strings.TrimRight(footer, "\n")})) + "\n"
+		ending := []string{note, strings.TrimRight(footer, "\n")}
+		return paragraphs(slices.Concat([]string{heading}, parts[:shown], ending)) + "\n"
 	}
 	note := ""
 	for _, d := range details {
@@ -122,10 +123,20 @@ func blockerBlock(b *SharedBlocker, d detail) string {
 	} else {
 		text += "\n" + d.block(b.Message)
 	}
-	if b.Hint != "" {
-		text += "\nHint: " + Escape(d.clip(b.Hint))
+	for _, advice := range b.Advice() {
+		text += "\n" + d.advice(advice)
 	}
 	return "> " + strings.ReplaceAll(text, "\n", "\n> ")
+}
+
+// Markdown returns the advice as one line of bounded length.
+func (a Advice) Markdown() string { return detail{width: 400}.advice(a) }
+
+func (d detail) advice(a Advice) string {
+	if a.Typed {
+		return a.Title() + ": " + Code(d.clip(a.Text))
+	}
+	return a.Title() + ": " + Escape(d.clip(a.Text))
 }
 
 // block fences a message of several lines.
@@ -200,7 +211,7 @@ func howToApply(p *plan.Plan) string {
 	}
 	text := "Plan " + Code(p.ID)
 	if p.Revision != "" {
-		text += " of commit " + Code(shortRevision(p.Revision))
+		text += " of commit " + Code(ShortCommit(p.Revision))
 	}
 	if len(p.Blockers) > 0 {
 		return text + "."

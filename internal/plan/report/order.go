@@ -13,9 +13,8 @@ func Order(p *plan.Plan, names bool) []string {
 	var merged []phrase
 	for _, run := range runsOf(p.Steps, alike) {
 		next := phraseOf(run, names)
-		// The components of Kubernetes make the same move on the same nodes, one after another.
-		if n := len(merged) - 1; n >= 0 && next.move != "" && next.head == merged[n].head && next.move == merged[n].move && next.risks == merged[n].risks {
-			merged[n].subject += ", then " + next.subject
+		if last := len(merged) - 1; last >= 0 && next.repeats(merged[last]) {
+			merged[last].subject += ", then " + next.subject
 		} else {
 			merged = append(merged, next)
 		}
@@ -24,7 +23,10 @@ func Order(p *plan.Plan, names bool) []string {
 	for i, m := range merged {
 		phrases[i] = m.head
 		if m.subject != "" {
-			phrases[i] += strings.TrimSuffix(": "+m.subject+" "+m.move, " ")
+			phrases[i] += ": " + m.subject
+		}
+		if m.move != "" {
+			phrases[i] += " " + m.move
 		}
 		if m.risks != "" {
 			phrases[i] += " (" + m.risks + ")"
@@ -33,16 +35,27 @@ func Order(p *plan.Plan, names bool) []string {
 	return phrases
 }
 
-// phrase is a run of steps in words. Its summary is cut after the first word, into subject and move.
+// phrase is a run of steps in words. Its subject is their summary or, if they have a move, its component.
 type phrase struct{ head, subject, move, risks string }
+
+// repeats is true where the components of Kubernetes make the same move on the same nodes, one after another.
+func (p phrase) repeats(last phrase) bool {
+	return p.move != "" && p.move == last.move && p.head == last.head && p.risks == last.risks
+}
 
 func phraseOf(run []plan.Step, names bool) phrase {
 	var targets []string
 	for _, sameRole := range runsOf(run, func(a, b plan.Step) bool { return a.Role == b.Role }) {
 		targets = append(targets, targetPhrase(sameRole, names))
 	}
-	p := phrase{head: verb(run[0].Action) + " " + strings.Join(targets, ", then "), risks: strings.Join(risksOf(run), ", ")}
-	p.subject, p.move, _ = strings.Cut(run[0].Summary, " ")
+	first := run[0]
+	p := phrase{
+		head:    verb(first.Action) + " " + strings.Join(targets, ", then "),
+		subject: first.Summary, risks: strings.Join(risksOf(run), ", "),
+	}
+	if first.Move != (plan.Move{}) {
+		p.subject, p.move = first.Move.Component, first.Move.From+" to "+first.Move.To
+	}
 	return p
 }
 

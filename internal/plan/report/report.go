@@ -1,7 +1,7 @@
 // Package report shows plans, statuses and results as text, Markdown and JSON.
 //
 // Its input is already redacted. Its job is to be brief, and to keep users' text from
-// acting as markup or as terminal control.
+// acting as markup or as terminal control. It touches only the writer that it is given.
 package report
 
 import (

@@ -79,7 +79,8 @@ cp1, cp2
   + machine.env.A: (sensitive value changed)  (needs a reboot)
 
 Steps
-  1. upgrade 2 control planes (cp2, cp1) one at a time, then 2 workers (w1, w2): Talos v1 to v2 (etcd snapshot first, drain, reboot)
+  1. upgrade 2 control planes (cp2, cp1) one at a time, then 2 workers (w1, w2): `+
+		`Talos v1 to v2 (etcd snapshot first, drain, reboot)
   2. prune apps
 
 Warnings
@@ -115,7 +116,7 @@ func TestMarkdown(t *testing.T) {
 
 **Notes:** Disruptive steps wait for the window that opens Sat 5 Jan ´02:00´ UTC
 
-Plan ´1a2b3c´ of commit ´ababababab´. To apply exactly this: ´gitopsctl apply lab --plan 1a2b3c´
+Plan ´1a2b3c´ of commit ´abababababab´. To apply exactly this: ´gitopsctl apply lab --plan 1a2b3c´
 `)
 }
 
@@ -125,11 +126,35 @@ func TestOrderJoinsComponentsThatMoveAlike(t *testing.T) {
 		for _, node := range []string{"cp1", "cp2"} {
 			p.Steps = append(p.Steps, plan.Step{
 				Action: plan.UpgradeKubernetes, Target: node, Role: "controlplane", Summary: component + " v1 to v2",
+				Move: plan.Move{Component: component, From: "v1", To: "v2"},
 			})
 		}
 	}
 	wantExactly(t, strings.Join(Order(p, false), "\n"),
 		"upgrade Kubernetes on 2 control planes one at a time: apiserver, then scheduler v1 to v2")
+
+	// Summaries that only end alike are no move.
+	p.Steps = []plan.Step{
+		{Action: plan.Restart, Target: "app", Summary: "first of two"},
+		{Action: plan.Restart, Target: "app", Summary: "second of two"},
+	}
+	wantExactly(t, strings.Join(Order(p, false), "\n"), "restart app: first of two\nrestart app: second of two")
+}
+
+func TestOnlyABlockerThatCanBeLiftedOffersAllow(t *testing.T) {
+	for _, c := range []struct {
+		id          string
+		final, want bool
+	}{{"1a2b3c", false, true}, {"1a2b3c", true, false}, {"", false, false}} {
+		plans := []*plan.Plan{{Name: "lab", ID: c.id, Blockers: []plan.Blocker{
+			{Name: "cni", Message: "the CNI changes", Hint: "think before any --allow", Final: c.final},
+		}}}
+		for _, got := range []string{plansText(plans, nil, true), Markdown(plans, Options{})} {
+			if strings.Contains(got, "--allow cni") != c.want || !strings.Contains(got, "think before") {
+				t.Errorf("%+v:\n%s", c, got)
+			}
+		}
+	}
 }
 
 func TestLongValuesAndNotes(t *testing.T) {
@@ -162,7 +187,8 @@ func TestJSONHasNoNullLists(t *testing.T) {
 	plans := []*plan.Plan{{Name: "a"}, {Name: "b", Steps: []plan.Step{{Action: plan.Reboot, Target: "cp1"}}}}
 	got := strings.Join(strings.Fields(shown(t, func(w *strings.Builder) error { return Diff(w, "json", plans) })), "")
 	wantExactly(t, got, `{"formatVersion":1,"clusters":[{"name":"a","id":"","blockers":[],"warnings":[],"steps":[]},`+
-		`{"name":"b","id":"","blockers":[],"warnings":[],"steps":[{"action":"reboot","target":"cp1","reboot":false,"changes":[]}]}]}`)
+		`{"name":"b","id":"","blockers":[],"warnings":[],`+
+		`"steps":[{"action":"reboot","target":"cp1","reboot":false,"changes":[]}]}]}`)
 	if Write(&strings.Builder{}, "yaml", plans) == nil {
 		t.Error("an unknown format is accepted")
 	}

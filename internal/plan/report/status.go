@@ -12,22 +12,47 @@ import (
 var statusColumns = []string{"Node", "Role", "Address", "Version", "Kubernetes", "Config", "Health"}
 
 func statusRow(n plan.Node) []string {
-	return []string{n.Name, n.Role, n.Address, cmp.Or(n.Version, "-"), cmp.Or(n.KubernetesVersion, "-"), NodeSync(n), NodeHealth(n)}
+	return []string{
+		n.Name, n.Role, n.Address, cmp.Or(n.Version, "-"), cmp.Or(n.KubernetesVersion, "-"),
+		NodeSync(n).String(), NodeHealth(n),
+	}
 }
 
-// NodeSync says in a word or two how a node compares with its spec.
-func NodeSync(n plan.Node) string {
+// Sync is how a node compares with its spec.
+type Sync int
+
+// The ways in which a node can compare.
+const (
+	NodeUnknown Sync = iota
+	NodeInSync
+	NodeOutOfSync
+	NodeDrifted
+	NodePaused
+	NodeAbsent
+)
+
+func (s Sync) String() string {
+	return [...]string{
+		NodeUnknown: "unknown", NodeInSync: "in sync", NodeOutOfSync: "out of sync",
+		NodeDrifted: "drifted", NodePaused: "paused", NodeAbsent: "absent",
+	}[s]
+}
+
+// NodeSync compares a node with its spec.
+func NodeSync(n plan.Node) Sync {
 	switch {
-	case n.State == "paused" || n.State == "absent":
-		return n.State
+	case n.State == "paused":
+		return NodePaused
+	case n.State == "absent":
+		return NodeAbsent
 	case n.InSync:
-		return "in sync"
+		return NodeInSync
 	case !n.Reachable:
-		return "unknown"
+		return NodeUnknown
 	case n.Drift:
-		return "drifted"
+		return NodeDrifted
 	default:
-		return "out of sync"
+		return NodeOutOfSync
 	}
 }
 
@@ -55,7 +80,7 @@ func statusVerdict(p *plan.Plan) string {
 		}
 	}
 	if p.AppliedRevision != "" {
-		verdict += ", last applied " + shortRevision(p.AppliedRevision)
+		verdict += ", last applied " + ShortCommit(p.AppliedRevision)
 	}
 	return p.Name + ": " + verdict
 }
@@ -97,7 +122,10 @@ func statusMarkdown(plans []*plan.Plan) string {
 	var blocks []string
 	for _, p := range plans {
 		blocks = append(blocks, "### "+Escape(statusVerdict(p)))
-		rows := []string{"| " + strings.Join(statusColumns, " | ") + " |", strings.Repeat("|---", len(statusColumns)) + "|"}
+		rows := []string{
+			"| " + strings.Join(statusColumns, " | ") + " |",
+			strings.Repeat("|---", len(statusColumns)) + "|",
+		}
 		for _, n := range p.Nodes {
 			row := "|"
 			for _, cell := range statusRow(n) {

@@ -20,7 +20,9 @@ func Verdict(plans []*plan.Plan) string {
 			return s.Role == "" && slices.Contains([]plan.Action{plan.Apply, plan.Install, plan.Upgrade}, s.Action)
 		})
 		restarts += countTargets(p, func(s plan.Step) bool { return s.Role != "" && s.Restart && !s.Reboot })
-		upgrades += countTargets(p, func(s plan.Step) bool { return s.Action == plan.Upgrade || s.Action == plan.UpgradeKubernetes })
+		upgrades += countTargets(p, func(s plan.Step) bool {
+			return s.Action == plan.Upgrade || s.Action == plan.UpgradeKubernetes
+		})
 		removals += len(Removals(p))
 		blockers += len(Blockers(p))
 		for _, s := range p.Steps {
@@ -104,41 +106,9 @@ func Removals(p *plan.Plan) []string {
 	return removals
 }
 
-// SharedBlocker is a blocker with all the targets that have it.
-type SharedBlocker struct {
-	plan.Blocker
-	targets []string
-}
-
-// Blockers gives each of a plan's blockers once.
-func Blockers(p *plan.Plan) []*SharedBlocker {
-	var shared []*SharedBlocker
-	index := map[plan.Blocker]*SharedBlocker{}
-	for _, b := range p.Blockers {
-		target := b.Target
-		b.Target = ""
-		if index[b] == nil {
-			index[b] = &SharedBlocker{Blocker: b}
-			shared = append(shared, index[b])
-		}
-		if target != "" && !slices.Contains(index[b].targets, target) {
-			index[b].targets = append(index[b].targets, target)
-		}
-	}
-	return shared
-}
-
-// Subject is the blocker's name, and where it holds.
-func (b *SharedBlocker) Subject() string {
-	if len(b.targets) == 0 {
-		return b.Name
-	}
-	return b.Name + " on " + nameList(b.targets)
-}
-
 // Notices says what holds a plan back besides its blockers, and what was changed outside git.
 func Notices(p *plan.Plan) []string {
-	var notices, drifted, skipped []string
+	var notices, skipped []string
 	if p.Paused != "" {
 		notices = append(notices, "The cluster is paused: "+p.Paused)
 	}
@@ -146,20 +116,16 @@ func Notices(p *plan.Plan) []string {
 		notices = append(notices, "The cluster is held by pull request "+p.HeldBy)
 	}
 	if p.FailedRevision != "" {
-		notices = append(notices, "The rollout of "+shortRevision(p.FailedRevision)+" failed")
+		notices = append(notices, "The rollout of "+ShortCommit(p.FailedRevision)+" failed")
 	}
 	if !p.NotBefore.IsZero() {
-		notices = append(notices, "Disruptive steps wait for the window that opens "+p.NotBefore.Format("Mon 2 Jan 15:04 MST"))
+		opens := p.NotBefore.Format("Mon 2 Jan 15:04 MST")
+		notices = append(notices, "Disruptive steps wait for the window that opens "+opens)
 	}
 	for _, reason := range p.NeedsPerson {
 		notices = append(notices, "Needs a person's apply: "+reason)
 	}
-	for _, s := range p.Steps {
-		if s.Drift && !slices.Contains(drifted, s.Target) {
-			drifted = append(drifted, s.Target)
-		}
-	}
-	if len(drifted) > 0 {
+	if drifted := p.DriftedTargets(); len(drifted) > 0 {
 		notices = append(notices, "Changed outside git: "+nameList(drifted))
 	}
 	for _, n := range p.Nodes {
@@ -173,9 +139,11 @@ func Notices(p *plan.Plan) []string {
 	return notices
 }
 
-func shortRevision(revision string) string {
+// ShortCommit is how every surface shortens a commit: to the 12 digits that a comment's --commit takes.
+// A revision that is no full hash stays whole.
+func ShortCommit(revision string) string {
 	if len(revision) < 40 {
 		return revision
 	}
-	return revision[:10]
+	return revision[:12]
 }

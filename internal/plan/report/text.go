@@ -86,11 +86,8 @@ func blockerLines(p *plan.Plan) []string {
 	var lines []string
 	for _, b := range Blockers(p) {
 		line := b.Subject() + ": " + b.Message
-		if b.Hint != "" {
-			line += "\nhint: " + b.Hint
-		}
-		if !b.Final && p.ID != "" && !strings.Contains(b.Hint, "--allow") {
-			line += "\nto go ahead anyway: --allow " + b.Name
+		for _, advice := range b.Advice() {
+			line += "\n" + advice.Label + ": " + advice.Text
 		}
 		lines = append(lines, line)
 	}

@@ -8,8 +8,6 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"go.yaml.in/yaml/v4"
-
-	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
 // recentParts is how many values of one part an encoder remembers.
@@ -49,7 +47,7 @@ func (e *encoder) config(d *draft) ([]byte, error) {
 		texts = append(texts, separator, text)
 	}
 	if len(d.unknown) > 0 {
-		text, err := talosdoc.Join(d.unknown)
+		text, err := d.unknown.Encode()
 		if err != nil {
 			return nil, err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // namedNodes is how many nodes a problem lists by name.
@@ -70,7 +71,7 @@ func pathsByLine(text []byte) map[int]string {
 	var visit func(node *yaml.Node, line int, path string)
 	visit = func(node *yaml.Node, line int, path string) {
 		// A mapping starts on the line of its first key, which is the more exact of the two.
-		for key, value := range talosdoc.Fields(node) {
+		for key, value := range yamlnode.Fields(node) {
 			visit(value, key.Line, path+"."+key.Value)
 		}
 		for i, item := range node.Content {

@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 var operationNames = []string{"add", "remove", "replace", "move", "copy", "test"}
@@ -38,13 +39,13 @@ type operationsResult struct {
 func (p *patch) addOperations(list *yaml.Node) {
 	step := &operationsStep{tolerates: p.tolerates}
 	for _, operation := range list.Content {
-		name, path := talosdoc.Text(operation, "op"), talosdoc.Text(operation, "path")
+		name, path := yamlnode.Text(operation, "op"), yamlnode.Text(operation, "path")
 		switch {
 		case p.standsIn(name + path):
 		case !slices.Contains(operationNames, name) || !strings.HasPrefix(path, "/"):
 			p.refuse(operation.Line, "a JSON6902 operation needs an op, and a path that starts with /",
 				"op is one of "+strings.Join(operationNames, ", "))
-		case (name == "add" || name == "replace") && talosdoc.Get(operation, "value") == nil:
+		case (name == "add" || name == "replace") && yamlnode.Lookup(operation, "value") == nil:
 			p.refuse(operation.Line, fmt.Sprintf("%s %s has no value", name, path), "")
 		default:
 			step.operations = append(step.operations, operation)
@@ -91,7 +92,7 @@ func (s *operationsStep) firstFailure(d *draft, whole *finding) *finding {
 func (s *operationsStep) run(d *draft, operations []*yaml.Node) (*operationsResult, *finding) {
 	last := operations[len(operations)-1]
 	fail := func(message, hint string) (*operationsResult, *finding) {
-		message = fmt.Sprintf("%s %s: %s", talosdoc.Text(last, "op"), talosdoc.Text(last, "path"), message)
+		message = fmt.Sprintf("%s %s: %s", yamlnode.Text(last, "op"), yamlnode.Text(last, "path"), message)
 		return nil, &finding{line: last.Line, message: message, hint: hint}
 	}
 	main := d.known.RawV1Alpha1()

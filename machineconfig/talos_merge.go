@@ -13,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // draft is a node's config while it is being patched.
@@ -21,7 +22,7 @@ type draft struct {
 	// mainText is the main document as a JSON6902 patch left it, until another patch follows.
 	// It is written as it is, so that the output equals talosctl's.
 	mainText []byte
-	unknown  []talosdoc.Document
+	unknown  talosdoc.Config
 }
 
 // merge has machinery apply one document of a strategic merge patch.
@@ -128,7 +129,7 @@ func (s unknownStep) applyTo(d *draft) *finding {
 	return nil
 }
 
-func deletes(node *yaml.Node) bool { return talosdoc.Text(node, "$patch") == "delete" }
+func deletes(node *yaml.Node) bool { return yamlnode.Text(node, "$patch") == "delete" }
 
 // mergeNodes follows Talos's default rules: maps merge, lists append, scalars replace.
 // It changes neither argument.
@@ -140,11 +141,11 @@ func mergeNodes(left, right *yaml.Node) *yaml.Node {
 	if left != nil && left.Kind == right.Kind {
 		out.Content = slices.Clone(left.Content)
 	}
-	for key, value := range talosdoc.Fields(right) {
+	for key, value := range yamlnode.Fields(right) {
 		if deletes(value) {
-			talosdoc.Set(out, key.Value, nil)
+			yamlnode.Put(out, key.Value, nil)
 		} else {
-			talosdoc.Set(out, key.Value, mergeNodes(talosdoc.Get(out, key.Value), value))
+			yamlnode.Put(out, key.Value, mergeNodes(yamlnode.Lookup(out, key.Value), value))
 		}
 	}
 	if right.Kind != yaml.SequenceNode {
@@ -162,9 +163,9 @@ func mergeNodes(left, right *yaml.Node) *yaml.Node {
 
 // selects reports whether a list item has the value that a deletion gives its first key.
 func selects(deletion, item *yaml.Node) bool {
-	for key, value := range talosdoc.Fields(deletion) {
+	for key, value := range yamlnode.Fields(deletion) {
 		if key.Value != "$patch" {
-			return talosdoc.Text(item, key.Value) == value.Value
+			return yamlnode.Text(item, key.Value) == value.Value
 		}
 	}
 	return false

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // patch is a loaded patch. Nodes share it, so applying it never changes it.
@@ -70,8 +71,8 @@ func (t *talosCluster) parse(source clusters.Patch) *patch {
 	p := &patch{offline: t.spec.Placeholders, sealed: source.Sealed}
 	p.paths = sync.OnceValue(func() map[int]string { return pathsByLine(source.YAML) })
 	documents, err := talosdoc.Parse(source.YAML)
-	if mistake, ok := errors.AsType[*talosdoc.Error](err); ok {
-		p.refuse(mistake.Line, mistake.Message, "")
+	if mistake, ok := errors.AsType[*yamlnode.Error](err); ok {
+		p.refuse(mistake.Line, mistake.Message, mistake.Hint)
 	}
 	for _, document := range documents {
 		line := document.Node.Line
@@ -120,7 +121,7 @@ func decodeTolerantly(document talosdoc.Document, tolerates func(string) bool) (
 		return typed, nil
 	}
 	mistakes = slices.DeleteFunc(mistakes, func(m talosdoc.Mistake) bool {
-		tolerated := !m.UnknownKey && slices.ContainsFunc(talosdoc.Scalars(m.Value), tolerates)
+		tolerated := !m.UnknownKey && slices.ContainsFunc(yamlnode.Scalars(m.Value), tolerates)
 		if tolerated {
 			m.Remove()
 		}
@@ -135,7 +136,7 @@ func decodeTolerantly(document talosdoc.Document, tolerates func(string) bool) (
 // addDeletions moves each "$patch: delete" out of node into a step of its own, which then
 // has a line to report. It returns true if that leaves nothing of node.
 func (p *patch) addDeletions(document talosdoc.Document, node *yaml.Node, parents []*yaml.Node) bool {
-	if directive := talosdoc.Get(node, "$patch"); directive != nil {
+	if directive := yamlnode.Lookup(node, "$patch"); directive != nil {
 		p.addDeletion(document, node, parents, directive)
 		node.Content = nil
 		return true
@@ -144,7 +145,7 @@ func (p *patch) addDeletions(document talosdoc.Document, node *yaml.Node, parent
 		return false
 	}
 	var kept []*yaml.Node
-	for key, value := range talosdoc.Fields(node) {
+	for key, value := range yamlnode.Fields(node) {
 		if !p.addDeletions(document, value, append(parents, key)) {
 			kept = append(kept, key, value)
 		}
@@ -163,7 +164,7 @@ func (p *patch) addDeletions(document talosdoc.Document, node *yaml.Node, parent
 }
 
 func onlyNames(node *yaml.Node) bool {
-	for key := range talosdoc.Fields(node) {
+	for key := range yamlnode.Fields(node) {
 		if !slices.Contains([]string{"apiVersion", "kind", "name"}, key.Value) {
 			return false
 		}
@@ -192,7 +193,7 @@ func (p *patch) addDeletion(document talosdoc.Document, node *yaml.Node, parents
 	}
 	if document.Kind != "" {
 		for _, key := range []string{"apiVersion", "kind", "name"} {
-			talosdoc.Set(node, key, talosdoc.Get(document.Node, key))
+			yamlnode.Put(node, key, yamlnode.Lookup(document.Node, key))
 		}
 	}
 	text, err := yaml.Marshal(node)

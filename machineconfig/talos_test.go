@@ -15,6 +15,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // standInBundle has the shape of a bundle, and no keys.
@@ -101,7 +102,7 @@ func valueAt(t testing.TB, node NodeConfig, path string) string {
 		id, keys = "", path
 	}
 	for _, d := range documents {
-		if value := talosdoc.Get(d.Node, strings.Split(keys, ".")...); d.ID() == id && value != nil {
+		if value := yamlnode.Lookup(d.Node, strings.Split(keys, ".")...); d.ID() == id && value != nil {
 			value.Style |= yaml.FlowStyle
 			if value.Kind == yaml.ScalarNode {
 				return value.Value

@@ -2,105 +2,85 @@ package talos
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"net/netip"
 	"slices"
 	"strings"
 
+	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/client"
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // config is a machine config. It is read as plain YAML, since a node may run a newer Talos
 // than machinery knows.
 type config struct {
-	raw       []byte
+	parsed    *confdiff.Config
 	digest    string
-	documents []talosdoc.Document
+	documents talosdoc.Config
 }
 
-func parseConfig(raw []byte) (*config, error) {
-	documents, err := talosdoc.Parse(raw)
+func parseConfig(raw []byte) (*config, error) { return configOf(confdiff.Parse(raw)) }
+
+func configOf(parsed *confdiff.Config, err error) (*config, error) {
 	if err != nil {
 		return nil, err
 	}
-	digest, err := confdiff.Canonical(raw)
-	return &config{raw: raw, digest: digest, documents: documents}, err
+	return &config{parsed: parsed, digest: parsed.Digest(), documents: parsed.Documents()}, nil
 }
 
-func mainDocument(documents []talosdoc.Document) *yaml.Node {
-	for _, document := range documents {
-		if document.Kind == "" {
-			return document.Node
-		}
+func (c *config) wasReadFrom(raw []byte) bool { return c.parsed.WasReadFrom(raw) }
+
+// send gives a node the config, in the mode that the request names.
+func (c *config) send(ctx context.Context, to *client.Client, request *machineapi.ApplyConfigurationRequest) error {
+	var err error
+	if request.Data, err = c.parsed.Bytes(); err == nil {
+		_, err = to.ApplyConfiguration(ctx, request)
 	}
-	return nil
+	return err
 }
 
-// get returns the value at a dotted path of the main document, or nil.
-func (c *config) get(path string) *yaml.Node {
-	return talosdoc.Get(mainDocument(c.documents), strings.Split(path, ".")...)
+func (c *config) diff(to *config, r *redact.Redactor) confdiff.Diff {
+	return c.parsed.Diff(to.parsed, r)
 }
 
-func (c *config) text(path string) string {
-	return talosdoc.Text(c.get(path))
+// networkPart returns c with the network and the firewall of to. That is to itself, if nothing else changes.
+func (c *config) networkPart(to *config) (*config, error) {
+	part, err := configOf(c.parsed.NetworkPart(to.parsed))
+	if err == nil && part.digest == to.digest {
+		return to, nil
+	}
+	return part, err
 }
 
-// with returns a copy in which each dotted path has the given text, or nothing for "".
-func (c *config) with(values map[string]string) (*config, error) {
+// with returns a copy in which each path has the given text, or nothing for "".
+func (c *config) with(values map[talosdoc.Path]string) (*config, error) {
 	if len(values) == 0 {
 		return c, nil
 	}
-	documents, err := talosdoc.Parse(c.raw)
-	if err != nil {
-		return nil, err
-	}
-	for path, text := range values {
-		parent := mainDocument(documents)
-		if parent == nil {
-			return nil, errors.New("the config has no main document")
-		}
-		keys := strings.Split(path, ".")
-		for _, key := range keys[:len(keys)-1] {
-			if child := talosdoc.Get(parent, key); child == nil || child.Kind != yaml.MappingNode {
-				talosdoc.Set(parent, key, &yaml.Node{Kind: yaml.MappingNode})
-			}
-			parent = talosdoc.Get(parent, key)
-		}
-		var value *yaml.Node
-		if text != "" {
-			value = &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
-		}
-		talosdoc.Set(parent, keys[len(keys)-1], value)
-	}
-	raw, err := talosdoc.Join(documents)
-	if err != nil {
-		return nil, err
-	}
-	return parseConfig(raw)
+	return configOf(c.parsed.With(values))
 }
 
-func (c *config) hasKind(kind string) bool {
-	return slices.ContainsFunc(c.documents, func(d talosdoc.Document) bool { return d.Kind == kind })
-}
+func (c *config) get(path talosdoc.Path) *yaml.Node { return c.documents.Get(path) }
+
+func (c *config) text(path talosdoc.Path) string { return c.documents.Text(path) }
+
+func (c *config) hasKind(kind string) bool { return c.documents.Has(kind) }
 
 // nodename is the name that a static hostname gives the Node, or "".
-func (c *config) nodename() string {
-	hostname := c.text("machine.network.hostname")
-	for _, document := range c.documents {
-		if document.Kind == "HostnameConfig" {
-			hostname = cmp.Or(talosdoc.Text(document.Node, "hostname"), hostname)
-		}
-	}
-	return shortName(hostname)
-}
+func (c *config) nodename() string { return shortName(c.text(talosdoc.Hostname)) }
 
 func shortName(hostname string) string {
 	short, _, _ := strings.Cut(strings.ToLower(hostname), ".")
 	return short
 }
+
+const legacyLinks talosdoc.Path = "machine.network.interfaces"
 
 // assigns reports whether the config gives a link this address statically.
 func (c *config) assigns(host string) bool {
@@ -109,8 +89,8 @@ func (c *config) assigns(host string) bool {
 		return false
 	}
 	var links []*yaml.Node
-	for _, link := range items(c.get("machine.network.interfaces")) {
-		links = append(append(links, link), items(talosdoc.Get(link, "vlans"))...)
+	for _, link := range yamlnode.Items(c.get(legacyLinks)) {
+		links = append(append(links, link), yamlnode.Items(link, "vlans")...)
 	}
 	for _, document := range c.documents {
 		if talosdoc.IsNetwork(document.Kind) {
@@ -118,8 +98,8 @@ func (c *config) assigns(host string) bool {
 		}
 	}
 	for _, link := range links {
-		for _, item := range append(items(talosdoc.Get(link, "addresses")), talosdoc.Get(link, "cidr")) {
-			text, _, _ := strings.Cut(cmp.Or(talosdoc.Text(item), talosdoc.Text(item, "address")), "/")
+		for _, item := range append([]*yaml.Node{yamlnode.Lookup(link, "cidr")}, yamlnode.Items(link, "addresses")...) {
+			text, _, _ := strings.Cut(cmp.Or(yamlnode.Text(item), yamlnode.Text(item, "address")), "/")
 			if assigned, err := netip.ParseAddr(text); err == nil && assigned == address {
 				return true
 			}
@@ -130,46 +110,23 @@ func (c *config) assigns(host string) bool {
 
 // hardwareLinks names the links that the config uses and does not create itself.
 func (c *config) hardwareLinks() []string {
-	var used, created []string
-	scalars := func(list *yaml.Node) {
-		for _, item := range items(list) {
-			used = append(used, item.Value)
-		}
-	}
-	for _, link := range items(c.get("machine.network.interfaces")) {
-		name := talosdoc.Text(link, "interface")
-		used = append(used, name)
-		scalars(talosdoc.Get(link, "bond", "interfaces"))
-		scalars(talosdoc.Get(link, "bridge", "interfaces"))
-		if slices.ContainsFunc([]string{"bond", "bridge", "wireguard", "dummy", "ignore"}, func(key string) bool { return talosdoc.Get(link, key) != nil }) {
-			created = append(created, name)
-		}
-	}
-	for _, document := range c.documents {
-		switch document.Kind {
-		case "LinkConfig", "DHCPv4Config", "DHCPv6Config":
-			used = append(used, document.Name)
-		case "Layer2VIPConfig":
-			used = append(used, talosdoc.Text(document.Node, "link"))
-		case "BondConfig", "BridgeConfig", "VLANConfig", "VRFConfig", "DummyLinkConfig", "WireguardConfig", "LinkAliasConfig":
-			created = append(created, document.Name)
-			used = append(used, talosdoc.Text(document.Node, "parent"))
-			scalars(talosdoc.Get(document.Node, "links"))
+	used := yamlnode.Texts(yamlnode.List(c.documents.Holding(talosdoc.UsedLink)...))
+	created := yamlnode.Texts(yamlnode.List(c.documents.Holding(talosdoc.NewLink)...))
+	creating := c.documents.Holding(talosdoc.NewLinkSettings)
+	for _, link := range yamlnode.Items(c.get(legacyLinks)) {
+		if slices.ContainsFunc(link.Content, func(value *yaml.Node) bool { return slices.Contains(creating, value) }) {
+			created = append(created, yamlnode.Text(link, "interface"))
 		}
 	}
 	slices.Sort(used)
 	return slices.DeleteFunc(slices.Compact(used), func(name string) bool {
-		// An alias such as net%d stands for net0, net1 and so on.
-		return name == "" || slices.ContainsFunc(created, func(made string) bool {
-			prefix, numbered := strings.CutSuffix(made, "%d")
-			return name == made || numbered && strings.HasPrefix(name, prefix) || strings.HasPrefix(name, made+".")
-		})
+		return name == "" || slices.ContainsFunc(created, func(made string) bool { return comesFrom(name, made) })
 	})
 }
 
-func items(list *yaml.Node) []*yaml.Node {
-	if list == nil || list.Kind != yaml.SequenceNode {
-		return nil
-	}
-	return slices.Clone(list.Content)
+// comesFrom reports whether a link is one that the config makes, or a VLAN on it.
+func comesFrom(name, made string) bool {
+	// An alias such as net%d stands for net0, net1 and so on.
+	prefix, numbered := strings.CutSuffix(made, "%d")
+	return name == made || strings.HasPrefix(name, made+".") || numbered && strings.HasPrefix(name, prefix)
 }

@@ -183,7 +183,7 @@ func (n *node) enroll(ctx context.Context, run driver.Run) error {
 	run.Say("installing")
 	err := n.inMaintenance(ctx, func(ctx context.Context, c *client.Client) error {
 		// Maintenance mode refuses the other modes before Talos 1.13.
-		_, err := c.ApplyConfiguration(ctx, &machineapi.ApplyConfigurationRequest{Data: n.wanted.raw, Mode: machineapi.ApplyConfigurationRequest_AUTO})
+		err := n.wanted.send(ctx, c, &machineapi.ApplyConfigurationRequest{Mode: machineapi.ApplyConfigurationRequest_AUTO})
 		return failed("apply the config", err)
 	})
 	if unanswered(err) {

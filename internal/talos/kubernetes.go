@@ -13,6 +13,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
@@ -20,7 +21,7 @@ import (
 type component struct {
 	name string
 	// image and disabled are paths in the config.
-	image, disabled string
+	image, disabled talosdoc.Path
 	// resource is the type whose version its static pod carries.
 	resource string
 }
@@ -115,8 +116,8 @@ func (p *planner) upgradesTalosLast(r *reading, wanted release) bool {
 }
 
 // heldImages are the images that stay as they run until their turn.
-func (p *planner) heldImages(r *reading) map[string]string {
-	held := map[string]string{}
+func (p *planner) heldImages(r *reading) map[talosdoc.Path]string {
+	held := map[talosdoc.Path]string{}
 	for _, c := range components {
 		if p.moves(r, c) {
 			held[c.image] = r.stored.active.text(c.image)
@@ -139,7 +140,7 @@ func (r *route) moveKubernetes(final *config) error {
 			continue
 		}
 		image := n.wanted.text(c.image)
-		next, err := r.at.config.with(map[string]string{c.image: image})
+		next, err := r.at.config.with(map[talosdoc.Path]string{c.image: image})
 		if err != nil {
 			return err
 		}

@@ -85,7 +85,7 @@ func (s stored) unsaved() bool {
 func (n *node) parse(raw []byte) (*config, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if i := slices.IndexFunc(n.known, func(c *config) bool { return slices.Equal(c.raw, raw) }); i >= 0 {
+	if i := slices.IndexFunc(n.known, func(c *config) bool { return c.wasReadFrom(raw) }); i >= 0 {
 		return n.known[i], nil
 	}
 	c, err := parseConfig(raw)

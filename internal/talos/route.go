@@ -34,10 +34,8 @@ func (r *route) moveTo(to condition, phase driver.Phase) error {
 	}
 
 	// An upgrade pulls and installs under the active config, not the staged one.
-	diff, err := confdiff.Talos(r.at.config.raw, to.config.raw, r.redactor)
+	diff := r.at.config.diff(to.config, r.redactor)
 	switch {
-	case err != nil:
-		return err
 	case !slices.ContainsFunc(diff.Changes, shapesUpgrade):
 	case diff.Reboot:
 		r.warn("the upgrade runs before the new registry and install settings hold; if it needs them, apply them in a commit of their own")
@@ -72,17 +70,15 @@ func (r *route) step(to condition, phase driver.Phase, rank int, adapt func(*dri
 	if r.at.digest() == to.digest() && !r.resave {
 		return nil
 	}
-	diff, err := confdiff.Talos(r.at.config.raw, to.config.raw, r.redactor)
-	if err != nil {
-		return err
-	}
+	diff := r.at.config.diff(to.config, r.redactor)
 	r.report(diff, to)
 	c := &change{
 		node: r.reading.node, key: r.view.Key, seen: r.reading.stored, from: r.at, to: to,
 		reboots: diff.Reboot || r.at.release != to.release, touchesAddOns: touchesSystemManifests(diff.Changes),
 	}
 	if diff.Network {
-		if c.trial, err = networkPart(r.at.config, to.config); err != nil {
+		var err error
+		if c.trial, err = r.at.config.networkPart(to.config); err != nil {
 			return err
 		}
 	}
@@ -124,18 +120,6 @@ func (r *route) report(diff confdiff.Diff, to condition) {
 		r.block(n, "address", fmt.Sprintf("the change removes %s, the address that %s is reached by", host, n.Name),
 			"to renumber the node, set address to the new one and previousAddress to this one")
 	}
-}
-
-func networkPart(from, to *config) (*config, error) {
-	raw, err := confdiff.NetworkPart(from.raw, to.raw)
-	if err != nil {
-		return nil, err
-	}
-	part, err := parseConfig(raw)
-	if err == nil && part.digest == to.digest {
-		return to, nil
-	}
-	return part, err
 }
 
 func touchesSystemManifests(changes []plan.Change) bool {

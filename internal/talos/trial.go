@@ -31,8 +31,8 @@ func (c *change) try(ctx context.Context, run driver.Run) error {
 		if err := run.Mark(ctx, func(mark *kube.Mark) { mark.Trial, mark.TrialUntil = c.key(c.trial.digest), until }); err != nil {
 			return err
 		}
-		_, err := talos.ApplyConfiguration(call, &machineapi.ApplyConfigurationRequest{
-			Data: c.trial.raw, Mode: machineapi.ApplyConfigurationRequest_TRY, TryModeTimeout: durationpb.New(timeout),
+		err := c.trial.send(call, talos, &machineapi.ApplyConfigurationRequest{
+			Mode: machineapi.ApplyConfigurationRequest_TRY, TryModeTimeout: durationpb.New(timeout),
 		})
 		return failed("try the config", err)
 	})

@@ -10,6 +10,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/addons/gateway"
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )
 
@@ -100,7 +101,7 @@ func mainDocument(content []byte) (config talosConfig, err error) {
 	}
 	var main *yaml.Node
 	for _, document := range documents {
-		if talosdoc.Get(document.Node, "machine") != nil {
+		if yamlnode.Lookup(document.Node, "machine") != nil {
 			main = document.Node
 		}
 	}

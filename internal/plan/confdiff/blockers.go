@@ -11,145 +11,116 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
-// secretGuards block a change to the secrets that hold a cluster together.
-var secretGuards = []struct {
-	name, hint string
-	paths      []string
-}{
-	{
-		"ca", "restore the secrets bundle; to rotate a CA, run talosctl rotate-ca and then update the bundle",
-		[]string{
-			"machine.ca", "machine.acceptedCAs", "cluster.ca", "cluster.acceptedCAs",
-			"cluster.aggregatorCA", "cluster.serviceAccount", "cluster.etcd.ca",
-		},
-	},
-	{
-		"token", "restore the secrets bundle; nodes with different tokens cannot join or find each other",
-		[]string{"machine.token", "cluster.token", "cluster.id", "cluster.secret"},
-	},
-	{
-		"encryption-key", "restore the key; without it the API server cannot read the Secrets that it has stored",
-		[]string{"cluster.secretboxEncryptionSecret", "cluster.aescbcEncryptionSecret"},
-	},
+// GuardsSecret reports whether a blocker of a Diff is about a CA, a token or a key. Ciphertext cannot tell whether one
+// of those changes, since it also differs when a file is encrypted anew.
+func GuardsSecret(blocker plan.Blocker) bool {
+	return slices.ContainsFunc(talosdoc.Rows, func(row *talosdoc.Row) bool {
+		return row.Guard != nil && row.Guard.Secret && row.Guard.Blocker == blocker.Name
+	})
 }
 
-// settingGuards block a change to what a running node cannot change safely.
-var settingGuards = []struct {
-	name, what, hint string
-	read             func(config) string
-}{
-	{"role", "the role", "remove the node with state: absent, then add it again in its new role", role},
-	{"hostname", "the hostname", "it would join as a new Node; to keep an automatic name, set setHostname: false", hostname},
-	{"cni", "the CNI", "pods lose their network until the new CNI runs and they are recreated", setting("cluster.network.cni.name", constants.FlannelCNI)},
-	{"endpoint", "the Kubernetes endpoint", "it issues the service account tokens, so those in use stop working", setting("cluster.controlPlane.endpoint", "")},
-	{"cidr", "the pod CIDR", "existing pods keep their addresses", setting("cluster.network.podSubnets", constants.DefaultIPv4PodNet)},
-	{"cidr", "the service CIDR", "existing Services keep their addresses", setting("cluster.network.serviceSubnets", constants.DefaultIPv4ServiceNet)},
-	{"dns-domain", "the DNS domain", "running pods keep resolving the old one", setting("cluster.network.dnsDomain", constants.DefaultDNSDomain)},
-}
-
-func blockers(before, after config, r *redact.Redactor) []plan.Blocker {
+func blockers(before, after *Config, r *redact.Redactor) []plan.Blocker {
+	var guards []*talosdoc.Guard
+	changed := map[*talosdoc.Guard][]string{}
 	var found []plan.Blocker
-	d := differ{redactor: r}
-	for _, guard := range settingGuards {
-		old, wanted := guard.read(before), guard.read(after)
-		if old == wanted {
-			continue
+	for _, row := range talosdoc.Rows {
+		switch guard := row.Guard; {
+		case guard == nil:
+		case !guard.Secret:
+			if old, wanted := before.setting(row), after.setting(row); old != wanted {
+				found = append(found, blocker(guard, describeSetting(guard, old, wanted, r)))
+			}
+		case secretChanges(before, after, row.Path):
+			if changed[guard] == nil {
+				guards = append(guards, guard)
+			}
+			changed[guard] = append(changed[guard], string(row.Path))
 		}
-		message := guard.what + " changes"
-		if !d.sensitive(fromGo(old)) && !d.sensitive(fromGo(wanted)) {
-			message += redact.URLs(fmt.Sprintf(" from %s to %s", old, wanted))
-		}
-		found = append(found, plan.Blocker{Name: guard.name, Message: message, Hint: guard.hint})
 	}
-	for _, guard := range secretGuards {
-		var changed []string
-		for _, path := range guard.paths {
-			old, wanted := before.main().get(path), after.main().get(path)
-			if role(before) != role(after) {
-				// A worker holds no keys, and that is not a second reason.
-				if old == nil || wanted == nil {
-					continue
-				}
-				old, wanted = cmp.Or(old.field("crt"), old), cmp.Or(wanted.field("crt"), wanted)
-			}
-			if !old.equal(wanted) {
-				changed = append(changed, path)
-			}
-		}
-		if len(changed) > 0 {
-			found = append(found, plan.Blocker{Name: guard.name, Message: "a change to " + strings.Join(changed, ", "), Hint: guard.hint})
-		}
+	for _, guard := range guards {
+		found = append(found, blocker(guard, "a change to "+strings.Join(changed[guard], ", ")))
 	}
 	return append(found, lockedVolumes(before, after, r)...)
 }
 
-func role(c config) string {
-	switch written := c.main().text("machine.type"); written {
-	case "init":
-		return "controlplane"
-	case "join":
-		return "worker"
-	default:
-		return written
-	}
+func blocker(guard *talosdoc.Guard, message string) plan.Blocker {
+	return plan.Blocker{Name: guard.Blocker, Message: message, Hint: guard.Hint}
 }
 
-func hostname(c config) string {
-	return cmp.Or(c.text("HostnameConfig.hostname"), c.main().text("machine.network.hostname"), "an automatic one")
-}
-
-func setting(path, fallback string) func(config) string {
-	return func(c config) string {
+// setting returns the value that a guarded setting has for the node, however it is written.
+func (c *Config) setting(row *talosdoc.Row) string {
+	for _, home := range row.Path.Homes() {
 		var values []string
-		c.main().get(path).walk(func(t *tree) {
+		c.at(home).walk(func(t *tree) {
 			if t.is(text) {
 				values = append(values, t.value)
 			}
 		})
-		return cmp.Or(strings.Join(values, ", "), fallback)
+		if value := strings.Join(values, ", "); value != "" {
+			return cmp.Or(row.Guard.Synonyms[value], value)
+		}
 	}
+	return row.Guard.Default
+}
+
+func describeSetting(guard *talosdoc.Guard, old, wanted string, r *redact.Redactor) string {
+	if d := (differ{redactor: r}); d.sensitive(fromGo(old)) || d.sensitive(fromGo(wanted)) {
+		return guard.What + " changes"
+	}
+	return guard.What + redact.URLs(fmt.Sprintf(" changes from %s to %s", old, wanted))
+}
+
+func secretChanges(before, after *Config, path talosdoc.Path) bool {
+	old, wanted := before.at(path), after.at(path)
+	if role := talosdoc.Role.Row(); before.setting(role) != after.setting(role) {
+		// A worker holds no keys, and that is not a second reason.
+		if old == nil || wanted == nil {
+			return false
+		}
+		old, wanted = cmp.Or(old.field("crt"), old), cmp.Or(wanted.field("crt"), wanted)
+	}
+	return !old.equal(wanted)
 }
 
 // lockedVolumes blocks a change that leaves an encrypted volume none of its keys.
-func lockedVolumes(before, after config, r *redact.Redactor) []plan.Blocker {
+func lockedVolumes(before, after *Config, r *redact.Redactor) []plan.Blocker {
 	var found []plan.Blocker
-	old, wanted := volumeKeys(before), volumeKeys(after)
+	old, wanted := before.volumeKeys(), after.volumeKeys()
 	for _, volume := range slices.Sorted(maps.Keys(old)) {
-		keys, stays := wanted[volume]
-		isSystem := volume == constants.StatePartitionLabel || volume == constants.EphemeralPartitionLabel
-		if len(old[volume]) == 0 || !stays && !isSystem ||
-			slices.ContainsFunc(keys, func(key string) bool { return slices.Contains(old[volume], key) }) {
-			continue
+		keys, configured := wanted[volume]
+		stays := configured || volume == constants.StatePartitionLabel || volume == constants.EphemeralPartitionLabel
+		keepsAKey := slices.ContainsFunc(keys, func(key string) bool { return slices.Contains(old[volume], key) })
+		if len(old[volume]) > 0 && stays && !keepsAKey {
+			message := r.Text(fmt.Sprintf("no key that opens the volume %s would remain", volume))
+			found = append(found, blocker(talosdoc.VolumeKeyGuard, message))
 		}
-		found = append(found, plan.Blocker{
-			Name:    "encryption-key",
-			Message: r.Text(fmt.Sprintf("no key that opens the volume %s would remain", volume)),
-			Hint:    "add the new key in another slot, reboot, and then remove the old one",
-		})
 	}
 	return found
 }
 
 // volumeKeys returns what identifies each key of each volume, in the legacy form or in a document.
-func volumeKeys(c config) map[string][]string {
+func (c *Config) volumeKeys() map[string][]string {
 	volumes := map[string][]string{}
-	add := func(volume string, keys *tree) {
+	add := func(volume string, encryption *tree) {
 		found := volumes[volume]
-		for _, key := range keys.children() {
+		for _, key := range encryption.field("keys").children() {
 			found = append(found, fmt.Sprint(key.text("slot"), key.field("static").canonical(),
 				key.field("nodeID") != nil, key.field("tpm") != nil, key.field("kms") != nil))
 		}
 		volumes[volume] = found
 	}
-	legacy := c.main().get("machine.systemDiskEncryption")
+	legacy := c.at("machine.systemDiskEncryption")
 	for _, name := range keysOf(legacy) {
-		add(strings.ToUpper(name), legacy.field(name).field("keys"))
+		add(strings.ToUpper(name), legacy.field(name))
 	}
-	for id, document := range c.fields {
-		if under(id, volumeKinds...) {
-			add(strings.TrimPrefix(id, "VolumeConfig/"), document.get("encryption.keys"))
+	for id, document := range c.normal.fields {
+		for _, row := range talosdoc.RowsOf(kindOf(id)) {
+			if row.Holds == talosdoc.Encryption {
+				add(strings.TrimPrefix(id, "VolumeConfig/"), document.field(row.Keys()...))
+			}
 		}
 	}
 	return volumes

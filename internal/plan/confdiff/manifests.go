@@ -5,14 +5,15 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // openManifests replaces each inline manifest by its objects, so that they are compared one
 // by one. A manifest that cannot be taken apart safely stays text, and is masked.
 func openManifests(before, after *tree, r *redact.Redactor) {
 	if !before.is(mapping) && !after.is(mapping) {
-		before.each("*.contents", hide)
-		after.each("*.contents", hide)
+		before.each(hide, talosdoc.Any, "contents")
+		after.each(hide, talosdoc.Any, "contents")
 		return
 	}
 	for _, name := range keysOf(before, after) {
@@ -33,10 +34,10 @@ func openManifests(before, after *tree, r *redact.Redactor) {
 			switch {
 			case manifest == nil:
 			case opaque:
-				manifest.each("contents", hide)
+				manifest.each(hide, "contents")
 			case sameObjects:
 				// The node still has to be given the new text.
-				manifest.fields["contents"] = &tree{shape: text, value: []string{"(text)", "(the same objects, written differently)"}[i]}
+				manifest.fields["contents"] = fromGo([]string{"(text)", "(the same objects, written differently)"}[i])
 			default:
 				*manifest = *objects[i]
 			}
@@ -54,11 +55,11 @@ func objectsOf(contents string, r *redact.Redactor) *tree {
 	objects := &tree{shape: mapping, fields: map[string]*tree{}}
 	var scalars []string
 	for _, document := range documents {
-		scalars = append(scalars, talosdoc.Scalars(document.Node)...)
+		scalars = append(scalars, yamlnode.Scalars(document.Node)...)
 		object := fromYAML(document.Node)
 		markByName(object, "")
-		name := object.text("metadata.name")
-		id := path.Join(document.Kind, object.text("metadata.namespace"), name)
+		name := object.text("metadata", "name")
+		id := path.Join(document.Kind, object.text("metadata", "namespace"), name)
 		if document.Kind == "" || name == "" || objects.fields[id] != nil {
 			return nil
 		}

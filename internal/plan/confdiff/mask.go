@@ -5,37 +5,14 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
-// secretPaths are the places that may hold a secret under any name, by document kind.
-// Fields such as password, privateKey and apiToken are found by their names.
-var secretPaths = map[string][]string{
-	"": {
-		"machine.ca", "machine.acceptedCAs", "machine.files.*.content",
-		"machine.registries.config.*.auth", "machine.registries.config.*.tls.clientIdentity",
-		"machine.baseRuntimeSpecOverrides.process.env", "machine.logging.destinations.*.extraTags",
-		"machine.kubelet.credentialProviderConfig", "machine.kubelet.extraConfig.staticPodURLHeader",
-		"machine.pods.*.metadata.annotations", "machine.pods.*.spec.*.*.env.*.value",
-		"machine.pods.*.spec.*.*.args", "machine.pods.*.spec.*.*.command",
-		"cluster.id", "cluster.ca", "cluster.acceptedCAs", "cluster.aggregatorCA", "cluster.serviceAccount",
-		"cluster.etcd.ca", "cluster.extraManifestHeaders",
-	},
-	"ExtensionServiceConfig": {"configFiles.*.content", "environment"},
-	"RegistryAuthConfig":     {"username"},
-	"RegistryTLSConfig":      {"clientIdentity"},
+// harmlessVariables are those of an environment that are shown.
+var harmlessVariables = []string{
+	"http_proxy", "https_proxy", "no_proxy", "tz", "gogc", "gomaxprocs", "gomemlimit",
+	"grpc_go_log_severity_level", "grpc_go_log_verbosity_level",
 }
-
-// environments are masked too, but for the variables that are known to be harmless.
-var (
-	environments = map[string][]string{
-		"":                  {"machine.env", "cluster.*.env"},
-		"EnvironmentConfig": {"variables"},
-	}
-	harmlessVariables = []string{
-		"http_proxy", "https_proxy", "no_proxy", "tz", "gogc", "gomaxprocs", "gomemlimit",
-		"grpc_go_log_severity_level", "grpc_go_log_verbosity_level",
-	}
-)
 
 // keyHolders are the fields whose "key" is a label's or a map's, and whose "keys" are slots.
 var keyHolders = []string{
@@ -45,21 +22,29 @@ var keyHolders = []string{
 
 func hide(t *tree) { t.secret = true }
 
-// markBySchema marks the secrets of a Talos document.
-func markBySchema(kind string, document *tree) {
-	for _, path := range secretPaths[kind] {
-		document.each(path, hide)
+// markSecrets marks the secrets of a Talos document, by name and by place.
+func markSecrets(kind string, document *tree) {
+	if document == nil {
+		return
 	}
-	for _, path := range environments[kind] {
-		document.each(path, func(variables *tree) {
-			for name, value := range variables.fields {
-				// Credentials are recognised only in a URL with a scheme.
-				bareCredentials := strings.Contains(value.value, "@") && !strings.Contains(value.value, "://")
-				if bareCredentials || !slices.Contains(harmlessVariables, strings.ToLower(name)) {
-					hide(value)
-				}
-			}
-		})
+	markByName(document, "")
+	for _, row := range talosdoc.RowsOf(kind) {
+		switch row.Secret {
+		case talosdoc.Whole:
+			document.each(hide, row.Keys()...)
+		case talosdoc.Variables:
+			document.each(markVariables, row.Keys()...)
+		}
+	}
+}
+
+func markVariables(environment *tree) {
+	for name, value := range environment.fields {
+		// Credentials are recognised only in a URL with a scheme.
+		bareCredentials := strings.Contains(value.value, "@") && !strings.Contains(value.value, "://")
+		if bareCredentials || !slices.Contains(harmlessVariables, strings.ToLower(name)) {
+			hide(value)
+		}
 	}
 }
 
@@ -96,7 +81,7 @@ func markByName(t *tree, parent string) {
 	}
 	if isSecret {
 		// kubectl keeps a copy of the whole object in an annotation.
-		t.each("metadata.annotations", hide)
+		t.each(hide, "metadata", "annotations")
 	}
 }
 
@@ -111,4 +96,39 @@ func (d *differ) sensitive(t *tree) bool {
 // holdsSecret reports whether anything in or under a value is sensitive.
 func (d *differ) holdsSecret(t *tree) bool {
 	return d.sensitive(t) || slices.ContainsFunc(t.children(), d.holdsSecret)
+}
+
+// Secrets returns the scalar values of a Talos config of which a diff would mask any part.
+func Secrets(config []byte) ([]string, error) {
+	c, err := Parse(config)
+	if err != nil {
+		return nil, err
+	}
+	var d differ
+	var found []string
+	var collect func(t *tree, secret bool)
+	collect = func(t *tree, secret bool) {
+		secret = secret || d.sensitive(t)
+		if t.is(text) && t.value != "" && (secret || redact.URLs(t.value) != t.value) {
+			found = append(found, t.value)
+		}
+		for _, child := range t.children() {
+			collect(child, secret)
+		}
+	}
+	markManifest := func(contents *tree) {
+		objects := objectsOf(contents.value, nil)
+		contents.secret = objects == nil || d.holdsSecret(objects)
+	}
+	for id, document := range c.normal.copyBeside(nil).fields {
+		markSecrets(kindOf(id), document)
+		for _, row := range talosdoc.RowsOf(kindOf(id)) {
+			if row.Holds == talosdoc.InlineManifests {
+				document.field(row.Keys()...).each(markManifest, talosdoc.Any, "contents")
+			}
+		}
+		collect(document, false)
+	}
+	slices.Sort(found)
+	return slices.Compact(found), nil
 }

@@ -31,6 +31,15 @@ func sample(parts ...string) []byte {
 		main["machine"], main["cluster"], documents)
 }
 
+func mustParse(t *testing.T, text []byte) *Config {
+	t.Helper()
+	c, err := Parse(text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
 func mustDiff(t *testing.T, before, after []byte, r *redact.Redactor) Diff {
 	t.Helper()
 	diff, err := Talos(before, after, r)
@@ -219,7 +228,11 @@ func TestNetworkPart(t *testing.T) {
 		"NetworkDefaultActionConfig {ingress: block}", "TimeSyncConfig {enabled: true}")
 	after := sample("machine: {type: worker, env: {A: b}, features: {}}", "HostnameConfig {hostname: a}",
 		"ResolverConfig {nameservers: [{address: 192.0.2.2}]}")
-	part, err := NetworkPart(before, after)
+	trial, err := mustParse(t, before).NetworkPart(mustParse(t, after))
+	if err != nil {
+		t.Fatal(err)
+	}
+	part, err := trial.Bytes()
 	if err != nil {
 		t.Fatal(err)
 	}

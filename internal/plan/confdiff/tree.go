@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 type shape int
@@ -23,7 +24,8 @@ const (
 	list
 )
 
-// tree is a JSON-like value. A nil tree is a value that is absent.
+// tree is a value as it is compared: unlike a YAML node it has no order of keys and no spelling, and it knows what
+// to mask. A nil tree is a value that is absent. The numbers of the shapes are part of the stored digests.
 type tree struct {
 	shape  shape
 	value  string
@@ -41,7 +43,7 @@ func fromYAML(node *yaml.Node) *tree {
 	switch node.Kind {
 	case yaml.MappingNode:
 		t := &tree{shape: mapping, fields: map[string]*tree{}}
-		for key, value := range talosdoc.Fields(node) {
+		for key, value := range yamlnode.Fields(node) {
 			t.fields[key.Value] = fromYAML(value)
 		}
 		return t
@@ -99,24 +101,20 @@ func (t *tree) isEmpty() bool {
 	return (t.is(mapping) || t.is(list)) && len(t.fields) == 0 && len(t.items) == 0
 }
 
-// get follows a dotted path of keys.
-func (t *tree) get(path string) *tree {
-	for key := range strings.SplitSeq(path, ".") {
-		t = t.field(key)
+// field returns the value at a path of keys.
+func (t *tree) field(keys ...string) *tree {
+	for _, key := range keys {
+		if t == nil {
+			break
+		}
+		t = t.fields[key]
 	}
 	return t
 }
 
-func (t *tree) field(key string) *tree {
-	if t == nil {
-		return nil
-	}
-	return t.fields[key]
-}
-
-// text returns the scalar at a dotted path, or "".
-func (t *tree) text(path string) string {
-	if t = t.get(path); t == nil {
+// text returns the scalar at a path of keys, or "".
+func (t *tree) text(keys ...string) string {
+	if t = t.field(keys...); t == nil {
 		return ""
 	}
 	return t.value
@@ -146,21 +144,18 @@ func (t *tree) children() []*tree {
 	return children
 }
 
-// each visits the values at a dotted path, in which * is any key or any item.
-func (t *tree) each(path string, visit func(*tree)) {
-	key, rest, more := strings.Cut(path, ".")
-	next := []*tree{t.field(key)}
-	if key == "*" {
-		next = t.children()
-	}
-	for _, child := range next {
-		switch {
-		case child == nil:
-		case more:
-			child.each(rest, visit)
-		default:
-			visit(child)
+// each visits the values at a path of keys, which may hold talosdoc.Any.
+func (t *tree) each(visit func(*tree), keys ...string) {
+	switch {
+	case t == nil:
+	case len(keys) == 0:
+		visit(t)
+	case keys[0] == talosdoc.Any:
+		for _, child := range t.children() {
+			child.each(visit, keys[1:]...)
 		}
+	default:
+		t.field(keys[0]).each(visit, keys[1:]...)
 	}
 }
 
@@ -176,31 +171,57 @@ func (t *tree) walk(visit func(*tree)) {
 }
 
 func (t *tree) equal(other *tree) bool {
-	if t == nil || other == nil {
+	if t == other || t == nil || other == nil {
 		return t == other
 	}
 	return t.shape == other.shape && t.value == other.value &&
 		slices.EqualFunc(t.items, other.items, (*tree).equal) && maps.EqualFunc(t.fields, other.fields, (*tree).equal)
 }
 
-// canonical returns a text that is the same for equal trees only. It holds their secrets.
-func (t *tree) canonical() string {
-	var out strings.Builder
-	t.writeCanonical(&out)
-	return out.String()
+func (t *tree) shallowCopy() *tree {
+	copied := *t
+	copied.fields = maps.Clone(t.fields)
+	return &copied
 }
 
-func (t *tree) writeCanonical(out *strings.Builder) {
+// copyBeside returns a deep copy, without the fields whose very values other shares. Those need no comparing.
+func (t *tree) copyBeside(other *tree) *tree {
 	if t == nil {
-		return
+		return nil
 	}
-	fmt.Fprintf(out, "(%d %d:%s", t.shape, len(t.value), t.value)
+	copied := t.shallowCopy()
+	for key, value := range t.fields {
+		if value == other.field(key) {
+			delete(copied.fields, key)
+		} else {
+			copied.fields[key] = value.copyBeside(other.field(key))
+		}
+	}
+	copied.items = nil
 	for _, item := range t.items {
-		item.writeCanonical(out)
+		copied.items = append(copied.items, item.copyBeside(nil))
+	}
+	return copied
+}
+
+// canonical returns a text that is the same for equal trees only. It holds their secrets.
+func (t *tree) canonical() string { return string(t.appendCanonical(nil)) }
+
+func (t *tree) appendCanonical(out []byte) []byte {
+	if t == nil {
+		return out
+	}
+	out = appendSized(append(out, '(', '0'+byte(t.shape), ' '), t.value)
+	for _, item := range t.items {
+		out = item.appendCanonical(out)
 	}
 	for _, key := range keysOf(t) {
-		fmt.Fprintf(out, "%d:%s", len(key), key)
-		t.fields[key].writeCanonical(out)
+		out = t.fields[key].appendCanonical(appendSized(out, key))
 	}
-	out.WriteByte(')')
+	return append(out, ')')
+}
+
+func appendSized(out []byte, text string) []byte {
+	out = strconv.AppendInt(out, int64(len(text)), 10)
+	return append(append(out, ':'), text...)
 }

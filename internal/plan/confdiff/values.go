@@ -1,4 +1,5 @@
-// Package confdiff compares configurations field by field.
+// Package confdiff compares configurations field by field, and says what a change of a Talos config means for its
+// node, by the table in talosdoc. It touches no file and no network.
 //
 // It compares the real values and masks afterwards, so a rotated secret still shows as changed.
 package confdiff
@@ -13,6 +14,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
 // Values compares two JSON-like trees, of which either may be nil for "absent".
@@ -34,18 +36,42 @@ func Values(prefix string, before, after any, r *redact.Redactor) []plan.Change 
 	if old == nil && wanted.isEmpty() || wanted == nil && old.isEmpty() {
 		return nil
 	}
-	d := differ{redactor: r}
-	d.compare(prefix, old, wanted, false)
-	return d.changes
+	var changes []plan.Change
+	d := differ{redactor: r, found: func(_ []string, c plan.Change) { changes = append(changes, c) }}
+	d.compare(place{shown: prefix}, old, wanted, false)
+	return changes
 }
 
-// differ collects changes.
+// differ finds changes.
 type differ struct {
 	redactor *redact.Redactor
-	changes  []plan.Change
+	// found is given each change, with the keys of its place.
+	found func(keys []string, c plan.Change)
 }
 
-func (d *differ) compare(path string, before, after *tree, secret bool) {
+// place is where a value is: as a person reads it, and as the keys that lead to it.
+type place struct {
+	shown string
+	keys  []string
+}
+
+func (p place) field(key string) place {
+	if p.shown == "" {
+		return place{key, append(slices.Clip(p.keys), key)}
+	}
+	return place{p.shown + "." + key, append(slices.Clip(p.keys), key)}
+}
+
+func (p place) item(name string) place {
+	return place{p.shown + "[" + name + "]", append(slices.Clip(p.keys), talosdoc.Any)}
+}
+
+func (d *differ) report(at place, c plan.Change) {
+	c.Path = d.redactor.Text(at.shown)
+	d.found(at.keys, c)
+}
+
+func (d *differ) compare(at place, before, after *tree, secret bool) {
 	if before.equal(after) {
 		return
 	}
@@ -55,40 +81,37 @@ func (d *differ) compare(path string, before, after *tree, secret bool) {
 	switch {
 	// The path says all there is of an object that goes, and of an item that is only a name.
 	case after == nil && before.whole:
-		d.changes = append(d.changes, plan.Change{Op: plan.Removed, Path: d.redactor.Text(path)})
+		d.report(at, plan.Change{Op: plan.Removed})
 	case before == nil && after.whole && after.isEmpty():
-		d.changes = append(d.changes, plan.Change{Op: plan.Added, Path: d.redactor.Text(path)})
+		d.report(at, plan.Change{Op: plan.Added})
 	case oneSided && (before.isEmpty() || after.isEmpty()), before == nil && after.whole:
-		d.add(path, before, after, secret)
+		d.add(at, before, after, secret)
 	case both(mapping):
-		d.compareMappings(path, before, after, secret)
+		d.compareMappings(at, before, after, secret)
 	case both(list):
-		d.compareLists(path, before.children(), after.children(), secret)
+		d.compareLists(at, before.children(), after.children(), secret)
 	case !oneSided && both(text) && strings.Contains(before.value+after.value, "\n") &&
 		!secret && !d.sensitive(before) && !d.sensitive(after):
-		d.compareLines(path, before.value, after.value)
+		d.compareLines(at, before.value, after.value)
 	default:
-		d.add(path, before, after, secret)
+		d.add(at, before, after, secret)
 	}
 }
 
-func (d *differ) compareMappings(path string, before, after *tree, secret bool) {
+func (d *differ) compareMappings(at place, before, after *tree, secret bool) {
 	keyed := before != nil && before.keyed || after != nil && after.keyed
 	for _, key := range keysOf(before, after) {
-		at := key
-		switch {
-		case keyed:
-			at = path + "[" + key + "]"
-		case path != "":
-			at = path + "." + key
+		if old, wanted := before.field(key), after.field(key); keyed {
+			d.compare(at.item(key), old, wanted, secret)
+		} else {
+			d.compare(at.field(key), old, wanted, secret)
 		}
-		d.compare(at, before.field(key), after.field(key), secret)
 	}
 }
 
 // compareLists reports the items that came and went. An item that took another's place is
 // compared with it.
-func (d *differ) compareLists(path string, before, after []*tree, secret bool) {
+func (d *differ) compareLists(at place, before, after []*tree, secret bool) {
 	canonical := func(items []*tree) []string {
 		texts := make([]string, len(items))
 		for i, item := range items {
@@ -98,23 +121,25 @@ func (d *differ) compareLists(path string, before, after []*tree, secret bool) {
 	}
 	ops := edits(canonical(before), canonical(after))
 	// An item that only the live side holds may be the former value of a secret that came.
-	rotating := slices.ContainsFunc(ops, func(op difflib.OpCode) bool { return slices.ContainsFunc(after[op.J1:op.J2], d.holdsSecret) })
+	rotating := slices.ContainsFunc(ops, func(op difflib.OpCode) bool {
+		return slices.ContainsFunc(after[op.J1:op.J2], d.holdsSecret)
+	})
 	for _, op := range ops {
 		gone, came := before[op.I1:op.I2], after[op.J1:op.J2]
 		if len(gone) != len(came) {
 			for _, item := range gone {
-				d.add(path, item, nil, secret || rotating)
+				d.add(at, item, nil, secret || rotating)
 			}
 			for _, item := range came {
-				d.add(path, nil, item, secret)
+				d.add(at, nil, item, secret)
 			}
 			continue
 		}
 		for i := range came {
 			if came[i].is(mapping) {
-				d.compare(fmt.Sprintf("%s[%s]", path, itemName(gone[i], came[i], op.J1+i, secret)), gone[i], came[i], secret)
+				d.compare(at.item(itemName(gone[i], came[i], op.J1+i, secret)), gone[i], came[i], secret)
 			} else {
-				d.compare(path, gone[i], came[i], secret || rotating)
+				d.compare(at, gone[i], came[i], secret || rotating)
 			}
 		}
 	}
@@ -129,12 +154,11 @@ func itemName(before, after *tree, index int, secret bool) string {
 }
 
 // compareLines reports each run of changed lines.
-func (d *differ) compareLines(path, before, after string) {
+func (d *differ) compareLines(at place, before, after string) {
 	old, lines := strings.Split(before, "\n"), strings.Split(after, "\n")
 	for _, op := range edits(old, lines) {
-		d.changes = append(d.changes, plan.Change{
+		d.report(at, plan.Change{
 			Op:     plan.Changed,
-			Path:   d.redactor.Text(path),
 			Before: redact.URLs(strings.Join(old[op.I1:op.I2], "\n")),
 			After:  redact.URLs(strings.Join(lines[op.J1:op.J2], "\n")),
 			Note:   fmt.Sprintf("line %d", op.J1+1),
@@ -143,12 +167,13 @@ func (d *differ) compareLines(path, before, after string) {
 }
 
 func edits(before, after []string) []difflib.OpCode {
-	return slices.DeleteFunc(difflib.NewMatcher(before, after).GetOpCodes(), func(op difflib.OpCode) bool { return op.Tag == 'e' })
+	ops := difflib.NewMatcher(before, after).GetOpCodes()
+	return slices.DeleteFunc(ops, func(op difflib.OpCode) bool { return op.Tag == 'e' })
 }
 
 // add reports one change. If either side is a secret, so is the other.
-func (d *differ) add(path string, before, after *tree, secret bool) {
-	change := plan.Change{Op: plan.Changed, Path: d.redactor.Text(path)}
+func (d *differ) add(at place, before, after *tree, secret bool) {
+	change := plan.Change{Op: plan.Changed}
 	switch {
 	case before == nil:
 		change.Op = plan.Added
@@ -164,10 +189,10 @@ func (d *differ) add(path string, before, after *tree, secret bool) {
 		}
 		// Two URLs look the same when only their credentials differ.
 		if change.Before != change.After {
-			d.changes = append(d.changes, change)
+			d.report(at, change)
 			return
 		}
 	}
 	change.Before, change.After, change.Sensitive = "", plan.Masked, true
-	d.changes = append(d.changes, change)
+	d.report(at, change)
 }

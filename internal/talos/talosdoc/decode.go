@@ -15,11 +15,14 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // Mistake is a key or a value that does not fit a document's type.
 type Mistake struct {
-	Error
+	Line          int
+	Message, Hint string
 	// Key and Value are what does not fit, and Parent holds them. Key is nil in a list.
 	Parent, Key, Value *yaml.Node
 	UnknownKey         bool
@@ -29,7 +32,7 @@ type Mistake struct {
 func (m Mistake) Remove() {
 	switch {
 	case m.Key != nil:
-		Set(m.Parent, m.Key.Value, nil)
+		yamlnode.Put(m.Parent, m.Key.Value, nil)
 	case m.Parent != nil:
 		m.Parent.Content = slices.DeleteFunc(m.Parent.Content, func(item *yaml.Node) bool { return item == m.Value })
 	}
@@ -43,10 +46,10 @@ var emptyDocuments sync.Map
 // empty returns a new value of the document's type, or nil. Machinery's registry is
 // internal, so it is asked by loading a bare document.
 func (d Document) empty() config.Document {
-	if d.Kind == "" {
+	if d.Kind == Main {
 		return &v1alpha1.Config{}
 	}
-	if _, listed := kinds[d.Kind]; !listed || d.APIVersion != v1alpha1.Version {
+	if rowsByKind[d.Kind] == nil || d.APIVersion != v1alpha1.Version {
 		return nil
 	}
 	cached, ok := emptyDocuments.Load(d.Kind)
@@ -93,7 +96,7 @@ type checker struct {
 
 func (c *checker) add(parent, key, value *yaml.Node, message, hint string) {
 	c.mistakes = append(c.mistakes, Mistake{
-		Error:  Error{Line: cmp.Or(key, value).Line, Message: message, Hint: hint},
+		Line: cmp.Or(key, value).Line, Message: message, Hint: hint,
 		Parent: parent, Key: key, Value: value,
 	})
 }
@@ -103,21 +106,19 @@ func (c *checker) check(t reflect.Type, parent, key, node *yaml.Node, path strin
 		t = t.Elem()
 	}
 	switch {
-	case t == reflect.TypeFor[v1alpha1.Unstructured]() && node.Kind == yaml.MappingNode:
+	case yamlnode.IsMap(node) && t == reflect.TypeFor[v1alpha1.Unstructured]():
 		c.checkMapping(reflect.TypeFor[map[string]any](), node, path)
-	case node.Kind == yaml.MappingNode && (t.Kind() == reflect.Map || t.Kind() == reflect.Struct && len(fieldsOf(t)) > 0):
-		c.checkMapping(t, node, path)
-	case node.Kind == yaml.MappingNode && t.Kind() == reflect.Struct && t.NumField() == 0:
+	case yamlnode.IsMap(node) && takesMapping(t):
 		c.checkMapping(t, node, path)
 	case t == reflect.TypeFor[[]byte]():
-		if _, err := base64.StdEncoding.DecodeString(node.Value); c.values && (err != nil || node.Kind != yaml.ScalarNode) {
+		if c.values && !isBase64(node) {
 			c.add(parent, key, node, path+" is not base64", "")
 		}
-	case node.Kind == yaml.SequenceNode && t.Kind() == reflect.Slice:
+	case yamlnode.IsList(node) && t.Kind() == reflect.Slice:
 		for i, item := range node.Content {
 			at := fmt.Sprintf("%s[%d]", path, i)
 			// Machinery keeps such an item as a nil pointer, and trips over it later.
-			if item.ShortTag() == "!!null" && t.Elem().Kind() == reflect.Pointer {
+			if yamlnode.IsNull(item) && t.Elem().Kind() == reflect.Pointer {
 				c.add(node, nil, item, at+" is empty", "remove the item")
 				continue
 			}
@@ -128,11 +129,24 @@ func (c *checker) check(t reflect.Type, parent, key, node *yaml.Node, path strin
 	}
 }
 
+// takesMapping is false for a struct that hides its fields, such as an address: it is written as a scalar.
+func takesMapping(t reflect.Type) bool {
+	if t.Kind() == reflect.Struct {
+		return t.NumField() == 0 || len(fieldsOf(t)) > 0
+	}
+	return t.Kind() == reflect.Map
+}
+
+func isBase64(node *yaml.Node) bool {
+	_, err := base64.StdEncoding.DecodeString(node.Value)
+	return err == nil && yamlnode.IsScalar(node)
+}
+
 func (c *checker) checkMapping(t reflect.Type, node *yaml.Node, path string) {
-	for key, value := range Fields(node) {
+	for key, value := range yamlnode.Fields(node) {
 		at := strings.TrimPrefix(path+"."+key.Value, ".")
 		switch {
-		case c.values && Get(node, key.Value) != value:
+		case c.values && yamlnode.Lookup(node, key.Value) != value:
 			c.add(node, key, value, at+" is set twice", "")
 		case t.Kind() == reflect.Map:
 			c.check(t.Elem(), node, key, value, at)
@@ -143,7 +157,8 @@ func (c *checker) checkMapping(t reflect.Type, node *yaml.Node, path string) {
 			if best, _ := nearest(key.Value, slices.Sorted(maps.Keys(fieldsOf(t)))); best != "" {
 				hint = fmt.Sprintf("the nearest valid key is %q", best)
 			}
-			c.add(node, key, value, fmt.Sprintf("unknown key %q in %s", key.Value, cmp.Or(path, "the main document")), hint)
+			where := cmp.Or(path, "the main document")
+			c.add(node, key, value, fmt.Sprintf("unknown key %q in %s", key.Value, where), hint)
 			c.mistakes[len(c.mistakes)-1].UnknownKey = true
 		}
 	}
@@ -156,13 +171,7 @@ func fieldsOf(t reflect.Type) map[string]reflect.Type {
 	if cached, ok := structFields.Load(t); ok {
 		return cached.(map[string]reflect.Type)
 	}
-	fields := map[string]reflect.Type{}
-	for _, field := range reflect.VisibleFields(t) {
-		name, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")
-		if field.IsExported() && name != "-" && options != "inline" {
-			fields[cmp.Or(name, strings.ToLower(field.Name))] = field.Type
-		}
-	}
+	fields := yamlnode.FieldTypes(t)
 	structFields.Store(t, fields)
 	return fields
 }

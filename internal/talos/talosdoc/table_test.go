@@ -10,11 +10,15 @@ import (
 
 // The table is written by hand. Machinery and a real Talos 1.12 check it.
 func TestKinds(t *testing.T) {
-	for name, k := range kinds {
+	for _, k := range Rows {
+		name := k.Kind()
+		if len(k.Keys()) > 0 {
+			continue
+		}
 		if !(Document{APIVersion: "v1alpha1", Kind: name}).Known() {
 			t.Errorf("machinery does not know %s", name)
 		}
-		if k.since < 12 {
+		if k.Since < 12 {
 			continue
 		}
 		file := filepath.Join(t.TempDir(), "config.yaml")
@@ -25,8 +29,8 @@ func TestKinds(t *testing.T) {
 		if err != nil && len(output) == 0 {
 			t.Fatal(err)
 		}
-		if refused := bytes.Contains(output, []byte("not registered")); refused != (k.since > 12) {
-			t.Errorf("%s is listed for 1.%d, and talosctl 1.12 says: %s", name, k.since, output)
+		if refused := bytes.Contains(output, []byte("not registered")); refused != (k.Since > 12) {
+			t.Errorf("%s is listed for 1.%d, and talosctl 1.12 says: %s", name, k.Since, output)
 		}
 	}
 }

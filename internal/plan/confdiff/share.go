@@ -1,0 +1,122 @@
+package confdiff
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"runtime"
+	"sync"
+	"weak"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
+)
+
+// Normalising is most of the cost of reading a config, and the configs of a cluster, old and new, differ in little.
+// So each distinct document, and each distinct setting of a main document, is normalised once.
+
+// part is a normalised document or setting. Nothing may change it.
+type part struct {
+	// tree is nil for a setting that amounts to nothing.
+	tree       *tree
+	understood bool
+}
+
+// fingerprint tells apart all YAML that machinery might read differently.
+type fingerprint [sha256.Size]byte
+
+// liveParts maps a fingerprint to a weak pointer, so that a part, which may be a secret, goes with its last config.
+var liveParts sync.Map
+
+func recall(key fingerprint) *part {
+	if found, ok := liveParts.Load(key); ok {
+		return found.(weak.Pointer[part]).Value()
+	}
+	return nil
+}
+
+func remember(key fingerprint, p *part) *part {
+	pointer := weak.Make(p)
+	liveParts.Store(key, pointer)
+	runtime.AddCleanup(p, func(key fingerprint) { liveParts.CompareAndDelete(key, pointer) }, key)
+	return p
+}
+
+func fingerprintOf(nodes ...*yaml.Node) fingerprint {
+	text := make([]byte, 0, 1024)
+	for _, node := range nodes {
+		yamlnode.Each(node, func(n *yaml.Node) {
+			for _, number := range []int{int(n.Kind), int(n.Style), len(n.Content), len(n.Tag), len(n.Value)} {
+				text = binary.AppendUvarint(text, uint64(number))
+			}
+			text = append(append(text, n.Tag...), n.Value...)
+		})
+	}
+	return sha256.Sum256(text)
+}
+
+// share normalises a document, unless another config has the same.
+func (c *Config) share(d talosdoc.Document) *part {
+	key := fingerprintOf(d.Node)
+	p := recall(key)
+	if p == nil {
+		t, understood := normalise(d)
+		p = remember(key, &part{t, understood})
+	}
+	c.parts = append(c.parts, p)
+	return p
+}
+
+// shareSettings normalises a main document, but for the settings that another config has too.
+func (c *Config) shareSettings(main talosdoc.Document) *tree {
+	type setting struct {
+		section, name string
+		key           fingerprint
+		part          *part
+	}
+	var settings []setting
+	rest := talosdoc.Config{main}
+	for _, section := range sections {
+		written := yamlnode.Lookup(main.Node, section)
+		if !yamlnode.IsMap(written) {
+			continue
+		}
+		unseen := yamlnode.Map()
+		for name, value := range yamlnode.Fields(written) {
+			if setTwice := yamlnode.Lookup(written, name.Value) != value; setTwice {
+				return c.share(main).tree
+			}
+			s := setting{section: section, name: name.Value, key: fingerprintOf(yamlnode.String(section), name, value)}
+			if s.part = recall(s.key); s.part == nil {
+				unseen.Content = append(unseen.Content, name, value)
+			}
+			settings = append(settings, s)
+		}
+		rest = rest.With(talosdoc.Path(section), unseen)
+	}
+	fresh := c.share(rest[0])
+	if !fresh.understood {
+		// A mistake in one setting can leave all of them as they are written.
+		return c.share(main).tree
+	}
+
+	t := fresh.tree.shallowCopy()
+	for _, section := range sections {
+		if t.field(section).is(mapping) {
+			t.fields[section] = t.fields[section].shallowCopy()
+		}
+	}
+	for _, s := range settings {
+		if s.part == nil {
+			s.part = remember(s.key, &part{tree: t.field(s.section, s.name)})
+		}
+		c.parts = append(c.parts, s.part)
+		if s.part.tree == nil {
+			delete(t.fields[s.section].fields, s.name)
+		} else {
+			t.fields[s.section].fields[s.name] = s.part.tree
+		}
+	}
+	return t
+}

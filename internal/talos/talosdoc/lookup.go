@@ -1,0 +1,129 @@
+package talosdoc
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Rows is the table, in its order. It must not be changed.
+var Rows = func() []*Row {
+	rows := make([]*Row, len(table))
+	for i := range table {
+		rows[i] = &table[i]
+		rows[i].kind, rows[i].keys = rows[i].Path.Split()
+	}
+	return rows
+}()
+
+var rowsByKind = func() map[string][]*Row {
+	byKind := map[string][]*Row{}
+	for _, row := range Rows {
+		byKind[row.kind] = append(byKind[row.kind], row)
+	}
+	for _, rows := range byKind {
+		slices.SortStableFunc(rows, func(a, b *Row) int { return len(a.keys) - len(b.keys) })
+	}
+	return byKind
+}()
+
+// RowsOf returns the rows of a kind and of its fields, the shorter paths first.
+func RowsOf(kind string) []*Row { return rowsByKind[kind] }
+
+// RulesAt returns what a change does at a place in a document. keys are the config's own, with Any for a list's item.
+func RulesAt(kind string, keys ...string) Rules {
+	rules := Rules{Effect: Live}
+	switch {
+	case kind == Main:
+		rules.Effect = Reboot
+	case rowsByKind[kind] == nil:
+		for word, guess := range guesses {
+			if strings.Contains(kind, word) {
+				rules.refine(guess)
+			}
+		}
+	}
+	for _, row := range rowsByKind[kind] {
+		if len(row.keys) <= len(keys) && matches(row.keys, keys[:len(row.keys)]) {
+			rules.refine(row.Rules)
+		}
+	}
+	return rules
+}
+
+func (r *Rules) refine(by Rules) {
+	r.Effect = cmp.Or(by.Effect, r.Effect)
+	r.BeforeUpgrade = r.BeforeUpgrade || by.BeforeUpgrade
+	if by.Note != "" {
+		r.Note, r.AddsAtOnce = by.Note, by.AddsAtOnce
+	}
+}
+
+func matches(pattern, keys []string) bool {
+	return slices.EqualFunc(pattern, keys, func(wanted, key string) bool { return wanted == Any || wanted == key })
+}
+
+// Row returns a path's own row, or nil.
+func (p Path) Row() *Row {
+	if i := slices.IndexFunc(Rows, func(row *Row) bool { return row.Path == p }); i >= 0 {
+		return Rows[i]
+	}
+	return nil
+}
+
+// Homes returns where a config may have a setting: the newest of the fields that supersede it first, and itself last.
+func (p Path) Homes() []Path {
+	if row := p.Row(); row != nil && row.SupersededBy != "" {
+		return append(row.SupersededBy.Homes(), p)
+	}
+	return []Path{p}
+}
+
+// Since returns the first minor of Talos v1 that accepts a kind, or 0 if all do or it is unknown.
+func Since(kind string) int {
+	if rows := rowsByKind[kind]; rows != nil {
+		return rows[0].Since
+	}
+	return 0
+}
+
+// IsNetwork reports whether a kind configures the network or the firewall.
+func IsNetwork(kind string) bool { return RulesAt(kind).Effect == Trial }
+
+// Component is a part of Kubernetes whose version a node's config sets.
+type Component struct {
+	Name string
+	// Disabled is empty for a component that always runs.
+	Image, Disabled Path
+}
+
+// Components are in the order of an upgrade.
+var Components = func() (components []Component) {
+	for _, row := range Rows {
+		if row.Restarts != "" {
+			components = append(components, Component{Name: row.Restarts, Image: row.Path, Disabled: row.Disabled})
+		}
+	}
+	return components
+}()
+
+// SimilarKind returns the known kind that name may be a misspelling of, or "".
+func SimilarKind(name string) string {
+	if best, distance := nearest(name, slices.Sorted(maps.Keys(rowsByKind))); distance <= 2 {
+		return best
+	}
+	return ""
+}
+
+func nearest(name string, candidates []string) (best string, distance int) {
+	for i, candidate := range candidates {
+		d := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate))
+		if i == 0 || d < distance {
+			best, distance = candidate, d
+		}
+	}
+	return best, distance
+}

@@ -1,6 +1,7 @@
 // Package clusters reads cluster specs from a fleet repository.
 //
-// A spec is merged, checked and resolved once, by Load. Nothing here uses the network.
+// A spec is merged, checked and resolved once, by Load. It reads the given file system and, to decrypt, the user's
+// age keys. Nothing here writes a file or uses the network.
 package clusters
 
 import (

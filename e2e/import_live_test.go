@@ -18,6 +18,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 	"github.com/gitopsctl/gitopsctl/internal/lab/talosnode"
 	"github.com/gitopsctl/gitopsctl/internal/sops"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // The patches of a cluster that was made without gitopsctl.
@@ -129,7 +130,9 @@ func TestImportLiveTalos(t *testing.T) {
 	loaded, err := f.cluster.Spec()
 	check(t, err)
 	markers := []string{"marker-"}
-	for _, value := range flattenConfig(t, loaded.Talos.Secrets) {
+	bundle, err := yamlnode.Read(loaded.Talos.Secrets)
+	check(t, err)
+	for _, value := range yamlnode.Scalars(bundle[0]) {
 		if len(value) > 10 {
 			markers = append(markers, value)
 		}

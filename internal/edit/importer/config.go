@@ -10,6 +10,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/encoder"
 
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -34,20 +35,23 @@ func ParseConfig(data []byte) (Config, error) {
 func (c Config) Normal() (Config, error) {
 	var normal Config
 	for _, document := range c {
+		apiVersion, kind := yamlnode.Text(document, "apiVersion"), yamlnode.Text(document, "kind")
+		if !(talosdoc.Document{APIVersion: apiVersion, Kind: kind}).Known() {
+			normal = append(normal, yamlnode.Clone(document))
+			continue
+		}
 		data, err := yamlnode.Write(document)
 		if err != nil {
 			return nil, err
 		}
 		loaded, err := configloader.NewFromBytes(data)
-		switch {
-		case err == nil:
+		if err == nil {
 			data, err = loaded.EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))
-		case strings.Contains(err.Error(), "not registered"):
-			err = nil
 		}
 		if err != nil {
 			// The library's message quotes the document.
-			return nil, fmt.Errorf("document %s has a field or a value that this release cannot read", DocumentID(document))
+			const message = "document %s has a field or a value that this release cannot read"
+			return nil, fmt.Errorf(message, DocumentID(document))
 		}
 		parsed, err := ParseConfig(data)
 		if err != nil {

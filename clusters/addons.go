@@ -38,7 +38,10 @@ func (l *loader) addOns(c *Cluster, file *spec.File, tree *yamltree.Node) {
 		section := tree.Get("gatewayAPI")
 		v, _ := l.release(section.Get("version"), "gatewayAPI.version", "v1.3.0")
 		l.checkURL(section.Get("url"), "gatewayAPI.url", "https", "http")
-		c.GatewayAPI = &GatewayAPI{Version: v.String(), Channel: cmp.Or(g.Channel, "standard"), URL: g.URL, IgnoreCompatibility: g.IgnoreCompatibility}
+		c.GatewayAPI = &GatewayAPI{
+			Version: v.String(), Channel: cmp.Or(g.Channel, "standard"), URL: g.URL,
+			IgnoreCompatibility: g.IgnoreCompatibility,
+		}
 	}
 	if file.Cilium != nil {
 		c.Cilium = l.cilium(file.Cilium, tree.Get("cilium"))
@@ -47,7 +50,8 @@ func (l *loader) addOns(c *Cluster, file *spec.File, tree *yamltree.Node) {
 	for i, m := range file.Manifests {
 		at := tree.Get("manifests").Items[i]
 		if first, twice := names[m.Name]; twice && m.Name != "" {
-			l.fail(at.Near("name"), "the first is at "+positionOf(first).String(), "duplicate manifest name %.80q", m.Name)
+			l.fail(at.Near("name"), "the first is at "+positionOf(first).String(), "duplicate manifest name %.80q",
+				m.Name)
 		}
 		names[m.Name] = at
 		c.Manifests = append(c.Manifests, l.manifest(m, at))
@@ -56,7 +60,10 @@ func (l *loader) addOns(c *Cluster, file *spec.File, tree *yamltree.Node) {
 
 func (l *loader) cilium(in *spec.Cilium, section *yamltree.Node) *Cilium {
 	v, ok := l.release(section.Get("version"), "cilium.version", "1.18.11")
-	out := &Cilium{Version: strings.TrimPrefix(v.String(), "v"), CLIVersion: ciliumCLI[v.MinorString()], Sync: cmp.Or(SyncMode(in.Sync), Managed)}
+	out := &Cilium{
+		Version: strings.TrimPrefix(v.String(), "v"), CLIVersion: ciliumCLI[v.MinorString()],
+		Sync: cmp.Or(SyncMode(in.Sync), Managed),
+	}
 	if cli, given := l.release(section.Get("cliVersion"), "cilium.cliVersion", "v0.19.7"); given {
 		out.CLIVersion = cli.String()
 	} else if ok && out.CLIVersion == "" && in.CLIVersion == "" {
@@ -86,21 +93,26 @@ func (l *loader) manifest(in spec.Manifest, at *yamltree.Node) Manifest {
 		out.WaitFor = append(out.WaitFor, WaitFor(w))
 	}
 	if slices.Contains(reservedManifests, in.Name) {
-		l.fail(at.Get("name"), "choose another name", "the manifest name %q is reserved for the built-in add-on", in.Name)
+		l.fail(at.Get("name"), "choose another name", "the manifest name %q is reserved for the built-in add-on",
+			in.Name)
 	} else if in.Name != "" && validation.IsDNS1123Subdomain(in.Name) != nil {
-		l.fail(at.Get("name"), "use lower-case letters, digits, dashes and dots", "%.80q cannot be the name of a manifest", in.Name)
+		l.fail(at.Get("name"), "use lower-case letters, digits, dashes and dots",
+			"%.80q cannot be the name of a manifest", in.Name)
 	}
 	if out.SHA256 != "" && !digestPattern.MatchString(out.SHA256) {
 		l.fail(at.Get("sha256"), "", "sha256 must be 64 hexadecimal digits")
 	}
-	if at.Get("url").IsSet() == at.Get("path").IsSet() || (at.Get("url").IsSet() && in.URL == "" && !l.rejected[at.Get("url")]) {
+	url := at.Get("url")
+	emptyURL := url.IsSet() && in.URL == "" && !l.rejected[url]
+	if url.IsSet() == at.Get("path").IsSet() || emptyURL {
 		l.fail(at, "", "a manifest needs either url or path")
 	}
 	l.checkURL(at.Get("url"), "manifests.url", "https", "http")
 	if s := l.open(at.Get("path"), asManifest); s != nil {
 		out.Path, out.Content, out.Sealed = s.name, s.text, s.encrypted && l.offline
 		if digestPattern.MatchString(out.SHA256) && out.SHA256 != fmt.Sprintf("%x", sha256.Sum256(s.saved)) {
-			l.fail(at.Get("sha256"), "the digest is of the file's bytes, so other line endings change it too", "SHA-256 mismatch: %s is not the file that sha256 pins", s.name)
+			l.fail(at.Get("sha256"), "the digest is of the file's bytes, so other line endings change it too",
+				"SHA-256 mismatch: %s is not the file that sha256 pins", s.name)
 		}
 		if documents, changed := l.substituteAll(s, nil); changed || s.encrypted {
 			for _, document := range documents {
@@ -118,7 +130,8 @@ func (l *loader) mirrors(c *Cluster, file *spec.File) {
 		if strings.Contains(key, "://") {
 			l.checkURL(value.WithText(yamltree.String, key), "a key of mirrors", "https", "http")
 		} else if _, _, ok := splitAddress(key); !ok && key != "*" {
-			l.fail(value, "write a host such as ghcr.io, or a URL prefix with its scheme", "%.80q cannot be a key of mirrors", key)
+			l.fail(value, "write a host such as ghcr.io, or a URL prefix with its scheme",
+				"%.80q cannot be a key of mirrors", key)
 		}
 		var urls []string
 		for _, item := range oneOrMore(value) {

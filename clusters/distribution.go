@@ -81,7 +81,8 @@ func (l *loader) talos(c *Cluster, file *spec.File, tree *yamltree.Node) {
 	kubernetes, ok := l.release(at, "kubernetes.version", "v1.34.3")
 	c.Kubernetes.Version = kubernetes.String()
 	if ok && talosOK && !version.TalosRuns(talos, kubernetes) {
-		l.fail(at, fmt.Sprintf("Talos %s runs Kubernetes %s to %s", talos.MinorString(), oldest.MinorString(), newest.MinorString()),
+		l.fail(at, fmt.Sprintf("Talos %s runs Kubernetes %s to %s",
+			talos.MinorString(), oldest.MinorString(), newest.MinorString()),
 			"Kubernetes %s is not supported by Talos %s", kubernetes, talos)
 	}
 }
@@ -92,7 +93,8 @@ func (l *loader) contract(n *yamltree.Node) (version.Version, bool) {
 	}
 	v, err := version.Parse(n.Value)
 	if err != nil || v.Major != 1 || v.Minor < version.OldestContract || v.Minor > version.NewestContract {
-		l.reject(n, fmt.Sprintf("use v1.%d to v1.%d; a newer Talos runs an older contract", version.OldestContract, version.NewestContract),
+		l.reject(n, fmt.Sprintf("use v1.%d to v1.%d; a newer Talos runs an older contract",
+			version.OldestContract, version.NewestContract),
 			"talos.contract %.40q is not supported", n.Value)
 	}
 	return v, !l.rejected[n]

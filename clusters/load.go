@@ -45,7 +45,8 @@ func List(fsys fs.FS) ([]string, error) {
 	var folders []string
 	for _, entry := range entries {
 		// A spec that cannot be read is listed, so that Load says why.
-		if _, err := fs.Lstat(fsys, specPath(entry.Name())); !entry.Type().IsRegular() && !errors.Is(err, fs.ErrNotExist) {
+		_, err := fs.Lstat(fsys, specPath(entry.Name()))
+		if !entry.Type().IsRegular() && !errors.Is(err, fs.ErrNotExist) {
 			folders = append(folders, entry.Name())
 		}
 	}
@@ -167,8 +168,8 @@ func (l *loader) spend(at *yamltree.Node, size int) bool {
 		return false
 	}
 	if l.work += size; l.work > maxWork {
-		l.problems[Problem{Position: positionOf(at), Message: fmt.Sprintf(
-			"with its files and variables expanded for every node, the spec is past the limit of %d MiB", maxWork>>20)}] = true
+		const message = "with its files and variables expanded for every node, the spec is past the limit of %d MiB"
+		l.problems[Problem{Position: positionOf(at), Message: fmt.Sprintf(message, maxWork>>20)}] = true
 	}
 	return l.work <= maxWork
 }
@@ -211,6 +212,7 @@ func (l *loader) warn(at *yamltree.Node, hint, format string, args ...any) {
 
 func sorted(problems map[Problem]bool) Problems {
 	return slices.SortedFunc(maps.Keys(problems), func(a, b Problem) int {
-		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Message, b.Message), cmp.Compare(a.Hint, b.Hint))
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Message, b.Message),
+			cmp.Compare(a.Hint, b.Hint))
 	})
 }

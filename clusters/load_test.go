@@ -28,7 +28,8 @@ func TestDefaults(t *testing.T) {
 	},
 		`['a','v1.3.0','standard','https://factory.talos.dev',{'Manual':false,'CorrectDrift':false},'present',true]`)
 	wantJSON(t, c.Proxy.NoProxy,
-		`['own.example','localhost','127.0.0.1','192.0.2.11','192.0.2.21','192.0.2.10','10.244.0.0/16','10.96.0.0/12','.svc','.cluster.local']`)
+		`['own.example','localhost','127.0.0.1','192.0.2.11','192.0.2.21','192.0.2.10',`+
+			`'10.244.0.0/16','10.96.0.0/12','.svc','.cluster.local']`)
 	r := c.Rollout
 	wantJSON(t, fmt.Sprint(r.WorkerConcurrency, r.DrainTimeout, r.NodeTimeout, r.TrialTimeout, r.Settle,
 		r.Snapshots.Keep), `'1 10m0s 15m0s 2m0s 15s 5'`)
@@ -160,7 +161,8 @@ nodes:
 		t.Fatal(err)
 	}
 	wantJSON(t, patch,
-		`{'image':'x:v1.12.6','number':9000,'others':'$HOME ${X} {{ x }} ${{ vars.mtu }}','stays':'9000','text':'9000'}`)
+		`{'image':'x:v1.12.6','number':9000,'others':'$HOME ${X} {{ x }} ${{ vars.mtu }}',`+
+			`'stays':'9000','text':'9000'}`)
 }
 
 func TestAValueNeverBecomesStructure(t *testing.T) {
@@ -206,7 +208,8 @@ func TestSchematicIDs(t *testing.T) {
 	for schematic, want := range map[string]string{
 		"{}":                  "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba",
 		"{customization: {}}": "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba",
-		"{customization: {extraKernelArgs: [noapic, nolapic]}}": "9cba8e32753f91a16c1837ab8abf356af021706ef284aef07380780177d9a06c",
+		"{customization: {extraKernelArgs: [noapic, nolapic]}}": "9cba8e32753f91a16c1837ab8abf356a" +
+			"f021706ef284aef07380780177d9a06c",
 		"schematic.yaml":        amdgpu,
 		strings.ToUpper(amdgpu): amdgpu,
 	} {

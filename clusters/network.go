@@ -43,7 +43,8 @@ func (l *loader) network(c *Cluster, file *spec.File) {
 	k.CertSANs = in.CertSANs
 	for _, item := range section.Get("certSANs").Elements() {
 		if _, err := netip.ParseAddr(item.Value); err != nil && !isDNSName(strings.TrimPrefix(item.Value, "*.")) {
-			l.fail(item, "leave out any scheme or port", "%.80q in kubernetes.certSANs is not an IP address or a DNS name", item.Value)
+			l.fail(item, "leave out any scheme or port",
+				"%.80q in kubernetes.certSANs is not an IP address or a DNS name", item.Value)
 		}
 	}
 	if file.VIP != nil {
@@ -62,7 +63,8 @@ func (l *loader) checkCIDRs(c *Cluster) {
 		cidrs []string
 	}{{"kubernetes.podCIDRs", c.Kubernetes.PodCIDRs}, {"kubernetes.serviceCIDRs", c.Kubernetes.ServiceCIDRs}} {
 		if len(list.cidrs) > 2 {
-			l.fail(c.origin.Near(list.path), "give one network, or an IPv4 and an IPv6 one", "%s has more than two networks", list.path)
+			l.fail(c.origin.Near(list.path), "give one network, or an IPv4 and an IPv6 one",
+				"%s has more than two networks", list.path)
 			continue
 		}
 		for i, cidr := range list.cidrs {
@@ -71,7 +73,8 @@ func (l *loader) checkCIDRs(c *Cluster) {
 			if err != nil {
 				l.fail(at, cidrHint, "%.80q in %s is not a network", cidr, list.path)
 			} else if other := slices.IndexFunc(seen, prefix.Overlaps); other >= 0 {
-				l.fail(at, "pods and services need networks of their own", "%s in %s overlaps %s", cidr, list.path, seen[other])
+				l.fail(at, "pods and services need networks of their own", "%s in %s overlaps %s",
+					cidr, list.path, seen[other])
 			}
 			seen = append(seen, prefix)
 		}
@@ -82,7 +85,8 @@ func (l *loader) vip(c *Cluster, in *spec.VIP) {
 	c.VIP = (*VIP)(in)
 	section := c.origin.Get("vip")
 	if in.Interface == "" && c.Talos != nil {
-		l.fail(section.Near("interface"), "name the link that announces it, such as eth0", "vip.interface is required for Talos")
+		l.fail(section.Near("interface"), "name the link that announces it, such as eth0",
+			"vip.interface is required for Talos")
 	}
 	if in.Address == "" {
 		return
@@ -160,7 +164,8 @@ func (l *loader) proxy(c *Cluster, in *spec.Proxy) {
 	k := c.Kubernetes
 	c.Proxy = &Proxy{HTTP: in.HTTP, HTTPS: in.HTTPS}
 	seen := map[string]bool{}
-	for _, host := range slices.Concat(in.NoProxy, []string{"localhost", "127.0.0.1"}, hosts, k.PodCIDRs, k.ServiceCIDRs, []string{".svc", "." + k.DNSDomain}) {
+	loopback, domains := []string{"localhost", "127.0.0.1"}, []string{".svc", "." + k.DNSDomain}
+	for _, host := range slices.Concat(in.NoProxy, loopback, hosts, k.PodCIDRs, k.ServiceCIDRs, domains) {
 		if !seen[host] {
 			seen[host], c.Proxy.NoProxy = true, append(c.Proxy.NoProxy, host)
 		}
@@ -177,7 +182,8 @@ func (l *loader) ip(n *yamltree.Node, what string) (netip.Addr, bool) {
 
 func (l *loader) checkAddress(n *yamltree.Node, path string) {
 	if _, _, ok := splitAddress(n.Text()); !ok && n.Text() != "" {
-		l.fail(n, "write an IP address or a DNS name, with an optional port and no prefix length", "%s %.80q is not an address", path, n.Value)
+		l.fail(n, "write an IP address or a DNS name, with an optional port and no prefix length",
+			"%s %.80q is not an address", path, n.Value)
 	}
 }
 

@@ -55,20 +55,24 @@ func (l *loader) checkSettings(n *Node, tree *yamltree.Node) {
 	switch lower := strings.ToLower(n.Name); {
 	case n.Name == "":
 	case !isDNSName(n.Name) || (lower != n.Name && l.decoder.Distribution == "k3s"):
-		l.fail(tree.Get("name"), "use lower-case letters, digits, dashes and dots", "%.80q cannot be the name of a node", n.Name)
+		l.fail(tree.Get("name"), "use lower-case letters, digits, dashes and dots",
+			"%.80q cannot be the name of a node", n.Name)
 	case lower != n.Name:
 		l.warn(tree.Get("name"), "", "Kubernetes will call this node %q", lower)
 	}
 	l.checkAddress(tree.Get("address"), "address")
 	l.checkAddress(tree.Get("previousAddress"), "previousAddress")
 	if n.Enroll != nil && (n.Enroll.Fingerprint != "") == n.Enroll.Insecure {
-		l.fail(tree.Get("enroll"), "the fingerprint is on the node's console", "enroll needs either a fingerprint or insecure: true")
+		l.fail(tree.Get("enroll"), "the fingerprint is on the node's console",
+			"enroll needs either a fingerprint or insecure: true")
 	}
 	if n.InstallDisk != "" && !strings.HasPrefix(n.InstallDisk, "/dev/") {
-		l.fail(tree.Get("installDisk"), "write a path such as /dev/sda", "installDisk %.80q is not a device", n.InstallDisk)
+		l.fail(tree.Get("installDisk"), "write a path such as /dev/sda", "installDisk %.80q is not a device",
+			n.InstallDisk)
 	}
 	if n.Platform != "" && !platformPattern.MatchString(n.Platform) {
-		l.fail(tree.Get("platform"), "use a Talos platform, such as metal or nocloud", "%.80q is not a platform", n.Platform)
+		l.fail(tree.Get("platform"), "use a Talos platform, such as metal or nocloud", "%.80q is not a platform",
+			n.Platform)
 	}
 	for _, item := range tree.Get("nameservers").Elements() {
 		l.ip(item, "a nameserver")
@@ -109,7 +113,8 @@ func (l *loader) checkInterfaces(n *Node, list *yamltree.Node) {
 		}
 		for _, item := range at.Get("addresses").Elements() {
 			if _, err := netip.ParsePrefix(item.Value); err != nil {
-				l.fail(item, "write it with its prefix length, such as 192.0.2.11/24", "%.80q is not an interface address", item.Value)
+				l.fail(item, "write it with its prefix length, such as 192.0.2.11/24",
+					"%.80q is not an interface address", item.Value)
 			}
 		}
 		if link.Gateway != "" {
@@ -120,7 +125,8 @@ func (l *loader) checkInterfaces(n *Node, list *yamltree.Node) {
 
 func (l *loader) checkKey(e yamltree.Entry, what string) {
 	if e.Value.IsSet() && validation.IsQualifiedName(e.Key) != nil {
-		l.fail(e.Value, "write NAME or DOMAIN/NAME, with a NAME of at most 63 letters, digits, dashes, underscores and dots",
+		l.fail(e.Value,
+			"write NAME or DOMAIN/NAME, with a NAME of at most 63 letters, digits, dashes, underscores and dots",
 			"%.80q cannot be the key of %s", e.Key, what)
 	}
 }
@@ -147,7 +153,8 @@ func (l *loader) checkTaints(tree *yamltree.Node) {
 			value, effect = "", value
 		}
 		if !slices.Contains(taintEffects, effect) {
-			l.fail(e.Value, "write value:Effect or Effect, with one of "+strings.Join(taintEffects, ", "), "the taint %.80q has no valid effect", e.Key)
+			l.fail(e.Value, "write value:Effect or Effect, with one of "+strings.Join(taintEffects, ", "),
+				"the taint %.80q has no valid effect", e.Key)
 		} else if validation.IsValidLabelValue(value) != nil {
 			l.fail(e.Value, labelValueHint, "the taint %.80q has a value that Kubernetes refuses", e.Key)
 		}
@@ -161,7 +168,8 @@ func (l *loader) checkSSH(section *yamltree.Node) {
 	}
 	if key := section.Get("hostKey"); key.Text() != "" {
 		if _, _, _, _, err := ssh.ParseAuthorizedKey([]byte(key.Value)); err != nil {
-			l.fail(key, "copy the line in the host's /etc/ssh/ssh_host_ed25519_key.pub", "hostKey is not an SSH public key")
+			l.fail(key, "copy the line in the host's /etc/ssh/ssh_host_ed25519_key.pub",
+				"hostKey is not an SSH public key")
 		}
 	}
 }

@@ -22,7 +22,8 @@ func (l *loader) nodes(c *Cluster, root *yamltree.Node) *yamltree.Node {
 		entries = nil
 	}
 	if final := root.Get("finalPatches"); final.IsSet() && c.K3s != nil {
-		l.fail(final, "remove it; K3s is configured with k3sConfig", "finalPatches is for Talos, and this is a K3s cluster")
+		l.fail(final, "remove it; K3s is configured with k3sConfig",
+			"finalPatches is for Talos, and this is a K3s cluster")
 	}
 	groups := map[string]*yamltree.Node{}
 	for _, e := range root.Get("groups").Fields() {

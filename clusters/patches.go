@@ -15,7 +15,9 @@ import (
 
 // The places in users' own YAML whose values are fetched, or identify something in a plan.
 var (
-	talosNames  = regexp.MustCompile(`^(kind|name|hostname|machine\.network\.hostname|machine\.install\.image|cluster\.(clusterName|controlPlane\.endpoint|extraManifests|externalCloudProvider\.manifests|network\.cni\.urls|inlineManifests\.name))$`)
+	talosNames = regexp.MustCompile(`^(kind|name|hostname|machine\.network\.hostname|machine\.install\.image|` +
+		`cluster\.(clusterName|controlPlane\.endpoint|extraManifests|externalCloudProvider\.manifests|` +
+		`network\.cni\.urls|inlineManifests\.name))$`)
 	objectNames = regexp.MustCompile(`^(apiVersion|kind|metadata\.(name|namespace))$`)
 	listIndex   = regexp.MustCompile(`/(\d+|-)(/|$)`)
 )
@@ -28,7 +30,8 @@ func (l *loader) patch(item *yamltree.Node, node nodeVariables) (Patch, *yamltre
 	case item.Kind != yamltree.Scalar:
 		return Patch{Position: positionOf(item), YAML: l.patchText(item)}, item
 	case strings.Contains(item.Value, "\n"):
-		l.reject(item, "remove the | and write the patch as YAML, or put it in a file", "a patch is a path or a map, not a block of text")
+		l.reject(item, "remove the | and write the patch as YAML, or put it in a file",
+			"a patch is a path or a map, not a block of text")
 		return Patch{}, item
 	}
 	s := l.open(item, asPatch)
@@ -111,7 +114,9 @@ func (l *loader) schematic(n *yamltree.Node, node nodeVariables) *Schematic {
 		l.fail(n, "", "the schematic cannot be written as YAML")
 	}
 	digest := sha256.Sum256(text)
-	out := &Schematic{ID: hex.EncodeToString(digest[:]), YAML: text, Extensions: in.Customization.SystemExtensions.OfficialExtensions}
+	out := &Schematic{
+		ID: hex.EncodeToString(digest[:]), YAML: text, Extensions: in.Customization.SystemExtensions.OfficialExtensions,
+	}
 	l.schematics[n] = out
 	return out
 }

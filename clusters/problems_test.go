@@ -19,31 +19,36 @@ func node(fields string) string {
 // Each mistake must give exactly one problem. In a wanted text, "…" stands for any other.
 func TestOneMistakeOneProblem(t *testing.T) {
 	for lines, want := range map[string]string{
-		"defaults:\n  kublet: {}":                      `cluster.yaml:2: unknown key "kublet" in defaults…did you mean "kubelet"?`,
+		"defaults:\n  kublet: {}": `cluster.yaml:2: unknown key "kublet" in defaults…` +
+			`did you mean "kubelet"?`,
 		"groups:\n  unused:\n    instalDisk: /dev/sda": `cluster.yaml:3: unknown key…"installDisk"`,
-		"vip: {slaves: [eth0]}":                        `unknown key "slaves" in vip…the nearest is "address", of: address, interface`,
-		"defaults: {interfaces: [{name: a, mut: 1}]}":  `unknown key "mut"…"mtu"`,
-		"defaults: {nameservers: 192.0.2.1}":           `nameservers must be a list, not a single value`,
-		"defaults: {labels: [a]}":                      `labels must be a map, not a list`,
-		"defaults: {secureBoot: maybe}":                `must be true or false`,
-		"defaults: {interfaces: [{name: a, mtu: x}]}":  `must be a whole number`,
-		"defaults: {interfaces: [{name: a, mtu: 9}]}":  `mtu must be from 68`,
-		"defaults: {nameservers: [dns.example]}":       `must be an IP address`,
-		"defaults: {labels: {a: b c}}":                 `label "a" has a value`,
-		"defaults: {taints: {a: NoShedule}}":           `no valid effect`,
-		"defaults: {kubelet: {extraArgs: {--v: 2}}}":   `not the name of a kubelet flag`,
-		"defaults: {ssh: {user: root}}":                `ssh is for K3s`,
-		"defaults: {schematic: {customisation: {}}}":   `"customization"`,
-		"defaults: {patches: [missing.yaml]}":          `cluster.yaml:1: clusters/a/missing.yaml does not exist`,
-		"defaults: {patches: [.]}":                     `clusters/a is not a file`,
-		"defaults: {patches: [../../../x.yaml]}":       `../../../x.yaml is outside the fleet's folder`,
-		"defaults: {patches: [/talos.yaml]}":           `is outside the fleet's folder`,
-		"defaults: {patches: [../../.git/config]}":     `inside .git`,
-		"defaults: {patches: [\"a: b\\nc: d\"]}":       `not a block of text`,
+		"vip: {slaves: [eth0]}": `unknown key "slaves" in vip…` +
+			`the nearest is "address", of: address, interface`,
+		"defaults: {interfaces: [{name: a, mut: 1}]}": `unknown key "mut"…"mtu"`,
+		"defaults: {nameservers: 192.0.2.1}":          `nameservers must be a list, not a single value`,
+		"defaults: {labels: [a]}":                     `labels must be a map, not a list`,
+		"defaults: {secureBoot: maybe}":               `must be true or false`,
+		"defaults: {interfaces: [{name: a, mtu: x}]}": `must be a whole number`,
+		"defaults: {interfaces: [{name: a, mtu: 9}]}": `mtu must be from 68`,
+		"defaults: {nameservers: [dns.example]}":      `must be an IP address`,
+		"defaults: {labels: {a: b c}}":                `label "a" has a value`,
+		"defaults: {taints: {a: NoShedule}}":          `no valid effect`,
+		"defaults: {kubelet: {extraArgs: {--v: 2}}}":  `not the name of a kubelet flag`,
+		"defaults: {ssh: {user: root}}":               `ssh is for K3s`,
+		"defaults: {schematic: {customisation: {}}}":  `"customization"`,
+		"defaults: {patches: [missing.yaml]}":         `cluster.yaml:1: clusters/a/missing.yaml does not exist`,
+		"defaults: {patches: [.]}":                    `clusters/a is not a file`,
+		"defaults: {patches: [../../../x.yaml]}":      `../../../x.yaml is outside the fleet's folder`,
+		"defaults: {patches: [/talos.yaml]}":          `is outside the fleet's folder`,
+		"defaults: {patches: [../../.git/config]}":    `inside .git`,
+		"defaults: {patches: [\"a: b\\nc: d\"]}":      `not a block of text`,
 
-		"defaults: {kubelet: {extraConfig: {maxPods: '250'}}}":                  `cluster.yaml:1: the kubelet cannot read the value of kubelet.extraConfig.maxPods…take no quotes`,
-		"defaults: {kubelet: {extraConfig: {shutdownGracePeriod: 30}}}":         `cannot read the value of kubelet.extraConfig.shutdownGracePeriod`,
-		"defaults: {kubelet: {extraConfig: {systemReserved: {cpu: [MARKER]}}}}": `cannot read the value of kubelet.extraConfig.systemReserved`,
+		"defaults: {kubelet: {extraConfig: {maxPods: '250'}}}": `cluster.yaml:1: the kubelet cannot read ` +
+			`the value of kubelet.extraConfig.maxPods…take no quotes`,
+		"defaults: {kubelet: {extraConfig: {shutdownGracePeriod: 30}}}": `cannot read the value of ` +
+			`kubelet.extraConfig.shutdownGracePeriod`,
+		"defaults: {kubelet: {extraConfig: {systemReserved: {cpu: [MARKER]}}}}": `cannot read the value of ` +
+			`kubelet.extraConfig.systemReserved`,
 
 		"defaults: {labels: {}}\nworkers: {labels: [a]}": `cluster.yaml:2: workers.labels must be a map`,
 
@@ -71,9 +76,10 @@ func TestOneMistakeOneProblem(t *testing.T) {
 
 		"talos: {version: v1.14.0, contract: v1.14}": `talos.contract "v1.14" is not supported`,
 		"kubernetes: {podCIDRs: [10.96.0.0/16]}":     `overlaps`,
-		"vip: {address: 192.0.2.21}":                 `cluster.yaml:1: vip.address 192.0.2.21 is also the address of node worker1`,
-		"vip: {address: 192.0.2.10/24}":              `must be an IP address`,
-		"vip: {interface: null}":                     `vip.interface is required`,
+		"vip: {address: 192.0.2.21}": `cluster.yaml:1: vip.address 192.0.2.21 ` +
+			`is also the address of node worker1`,
+		"vip: {address: 192.0.2.10/24}": `must be an IP address`,
+		"vip: {interface: null}":        `vip.interface is required`,
 
 		"nodes: []": `nodes is required`,
 		"nodes: [{name: a, address: a.example, role: worker}]": `no control plane`,
@@ -85,13 +91,15 @@ func TestOneMistakeOneProblem(t *testing.T) {
 		node("name: b, address: 192.0.2.300, role: worker"):                    `is not an address`,
 		node("name: b, address: 192.0.2.12/24, role: worker"):                  `is not an address`,
 		node("name: b, address: 'b:0', role: worker"):                          `is not an address`,
-		node("name: b, role: worker"):                                          `cluster.yaml:3: node.address is required`,
-		node("name: b, address: b, role: master"):                              `use controlplane or worker`,
-		node("name: b, address: b, role: worker, groups: [gpu]"):               `groups has no "gpu"`,
-		node("name: b, address: b, role: worker, enroll: {}"):                  `either a fingerprint or insecure`,
-		node("name: b, address: b, role: controlplane") + "\nvip: null":        `kubernetes.endpoint is required`,
+		node("name: b, role: worker"): `cluster.yaml:3: ` +
+			`node.address is required`,
+		node("name: b, address: b, role: master"):                       `use controlplane or worker`,
+		node("name: b, address: b, role: worker, groups: [gpu]"):        `groups has no "gpu"`,
+		node("name: b, address: b, role: worker, enroll: {}"):           `either a fingerprint or insecure`,
+		node("name: b, address: b, role: controlplane") + "\nvip: null": `kubernetes.endpoint is required`,
 
-		"vars: {region: a}\ndefaults: {installDisk: '${{ vars.regoin }}'}": `cluster.yaml:2: unknown variable…"vars.region"`,
+		"vars: {region: a}\ndefaults: {installDisk: '${{ vars.regoin }}'}": `cluster.yaml:2: unknown variable…` +
+			`"vars.region"`,
 		"name: ${{ env.HOME }}":                       `unknown variable ${{ env.HOME }}`,
 		"name: ${{ vars.x | upper }}":                 `must look like`,
 		"name: ${{ node.name }}":                      `has no value here`,

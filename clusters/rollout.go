@@ -161,12 +161,14 @@ func (l *loader) checkGate(in spec.Check, at *yamltree.Node) {
 		l.fail(at, "", "a check has object or selector, not both")
 	}
 	if _, err := labels.Parse(in.Selector); err != nil {
-		l.fail(at.Get("selector"), "write it as kubectl -l takes it, such as app=ceph", "%.80q is not a label selector", in.Selector)
+		l.fail(at.Get("selector"), "write it as kubectl -l takes it, such as app=ceph",
+			"%.80q is not a label selector", in.Selector)
 	}
 	if in.Expression == "" {
 		return
 	}
 	if _, err := check.Compile(in.Expression); err != nil {
-		l.fail(at.Get("expression"), `write CEL over object, such as object.status.phase == "Ready"`, "the expression is not valid: %.300v", err)
+		l.fail(at.Get("expression"), `write CEL over object, such as object.status.phase == "Ready"`,
+			"the expression is not valid: %.300v", err)
 	}
 }

@@ -120,9 +120,11 @@ func (l *loader) checkPlain(s *source, as use) bool {
 		}
 	}
 	if stray != nil {
-		l.fail(stray, "an encrypted value opens only in the file that it was encrypted in", "the value is encrypted, but the file has no sops section")
+		l.fail(stray, "an encrypted value opens only in the file that it was encrypted in",
+			"the value is encrypted, but the file has no sops section")
 	} else if as.secret {
-		l.warn(s.start(), `run "gitopsctl secrets encrypt `+s.name+`" before you commit it`, "the secrets are not encrypted")
+		l.warn(s.start(), `run "gitopsctl secrets encrypt `+s.name+`" before you commit it`,
+			"the secrets are not encrypted")
 	}
 	return stray == nil
 }
@@ -130,8 +132,8 @@ func (l *loader) checkPlain(s *source, as use) bool {
 // bundleKeys are what every Talos secrets bundle has.
 var bundleKeys = []string{
 	"cluster.id", "cluster.secret", "secrets.bootstraptoken", "trustdinfo.token",
-	"certs.etcd.crt", "certs.etcd.key", "certs.k8s.crt", "certs.k8s.key", "certs.k8saggregator.crt", "certs.k8saggregator.key",
-	"certs.k8sserviceaccount.key", "certs.os.crt", "certs.os.key",
+	"certs.etcd.crt", "certs.etcd.key", "certs.k8s.crt", "certs.k8s.key",
+	"certs.k8saggregator.crt", "certs.k8saggregator.key", "certs.k8sserviceaccount.key", "certs.os.crt", "certs.os.key",
 }
 
 func (l *loader) talosSecrets(c *Cluster, at *yamltree.Node) {

@@ -33,7 +33,8 @@ func TestEncryptedFiles(t *testing.T) {
 	wantJSON(t, []any{
 		c.Nodes[0].Kubelet.ExtraArgs, c.Cilium.Values, string(c.Manifests[0].Content), patchesOf(c.Nodes[0]),
 	},
-		`[{'login':'me:password-MARKER'},{'key':'values-MARKER'},'data:\n  key: manifest-MARKER\n',['list:\n  - patch-MARKER\nmtu: 1400\n---\nhost: \'cp1-MARKER\'']]`)
+		`[{'login':'me:password-MARKER'},{'key':'values-MARKER'},'data:\n  key: manifest-MARKER\n',`+
+			`['list:\n  - patch-MARKER\nmtu: 1400\n---\nhost: \'cp1-MARKER\'']]`)
 	for _, value := range []string{"key", "trustd", "password", "values", "manifest", "patch", "cp1"} {
 		if !slices.Contains(c.Sensitive, value+"-MARKER") {
 			t.Errorf("%s-MARKER is not among %q", value, c.Sensitive)

@@ -87,11 +87,13 @@ func (l *loader) read(at *yamltree.Node, name string, as use) *source {
 	}
 	s.encrypted = len(s.documents) > 0 && sops.TypeOf(s.documents[0].Get("sops").Get("mac").Text()) != ""
 	if owner, other := l.otherOwner(real); other && (s.encrypted || as.secret) {
-		l.reject(at, "keep what clusters share outside clusters/", "%s holds secrets of cluster %s, which no other cluster may read", name, owner)
+		l.reject(at, "keep what clusters share outside clusters/",
+			"%s holds secrets of cluster %s, which no other cluster may read", name, owner)
 		return nil
 	}
 	if s.encrypted && as.public {
-		l.reject(at, "keep secrets in secretVars, or in an encrypted patch", "%s is encrypted, which %s cannot be", name, as.what)
+		l.reject(at, "keep secrets in secretVars, or in an encrypted patch", "%s is encrypted, which %s cannot be",
+			name, as.what)
 		return nil
 	}
 	if (s.encrypted && !l.unseal(s)) || (!s.encrypted && !l.checkPlain(s, as)) {
@@ -131,7 +133,8 @@ func (l *loader) onlyMap(s *source) *yamltree.Node {
 	case len(s.documents) == 0:
 		return s.start().WithEntries(nil)
 	case len(s.documents) > 1:
-		l.fail(s.documents[1], "remove the --- above it", "the file must hold one YAML document, and a second starts here")
+		l.fail(s.documents[1], "remove the --- above it",
+			"the file must hold one YAML document, and a second starts here")
 		return nil
 	case s.documents[0].Kind != yamltree.Map:
 		l.fail(s.documents[0], "write it as key: value", "the file must hold a map, not %s", s.documents[0].Kind)

@@ -31,7 +31,8 @@ func (l *loader) locate(at *yamltree.Node) (string, bool) {
 		if !path.IsAbs(at.Value) && fs.ValidPath(name) {
 			return name, true
 		}
-		l.reject(at, "a path is relative to the file that names it, and stays in the repository", "%.200s %v", at.Value, errOutside)
+		l.reject(at, "a path is relative to the file that names it, and stays in the repository", "%.200s %v",
+			at.Value, errOutside)
 	}
 	return "", false
 }

@@ -121,7 +121,8 @@ func (l *loader) substituteMap(n *yamltree.Node, node nodeVariables) *yamltree.N
 	for i := range entries {
 		e := &entries[i]
 		if e.Templated {
-			key := l.substituteText(&yamltree.Node{Kind: yamltree.Scalar, Value: e.Key, File: e.Value.File, Line: e.Value.Line}, node)
+			written := &yamltree.Node{Kind: yamltree.Scalar, Value: e.Key, File: e.Value.File, Line: e.Value.Line}
+			key := l.substituteText(written, node)
 			if key.Secret {
 				l.rejectSecret(key, "use vars instead", "a key")
 			}
@@ -213,7 +214,8 @@ func (l *loader) lookUp(at *yamltree.Node, name string, node nodeVariables) *yam
 	case value == nil:
 		l.fail(at, l.variableHint(name), "unknown variable %s", shown)
 	case value.Kind != yamltree.Scalar:
-		l.fail(at, "a variable can never become structure; use an anchor or a patch", "the variable %s is %s, not a single value", shown, value.Kind)
+		l.fail(at, "a variable can never become structure; use an anchor or a patch",
+			"the variable %s is %s, not a single value", shown, value.Kind)
 	case slices.Contains(v.resolving, name) || len(v.resolving) > maxVariableDepth:
 		l.fail(at, "", "the variable %s refers to itself, or through more than %d others", shown, maxVariableDepth)
 	case l.spend(at, value.Size):

@@ -19,7 +19,8 @@ import (
 var ErrNoKey = errors.New("no age key opens it")
 
 // KeyHint says where age keys are looked for.
-const KeyHint = "put the age key in SOPS_AGE_KEY, in the file that SOPS_AGE_KEY_FILE names, or in ~/.config/sops/age/keys.txt"
+const KeyHint = "put the age key in SOPS_AGE_KEY, in the file that SOPS_AGE_KEY_FILE names, " +
+	"or in ~/.config/sops/age/keys.txt"
 
 // Decrypt returns a SOPS file as plain YAML, once its checksum holds. Its errors quote no value.
 func Decrypt(data []byte) ([]byte, error) {

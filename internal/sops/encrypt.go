@@ -39,8 +39,8 @@ type Selection struct {
 func (s Selection) compile() (func(keys []string) bool, error) {
 	var pattern string
 	var inverted bool
-	switch given := slices.DeleteFunc([]string{s.UnencryptedSuffix, s.EncryptedSuffix, s.UnencryptedRegex, s.EncryptedRegex},
-		func(option string) bool { return option == "" }); {
+	options := []string{s.UnencryptedSuffix, s.EncryptedSuffix, s.UnencryptedRegex, s.EncryptedRegex}
+	switch given := slices.DeleteFunc(options, func(option string) bool { return option == "" }); {
 	case s.UnencryptedCommentRegex != "" || s.EncryptedCommentRegex != "":
 		return nil, errors.New("it selects values by their comments, which only sops itself can write")
 	case len(given) == 0:
@@ -152,7 +152,8 @@ func seal(plain []byte, key *dataKey, meta metadata, section *yaml.Node) ([]byte
 	for _, document := range f.documents {
 		root := document.Content[0]
 		e.node(root, nil)
-		document.HeadComment = e.comment(nil, &document.HeadComment, &document.LineComment, &root.HeadComment, &root.LineComment)
+		document.HeadComment = e.comment(nil, &document.HeadComment, &document.LineComment, &root.HeadComment,
+			&root.LineComment)
 		last := &yaml.Node{Kind: yaml.ScalarNode, Value: metadataKey}
 		last.HeadComment = e.comment(nil, &root.FootComment, &document.FootComment)
 		root.Content = append(root.Content, last, section)
@@ -183,7 +184,8 @@ func (e *encrypter) node(n *yaml.Node, keys []string) {
 		n.Style = 0
 		for key, child := range yamlnode.Fields(n) {
 			inner := append(keys, key.Value)
-			key.HeadComment = e.comment(keys, &key.HeadComment, &key.LineComment, &child.HeadComment, &child.LineComment)
+			key.HeadComment = e.comment(keys, &key.HeadComment, &key.LineComment, &child.HeadComment,
+				&child.LineComment)
 			key.FootComment = e.comment(keys, &child.FootComment, &key.FootComment)
 			if key.ShortTag() != "!!merge" {
 				key.Tag = "!!str" // SOPS takes no other keys.
@@ -212,7 +214,8 @@ func (e *encrypter) scalar(n *yaml.Node, keys []string) {
 		e.skipped++
 	}
 	// As a date, or as a float of many digits, a token would come back with other characters.
-	if selected && (v.kind == typeTime || (v.kind == typeFloat && v.text != n.Value && !strings.Contains(n.Value, "."))) {
+	longNumber := v.kind == typeFloat && v.text != n.Value && !strings.Contains(n.Value, ".")
+	if selected && (v.kind == typeTime || longNumber) {
 		v = value{typeString, n.Value}
 	}
 	if selected || !e.onlyEncrypted {

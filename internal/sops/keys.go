@@ -60,14 +60,16 @@ func OwnRecipients(root string) (recipients, notes []string, err error) {
 		return nil, nil, err
 	}
 	if inside(root, name) {
-		return nil, nil, fmt.Errorf("a new age key would be at %s, inside the fleet's folder\n  hint: set %s to a path outside it",
+		return nil, nil, fmt.Errorf(
+			"a new age key would be at %s, inside the fleet's folder\n  hint: set %s to a path outside it",
 			name, sopsage.SopsAgeKeyFileEnv)
 	}
 	identity, err := age.GenerateX25519Identity()
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := create(name, fmt.Appendf(nil, "# public key: %s\n%s\n", identity.Recipient(), identity), 0o700, 0o600); err != nil {
+	text := fmt.Appendf(nil, "# public key: %s\n%s\n", identity.Recipient(), identity)
+	if err := create(name, text, 0o700, 0o600); err != nil {
 		return nil, nil, err
 	}
 	return []string{identity.Recipient().String()},
@@ -98,7 +100,8 @@ func firstRecipient(keys, source string) ([]string, error) {
 			return []string{identity.Recipient().String()}, nil
 		}
 	}
-	return nil, fmt.Errorf("%s holds no plain age key\n  hint: write a %s that names your public key", source, ConfigName)
+	return nil, fmt.Errorf("%s holds no plain age key\n  hint: write a %s that names your public key",
+		source, ConfigName)
 }
 
 // Native returns the recipients that age encrypts to by itself. Any other could name a plugin to run.

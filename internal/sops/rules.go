@@ -120,9 +120,10 @@ func matchRule(data []byte, name string) (Rule, error) {
 
 // Config returns a .sops.yaml that encrypts every file to the recipients.
 func Config(recipients []string) []byte {
-	return fmt.Appendf(nil, `# Who can read new secret files. Add a teammate's or the controller's public key after a comma,
+	const config = `# Who can read new secret files. Add a teammate's or the controller's public key after a comma,
 # then run "gitopsctl secrets encrypt --rekey" on the files that exist.
 creation_rules:
   - age: %s
-`, strings.Join(recipients, ","))
+`
+	return fmt.Appendf(nil, config, strings.Join(recipients, ","))
 }

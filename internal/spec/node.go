@@ -142,7 +142,8 @@ type Schematic struct {
 		SystemExtensions struct {
 			OfficialExtensions []string `yaml:"officialExtensions,omitempty"`
 		} `yaml:"systemExtensions,omitempty"`
-		Bootloader string `yaml:"bootloader,omitempty" jsonschema:"enum=none,enum=auto,enum=dual-boot,enum=sd-boot,enum=grub"`
+		Boot string `yaml:"bootloader,omitempty" jsonschema:"enum=none,enum=auto,enum=dual-boot,enum=sd-boot,enum=grub"`
+
 		SecureBoot struct {
 			EnrollKeys                   string `yaml:"enrollKeys,omitempty"`
 			IncludeWellKnownCertificates bool   `yaml:"includeWellKnownCertificates,omitempty"`

@@ -70,7 +70,8 @@ func find(tree fs.FS, c *clusters.Cluster, path, text string) (spot, bool) {
 		if strings.Contains(scalar.Value, text) {
 			from := offset(content, scalar.Line, scalar.Column)
 			i := bytes.Index(content[from:], []byte(scalar.Value))
-			return spot{clusters.Position{File: at.File, Line: scalar.Line}, content, from + i, from + i + len(scalar.Value)}, i >= 0
+			line := clusters.Position{File: at.File, Line: scalar.Line}
+			return spot{line, content, from + i, from + i + len(scalar.Value)}, i >= 0
 		}
 		for _, match := range variable.FindAllStringSubmatch(scalar.Value, -1) {
 			if found, ok := find(tree, c, match[1], text); ok {
@@ -107,5 +108,6 @@ func offset(content []byte, line, column int) int {
 
 // replace changes the version, and no other byte of the file.
 func (s spot) replace(from, to string) []byte {
-	return slices.Concat(s.content[:s.start], bytes.ReplaceAll(s.content[s.start:s.end], []byte(from), []byte(to)), s.content[s.end:])
+	scalar := bytes.ReplaceAll(s.content[s.start:s.end], []byte(from), []byte(to))
+	return slices.Concat(s.content[:s.start], scalar, s.content[s.end:])
 }

@@ -23,7 +23,8 @@ type pin struct {
 	fixed string
 }
 
-var releaseURL = regexp.MustCompile(`^https://(?:github\.com/([\w.-]+/[\w.-]+)/(?:releases/download|raw(?:/refs/tags)?)|` +
+var releaseURL = regexp.MustCompile(`^https://(?:` +
+	`github\.com/([\w.-]+/[\w.-]+)/(?:releases/download|raw(?:/refs/tags)?)|` +
 	`raw\.githubusercontent\.com/([\w.-]+/[\w.-]+)(?:/refs/tags)?)/(v?\d+\.\d+\.\d+)/`)
 
 // pinsOf lists a cluster's pins. What must support a newer Kubernetes comes before it, and
@@ -47,14 +48,17 @@ func pinsOf(c *clusters.Cluster) (pins []pin) {
 	}
 	if c.Cilium != nil {
 		if len(c.Settings("cilium.cliVersion")) > 0 {
-			add(pin{name: "the cilium CLI", path: "cilium.cliVersion", repository: "cilium/cilium-cli"}, c.Cilium.CLIVersion)
+			add(pin{name: "the cilium CLI", path: "cilium.cliVersion", repository: "cilium/cilium-cli"},
+				c.Cilium.CLIVersion)
 		}
-		add(pin{name: "Cilium", path: "cilium.version", repository: "cilium/cilium", patchFirst: true}, c.Cilium.Version)
+		add(pin{name: "Cilium", path: "cilium.version", repository: "cilium/cilium", patchFirst: true},
+			c.Cilium.Version)
 	}
 	if c.K3s != nil {
 		add(pin{name: "K3s", path: "k3s.version", repository: "k3s-io/k3s", patchFirst: true}, c.K3s.Version)
 	} else {
-		add(pin{name: "Kubernetes", path: "kubernetes.version", repository: "kubernetes/kubernetes"}, c.Kubernetes.Version)
+		add(pin{name: "Kubernetes", path: "kubernetes.version", repository: "kubernetes/kubernetes"},
+			c.Kubernetes.Version)
 	}
 	for _, m := range c.Manifests {
 		match := releaseURL.FindStringSubmatch(m.URL)
@@ -101,7 +105,8 @@ func faults(c *clusters.Cluster) (found [4]string) {
 	}
 	chart := version.MustParse(c.Cilium.Version)
 	found[2] = cilium.Untested(chart, kubernetes)
-	if values, _ := cilium.ValuesOf(c); c.GatewayAPI != nil && values.UsesGateway() && !c.GatewayAPI.IgnoreCompatibility {
+	values, _ := cilium.ValuesOf(c)
+	if c.GatewayAPI != nil && values.UsesGateway() && !c.GatewayAPI.IgnoreCompatibility {
 		bundle, _ := gateway.Named(c.GatewayAPI)
 		found[3] = cilium.Clash(chart, bundle)
 	}

@@ -11,6 +11,7 @@ import (
 )
 
 const (
+	pageURL  = "https://api.github.com/repos/%s/releases?per_page=%d&page=%d"
 	pageSize = 100
 	maxPages = 10
 )
@@ -32,7 +33,7 @@ func (r *releases) newer(ctx context.Context, downloads *download.Client, p pin)
 	var found []version.Version
 	// The newest come first, so the first page with the pin's minor has that minor's last patch.
 	for number, done := 1, false; !done && number <= maxPages; number++ {
-		page, err := r.page(ctx, downloads, fmt.Sprintf("https://api.github.com/repos/%s/releases?per_page=%d&page=%d", p.repository, pageSize, number))
+		page, err := r.page(ctx, downloads, fmt.Sprintf(pageURL, p.repository, pageSize, number))
 		if err != nil {
 			return nil, fmt.Errorf("list the releases of %s: %w", p.repository, err)
 		}

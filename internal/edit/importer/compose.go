@@ -64,7 +64,8 @@ func (d *Draft) compose() (*folder, error) {
 		sortFields(yamlnode.Get(f.spec, "groups", group))
 	}
 	text, err := yamlnode.Write(f.spec)
-	f.files[SpecFile] = &File{Plain: append([]byte(spec.SchemaLine+"\n"), sectionStart.ReplaceAll(text, []byte("\n$0"))...)}
+	spaced := sectionStart.ReplaceAll(text, []byte("\n$0"))
+	f.files[SpecFile] = &File{Plain: append([]byte(spec.SchemaLine+"\n"), spaced...)}
 	return f, err
 }
 

@@ -83,7 +83,8 @@ func compare(path []string, have, want *yamlnode.Node) []edit {
 		}
 	}
 	for _, key := range keys {
-		edits = append(edits, compare(append(slices.Clip(path), key), yamlnode.Get(have, key), yamlnode.Get(want, key))...)
+		inner := append(slices.Clip(path), key)
+		edits = append(edits, compare(inner, yamlnode.Get(have, key), yamlnode.Get(want, key))...)
 	}
 	return edits
 }

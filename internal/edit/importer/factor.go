@@ -37,7 +37,9 @@ func (d *Draft) factor(edits [][]edit) error {
 		}
 		seen[e.key()] = true
 		for _, nodes := range d.audiences(holders[e.key()]) {
-			i := slices.IndexFunc(batches, func(b *batch) bool { return b.topic == e.topic() && slices.Equal(b.nodes, nodes) })
+			i := slices.IndexFunc(batches, func(b *batch) bool {
+				return b.topic == e.topic() && slices.Equal(b.nodes, nodes)
+			})
 			if i < 0 {
 				i, batches = len(batches), append(batches, &batch{topic: e.topic(), nodes: nodes})
 			}
@@ -77,7 +79,8 @@ func withRole(nodes []*Node, role clusters.Role) []*Node {
 
 var (
 	// controlPlaneTopics must not reach a worker, even one that is added later.
-	controlPlaneTopics = regexp.MustCompile(`^(cluster-(api-server|etcd|controller-manager|scheduler|proxy|.*manifests)|vip|machine-(features|node-labels))$`)
+	controlPlaneTopics = regexp.MustCompile(`^(vip|machine-(features|node-labels)|` +
+		`cluster-(api-server|etcd|controller-manager|scheduler|proxy|.*manifests))$`)
 	// machineTopics describe one machine, even if it is the only one of its role.
 	machineTopics = regexp.MustCompile(`^(network|hostname|machine-(network|install|disks)|.*volume.*)$`)
 )
@@ -104,7 +107,9 @@ func (d *Draft) addGenerated(b *batch, name string, documents []*yamlnode.Node) 
 		return nil
 	}
 	secret := false
-	yamlnode.Each(yamlnode.List(documents...), func(n *yamlnode.Node) { secret = secret || slices.Contains(d.Vars.Whole, n.Value) })
+	yamlnode.Each(yamlnode.List(documents...), func(n *yamlnode.Node) {
+		secret = secret || slices.Contains(d.Vars.Whole, n.Value)
+	})
 	for i, document := range documents {
 		documents[i] = d.spell(document)
 	}

@@ -177,7 +177,8 @@ func (f *fitting) vipOf(c Config) *yamlnode.Node {
 		}
 	}
 	for _, device := range yamlnode.Items(machine("network", "interfaces")(c)) {
-		if ip := yamlnode.Get(device, "vip", "ip"); ip != nil && (yamlnode.Get(device, "dhcp") != nil || yamlnode.Get(device, "addresses") != nil) {
+		addressed := yamlnode.Get(device, "dhcp") != nil || yamlnode.Get(device, "addresses") != nil
+		if ip := yamlnode.Get(device, "vip", "ip"); ip != nil && addressed {
 			address, link = ip, yamlnode.Get(device, "interface")
 		}
 	}

@@ -62,7 +62,8 @@ func (d *Draft) NotePinnedImages(configs []Config) {
 	for _, c := range configs {
 		for _, place := range versionedImages {
 			image := yamlnode.Text(c.Main(), strings.Split(place[0], ".")...)
-			if image != "" && (strings.Contains(image, "@") || !strings.HasPrefix(installer.Parse(image).Version, yamlnode.Text(d.Spec, place[1], "version"))) {
+			hasVersion := strings.HasPrefix(installer.Parse(image).Version, yamlnode.Text(d.Spec, place[1], "version"))
+			if image != "" && (strings.Contains(image, "@") || !hasVersion) {
 				d.Note("a patch pins %s, which will not follow %s.version until you take it out", place[0], place[1])
 			}
 		}

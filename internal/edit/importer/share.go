@@ -102,7 +102,9 @@ func (d *Draft) groupTwins(spec *yamlnode.Node, entries []*yamlnode.Node) {
 	for i, entry := range entries {
 		own := yamlnode.Clone(entry)
 		yamlnode.Delete(own, "groups")
-		twins := slices.DeleteFunc(slices.Clone(entries[i:]), func(other *yamlnode.Node) bool { return !yamlnode.Equal(entry, other) })
+		twins := slices.DeleteFunc(slices.Clone(entries[i:]), func(other *yamlnode.Node) bool {
+			return !yamlnode.Equal(entry, other)
+		})
 		name := "like-" + d.Nodes[i].Label()
 		if len(twins) < 2 || yamlnode.Leaves(own) < worthAGroup || yamlnode.Get(spec, "groups", name) != nil {
 			continue

@@ -92,7 +92,8 @@ func Escape(text string) string { return strings.ReplaceAll(text, "${{", "$${{")
 // Images are pinned by their tag; these are the ones whose tag is a version of the spec.
 var (
 	talosImage      = regexp.MustCompile(`/[\w./-]*(?:installer|talos)[\w./-]*:(v\d[\w.-]*@?)`)
-	kubernetesImage = regexp.MustCompile(`/(?:kubelet|kubectl|kube-(?:apiserver|controller-manager|scheduler|proxy))[\w-]*:(v\d+\.\d+\.\d+@?)`)
+	kubernetesImage = regexp.MustCompile(
+		`/(?:kubelet|kubectl|kube-(?:apiserver|controller-manager|scheduler|proxy))[\w-]*:(v\d+\.\d+\.\d+@?)`)
 )
 
 // FollowVersions has the images in text that carry the spec's Talos or Kubernetes version refer to its fields.

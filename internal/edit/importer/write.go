@@ -25,11 +25,13 @@ var folderName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 // Vacant fails unless clusters/folder can be written under root.
 func Vacant(root, folder string) error {
 	if !folderName.MatchString(folder) {
-		return fmt.Errorf("%q cannot name a cluster's folder\n  hint: choose one of letters, digits and dashes with --name", folder)
+		return fmt.Errorf(
+			"%q cannot name a cluster's folder\n  hint: choose one of letters, digits and dashes with --name", folder)
 	}
 	dir := filepath.Join(root, "clusters", folder)
 	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s already exists, and an import overwrites nothing\n  hint: choose another folder with --name", dir)
+		return fmt.Errorf(
+			"%s already exists, and an import overwrites nothing\n  hint: choose another folder with --name", dir)
 	}
 	return nil
 }
@@ -164,7 +166,8 @@ func (d *Draft) verify(fleet fs.FS) error {
 		return err
 	}
 	if _, err := machineconfig.Render(keyless); err != nil {
-		d.Note("\"validate\" and \"diff --base\" have no key, and fail on what stands in for an encrypted value:\n%v", err)
+		d.Note("\"validate\" and \"diff --base\" have no key, and fail on what stands in for an encrypted value:\n%v",
+			err)
 	}
 	c, err := clusters.Load(fleet, d.Folder, clusters.Options{})
 	if err != nil {

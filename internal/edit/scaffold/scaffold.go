@@ -41,7 +41,8 @@ func Cluster(dir, name, distribution string) (notes []string, err error) {
 		return nil, fmt.Errorf("the distribution is talos or k3s, not %q", distribution)
 	}
 	if validation.IsDNS1123Label(name) != nil {
-		return nil, fmt.Errorf("%q cannot be the name of a cluster\n  hint: use lower-case letters, digits and dashes", name)
+		return nil, fmt.Errorf("%q cannot be the name of a cluster\n  hint: use lower-case letters, digits and dashes",
+			name)
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
@@ -73,7 +74,8 @@ func Cluster(dir, name, distribution string) (notes []string, err error) {
 		return notes, err
 	}
 	if _, err := sops.Decrypt(sealed); err != nil {
-		notes = append(notes, "warning: "+sops.ConfigName+" names none of your age keys, so you cannot read the new secrets")
+		notes = append(notes,
+			"warning: "+sops.ConfigName+" names none of your age keys, so you cannot read the new secrets")
 	}
 	editorSchema, err := schema.JSON()
 	if err != nil {

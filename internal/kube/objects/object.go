@@ -49,7 +49,8 @@ func Name(ref kube.Object) string {
 
 // DefinedTwice is the error for two manifests that disagree on an object.
 func DefinedTwice(ref kube.Object, first, second string) error {
-	return fmt.Errorf("%s is defined twice, and differently: in manifest %s and in manifest %s", Name(ref), first, second)
+	return fmt.Errorf("%s is defined twice, and differently: in manifest %s and in manifest %s",
+		Name(ref), first, second)
 }
 
 // Content returns what an object says, without bookkeeping. It shares the values with the object.
@@ -71,9 +72,11 @@ func Content(object *unstructured.Unstructured) map[string]any {
 	return content
 }
 
+var serverFields = []string{"managedFields", "resourceVersion", "generation", "uid", "creationTimestamp", "selfLink"}
+
 func dropServerFields(object *unstructured.Unstructured) {
 	delete(object.Object, "status")
-	for _, field := range []string{"managedFields", "resourceVersion", "generation", "uid", "creationTimestamp", "selfLink"} {
+	for _, field := range serverFields {
 		unstructured.RemoveNestedField(object.Object, "metadata", field)
 	}
 }

@@ -16,7 +16,9 @@ func TestOwnerOf(t *testing.T) {
 	type meta = metav1.ObjectMeta
 	byHelm, release := marks{"app.kubernetes.io/managed-by": "Helm"}, marks{"meta.helm.sh/release-name": "web"}
 	manager := func(subresource string) meta {
-		return meta{ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "argocd-controller", Subresource: subresource}}}
+		return meta{
+			ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "argocd-controller", Subresource: subresource}},
+		}
 	}
 	for name, c := range map[string]struct {
 		live, wanted meta

@@ -33,10 +33,18 @@ type tool struct {
 
 // Flux's HelmReleases are Helm releases too, so Helm comes after Flux.
 var tools = []tool{
-	{"Flux", []string{"kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"}, []string{"kustomize-controller", "helm-controller"}},
-	{"Argo CD", []string{"argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"}, []string{"argocd-controller", "argocd-application-controller"}},
-	{Helm, []string{"meta.helm.sh/release-name"}, []string{"helm"}},
-	{"K3s's manifests folder", []string{"objectset.rio.cattle.io/owner-name"}, nil},
+	{
+		name:     "Flux",
+		keys:     []string{"kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"},
+		managers: []string{"kustomize-controller", "helm-controller"},
+	},
+	{
+		name:     "Argo CD",
+		keys:     []string{"argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"},
+		managers: []string{"argocd-controller", "argocd-application-controller"},
+	},
+	{name: Helm, keys: []string{"meta.helm.sh/release-name"}, managers: []string{"helm"}},
+	{name: "K3s's manifests folder", keys: []string{"objectset.rio.cattle.io/owner-name"}},
 }
 
 const managedBy = "app.kubernetes.io/managed-by"

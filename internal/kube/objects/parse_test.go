@@ -18,7 +18,8 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	const flow = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"text": "one\n---\ntwo\n"}}`
+	const flow = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, ` +
+		`"data": {"text": "one\n---\ntwo\n"}}`
 	for name, text := range map[string]string{
 		"CRLF":       strings.ReplaceAll("---\n"+clean+"---\n", "\n", "\r\n"),
 		"CR":         strings.ReplaceAll("---\n---\n"+clean, "\n", "\r"),

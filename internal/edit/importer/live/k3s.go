@@ -118,18 +118,22 @@ func addHost(d *importer.Draft, n k3s.FoundNode, login clusters.SSH, err *error)
 	settings.set("labels", n.Labels)
 	settings.set("taints", n.Taints)
 	settings.set("k3sConfig", n.K3sConfig)
-	d.Nodes = append(d.Nodes, &importer.Node{Name: yamlnode.String(n.Name), Address: yamlnode.String(n.Address), Role: n.Role, Settings: settings.node})
+	d.Nodes = append(d.Nodes, &importer.Node{
+		Name: yamlnode.String(n.Name), Address: yamlnode.String(n.Address), Role: n.Role, Settings: settings.node,
+	})
 	d.Vars.Public = append(d.Vars.Public, n.Name, n.Address)
 
 	hide := func(key string, value *yamlnode.Node) {
 		// Of a list of arguments, only some are secret.
 		looksSecret := redact.Likely(value.Value) || redact.URLs(value.Value) != value.Value
-		if yamlnode.IsScalar(value) && (looksSecret || slices.Contains(n.SecretKeys, key) && !strings.HasSuffix(key, "-arg")) {
+		secretKey := slices.Contains(n.SecretKeys, key) && !strings.HasSuffix(key, "-arg")
+		if yamlnode.IsScalar(value) && (looksSecret || secretKey) {
 			d.Vars.Hide(key, key, value.Value)
 		}
 	}
 	yamlnode.Walk(yamlnode.Get(settings.node, "k3sConfig"), hide)
-	yamlnode.Walk(yamlnode.Get(settings.node, "kubelet", "extraConfig", "staticPodURLHeader"), func(key string, value *yamlnode.Node) {
+	headers := yamlnode.Get(settings.node, "kubelet", "extraConfig", "staticPodURLHeader")
+	yamlnode.Walk(headers, func(key string, value *yamlnode.Node) {
 		if yamlnode.IsScalar(value) {
 			d.Vars.Hide(key, key, value.Value)
 		}

@@ -57,7 +57,10 @@ func adopt(d *importer.Draft, machines []*machine) error {
 	}
 	var wanted []importer.Config
 	for _, m := range machines {
-		node := &importer.Node{Name: yamlnode.String(m.name), Address: yamlnode.String(m.address), Role: m.role(), Settings: yamlnode.Map()}
+		node := &importer.Node{
+			Name: yamlnode.String(m.name), Address: yamlnode.String(m.address), Role: m.role(),
+			Settings: yamlnode.Map(),
+		}
 		d.Nodes, wanted = append(d.Nodes, node), append(wanted, m.config)
 		d.Vars.Public = append(d.Vars.Public, m.name, m.address)
 		for _, document := range m.config {
@@ -103,15 +106,18 @@ func describeCluster(d *importer.Draft, machines []*machine) error {
 			newest = running
 		}
 		if m.version != machines[0].version {
-			d.Note("the nodes run different versions of Talos; talos.version is the newest, so the first plan upgrades the others")
+			d.Note("the nodes run different versions of Talos; talos.version is the newest, " +
+				"so the first plan upgrades the others")
 		}
 	}
 	yamlnode.Set(d.Spec, yamlnode.String(newest.String()), "talos", "version")
 
-	image := cmp.Or(yamlnode.Text(main, "cluster", "apiServer", "image"), yamlnode.Text(main, "machine", "kubelet", "image"))
+	image := cmp.Or(yamlnode.Text(main, "cluster", "apiServer", "image"),
+		yamlnode.Text(main, "machine", "kubelet", "image"))
 	kubernetes, _, _ := strings.Cut(installer.Parse(image).Version, "-")
 	if kubernetes == "" {
-		return fmt.Errorf("%s: its config does not name a Kubernetes version\n  hint: run \"talosctl upgrade-k8s\" with the running one first", machines[0].name)
+		return fmt.Errorf("%s: its config does not name a Kubernetes version\n  hint: "+
+			"run \"talosctl upgrade-k8s\" with the running one first", machines[0].name)
 	}
 	yamlnode.Set(d.Spec, yamlnode.String(kubernetes), "kubernetes", "version")
 	yamlnode.Set(d.Spec, yamlnode.Get(main, "cluster", "controlPlane", "endpoint"), "kubernetes", "endpoint")
@@ -120,7 +126,8 @@ func describeCluster(d *importer.Draft, machines []*machine) error {
 		{"podSubnets", "podCIDRs", constants.DefaultIPv4PodNet},
 		{"serviceSubnets", "serviceCIDRs", constants.DefaultIPv4ServiceNet},
 	} {
-		if value := yamlnode.Get(main, "cluster", "network", field.from); value != nil && value.Value+strings.Join(yamlnode.Texts(value), ",") != field.usual {
+		value := yamlnode.Get(main, "cluster", "network", field.from)
+		if value != nil && strings.Join(yamlnode.Scalars(value), ",") != field.usual {
 			yamlnode.Set(d.Spec, value, "kubernetes", field.to)
 		}
 	}
@@ -144,7 +151,8 @@ func setImage(d *importer.Draft, node *importer.Node, m *machine) {
 	d.SetImage(node, ref.Repository, nil)
 	d.Vars.Public = append(d.Vars.Public, configured)
 	if configured != "" && installer.Parse(configured).Repository != ref.Repository {
-		d.Note("machine.install.image names another schematic than the one that runs; the spec names the running one, so take out the patch that keeps the other")
+		d.Note("machine.install.image names another schematic than the one that runs; " +
+			"the spec names the running one, so take out the patch that keeps the other")
 	}
 }
 
@@ -166,7 +174,8 @@ var bundleFields = [][2]string{
 func bundleOf(m *machine) *yamlnode.Node {
 	bundle := yamlnode.Map()
 	for _, field := range bundleFields {
-		yamlnode.Set(bundle, yamlnode.Get(m.config.Main(), strings.Split(field[1], ".")...), strings.Split(field[0], ".")...)
+		to, from := strings.Split(field[0], "."), strings.Split(field[1], ".")
+		yamlnode.Set(bundle, yamlnode.Get(m.config.Main(), from...), to...)
 	}
 	return bundle
 }

@@ -48,6 +48,8 @@ func (m *machine) role() clusters.Role {
 	return clusters.ControlPlane
 }
 
+func (m *machine) clusterID() string { return yamlnode.Text(m.config.Main(), "cluster", "id") }
+
 // readTalosconfig returns a context of a talosconfig. Talos's own loader would create a missing file.
 func readTalosconfig(path, name string) (*clientconfig.Context, error) {
 	if path == "" {
@@ -71,7 +73,8 @@ func readTalosconfig(path, name string) (*clientconfig.Context, error) {
 	case c == nil:
 		return nil, fmt.Errorf("%s has no context %q", path, name)
 	case c.CA == "" || c.Crt == "" || c.Key == "" || c.Auth.SideroV1 != nil:
-		return nil, fmt.Errorf("%s: context %q has no client certificate; a cluster that Omni manages cannot be imported", path, name)
+		return nil, fmt.Errorf(
+			"%s: context %q has no client certificate; a cluster that Omni manages cannot be imported", path, name)
 	default:
 		return c, nil
 	}
@@ -123,7 +126,10 @@ func (m *machine) read(ctx context.Context, c *client.Client) error {
 		}
 	}
 
-	m.aliases = []string{yamlnode.Text(m.config.Find("HostnameConfig"), "hostname"), yamlnode.Text(m.config.Main(), "machine", "network", "hostname")}
+	m.aliases = []string{
+		yamlnode.Text(m.config.Find("HostnameConfig"), "hostname"),
+		yamlnode.Text(m.config.Main(), "machine", "network", "hostname"),
+	}
 	if nodename, err := safe.StateGetByID[*k8s.Nodename](ctx, c.COSI, k8s.NodenameID); err == nil {
 		m.aliases = append(m.aliases, nodename.TypedSpec().Nodename)
 	}
@@ -159,7 +165,8 @@ func (m *machine) isVIP(address string) (shared bool) {
 	yamlnode.Walk(m.config.Main(), func(key string, n *yamlnode.Node) {
 		shared = shared || key == "vip" && yamlnode.Text(n, "ip") == address
 	})
-	return shared || m.config.Find("Layer2VIPConfig/"+address) != nil || m.config.Find("HCloudVIPConfig/"+address) != nil
+	hasDocument := func(kind string) bool { return m.config.Find(kind+"/"+address) != nil }
+	return shared || hasDocument("Layer2VIPConfig") || hasDocument("HCloudVIPConfig")
 }
 
 // mayMove reports whether the address that the node was read by could lead to another node next time.

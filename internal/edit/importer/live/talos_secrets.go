@@ -34,8 +34,9 @@ func hideSecrets(d *importer.Draft, machines []*machine) error {
 		for _, document := range m.config {
 			base := generated[i].Find(importer.DocumentID(document))
 			walk(document, base, yamlnode.Text(document, "kind"), "", func(hint, key string, n *yamlnode.Node) {
+				secret := slices.Contains(masked, n.Value) || bundle.Holds(n.Value)
 				switch {
-				case !slices.Contains(masked, n.Value) && !bundle.Holds(n.Value), slices.Contains(d.Vars.Public, n.Value):
+				case !secret, slices.Contains(d.Vars.Public, n.Value):
 				case slices.Contains(namingKeys, key), n.ShortTag() != "!!str" && !importer.Typed(n.Value):
 					d.Vars.Whole = append(d.Vars.Whole, n.Value)
 				default:
@@ -60,7 +61,8 @@ func walk(n, base *yamlnode.Node, parent, key string, visit func(hint, key strin
 	}
 	for _, name := range yamlnode.Keys(n) {
 		if identifies := key == "" && (name == "apiVersion" || name == "kind" || name == "name"); !identifies {
-			owner := cmp.Or(yamlnode.Text(n, "name"), yamlnode.Text(n, "path"), yamlnode.Text(n, "mountPath"), key, parent)
+			owner := cmp.Or(yamlnode.Text(n, "name"), yamlnode.Text(n, "path"), yamlnode.Text(n, "mountPath"), key,
+				parent)
 			walk(yamlnode.Get(n, name), yamlnode.Get(base, name), owner, name, visit)
 		}
 	}

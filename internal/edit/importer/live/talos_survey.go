@@ -57,7 +57,8 @@ func (s *survey) run(ctx context.Context, named []string) error {
 	failures := s.readAll(ctx, asked)
 	i := slices.IndexFunc(s.machines, func(m *machine) bool { return m.role() == clusters.ControlPlane })
 	if i < 0 {
-		return joined(failures, "no control plane could be read, and only they hold the cluster's secrets", "the talosconfig needs the role os:admin, and a control plane among its endpoints or in --nodes")
+		return joined(failures, "no control plane could be read, and only they hold the cluster's secrets",
+			"the talosconfig needs the role os:admin, and a control plane among its endpoints or in --nodes")
 	}
 	// An endpoint is only a way in.
 	maps.DeleteFunc(failures, func(address string, _ error) bool {
@@ -69,7 +70,8 @@ func (s *survey) run(ctx context.Context, named []string) error {
 	for name, addresses := range listed {
 		listed[name] = nil
 		for _, address := range addresses {
-			if address = withPortOf(first.address, address); !first.isVIP(address) && !slices.Contains(listed[name], address) {
+			address = withPortOf(first.address, address)
+			if !first.isVIP(address) && !slices.Contains(listed[name], address) {
 				listed[name] = append(listed[name], address)
 			}
 		}
@@ -83,7 +85,8 @@ func (s *survey) run(ctx context.Context, named []string) error {
 		}
 	}
 	if len(failures) > 0 {
-		return joined(failures, "not every node could be read", "give a working address with --nodes, or leave a node out with --skip")
+		return joined(failures, "not every node could be read",
+			"give a working address with --nodes, or leave a node out with --skip")
 	}
 	return s.finish()
 }
@@ -106,9 +109,10 @@ func (s *survey) finish() error {
 	}
 	for _, m := range s.machines {
 		if m.isVIP(m.address) {
-			return fmt.Errorf("%s answered only on the VIP, which moves\n  hint: give its own address with --nodes", m.name)
+			return fmt.Errorf("%s answered only on the VIP, which moves\n  hint: give its own address with --nodes",
+				m.name)
 		}
-		if id := []string{"cluster", "id"}; yamlnode.Text(m.config.Main(), id...) != yamlnode.Text(s.machines[0].config.Main(), id...) {
+		if m.clusterID() != s.machines[0].clusterID() {
 			return fmt.Errorf("%s and %s belong to different clusters", s.machines[0].name, m.name)
 		}
 	}
@@ -179,7 +183,8 @@ func (s *survey) list(ctx context.Context, m *machine) members {
 	lists.Go(func() { fromEtcd = etcdMembers(ctx, c) })
 	lists.Wait()
 	if err != nil {
-		s.notes = append(s.notes, "Kubernetes did not list its nodes, so workers may be missing from the spec; name them with --nodes")
+		s.notes = append(s.notes,
+			"Kubernetes did not list its nodes, so workers may be missing from the spec; name them with --nodes")
 	}
 	for _, source := range []members{fromKubernetes, fromDiscovery, fromEtcd} {
 		for name, addresses := range source {
@@ -234,8 +239,10 @@ func kubernetesMembers(ctx context.Context, m *machine) (members, error) {
 	controlPlane := yamlnode.Get(m.config.Main(), "cluster", "controlPlane")
 	port := cmp.Or(yamlnode.Text(controlPlane, "localAPIServerPort"), "6443")
 	k, err := kube.Connect(kube.Access{
-		Servers: []string{"https://" + net.JoinHostPort(hostOf(m.address), port), yamlnode.Text(controlPlane, "endpoint")},
-		CA:      ca,
+		Servers: []string{
+			"https://" + net.JoinHostPort(hostOf(m.address), port), yamlnode.Text(controlPlane, "endpoint"),
+		},
+		CA: ca,
 		Certificate: func() (*tls.Certificate, error) {
 			certificate, err := tls.X509KeyPair(crt, key)
 			return &certificate, err

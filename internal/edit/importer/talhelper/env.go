@@ -118,10 +118,13 @@ func (e *env) add(path string, file *importer.File, decryptErr error) error {
 // tieToVersion has a variable that gives a version field stand for that field everywhere.
 func (e *env) tieToVersion(text, field string) {
 	x := e.expand(text)
-	if len(x.names) != 1 || len(x.secrets) > 0 || strings.TrimPrefix(x.value, "v") != strings.TrimPrefix(e.values[x.names[0]], "v") {
+	if len(x.names) != 1 || len(x.secrets) > 0 {
 		return
 	}
 	name := x.names[0]
+	if whole := strings.TrimPrefix(x.value, "v") == strings.TrimPrefix(e.values[name], "v"); !whole {
+		return
+	}
 	e.versions[name] = e.values[name]
 	if strings.HasPrefix(e.values[name], "v") {
 		e.versions[name] = importer.Reference(field)
@@ -212,7 +215,8 @@ func (e *env) resolve(n *yamlnode.Node) expansion {
 		return x
 	}
 	yamlnode.Each(parsed[0], func(part *yamlnode.Node) { part.Line = n.Line })
-	n.Kind, n.Tag, n.Value, n.Style, n.Content = parsed[0].Kind, parsed[0].Tag, parsed[0].Value, parsed[0].Style, parsed[0].Content
+	read := parsed[0]
+	n.Kind, n.Tag, n.Value, n.Style, n.Content = read.Kind, read.Tag, read.Value, read.Style, read.Content
 	if len(x.names) == 1 && e.values[x.names[0]] == x.value && importer.Typed(x.value) {
 		e.typed[x.names[0]] = true
 	} else {
@@ -230,7 +234,9 @@ func (s *source) carryVars() {
 			vars.Plain[name] = e.values[name]
 		}
 	}
-	needed := slices.ContainsFunc(slices.Collect(maps.Keys(e.encrypted)), func(name string) bool { return e.used[name] })
+	needed := slices.ContainsFunc(slices.Collect(maps.Keys(e.encrypted)), func(name string) bool {
+		return e.used[name]
+	})
 	var unused []string
 	for name := range e.values {
 		if !e.used[name] && (!e.encrypted[name] || !needed) {

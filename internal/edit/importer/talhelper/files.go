@@ -28,8 +28,10 @@ func (s *source) openContent(path string) (*importer.File, error) {
 	}
 	// SOPS keeps a file whose format it does not know whole, under "data".
 	documents, err := yamlnode.Read(file.Plain)
-	if err != nil || !file.Secret || extension == ".json" || len(documents) != 1 || yamlnode.Get(documents[0], "data") == nil {
-		return nil, fmt.Errorf("%s is encrypted as JSON, dotenv or INI; only SOPS's YAML and binary forms are read", path)
+	keptWhole := err == nil && len(documents) == 1 && yamlnode.Get(documents[0], "data") != nil
+	if !file.Secret || extension == ".json" || !keptWhole {
+		return nil, fmt.Errorf("%s is encrypted as JSON, dotenv or INI; only SOPS's YAML and binary forms are read",
+			path)
 	}
 	file.Plain = []byte(yamlnode.Text(documents[0], "data"))
 	return file, nil
@@ -78,7 +80,9 @@ func (s *source) readBundle(needed bool) *talossecrets.Bundle {
 	}
 	if !file.Secret {
 		file.Secret, file.Sealed = true, file.Plain
-		s.draft.Vars.Public = slices.DeleteFunc(s.draft.Vars.Public, func(text string) bool { return text == string(file.Plain) })
+		s.draft.Vars.Public = slices.DeleteFunc(s.draft.Vars.Public, func(text string) bool {
+			return text == string(file.Plain)
+		})
 	}
 	if x := s.expandFile(path, file.Plain); len(x.names) > 0 {
 		file.Plain, file.Sealed, file.Recipients = []byte(x.value), nil, s.draft.Vars.File.Recipients
@@ -91,12 +95,14 @@ func (s *source) readBundle(needed bool) *talossecrets.Bundle {
 	s.draft.Files[name] = file
 	yamlnode.Set(s.draft.Spec, yamlnode.String(name), "talos", "secrets")
 
-	if _, err := yamlnode.Parse(file.Plain); err != nil {
+	if _, err := yamlnode.Read(file.Plain); err != nil {
 		s.failYAML(path, err)
 		return nil
 	}
 	bundle := &talossecrets.Bundle{Clock: talossecrets.NewClock()}
-	if yaml.Unmarshal(file.Plain, bundle) != nil || bundle.Cluster == nil || bundle.Secrets == nil || bundle.TrustdInfo == nil || bundle.Certs == nil {
+	err = yaml.Unmarshal(file.Plain, bundle)
+	complete := bundle.Cluster != nil && bundle.Secrets != nil && bundle.TrustdInfo != nil && bundle.Certs != nil
+	if err != nil || !complete {
 		s.failAt(clusters.Position{File: path}, "this is not a Talos secrets bundle", "")
 		return nil
 	}

@@ -65,7 +65,8 @@ func (s *source) input(bundle *secrets.Bundle) (*generate.Input, error) {
 		generate.WithSecretsBundle(bundle),
 		generate.WithDNSDomain(cmp.Or(yamlnode.Text(s.root, "domain"), "cluster.local")),
 		generate.WithAllowSchedulingOnControlPlanes(
-			yamlnode.True(s.root, "allowSchedulingOnControlPlanes") || yamlnode.True(s.root, "allowSchedulingOnMasters")),
+			yamlnode.True(s.root, "allowSchedulingOnControlPlanes") ||
+				yamlnode.True(s.root, "allowSchedulingOnMasters")),
 	)
 	if err != nil {
 		return nil, err
@@ -113,7 +114,8 @@ func (s *source) setMachine(main *yamlnode.Node, n node, contract *config.Versio
 	yamlnode.Set(m, n.get("nodeTaints"), "nodeTaints")
 	// Where the command line is not part of the image, the schematic's arguments are repeated for the installer.
 	if !yamlnode.True(n.get("machineSpec"), "useUKI") && !contract.GrubUseUKICmdlineDefault() {
-		yamlnode.Append(m, yamlnode.Items(n.get("schematic"), "customization", "extraKernelArgs"), "install", "extraKernelArgs")
+		arguments := yamlnode.Items(n.get("schematic"), "customization", "extraKernelArgs")
+		yamlnode.Append(m, arguments, "install", "extraKernelArgs")
 	}
 }
 

@@ -155,7 +155,8 @@ func wantNone(t *testing.T, got string, secrets ...string) {
 func (m migration) wantOnce(t *testing.T, path string, texts ...string) {
 	t.Helper()
 	content := m.read(t, path)
-	if wrong := slices.DeleteFunc(texts, func(s string) bool { return strings.Count(content, s) == 1 }); len(wrong) > 0 {
+	wrong := slices.DeleteFunc(texts, func(s string) bool { return strings.Count(content, s) == 1 })
+	if len(wrong) > 0 {
 		t.Errorf("%s does not have %q once each:\n%s", path, wrong, content)
 	}
 }

@@ -49,8 +49,10 @@ func (s *source) chooseImages(nodes []node) ([]string, error) {
 			s.needsRevealing(url, "is part of an image's name")
 			images[i] = url.Value + ":" + version
 		}
-		if used := s.draft.SetImage(n.Node, installer.Parse(images[i]).Repository, schematics); used != id && n.get("schematic") != nil {
-			s.note(n.get("schematic"), "this schematic is not carried over, because talosImageURL or installerURLTmpl names the image")
+		used := s.draft.SetImage(n.Node, installer.Parse(images[i]).Repository, schematics)
+		if used != id && n.get("schematic") != nil {
+			s.note(n.get("schematic"),
+				"this schematic is not carried over, because talosImageURL or installerURLTmpl names the image")
 		}
 	}
 	return images, s.err()
@@ -61,7 +63,8 @@ func (s *source) chooseImages(nodes []node) ([]string, error) {
 func (s *source) followPatchedImages(generated, patched []importer.Config) {
 	for i, n := range s.draft.Nodes {
 		path := []string{"machine", "install", "image"}
-		before, after := installer.Parse(yamlnode.Text(generated[i].Main(), path...)), installer.Parse(yamlnode.Text(patched[i].Main(), path...))
+		before := installer.Parse(yamlnode.Text(generated[i].Main(), path...))
+		after := installer.Parse(yamlnode.Text(patched[i].Main(), path...))
 		if after.Repository != "" && after.Repository != before.Repository {
 			s.draft.SetImage(n, after.Repository, nil)
 		}

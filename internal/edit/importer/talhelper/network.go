@@ -15,7 +15,10 @@ import (
 func (s *source) checkLinks(devices *yamlnode.Node) {
 	for _, device := range yamlnode.Items(devices) {
 		for _, link := range append([]*yamlnode.Node{device}, yamlnode.Items(device, "vlans")...) {
-			for _, n := range slices.Concat(yamlnode.Items(link, "addresses"), []*yamlnode.Node{yamlnode.Get(link, "vip", "ip"), yamlnode.Get(link, "interface"), yamlnode.Get(link, "vlanId")}) {
+			names := []*yamlnode.Node{
+				yamlnode.Get(link, "vip", "ip"), yamlnode.Get(link, "interface"), yamlnode.Get(link, "vlanId"),
+			}
+			for _, n := range slices.Concat(yamlnode.Items(link, "addresses"), names) {
 				s.needsRevealing(n, "is part of a link's name or address")
 			}
 		}
@@ -106,7 +109,8 @@ func (l *links) noteRest(n *yamlnode.Node, path string) {
 		return
 	}
 	if yamlnode.IsScalar(n) && n.Value != "false" {
-		l.note(n, "networkInterfaces%s is not carried over; talhelper drops it from Talos 1.12 on, so the nodes do not have it", path)
+		l.note(n, "networkInterfaces%s is not carried over; talhelper drops it from Talos 1.12 on, "+
+			"so the nodes do not have it", path)
 	}
 	for _, key := range yamlnode.Keys(n) {
 		l.noteRest(yamlnode.Get(n, key), path+"."+key)
@@ -170,7 +174,8 @@ func (l *links) alias(name string, selector *yamlnode.Node) {
 	match := strings.Join(conditions, " && ")
 	yamlnode.Set(l.add("LinkAliasConfig", name), yamlnode.String(match), "selector", "match")
 	// A short secret would not be recognised inside the expression.
-	if slices.ContainsFunc(selector.Content, func(n *yamlnode.Node) bool { return len(l.hidden[n]) > 0 && !l.draft.Vars.Holds(n.Value) }) {
+	shortSecret := func(n *yamlnode.Node) bool { return len(l.hidden[n]) > 0 && !l.draft.Vars.Holds(n.Value) }
+	if slices.ContainsFunc(selector.Content, shortSecret) {
 		l.draft.Vars.Hide(name+"_selector", "match", match)
 	}
 }
@@ -233,7 +238,8 @@ func (l *links) addressing(link, device *yamlnode.Node) {
 	for _, from := range yamlnode.Items(device, "routes") {
 		route := yamlnode.Map()
 		// A default route is one without a destination.
-		if network := l.take(from, "network"); network != nil && network.Value != "0.0.0.0/0" && network.Value != "::/0" {
+		network := l.take(from, "network")
+		if network != nil && network.Value != "0.0.0.0/0" && network.Value != "::/0" {
 			yamlnode.Set(route, network, "destination")
 		}
 		l.copy(route, from, "gateway", "source", "metric", "mtu")

@@ -25,7 +25,9 @@ func (n node) get(key string) *yamlnode.Node {
 	unset := func(v *yamlnode.Node) bool {
 		return v == nil || yamlnode.IsScalar(v) && (v.Value == "" || v.Value == "false")
 	}
-	if unset(own) || key == "machineSpec" && !slices.ContainsFunc(yamlnode.Keys(own), func(k string) bool { return !unset(yamlnode.Get(own, k)) }) {
+	isSet := func(field string) bool { return !unset(yamlnode.Get(own, field)) }
+	emptySpec := key == "machineSpec" && !slices.ContainsFunc(yamlnode.Keys(own), isSet)
+	if unset(own) || emptySpec {
 		return yamlnode.Get(n.role, key)
 	}
 	return own
@@ -53,12 +55,16 @@ func (s *source) describeNodes() []node {
 		}
 		hostname, addresses := s.required(entry, "hostname"), s.required(entry, "ipAddress")
 		for i, address := range strings.Split(addresses.Value, ",") {
-			n.Node = &importer.Node{Name: yamlnode.Clone(hostname), Address: yamlnode.Clone(addresses), Role: role, Settings: yamlnode.Map()}
+			n.Node = &importer.Node{
+				Name: yamlnode.Clone(hostname), Address: yamlnode.Clone(addresses), Role: role,
+				Settings: yamlnode.Map(),
+			}
 			n.Address.Value = strings.TrimSpace(address)
 			n.Settings.HeadComment = entry.HeadComment + firstComment(entry)
 			if i > 0 {
 				n.Name.Value, n.Settings.HeadComment = fmt.Sprintf("%s-%d", hostname.Value, i+1), ""
-				s.note(addresses, "%s lists several addresses; each became a node, and the names after the first end in -2, -3 and so on", hostname.Value)
+				s.note(addresses, "%s lists several addresses; each became a node, and the names after the first "+
+					"end in -2, -3 and so on", hostname.Value)
 			}
 			nodes, s.draft.Nodes = append(nodes, n), append(s.draft.Nodes, n.Node)
 		}
@@ -82,7 +88,8 @@ func (s *source) describeNodes() []node {
 // noteBootMedia lists the settings that only talhelper's own commands read.
 func (s *source) noteBootMedia(settings *yamlnode.Node) {
 	for _, path := range []string{
-		"imageSchematic", "filenameTmpl", "noSchematicValidate", "machineSpec.arch", "machineSpec.bootMethod", "machineSpec.imageSuffix",
+		"imageSchematic", "filenameTmpl", "noSchematicValidate", "machineSpec.arch", "machineSpec.bootMethod",
+		"machineSpec.imageSuffix",
 	} {
 		if yamlnode.Get(settings, strings.Split(path, ".")...) != nil {
 			s.note(nil, "%s is not carried over; it is no part of a machine config", path)

@@ -60,7 +60,8 @@ func (s *source) addPatches(st stages, base []importer.Config) error {
 func (s *source) applyInOrder(st stages, configs []importer.Config) ([][]*form, []importer.Config, error) {
 	forms := make([][]*form, len(s.draft.Nodes))
 	for round, stage := range st {
-		if round > 0 && slices.ContainsFunc(slices.Concat(stage...), func(p *patch) bool { return isTemplate(string(p.file.Plain)) }) {
+		templated := func(p *patch) bool { return isTemplate(string(p.file.Plain)) }
+		if round > 0 && slices.ContainsFunc(slices.Concat(stage...), templated) {
 			// A config may be invalid until a later round. Its templates then see the one before.
 			if patched, err := s.draft.Configs(); err == nil {
 				configs = patched

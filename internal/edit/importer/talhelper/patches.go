@@ -49,7 +49,8 @@ func (s *source) readPatches(nodes []node) stages {
 	list := func(entries []*yamlnode.Node, layer importer.Layer, dir string, extra bool) (patches []*patch) {
 		for _, entry := range entries {
 			if known[entry] == nil {
-				known[entry] = s.readPatch(&patch{entry: entry, layer: layer, dir: dir, verbatim: extra, forms: map[string]*form{}})
+				p := &patch{entry: entry, layer: layer, dir: dir, verbatim: extra, forms: map[string]*form{}}
+				known[entry] = s.readPatch(p)
 			}
 			patches = append(patches, known[entry])
 		}
@@ -58,10 +59,12 @@ func (s *source) readPatches(nodes []node) stages {
 	var st stages
 	for _, n := range nodes {
 		own, role := n.lists("patches", "overridePatches")
-		st[0] = append(st[0], append(list(role, importer.RoleNodes, string(n.Role), false), list(own, importer.OneNode, n.Label(), false)...))
+		ofRole := list(role, importer.RoleNodes, string(n.Role), false)
+		st[0] = append(st[0], append(ofRole, list(own, importer.OneNode, n.Label(), false)...))
 		st[1] = append(st[1], list(yamlnode.Items(s.root, "patches"), importer.AllNodes, "", false))
 		own, role = n.lists("extraManifests", "overrideExtraManifests")
-		st[2] = append(st[2], append(list(own, importer.OneNode, "", true), list(role, importer.RoleNodes, "", true)...))
+		ofNode := list(own, importer.OneNode, "", true)
+		st[2] = append(st[2], append(ofNode, list(role, importer.RoleNodes, "", true)...))
 	}
 	return st
 }
@@ -151,7 +154,8 @@ func (s *source) newForm(p *patch, text string, substitute, secret bool) *form {
 	spelt, ok := s.respell(text, x.value, substitute)
 	if !ok {
 		spelt, secret = importer.Escape(x.value), secret || len(x.secrets) > 0
-		s.note(p.entry, "a variable in this patch stands for more than one value, so the patch has the values in place of its variables")
+		s.note(p.entry, "a variable in this patch stands for more than one value, so the patch has the values in "+
+			"place of its variables")
 	}
 	spelt = s.draft.FollowVersions(spelt)
 

@@ -50,13 +50,17 @@ var (
 var settingKeys = keys{
 	"certSANs":            texts,
 	"disableSearchDomain": flag,
-	"extensionServices":   listOf(keys{"name": text, "configFiles": like[extensions.ConfigFileList](), "environment": texts}),
-	"extraManifests":      texts,
-	"filenameTmpl":        text,
-	"imageSchematic":      {},
+	"extensionServices": listOf(keys{
+		"name": text, "configFiles": like[extensions.ConfigFileList](), "environment": texts,
+	}),
+	"extraManifests": texts,
+	"filenameTmpl":   text,
+	"imageSchematic": {},
 	"ingressFirewall": {keys: keys{
 		"defaultAction": like[nethelpers.DefaultAction](),
-		"rules":         listOf(keys{"name": text, "portSelector": like[network.RulePortSelector](), "ingress": like[network.IngressConfig]()}),
+		"rules": listOf(keys{
+			"name": text, "portSelector": like[network.RulePortSelector](), "ingress": like[network.IngressConfig](),
+		}),
 	}},
 	"kernelModules": like[[]v1alpha1.KernelModuleConfig](),
 	"machineDisks":  like[[]v1alpha1.MachineDisk](),
@@ -73,11 +77,14 @@ var settingKeys = keys{
 	"patches":             texts,
 	"schematic":           {},
 	"talosImageURL":       text,
-	"userVolumes":         listOf(with(volumeKeys, keys{"volumeType": like[block.VolumeType](), "filesystem": like[block.FilesystemSpec]()})),
-	"volumes":             listOf(volumeKeys),
+	"userVolumes": listOf(with(volumeKeys,
+		keys{"volumeType": like[block.VolumeType](), "filesystem": like[block.FilesystemSpec]()})),
+	"volumes": listOf(volumeKeys),
 }
 
-var volumeKeys = keys{"name": text, "provisioning": like[block.ProvisioningSpec](), "encryption": like[block.EncryptionSpec]()}
+var volumeKeys = keys{
+	"name": text, "provisioning": like[block.ProvisioningSpec](), "encryption": like[block.EncryptionSpec](),
+}
 
 var talconfigShape = shape{keys: keys{
 	"additionalApiServerCertSans":    texts,
@@ -181,7 +188,8 @@ func (s *source) checkKeys(n *yamlnode.Node, known keys) {
 		case s.options.IgnoreUnknown:
 			s.note(key, "unknown key %q was left out", name)
 		default:
-			s.fail(key, fmt.Sprintf("unknown key %q", name), nearest(name, known)+"talhelper ignores it, and so does --ignore-unknown")
+			s.fail(key, fmt.Sprintf("unknown key %q", name),
+				nearest(name, known)+"talhelper ignores it, and so does --ignore-unknown")
 		}
 		yamlnode.Delete(n, name)
 	}

@@ -41,7 +41,8 @@ func (s *source) at(n *yamlnode.Node) clusters.Position {
 func (s *source) fail(n *yamlnode.Node, message, hint string) { s.failAt(s.at(n), message, hint) }
 
 func (s *source) failAt(at clusters.Position, message, hint string) {
-	if problem := (clusters.Problem{Position: at, Message: message, Hint: hint}); !slices.Contains(s.problems, problem) {
+	problem := clusters.Problem{Position: at, Message: message, Hint: hint}
+	if !slices.Contains(s.problems, problem) {
 		s.problems = append(s.problems, problem)
 	}
 }
@@ -194,7 +195,8 @@ func (s *source) report(x expansion, at clusters.Position) {
 			continue
 		}
 		s.failAt(at, fmt.Sprintf("variable %s is not set", name),
-			"the environment is not read: add it to talenv.yaml or to a file named with --env-file; a plain $ is written $$")
+			"the environment is not read: add it to talenv.yaml or to a file named with --env-file; "+
+				"a plain $ is written $$")
 	}
 }
 

@@ -34,7 +34,9 @@ type Options struct {
 // Import reads a talhelper repository, and returns a spec that renders what talhelper does.
 // It checks that the fleet at root has room for it, and writes nothing.
 func Import(options Options, root string) (*importer.Draft, error) {
-	s := &source{options: options, draft: importer.New(options.Folder, options.Path), hidden: map[*yamlnode.Node][]string{}}
+	s := &source{
+		options: options, draft: importer.New(options.Folder, options.Path), hidden: map[*yamlnode.Node][]string{},
+	}
 	if err := s.convert(root); err != nil {
 		return nil, err
 	}
@@ -102,15 +104,19 @@ func (s *source) describeCluster() {
 	version := s.shown(s.root, "talosVersion")
 	if version == nil {
 		version = yamlnode.String(defaultTalosVersion)
-		s.note(nil, "there is no talosVersion, so talos.version is talhelper's default, %s; check it against the nodes", version.Value)
+		s.note(nil,
+			"there is no talosVersion, so talos.version is talhelper's default, %s; check it against the nodes",
+			version.Value)
 	}
 	yamlnode.Set(d.Spec, withV(version), "talos", "version")
 	parts := strings.Split(version.Value, ".")
 	contract := yamlnode.String(strings.Join(parts[:min(2, len(parts))], "."))
 	contract.Line = version.Line
 	yamlnode.Set(d.Spec, contract, "talos", "contract")
-	if factory := yamlnode.Get(s.root, "imageFactory"); s.shown(factory, "registryURL") != nil && s.registry() != importer.DefaultFactory {
-		yamlnode.Set(d.Spec, yamlnode.String(cmp.Or(yamlnode.Text(factory, "protocol"), "https")+"://"+s.registry()), "talos", "factory")
+	factory := yamlnode.Get(s.root, "imageFactory")
+	if s.shown(factory, "registryURL") != nil && s.registry() != importer.DefaultFactory {
+		url := cmp.Or(yamlnode.Text(factory, "protocol"), "https") + "://" + s.registry()
+		yamlnode.Set(d.Spec, yamlnode.String(url), "talos", "factory")
 	}
 
 	yamlnode.Set(d.Spec, withV(s.required(s.root, "kubernetesVersion")), "kubernetes", "version")

@@ -45,7 +45,8 @@ func TestWholeSchema(t *testing.T) {
 		cluster.allowSchedulingOnControlPlanes = true
 		cluster.apiServer.certSANs[1] = api.example.com
 		cluster.apiServer.admissionControl
-		cluster.inlineManifests[1].contents = apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: settings\ndata:\n  domain: example.com\n
+		cluster.inlineManifests[1].contents = apiVersion: v1\nkind: ConfigMap\n`+
+		`metadata:\n  name: settings\ndata:\n  domain: example.com\n
 		machine.certSANs[2] = own.example.com
 		machine.certSANs[3] = role.example.com
 		machine.install.image = factory.example.com/metal-installer/`+noAPICSchematic+`:v1.12.6

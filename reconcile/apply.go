@@ -18,9 +18,8 @@ import (
 // execution is one apply.
 type execution struct {
 	*draft
-	distribution driver.Distribution
-	redactor     *redact.Redactor
-	options      Options
+	redactor *redact.Redactor
+	options  Options
 	// keyed is Reconciler.keyed.
 	keyed    func(string) string
 	outcomes []plan.Outcome
@@ -42,11 +41,11 @@ func (r *Reconciler) Apply(ctx context.Context, request Request) (*Result, error
 		return nil, r.redactor.Error(err)
 	}
 	x := &execution{
-		distribution: r.distribution, redactor: r.redactor, options: r.options, keyed: r.keyed,
-		abort: abort, progress: request.Progress,
+		redactor: r.redactor, options: r.options, keyed: r.keyed, abort: abort, progress: request.Progress,
 	}
 	x.adopt(d)
-	err = x.apply(ctx, func() (*draft, error) { return r.draft(ctx, request) })
+	replan := func() (*draft, error) { return r.draft(ctx, request) }
+	err = parallel.Try(func() error { return x.apply(ctx, replan) })
 	if x.lease != nil {
 		x.lease.Release(ctx)
 	}
@@ -60,7 +59,7 @@ func (r *Reconciler) Apply(ctx context.Context, request Request) (*Result, error
 
 func (x *execution) adopt(d *draft) {
 	x.draft = d
-	x.outcomes = slices.Repeat([]plan.Outcome{plan.NotReached}, len(d.tasks))
+	x.outcomes = slices.Repeat([]plan.Outcome{plan.NotReached}, len(d.Tasks))
 }
 
 func (x *execution) apply(ctx context.Context, replan func() (*draft, error)) error {
@@ -81,7 +80,7 @@ func (x *execution) apply(ctx context.Context, replan func() (*draft, error)) er
 	if err := x.refusal(); err != nil {
 		return err
 	}
-	if len(x.tasks) == 0 {
+	if len(x.Tasks) == 0 {
 		return x.recordSuccess(ctx)
 	}
 	if x.request.Approve != nil {
@@ -98,7 +97,8 @@ func (x *execution) apply(ctx context.Context, replan func() (*draft, error)) er
 		if err := refresh(); err != nil {
 			return err
 		}
-		if x.plan.ID != approved || len(x.interrupted()) > 0 && !x.request.SkipGates {
+		leftUnderWay := len(x.interrupted()) > 0 && !x.request.SkipGates
+		if x.plan.ID != approved || leftUnderWay {
 			return fmt.Errorf("%w since it was made; plan again", ErrPlanChanged)
 		}
 		if err := x.refusal(); err != nil {
@@ -143,17 +143,21 @@ func (x *execution) takeLease(ctx context.Context) error {
 		return nil
 	}
 	run := x.whole()
-	return run.persist(ctx, func(_ context.Context, client *kube.Client) (err error) {
+	return locked(driver.Persist(ctx, run, func(_ context.Context, client *kube.Client) (err error) {
 		// The Lease outlives this call, so it takes the run's context.
 		x.lease, err = client.AcquireLease(ctx, x.options.Holder,
 			func(holder string) { run.Say("waiting to see whether " + holder + " still renews the Lease") },
 			func(err error) { x.abort(locked(err)) })
 		return err
-	})
+	}))
 }
 
-func locked(held error) error {
-	return fmt.Errorf("%w: %w", ErrLocked, held)
+// locked turns the news that another run has the Lease into ErrLocked.
+func locked(err error) error {
+	if held, ok := errors.AsType[*kube.HeldError](err); ok {
+		return fmt.Errorf("%w: %w", ErrLocked, held)
+	}
+	return err
 }
 
 // usesKubernetes is false only when a person mends a cluster whose API is down.
@@ -164,9 +168,9 @@ func (x *execution) usesKubernetes() bool {
 // rollOut runs the batches in order.
 func (x *execution) rollOut(ctx context.Context) error {
 	founding := x.view.Founding
-	for first, end := 0, 0; first < len(x.tasks); first = end {
+	for first, end := 0, 0; first < len(x.Tasks); first = end {
 		end = x.batchEnd(first)
-		if founding && x.tasks[first].Phase != driver.Create {
+		if founding && x.Tasks[first].Phase != driver.Create {
 			founding = false
 			if err := x.takeLease(ctx); err != nil {
 				return err

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"reflect"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -71,7 +73,21 @@ func (l *link) kill() {
 	}
 }
 
+// inProbe reports whether the caller is under Run.Await. The fakes pass no context on, so only the stack tells.
+func inProbe() bool {
+	await := runtime.FuncForPC(reflect.ValueOf((*stepRun).Await).Pointer()).Name()
+	var callers [64]uintptr
+	for frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers[:])]); ; {
+		if frame, more := frames.Next(); frame.Function == await || !more {
+			return frame.Function == await
+		}
+	}
+}
+
 func (l *link) pass(write bool, send func() error) error {
+	if write && inProbe() {
+		l.note(eventProbeWrote, l.name)
+	}
 	l.mu.Lock()
 	number := -1
 	if write && !l.dead {

@@ -15,6 +15,8 @@ const (
 	eventPlanned = "planned"
 	// eventFailed records that a step failed, in a run that was alive to tidy up.
 	eventFailed = "failed"
+	// eventProbeWrote records a write from a probe.
+	eventProbeWrote = "probe-wrote"
 )
 
 func takesDown(step plan.Step) bool {
@@ -26,6 +28,9 @@ func takesDown(step plan.Step) bool {
 func (s *schedule) judge() {
 	if s.history.Count(sim.EventQuorumLost) > 0 {
 		s.violate(quorumLost)
+	}
+	if s.history.Count(eventProbeWrote) > 0 {
+		s.violate("a probe wrote")
 	}
 	// A request that is repeated before the same node's etcd has started founds nothing more.
 	founders := slices.Compact(s.history.Nodes(sim.EventBootstrap))

@@ -183,7 +183,7 @@ var nodeChanges = []change{
 		s.node("cp1").state = clusters.Absent
 		s.distribution.boot(s, s.addNode("cp4"), nil)
 	}},
-	{name: "replace a dead control plane", major: true, nodes: func(s *simulation) {
+	{name: "replace a dead control plane", major: true, breaks: true, nodes: func(s *simulation) {
 		s.inject("cp2", sim.PowerOff)
 		time.Sleep(2 * s.cluster.Heartbeat)
 		s.node("cp2").state, s.node("cp2").dead = clusters.Absent, true
@@ -191,8 +191,8 @@ var nodeChanges = []change{
 	}},
 }
 
-// load reads and renders the spec as it now is.
-func (s *simulation) load() {
+// tree is the fleet as it now is.
+func (s *simulation) tree() fstest.MapFS {
 	_, secrets := s.distribution.base()
 	tree := fstest.MapFS{"clusters/lab/secrets.yaml": {Data: secrets}}
 	text := "apiVersion: gitopsctl/v1\nkind: Cluster\nextends:\n"
@@ -206,8 +206,13 @@ func (s *simulation) load() {
 			n.name, n.address, n.role, n.state, n.settings)
 	}
 	tree["clusters/lab/cluster.yaml"] = &fstest.MapFile{Data: []byte(text)}
+	return tree
+}
+
+// load reads and renders the spec.
+func (s *simulation) load() {
 	var err error
-	s.spec, err = clusters.Load(tree, "lab", clusters.Options{})
+	s.spec, err = clusters.Load(s.tree(), "lab", clusters.Options{})
 	s.must(err)
 	s.spec.Rollout.Snapshots.Recipients = []string{snapshotRecipient()}
 	s.rendered, err = machineconfig.Render(s.spec)

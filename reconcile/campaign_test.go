@@ -113,6 +113,8 @@ type change struct {
 	nodes func(*simulation)
 	// major changes do not mix: they move versions or nodes.
 	major, founds bool
+	// breaks is true when a machine fails, which no revision tells.
+	breaks bool
 }
 
 // pickChanges returns one change of any kind, and often a minor one beside it.
@@ -124,15 +126,19 @@ func pickChanges(random *rand.Rand, all []change) []change {
 	return []change{first, second}
 }
 
+func (s *simulation) edit(c change) {
+	s.note("change", c.name)
+	if c.layer != "" {
+		s.layers = append(s.layers, c.layer)
+	}
+	if c.nodes != nil {
+		c.nodes(s)
+	}
+}
+
 func (s *schedule) commit(changes []change) {
 	for _, c := range changes {
-		s.note("change", c.name)
-		if c.layer != "" {
-			s.layers = append(s.layers, c.layer)
-		}
-		if c.nodes != nil {
-			c.nodes(s.simulation)
-		}
+		s.edit(c)
 	}
 	if !s.founding && s.random.IntN(5) == 0 {
 		s.foreignCordon = "worker1"

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/spec/check"
 )
@@ -23,7 +24,7 @@ func (x *execution) awaitedChecks(ctx context.Context) (string, error) {
 		}
 		client, err := x.distribution.Kubernetes(ctx)
 		if err != nil {
-			return awaitedAPI(err), nil
+			return driver.AwaitedAPI(err), nil
 		}
 		if problem := checkProblem(ctx, client, spec, program); problem != "" {
 			return fmt.Sprintf("check %s to hold (%s)", spec.Name, problem), nil

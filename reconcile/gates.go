@@ -12,36 +12,35 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
-	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 )
 
 // gate holds a batch back until it is safe to start. Nothing has been written when it fails.
 func (x *execution) gate(ctx context.Context, first, end int) error {
-	task, run := x.tasks[first], x.step(first)
+	task, run := x.Tasks[first], x.step(first)
 	if task.Phase == driver.Create {
 		return x.stopped()
 	}
 	if err := x.mayGoOn(ctx, first, end); err != nil {
 		return err
 	}
-	if x.request.SkipGates || task.Node == "" || task.Action == plan.Finish {
+	if x.request.SkipGates || task.Node == "" || task.Traits().Resumes {
 		return nil
 	}
 
 	others := x.others(first, end)
-	err := run.Await(ctx, x.cluster.Rollout.NodeTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+	err := run.Await(ctx, x.cluster.Rollout.NodeTimeout, func(ctx context.Context) (string, error) {
 		if err := x.stopped(); err != nil {
 			return "", err
 		}
-		if awaiting := awaitedHealth(ctx, x.distribution, others, true); awaiting != "" {
+		if awaiting := awaitedHealth(ctx, x.distribution, others); awaiting != "" {
 			return awaiting, nil
 		}
 		if awaiting := x.awaitedQuorum(ctx, task); awaiting != "" {
 			return awaiting, nil
 		}
 		// A node that is broken, or that we drained, may be the very reason why a check fails.
-		if x.turn(task) == turnBroken || x.byName[task.Node].mark.Cordoned || task.Action == plan.Enroll {
+		if x.turn(task) == turnBroken || x.byName[task.Node].mark.Cordoned || task.Traits().Joins {
 			return "", nil
 		}
 		return x.awaitedChecks(ctx)
@@ -60,7 +59,7 @@ func (x *execution) mayGoOn(ctx context.Context, first, end int) error {
 	}
 	var record kube.Record
 	if x.usesKubernetes() {
-		err := x.step(first).persist(ctx, func(ctx context.Context, client *kube.Client) (err error) {
+		err := driver.Persist(ctx, x.step(first), func(ctx context.Context, client *kube.Client) (err error) {
 			record, err = client.Record(ctx)
 			return err
 		})
@@ -68,7 +67,8 @@ func (x *execution) mayGoOn(ctx context.Context, first, end int) error {
 			return err
 		}
 	}
-	now := Plan{Paused: record.Paused, HeldBy: record.HeldBy, NotBefore: nextOpening(x.cluster.Rollout.Windows, time.Now())}
+	opens := nextOpening(x.cluster.Rollout.Windows, time.Now())
+	now := Plan{Paused: record.Paused, HeldBy: record.HeldBy, NotBefore: opens}
 	for i := first; i < end; i++ {
 		now.Steps = x.plan.Steps[i:]
 		if decision := policy.Decide(&now, x.request.circumstances()); decision.Verdict != policy.Run {
@@ -92,33 +92,32 @@ func (x *execution) others(first, end int) []*node {
 	on := func(tasks []driver.Task, n *node) bool {
 		return slices.ContainsFunc(tasks, func(t driver.Task) bool { return t.Node == n.Name })
 	}
-	mending := x.turn(x.tasks[first]) == turnBroken
+	mending := x.turn(x.Tasks[first]) == turnBroken
 	return slices.DeleteFunc(slices.Clone(x.nodes), func(n *node) bool {
 		switch {
-		case n.State != clusters.Present || on(x.tasks[first:end], n):
+		case n.State != clusters.Present || on(x.Tasks[first:end], n):
 			return true
 		case n.live.Presence == driver.Blank:
-			return !slices.ContainsFunc(x.tasks[:first], func(t driver.Task) bool { return t.Node == n.Name && t.Action != plan.Remove })
+			enrolls := func(t driver.Task) bool { return t.Node == n.Name && !t.Traits().Leaves }
+			return !slices.ContainsFunc(x.Tasks[:first], enrolls)
 		case n.live.Presence == driver.Unreachable:
 			return x.request.allows(allowUnreachable)
 		default:
 			// Two broken nodes must not wait for each other.
-			return mending && n.broken() && on(x.tasks[end:], n) && !on(x.tasks[:first], n)
+			return mending && n.broken() && on(x.Tasks[end:], n) && !on(x.Tasks[:first], n)
 		}
 	})
 }
 
 // awaitedHealth names a node that is not healthy now, or returns "".
-func awaitedHealth(ctx context.Context, distribution driver.Distribution, nodes []*node, withKubernetes bool) string {
+func awaitedHealth(ctx context.Context, distribution driver.Distribution, nodes []*node) string {
 	var objects map[string]*corev1.Node
-	if withKubernetes {
-		client, err := distribution.Kubernetes(ctx)
-		if err == nil {
-			objects, err = client.Nodes(ctx)
-		}
-		if err != nil {
-			return awaitedAPI(err)
-		}
+	client, err := distribution.Kubernetes(ctx)
+	if err == nil {
+		objects, err = client.Nodes(ctx)
+	}
+	if err != nil {
+		return driver.AwaitedAPI(err)
 	}
 	for _, awaiting := range parallel.Read(nodes, func(n *node) string {
 		if problem := problemOf(distribution.Health(ctx, n.Name), objects[n.kubeName()]); problem != "" {
@@ -142,8 +141,4 @@ func (x *execution) awaitedQuorum(ctx context.Context, task driver.Task) string 
 		return fmt.Sprintf("etcd to spare %s (%s)", task.Node, problem)
 	}
 	return ""
-}
-
-func awaitedAPI(err error) string {
-	return fmt.Sprintf("the Kubernetes API (%v)", err)
 }

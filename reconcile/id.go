@@ -9,7 +9,6 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
-	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 const idLength = 16
@@ -24,10 +23,10 @@ func (r *Reconciler) keyed(digest string) string {
 
 // planID covers the steps and both sides' content. Sorting leaves out the order of nodes,
 // which follows health and the etcd leader.
-func (r *Reconciler) planID(d *draft, inputs []string) string {
-	parts := slices.Clone(inputs)
-	for _, task := range d.tasks {
-		if task.Action != plan.Finish {
+func (r *Reconciler) planID(d *draft) string {
+	parts := slices.Clone(d.Inputs)
+	for _, task := range d.Tasks {
+		if !task.Traits().Resumes {
 			parts = append(parts, driver.Digest(string(task.Action), task.Target, task.Before, task.After,
 				strconv.FormatBool(task.Reboot), strconv.FormatBool(task.Disrupts)))
 		}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
-	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // The turns that nodes take within one phase and rank.
@@ -23,14 +22,14 @@ const (
 
 func (d *draft) order() {
 	// A join waits for healthy nodes, so it cannot come before the step that mends one.
-	if slices.ContainsFunc(d.tasks, func(t driver.Task) bool { return t.Phase == driver.Nodes && d.turn(t) == turnBroken }) {
-		for i := range d.tasks {
-			if d.tasks[i].Phase == driver.Join {
-				d.tasks[i].Phase = driver.JoinLate
+	if d.Has(func(t driver.Task) bool { return t.Phase == driver.Nodes && d.turn(t) == turnBroken }) {
+		for i := range d.Tasks {
+			if d.Tasks[i].Phase == driver.Join {
+				d.Tasks[i].Phase = driver.JoinLate
 			}
 		}
 	}
-	slices.SortStableFunc(d.tasks, func(a, b driver.Task) int {
+	slices.SortStableFunc(d.Tasks, func(a, b driver.Task) int {
 		return cmp.Or(cmp.Compare(a.Phase, b.Phase), cmp.Compare(a.Rank, b.Rank), cmp.Compare(d.turn(a), d.turn(b)))
 	})
 }
@@ -40,7 +39,9 @@ func (d *draft) turn(task driver.Task) int {
 	switch {
 	case n == nil:
 		return turnBroken
-	case task.Phase != driver.Create && n.broken(), task.Action == plan.Remove && n.live.Presence != driver.Configured:
+	case task.Phase != driver.Create && n.broken():
+		return turnBroken
+	case task.Traits().Leaves && n.live.Presence != driver.Configured:
 		return turnBroken
 	case n.marked:
 		return turnMarked
@@ -56,18 +57,18 @@ func (d *draft) turn(task driver.Task) int {
 // batchEnd returns the end of the tasks, from first on, that may run together: healthy
 // workers of one phase and rank, up to workerConcurrency.
 func (d *draft) batchEnd(first int) int {
-	lead := d.tasks[first]
+	lead := d.Tasks[first]
 	limit := d.cluster.Rollout.WorkerConcurrency
 	if lead.Phase == driver.Create {
-		limit = len(d.tasks)
+		limit = len(d.Tasks)
 	}
 	end := first + 1
 	if d.turn(lead) != turnWorker {
 		return end
 	}
 	taken := map[string]bool{lead.Node: true}
-	for ; end < len(d.tasks) && end-first < limit; end++ {
-		next := d.tasks[end]
+	for ; end < len(d.Tasks) && end-first < limit; end++ {
+		next := d.Tasks[end]
 		if next.Phase != lead.Phase || next.Rank != lead.Rank || d.turn(next) != turnWorker || taken[next.Node] {
 			break
 		}

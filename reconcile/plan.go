@@ -9,16 +9,17 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
-// draft is a plan together with the means to carry it out: tasks[i] does plan.Steps[i].
+// draft is a plan together with the means to carry it out: Tasks[i] does plan.Steps[i].
 type draft struct {
 	*survey
+	driver.Proposal
 	cluster *clusters.Cluster
 	request Request
 	plan    *Plan
-	tasks   []driver.Task
 }
 
 // Plan reads the cluster and says what Apply would do. It changes nothing.
@@ -31,49 +32,62 @@ func (r *Reconciler) Plan(ctx context.Context, request Request) (*Plan, error) {
 	return d.plan, nil
 }
 
-func (r *Reconciler) draft(ctx context.Context, request Request) (*draft, error) {
+// draft plans against the live cluster, and adds what only a plan that can be applied has.
+func (r *Reconciler) draft(ctx context.Context, request Request) (d *draft, err error) {
 	if err := r.checkNodeNames(request); err != nil {
 		return nil, err
 	}
-	s, err := r.survey(ctx, request)
+	err = parallel.Try(func() error {
+		s, err := r.survey(ctx, request)
+		if err == nil {
+			d, err = newDraft(ctx, r.cluster, s, r.addOns, request)
+		}
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	proposal, err := r.propose(ctx, s, request)
-	if err != nil {
-		return nil, err
+	d.warnOfSpec(r.warnings)
+	d.warnOfLostSnapshot(r.options)
+	if slices.ContainsFunc(d.plan.Steps, func(s plan.Step) bool { return s.Window }) {
+		d.plan.NotBefore = nextOpening(r.cluster.Rollout.Windows, time.Now())
 	}
-	record := s.view.Record
-	d := &draft{survey: s, cluster: r.cluster, request: request, tasks: proposal.Tasks, plan: &Plan{
-		Name:              r.cluster.Folder,
-		Revision:          request.Revision,
-		Blockers:          append([]plan.Blocker{}, proposal.Blockers...),
-		Warnings:          append([]string{}, proposal.Warnings...),
-		Steps:             []plan.Step{},
-		Paused:            record.Paused,
-		HeldBy:            record.HeldBy,
-		AppliedRevision:   record.AppliedRevision,
-		FailedRevision:    record.FailedRevision,
-		CertificateExpiry: proposal.CertificateExpiry,
-	}}
+	d.plan.ID = r.planID(d)
+	d.publish(r.redactor)
+	return d, nil
+}
 
-	for _, warning := range r.warnings {
-		d.warn("%s: %s", warning.Position, warning.Message)
+// newDraft is the one planner. Plan gives it the nodes as they are, and Compare as an earlier
+// revision would have left them.
+func newDraft(
+	ctx context.Context, cluster *clusters.Cluster, s *survey, addOns driver.Proposer, request Request,
+) (*draft, error) {
+	record := s.view.Record
+	d := &draft{survey: s, cluster: cluster, request: request, plan: &Plan{
+		Name:            cluster.Folder,
+		Revision:        request.Revision,
+		Steps:           []plan.Step{},
+		Paused:          record.Paused,
+		HeldBy:          record.HeldBy,
+		AppliedRevision: record.AppliedRevision,
+		FailedRevision:  record.FailedRevision,
+	}}
+	if err := d.propose(ctx, addOns); err != nil {
+		return nil, err
 	}
-	d.addFinishes(proposal.Converged)
-	d.addReadyWait(r.distribution)
+	d.plan.CertificateExpiry = d.CertificateExpiry
+	d.addFinishes()
+	d.addReadyWait()
+	d.checkLastControlPlane()
 	d.describeNodes()
 	d.checkNodes()
 	d.keepChosenNodes()
 	d.order()
 	d.describeSteps()
 	d.checkQuorum()
-	d.checkSnapshots(r.options)
-	d.checkWindows(time.Now())
+	d.checkSnapshots()
 	d.checkUnattended()
 	d.liftBlockers()
-	d.plan.ID = r.planID(d, proposal.Inputs)
-	r.scrub(d.plan)
 	return d, nil
 }
 
@@ -91,101 +105,32 @@ func (r *Reconciler) checkNodeNames(request Request) error {
 }
 
 // propose joins the distribution's proposal and the add-ons'.
-func (r *Reconciler) propose(ctx context.Context, s *survey, request Request) (driver.Proposal, error) {
-	all, err := s.observation.Propose(ctx, s.view)
-	if err != nil || request.partial() {
-		return all, err
+func (d *draft) propose(ctx context.Context, addOns driver.Proposer) (err error) {
+	if d.Proposal, err = d.observation.Propose(ctx, d.view); err != nil || d.request.partial() {
+		return err
 	}
-	s.view.Founding = slices.ContainsFunc(all.Tasks, func(t driver.Task) bool { return t.Action == plan.Bootstrap })
-	addOns, err := r.addOns.Propose(ctx, s.view)
+	d.view.Founding = d.Founds()
+	more, err := addOns.Propose(ctx, d.view)
 	if err != nil {
 		// A blocker, not an error, so that the nodes' status and changes still show.
-		all.Blockers = append(all.Blockers, plan.Blocker{Name: "add-ons", Final: true, Message: err.Error()})
-		return all, context.Cause(ctx)
+		d.Block(plan.Blocker{Name: "add-ons", Final: true, Message: err.Error()})
+		return context.Cause(ctx)
 	}
-	all.Tasks = append(all.Tasks, addOns.Tasks...)
-	all.Blockers = append(all.Blockers, addOns.Blockers...)
-	all.Warnings = append(all.Warnings, addOns.Warnings...)
-	all.Inputs = append(all.Inputs, addOns.Inputs...)
-	return all, nil
-}
-
-// partial reports whether the request leaves part of the spec aside.
-func (r Request) partial() bool {
-	return len(r.Nodes) > 0 || len(r.Reboot) > 0
-}
-
-func (r Request) allows(name string) bool {
-	return slices.Contains(r.Allow, name)
+	d.Add(more.Tasks...)
+	d.Block(more.Blockers...)
+	d.Warnings = append(d.Warnings, more.Warnings...)
+	d.Inputs = append(d.Inputs, more.Inputs...)
+	return nil
 }
 
 func (d *draft) tasksOn(name string) []driver.Task {
 	var tasks []driver.Task
-	for _, task := range d.tasks {
+	for _, task := range d.Tasks {
 		if task.Node == name {
 			tasks = append(tasks, task)
 		}
 	}
 	return tasks
-}
-
-func (d *draft) describeNodes() {
-	busy := map[string]bool{}
-	for _, task := range d.tasks {
-		busy[task.Node] = true
-	}
-	for _, blocker := range d.plan.Blockers {
-		busy[blocker.Target] = true
-	}
-	for _, n := range d.nodes {
-		settled := n.State == clusters.Absent || n.State == clusters.Present && n.live.Presence == driver.Configured
-		status := plan.Node{
-			Name:              n.Name,
-			Address:           n.Address,
-			Role:              string(n.Role),
-			State:             string(n.State),
-			Reachable:         n.live.Presence != driver.Unreachable,
-			Version:           n.live.Version,
-			KubernetesVersion: n.live.KubernetesVersion,
-			Healthy:           n.live.Presence == driver.Configured && n.problem == "",
-			Problem:           n.problem,
-			InSync:            settled && !busy[n.Name],
-			Drift:             n.drifted,
-		}
-		if object := d.view.Nodes[n.kubeName()]; object != nil && object.Status.NodeInfo.KubeletVersion != "" {
-			status.KubernetesVersion = object.Status.NodeInfo.KubeletVersion
-		}
-		d.plan.Nodes = append(d.plan.Nodes, status)
-	}
-}
-
-func (d *draft) describeSteps() {
-	staying := slices.DeleteFunc(slices.Clone(d.nodes), func(n *node) bool {
-		return n.State == clusters.Absent && d.view.Nodes[n.kubeName()] == nil
-	})
-	alone := len(staying) == 1 && len(d.view.Nodes) <= 1
-	saved := false
-	for i := range d.tasks {
-		task := &d.tasks[i]
-		if n := d.byName[task.Node]; n != nil {
-			task.Role = string(n.Role)
-			task.Drift = task.Drift || n.drifted
-		}
-		// Evicted pods would have nowhere to go.
-		task.Drain = task.Drain && !alone && d.view.Kube != nil
-		// One snapshot, before the first risky step, serves the whole run.
-		task.Snapshot, saved = task.Snapshot && !saved, saved || task.Snapshot
-		if task.Changes == nil {
-			task.Changes = []plan.Change{}
-		}
-		d.plan.Steps = append(d.plan.Steps, task.Step)
-	}
-}
-
-func (d *draft) warn(format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(d.plan.Warnings, text) {
-		d.plan.Warnings = append(d.plan.Warnings, text)
-	}
 }
 
 // unlisted names the Node objects that the spec does not know.
@@ -197,15 +142,8 @@ func (d *draft) unlisted() []string {
 	return slices.Sorted(maps.Keys(others))
 }
 
-// scrub is the last line of defence for text that quotes a node or an API server.
-func (r *Reconciler) scrub(p *Plan) {
-	for i := range p.Warnings {
-		p.Warnings[i] = r.redactor.Text(p.Warnings[i])
-	}
-	for i := range p.Blockers {
-		p.Blockers[i].Message = r.redactor.Text(p.Blockers[i].Message)
-	}
-	for i := range p.Nodes {
-		p.Nodes[i].Problem = r.redactor.Text(p.Nodes[i].Problem)
+func (d *draft) warnOfSpec(warnings clusters.Problems) {
+	for _, warning := range warnings {
+		d.Warn("%s: %s", warning.Position, warning.Message)
 	}
 }

@@ -12,8 +12,8 @@ import (
 
 // risksQuorum reports whether the task may take an etcd member away. A network trial may.
 func risksQuorum(task driver.Task) bool {
-	return task.Role == string(clusters.ControlPlane) && task.Phase != driver.Create &&
-		(task.Disrupts || task.Trial || task.Action == plan.Remove)
+	takesDown := task.Disrupts || task.Trial || task.Traits().Leaves
+	return takesDown && task.Role == string(clusters.ControlPlane) && task.Phase != driver.Create
 }
 
 func voters(members []driver.Member) []driver.Member {
@@ -30,7 +30,7 @@ func quorumProblem(members []driver.Member, task driver.Task) string {
 	others, size := 0, len(members)
 	for _, member := range members {
 		switch {
-		case member.Node == task.Node && task.Action == plan.Remove:
+		case member.Node == task.Node && task.Traits().Leaves:
 			size--
 		case member.Node == task.Node:
 		case member.Healthy:
@@ -39,8 +39,10 @@ func quorumProblem(members []driver.Member, task driver.Task) string {
 			down = append(down, member.Node)
 		}
 	}
+	keepsMajority := others > size/2
 	// With one or two members any reboot is an outage. The plan says so instead of forbidding it.
-	if others > size/2 || len(down) == 0 && others > 0 || others+len(down) == 0 && task.Action != plan.Remove {
+	onlyAnOutage := len(down) == 0 && (others > 0 || !task.Traits().Leaves)
+	if keepsMajority || onlyAnOutage {
 		return ""
 	}
 	if len(down) == 0 {
@@ -50,19 +52,56 @@ func quorumProblem(members []driver.Member, task driver.Task) string {
 		size/2+1, size, task.Node, others, strings.Join(down, ", "))
 }
 
+const lastControlPlane = "last-control-plane"
+
+// checkLastControlPlane forbids a plan after which no control plane holds the cluster's data.
+// One that joins does not count, since removals come first.
+func (d *draft) checkLastControlPlane() {
+	var leaving []string
+	for _, task := range d.Tasks {
+		if n := d.byName[task.Node]; n != nil && n.Role == clusters.ControlPlane && task.Traits().Leaves {
+			leaving = append(leaving, n.Name)
+		}
+	}
+	members := voters(d.view.Members)
+	if len(members) == 0 {
+		// With etcd out of reach, the spec has to do.
+		for _, n := range d.nodes {
+			if n.Role == clusters.ControlPlane && n.State != clusters.Absent {
+				members = append(members, driver.Member{Node: n.Name})
+			}
+		}
+	}
+	stays := func(m driver.Member) bool {
+		n := d.byName[m.Node]
+		gone := n != nil && (n.live.Presence == driver.Blank || n.live.Presence == driver.Stranger)
+		return !gone && !slices.Contains(leaving, m.Node)
+	}
+	if d.view.Founding || slices.ContainsFunc(members, stays) {
+		return
+	}
+	for _, name := range leaving {
+		d.Block(plan.Blocker{
+			Name: lastControlPlane, Target: name, Final: true, Message: "the plan removes the last control plane",
+			Hint: "add the new control plane in one commit, and set this one to absent in the next",
+		})
+	}
+}
+
 // checkQuorum plays the plan through, assuming that each step leaves its node healthy.
 func (d *draft) checkQuorum() {
 	members := voters(d.view.Members)
-	if len(members) == 0 && (d.request.SkipGates || d.view.Founding) {
+	goesWithout := len(members) == 0 && (d.request.SkipGates || d.view.Founding)
+	if goesWithout || d.blockedBy(lastControlPlane) {
 		return
 	}
-	for _, task := range d.tasks {
+	for _, task := range d.Tasks {
 		if task.Role != string(clusters.ControlPlane) {
 			continue
 		}
 		if risksQuorum(task) {
 			if problem := quorumProblem(members, task); problem != "" {
-				d.block(plan.Blocker{
+				d.Block(plan.Blocker{
 					Name: allowQuorum, Target: task.Node,
 					Message: fmt.Sprintf("the step on %s could cost quorum: %s", task.Node, problem),
 					Hint:    "mend the other control planes first, or remove a dead one with state: absent",
@@ -75,7 +114,7 @@ func (d *draft) checkQuorum() {
 			continue
 		}
 		members = slices.DeleteFunc(members, func(m driver.Member) bool { return m.Node == task.Node })
-		if task.Action != plan.Remove {
+		if !task.Traits().Leaves {
 			members = append(members, driver.Member{Node: task.Node, Healthy: true})
 		}
 	}
@@ -83,11 +122,11 @@ func (d *draft) checkQuorum() {
 
 func (d *draft) checkOutage(task driver.Task, members int) {
 	switch {
-	case !task.Disrupts || task.Action == plan.Remove:
+	case !task.Disrupts || task.Traits().Leaves:
 	case members == 1:
-		d.warn("%s is the only control plane: the Kubernetes API has an outage while it restarts", task.Node)
+		d.Warn("%s is the only control plane: the Kubernetes API has an outage while it restarts", task.Node)
 	case members == 2:
-		d.warn("etcd has two members: it has no quorum, and the Kubernetes API has an outage, while either restarts")
+		d.Warn("etcd has two members: it has no quorum, and the Kubernetes API has an outage, while either restarts")
 		d.needPerson("it restarts one of only two control planes")
 	}
 }

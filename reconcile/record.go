@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 )
@@ -47,7 +46,7 @@ func (r *Reconciler) updateRecord(ctx context.Context, change func(*kube.Record)
 
 // recordStart takes a pull request's hold before the first write, so that no crash loses it.
 func (x *execution) recordStart(ctx context.Context) error {
-	return x.whole().updateRecord(ctx, func(record *kube.Record) {
+	return x.whole().Record(ctx, func(record *kube.Record) {
 		x.recordBaseline(record)
 		if x.request.PullRequest != "" {
 			record.HeldBy = x.request.PullRequest
@@ -58,15 +57,15 @@ func (x *execution) recordStart(ctx context.Context) error {
 // recordBaseline notes the nodes that were in sync, against which later drift shows.
 func (x *execution) recordBaseline(record *kube.Record) {
 	for _, n := range x.nodes {
-		inSync := n.State == clusters.Present && n.live.Presence == driver.Configured && n.live.Live == n.live.Wanted
+		inSync := n.running() && n.live.Live == n.live.Wanted
 		// An empty apply holds no Lease, so another run may have moved the node since.
 		if inSync && !n.marked && record.Nodes[n.Name] == x.view.Record.Nodes[n.Name] {
 			record.Nodes[n.Name] = x.keyed(n.live.Live)
 		}
 	}
 	if x.view.Founding {
-		for _, task := range x.tasks {
-			if task.Phase == driver.Create && task.Node != "" && task.After != "" {
+		for _, task := range x.Tasks {
+			if task.Phase == driver.Create && task.Baseline == driver.NewBaseline {
 				record.Nodes[task.Node] = x.keyed(task.After)
 			}
 		}
@@ -77,11 +76,12 @@ func (x *execution) recordSuccess(ctx context.Context) error {
 	if x.request.partial() || x.view.Kube == nil && !x.view.Founding {
 		return nil
 	}
-	return x.whole().updateRecord(ctx, func(record *kube.Record) {
-		if len(x.tasks) == 0 {
+	return x.whole().Record(ctx, func(record *kube.Record) {
+		if len(x.Tasks) == 0 {
 			x.recordBaseline(record)
 		}
-		if len(x.tasks) > 0 || record.HeldBy == "" && x.request.PullRequest == "" && x.request.Revision != "" {
+		followsBranch := record.HeldBy == "" && x.request.PullRequest == "" && x.request.Revision != ""
+		if len(x.Tasks) > 0 || followsBranch {
 			record.AppliedRevision, record.FailedRevision = x.request.Revision, ""
 		}
 	})
@@ -95,7 +95,8 @@ func (x *execution) recordFailure(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	if err := x.whole().updateRecord(ctx, func(record *kube.Record) { record.FailedRevision = x.request.Revision }); err != nil {
+	err := x.whole().Record(ctx, func(record *kube.Record) { record.FailedRevision = x.request.Revision })
+	if err != nil {
 		x.whole().Say("the failure could not be recorded in the cluster: " + err.Error())
 	}
 }

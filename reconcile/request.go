@@ -1,21 +1,15 @@
 // Package reconcile compares a cluster with its spec, and applies the resulting plan
 // without losing quorum. Talos, K3s and the add-ons share its planner and its executor.
+//
+// It reaches nodes, the Kubernetes API and downloads only through those drivers, and writes no
+// file but snapshots and cached downloads.
 package reconcile
 
 import (
 	"errors"
+	"slices"
 
-	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
-)
-
-type (
-	// Plan is what it takes to bring a cluster to its spec. It holds no secret.
-	Plan = plan.Plan
-	// Event is one moment of an apply.
-	Event = plan.Event
-	// Result is what an apply did with its plan.
-	Result = plan.Result
 )
 
 // Options says where a reconciler keeps files, and what it calls itself.
@@ -72,4 +66,13 @@ var (
 
 func (r Request) circumstances() policy.Circumstances {
 	return policy.Circumstances{Attended: !r.Unattended, PullRequest: r.PullRequest, IgnoreHold: r.allows(allowHeld)}
+}
+
+// partial reports whether the request leaves part of the spec aside.
+func (r Request) partial() bool {
+	return len(r.Nodes) > 0 || len(r.Reboot) > 0
+}
+
+func (r Request) allows(name string) bool {
+	return slices.Contains(r.Allow, name)
 }

@@ -16,27 +16,27 @@ const sentGrace = 5 * time.Second
 
 // addFinishes plans the end of each step that a killed or failed run left marked, unless
 // the node's own next step does that.
-func (d *draft) addFinishes(converged func(node string) driver.Probe) {
+func (d *draft) addFinishes() {
 	if len(d.request.Reboot) > 0 {
 		return
 	}
 	for _, n := range d.nodes {
-		if !n.marked || n.State != clusters.Present || n.live.Presence != driver.Configured {
+		if !n.marked || !n.running() {
 			continue
 		}
 		own := d.tasksOn(n.Name)
-		soon := slices.ContainsFunc(own, func(t driver.Task) bool { return t.Phase <= driver.Nodes && t.Action != plan.Label })
+		soon := slices.ContainsFunc(own, func(t driver.Task) bool {
+			return t.Phase <= driver.Nodes && !t.Traits().Instant
+		})
 		if soon || len(own) > 0 && n.broken() {
 			continue
 		}
-		task := driver.Task{
-			Step:  plan.Step{Action: plan.Finish, Target: n.Name, Summary: "see an interrupted " + n.mark.Action + " through"},
-			Phase: driver.Nodes, Rank: -1, Node: n.Name, Before: n.live.Live, After: n.live.Live,
+		task := driver.FinishTask(n.Name, plan.Action(n.mark.Action))
+		task.Before, task.After = n.live.Live, n.live.Live
+		if d.Converged != nil {
+			task.Done = d.Converged(n.Name)
 		}
-		if converged != nil {
-			task.Done = converged(n.Name)
-		}
-		d.tasks = append(d.tasks, task)
+		d.Add(task)
 	}
 }
 
@@ -44,16 +44,19 @@ func (d *draft) addFinishes(converged func(node string) driver.Probe) {
 // Planning over it would repeat the step.
 func (n *node) inFlight(health driver.Health, nodeTimeout time.Duration) string {
 	mark, now := n.mark, time.Now()
+	onTrial := now.Before(mark.TrialUntil.Add(sentGrace))
+	cutOffByTrial := !health.Reachable && now.Before(mark.TrialUntil.Add(nodeTimeout))
+	mayGoDown := health.Problem != "" || now.Before(mark.Sent.Add(sentGrace))
 	switch {
 	case !n.marked || n.State == clusters.Paused:
 		return ""
-	case now.Before(mark.TrialUntil.Add(sentGrace)), !health.Reachable && now.Before(mark.TrialUntil.Add(nodeTimeout)):
+	case onTrial, cutOffByTrial:
 		return "an interrupted trial on " + n.Name + " to roll back"
 	case now.After(mark.Sent.Add(nodeTimeout)):
 		return ""
 	case !health.Reachable && n.State == clusters.Present:
 		return n.Name + " to come back from an interrupted " + mark.Action
-	case health.Reachable && health.Boot == mark.Boot && (health.Problem != "" || now.Before(mark.Sent.Add(sentGrace))):
+	case health.Reachable && health.Boot == mark.Boot && mayGoDown:
 		return n.Name + " to act on an interrupted " + mark.Action
 	}
 	return ""
@@ -70,7 +73,7 @@ func (x *execution) outwait(ctx context.Context, nodes []*node) error {
 	rollout := x.cluster.Rollout
 	// inFlight ends each wait by its own deadline; this one only backs it up against a wrong clock.
 	timeout := 2 * (rollout.NodeTimeout + rollout.TrialTimeout)
-	return x.whole().Await(ctx, timeout, func(ctx context.Context, _ driver.Run) (string, error) {
+	return x.whole().Await(ctx, timeout, func(ctx context.Context) (string, error) {
 		for _, n := range nodes {
 			if awaiting := n.inFlight(x.distribution.Health(ctx, n.Name), rollout.NodeTimeout); awaiting != "" {
 				return awaiting, nil

@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -43,7 +42,7 @@ func (r *stepRun) report(outcome plan.Outcome, message string) {
 	}
 	event := Event{Time: time.Now(), Step: r.index, Outcome: outcome, Message: r.redactor.Text(message)}
 	if r.index >= 0 {
-		event.Action, event.Target = r.tasks[r.index].Action, r.tasks[r.index].Target
+		event.Action, event.Target = r.Tasks[r.index].Action, r.Tasks[r.index].Target
 	}
 	r.reporting.Lock()
 	defer r.reporting.Unlock()
@@ -51,12 +50,20 @@ func (r *stepRun) report(outcome plan.Outcome, message string) {
 }
 
 func (r *stepRun) Await(ctx context.Context, timeout time.Duration, probe driver.Probe) error {
+	return r.poll(ctx, timeout, probe)
+}
+
+func (r *stepRun) Repeat(ctx context.Context, attempt driver.Attempt) error {
+	return r.poll(ctx, r.cluster.Rollout.NodeTimeout, attempt)
+}
+
+func (r *stepRun) poll(ctx context.Context, timeout time.Duration, ask func(context.Context) (string, error)) error {
 	deadline, reportAt := time.Now().Add(timeout), time.Now().Add(quietWait)
 	probing, cancel := context.WithDeadline(ctx, deadline.Add(probeGrace))
 	defer cancel()
 	reported := ""
 	for pause := firstPoll; ; pause = min(pause*5/4, lastPoll) {
-		awaiting, err := probe(probing, r)
+		awaiting, err := ask(probing)
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
@@ -80,44 +87,27 @@ func (r *stepRun) Mark(ctx context.Context, change func(*kube.Mark)) error {
 	if !r.marksNode() {
 		return nil
 	}
-	return r.persist(ctx, func(ctx context.Context, client *kube.Client) error {
+	return driver.Persist(ctx, r, func(ctx context.Context, client *kube.Client) error {
 		return client.Mark(ctx, r.node().kubeName(), func(mark *kube.Mark) {
-			mark.Action = string(r.tasks[r.index].Action)
+			mark.Action = string(r.Tasks[r.index].Action)
 			change(mark)
 		})
 	})
 }
 
 func (r *stepRun) node() *node {
-	return r.byName[r.tasks[r.index].Node]
+	return r.byName[r.Tasks[r.index].Node]
 }
 
 func (r *stepRun) marksNode() bool {
-	return r.node() != nil && r.tasks[r.index].Phase != driver.Create && r.usesKubernetes()
+	return r.node() != nil && r.Tasks[r.index].Phase != driver.Create && r.usesKubernetes()
 }
 
-// persist repeats a call until the API takes it: an outage pauses a run, and does not end it.
-func (r *stepRun) persist(ctx context.Context, call func(context.Context, *kube.Client) error) error {
-	return r.Await(ctx, r.cluster.Rollout.NodeTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
-		client, err := r.Kube(ctx)
-		if err == nil {
-			err = call(ctx, client)
-		}
-		if held, ok := errors.AsType[*kube.HeldError](err); ok {
-			return "", locked(held)
-		}
-		if err == nil || errors.Is(err, kube.ErrFormat) {
-			return "", err
-		}
-		return awaitedAPI(err), nil
-	})
-}
-
-func (r *stepRun) updateRecord(ctx context.Context, change func(*kube.Record)) error {
+func (r *stepRun) Record(ctx context.Context, change func(*kube.Record)) error {
 	if !r.usesKubernetes() {
 		return nil
 	}
-	return r.persist(ctx, func(ctx context.Context, client *kube.Client) error {
+	return driver.Persist(ctx, r, func(ctx context.Context, client *kube.Client) error {
 		return client.UpdateRecord(ctx, func(record *kube.Record) error {
 			change(record)
 			return nil

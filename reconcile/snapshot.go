@@ -8,27 +8,28 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/reconcile/internal/snapshots"
 )
 
-func (d *draft) checkSnapshots(options Options) {
-	if !slices.ContainsFunc(d.tasks, func(t driver.Task) bool { return t.Snapshot }) {
-		return
-	}
-	spec := d.cluster.Rollout.Snapshots
-	if len(spec.Recipients) == 0 {
-		d.block(plan.Blocker{
+func takesSnapshot(task driver.Task) bool { return task.Snapshot }
+
+func (d *draft) checkSnapshots() {
+	if d.Has(takesSnapshot) && len(d.cluster.Rollout.Snapshots.Recipients) == 0 {
+		d.Block(plan.Blocker{
 			Name:    allowPlainCopy,
 			Message: "the etcd snapshot cannot be encrypted, since the cluster has no age recipient",
 			Hint:    "encrypt the cluster's secrets with gitopsctl secrets encrypt",
 		})
 	}
-	if spec.Dir == "" && options.StateDir == "" && os.Getenv("CI") != "" {
-		d.warn("the etcd snapshot goes to this CI job's state folder and is lost with it; set rollout.snapshots.dir")
+}
+
+func (d *draft) warnOfLostSnapshot(options Options) {
+	byDefault := d.cluster.Rollout.Snapshots.Dir == "" && options.StateDir == ""
+	if d.Has(takesSnapshot) && byDefault && os.Getenv("CI") != "" {
+		d.Warn("the etcd snapshot goes to this CI job's state folder and is lost with it; set rollout.snapshots.dir")
 	}
 }
 
@@ -50,13 +51,9 @@ func (r *stepRun) snapshot(ctx context.Context, task driver.Task) error {
 
 func (r *stepRun) saveSnapshot(ctx context.Context) (string, error) {
 	spec := r.cluster.Rollout.Snapshots
-	dir := spec.Dir
-	if dir == "" {
-		state, err := stateDir(r.options)
-		if err != nil {
-			return "", err
-		}
-		dir = filepath.Join(state, "snapshots")
+	dir, err := r.snapshotDir()
+	if err != nil {
+		return "", err
 	}
 	store := snapshots.Store{Dir: filepath.Join(dir, r.cluster.Folder), Keep: spec.Keep, Recipients: spec.Recipients}
 
@@ -66,20 +63,29 @@ func (r *stepRun) saveSnapshot(ctx context.Context) (string, error) {
 			continue
 		}
 		var path string
-		if path, err = store.Save(func(to io.Writer) error { return r.distribution.Snapshot(ctx, member.Node, to) }); err == nil {
+		path, err = store.Save(func(to io.Writer) error { return r.distribution.Snapshot(ctx, member.Node, to) })
+		if err == nil {
 			return path, nil
 		}
 	}
 	return "", cmp.Or(err, errors.New("no member is healthy"))
 }
 
-func stateDir(options Options) (string, error) {
-	if options.StateDir != "" {
-		return options.StateDir, nil
-	}
+// DefaultStateDir is the user's state folder for gitopsctl.
+func DefaultStateDir() (string, error) {
 	if dir := os.Getenv("XDG_STATE_HOME"); dir != "" {
 		return filepath.Join(dir, "gitopsctl"), nil
 	}
 	home, err := os.UserHomeDir()
 	return filepath.Join(home, ".local", "state", "gitopsctl"), err
+}
+
+func (r *stepRun) snapshotDir() (dir string, err error) {
+	if dir = r.cluster.Rollout.Snapshots.Dir; dir != "" {
+		return dir, nil
+	}
+	if dir = r.options.StateDir; dir == "" {
+		dir, err = DefaultStateDir()
+	}
+	return filepath.Join(dir, "snapshots"), err
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -15,7 +16,7 @@ const recoveryTimeout = 5 * time.Minute
 
 // execute carries out one step whose gates have passed.
 func (r *stepRun) execute(ctx context.Context) error {
-	task := r.tasks[r.index]
+	task := r.Tasks[r.index]
 	if err := r.call(ctx, task.Check); err != nil {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -26,7 +27,8 @@ func (r *stepRun) execute(ctx context.Context) error {
 	r.outcomes[r.index] = plan.Running
 	r.Say("started")
 
-	err := r.change(ctx, task)
+	// A panic fails the step as an error would, so that the node is still put back.
+	err := parallel.Try(func() error { return r.change(ctx, task) })
 	switch {
 	case err == nil:
 		r.outcomes[r.index] = plan.Done
@@ -63,7 +65,7 @@ func (r *stepRun) change(ctx context.Context, task driver.Task) error {
 	return nil
 }
 
-func (r *stepRun) call(ctx context.Context, do func(context.Context, driver.Run) error) error {
+func (r *stepRun) call(ctx context.Context, do driver.Stage) error {
 	if do == nil {
 		return nil
 	}
@@ -75,11 +77,12 @@ func (r *stepRun) fence(ctx context.Context) error {
 	if r.lease == nil {
 		return context.Cause(ctx)
 	}
-	return r.persist(ctx, func(ctx context.Context, _ *kube.Client) error { return r.lease.Renew(ctx) })
+	renew := func(ctx context.Context, _ *kube.Client) error { return r.lease.Renew(ctx) }
+	return locked(driver.Persist(ctx, r, renew))
 }
 
 func (r *stepRun) mark(ctx context.Context, task driver.Task) error {
-	if err := r.fence(ctx); err != nil || task.Action == plan.Finish {
+	if err := r.fence(ctx); err != nil || task.Traits().Resumes {
 		return err
 	}
 	return r.Mark(ctx, func(mark *kube.Mark) {
@@ -98,22 +101,20 @@ func (r *stepRun) drain(ctx context.Context, task driver.Task) error {
 	}
 	r.Say("draining")
 	name := r.node().kubeName()
-	if err := r.persist(ctx, func(ctx context.Context, client *kube.Client) error { return client.Cordon(ctx, name) }); err != nil {
+	cordon := func(ctx context.Context, client *kube.Client) error { return client.Cordon(ctx, name) }
+	if err := driver.Persist(ctx, r, cordon); err != nil {
 		return err
 	}
 	drain := &kube.Drain{Node: name}
-	err := r.Await(ctx, r.cluster.Rollout.DrainTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
-		client, err := r.Kube(ctx)
-		remaining := ""
-		if err == nil {
-			remaining, err = client.Evict(ctx, drain)
-		}
+	evict := func(ctx context.Context, client *kube.Client) (string, error) {
+		remaining, err := client.Evict(ctx, drain)
 		if err != nil {
-			return awaitedAPI(err), nil
+			// kubectl's library keeps only the text of some errors, so none is taken for final.
+			return driver.AwaitedAPI(err), nil
 		}
 		return remaining, nil
-	})
-	if err != nil {
+	}
+	if err := r.poll(ctx, r.cluster.Rollout.DrainTimeout, driver.OverKube(r.Kube, evict)); err != nil {
 		return fmt.Errorf("drain: %w", err)
 	}
 	return nil
@@ -122,7 +123,7 @@ func (r *stepRun) drain(ctx context.Context, task driver.Task) error {
 // send asks for quorum once more, since a pull or a drain may have taken minutes.
 func (r *stepRun) send(ctx context.Context, task driver.Task) error {
 	if task.Disrupts && r.marksNode() {
-		err := r.Await(ctx, r.cluster.Rollout.NodeTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+		err := r.Await(ctx, r.cluster.Rollout.NodeTimeout, func(ctx context.Context) (string, error) {
 			return r.awaitedQuorum(ctx, task), nil
 		})
 		if err != nil {
@@ -145,18 +146,28 @@ func (r *stepRun) send(ctx context.Context, task driver.Task) error {
 // The old process may look ready for a while after a change, and the new one may then crash.
 func (r *stepRun) settle(ctx context.Context, task driver.Task) error {
 	rollout := r.cluster.Rollout
-	watched := r.node() != nil && task.Phase != driver.Create && task.Action != plan.Remove && !r.request.SkipGates
+	deadline := time.Now().Add(rollout.NodeTimeout)
+	if task.Complete != nil {
+		if err := r.Await(ctx, rollout.NodeTimeout, task.Done); err != nil {
+			return err
+		}
+		if err := task.Complete(ctx, r); err != nil {
+			return err
+		}
+	}
+
+	watched := r.node() != nil && task.Phase != driver.Create && !task.Traits().Leaves && !r.request.SkipGates
 	hold := time.Duration(0)
-	if watched && task.Action != plan.Label {
+	if watched && !task.Traits().Instant {
 		hold = max(rollout.Settle, firstPoll)
 	}
 	var since time.Time
-	return r.Await(ctx, rollout.NodeTimeout+hold, func(ctx context.Context, _ driver.Run) (awaiting string, err error) {
+	return r.Await(ctx, max(time.Until(deadline), 0)+hold, func(ctx context.Context) (awaiting string, err error) {
 		if task.Done != nil {
-			awaiting, err = task.Done(ctx, r)
+			awaiting, err = task.Done(ctx)
 		}
 		if err == nil && awaiting == "" && watched {
-			awaiting = awaitedHealth(ctx, r.distribution, []*node{r.node()}, true)
+			awaiting = awaitedHealth(ctx, r.distribution, []*node{r.node()})
 		}
 		switch {
 		case err != nil || awaiting != "":
@@ -177,18 +188,18 @@ func (r *stepRun) release(ctx context.Context, task driver.Task) error {
 	if !r.marksNode() {
 		return nil
 	}
-	err := r.updateRecord(ctx, func(record *kube.Record) {
-		switch {
-		case task.Action != plan.Remove && task.After != "":
+	err := r.Record(ctx, func(record *kube.Record) {
+		switch task.Baseline {
+		case driver.NewBaseline:
 			record.Nodes[task.Node] = r.keyed(task.After)
-		case task.Action == plan.Remove || task.Action == plan.Enroll:
+		case driver.NoBaseline:
 			delete(record.Nodes, task.Node)
 		}
 	})
 	if err != nil {
 		return err
 	}
-	return r.persist(ctx, func(ctx context.Context, client *kube.Client) error {
+	return driver.Persist(ctx, r, func(ctx context.Context, client *kube.Client) error {
 		return client.Unmark(ctx, r.node().kubeName())
 	})
 }
@@ -196,14 +207,17 @@ func (r *stepRun) release(ctx context.Context, task driver.Task) error {
 // retreat tidies up after a failure. A healthy node is uncordoned. The mark stays unless the
 // node is as it was, so that the next plan comes back to this node before any other.
 func (r *stepRun) retreat(ctx context.Context, task driver.Task) error {
-	undoErr := r.call(ctx, task.Undo)
+	var undoErr error
+	if task.Traits().Undoable {
+		undoErr = r.call(ctx, task.Undo)
+	}
 	if !r.marksNode() || !r.recovers(ctx, task) {
 		return undoErr
 	}
 	untouched := undoErr == nil && !r.node().marked && task.Check != nil && task.Check(ctx, r) == nil
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	return errors.Join(undoErr, r.persist(ctx, func(ctx context.Context, client *kube.Client) error {
+	return errors.Join(undoErr, driver.Persist(ctx, r, func(ctx context.Context, client *kube.Client) error {
 		if untouched {
 			return client.Unmark(ctx, r.node().kubeName())
 		}
@@ -214,7 +228,7 @@ func (r *stepRun) retreat(ctx context.Context, task driver.Task) error {
 // recovers reports whether the node is healthy. One that we drained and that answers, as after
 // a rollback, gets time to finish its boot.
 func (r *stepRun) recovers(ctx context.Context, task driver.Task) (healthy bool) {
-	_ = r.Await(ctx, min(r.cluster.Rollout.NodeTimeout, recoveryTimeout), func(ctx context.Context, _ driver.Run) (string, error) {
+	_ = r.Await(ctx, min(r.cluster.Rollout.NodeTimeout, recoveryTimeout), func(ctx context.Context) (string, error) {
 		health := r.distribution.Health(ctx, task.Node)
 		if healthy = health.Problem == ""; healthy || !task.Drain || !health.Reachable {
 			return "", nil

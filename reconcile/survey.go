@@ -15,16 +15,19 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 const readTimeout = 20 * time.Second
 
 // survey is a cluster at one moment.
 type survey struct {
-	observation driver.Observation
-	view        driver.View
-	nodes       []*node
-	byName      map[string]*node
+	// distribution is nil offline, where no task is run.
+	distribution driver.Distribution
+	observation  driver.Observation
+	view         driver.View
+	nodes        []*node
+	byName       map[string]*node
 	// kubeErr says why view.Kube is nil.
 	kubeErr error
 	// clusterUID is known only to those who can read the cluster. It salts the plan ID.
@@ -54,16 +57,25 @@ func (n *node) broken() bool {
 	return n.live.Presence == driver.Configured && n.problem != ""
 }
 
-// leftSoByUs reports whether an unfinished step explains the node's condition.
+// running reports whether the node is to be in the cluster, and is.
+func (n *node) running() bool {
+	return n.State == clusters.Present && n.live.Presence == driver.Configured
+}
+
+// leftSoByUs reports whether an unfinished step explains the node's condition. One that changes
+// no config, such as a reboot, explains no hand edit.
 func (n *node) leftSoByUs(keyed func(string) string) bool {
 	live, config, mark := keyed(n.live.Live), keyed(n.live.Config), n.mark
-	return n.marked && (n.live.Config == "" || live == mark.Before || live == mark.After || config == mark.Trial || slices.Contains(mark.Staged, config))
+	changesConfig := driver.TraitsOf(plan.Action(mark.Action)).Baseline != driver.KeepBaseline
+	onItsWay := n.live.Piecemeal || live == mark.Before || live == mark.After
+	onTrialOrStaged := config == mark.Trial || slices.Contains(mark.Staged, config)
+	return n.marked && (changesConfig && onItsWay || onTrialOrStaged)
 }
 
 func (r *Reconciler) survey(ctx context.Context, request Request) (*survey, error) {
 	s := &survey{
-		view:   driver.View{Key: r.keyed, Bootstrap: request.Bootstrap, Reboot: request.Reboot},
-		byName: map[string]*node{},
+		view:         driver.View{Key: r.keyed, Bootstrap: request.Bootstrap, Reboot: request.Reboot},
+		distribution: r.distribution,
 	}
 	var observeErr error
 	var reads parallel.Group
@@ -80,17 +92,23 @@ func (r *Reconciler) survey(ctx context.Context, request Request) (*survey, erro
 		return nil, s.kubeErr
 	}
 
+	s.matchNodes(r.cluster)
+	return s, nil
+}
+
+// matchNodes puts together what the distribution and Kubernetes say of each node.
+func (s *survey) matchNodes(cluster *clusters.Cluster) {
+	s.byName = map[string]*node{}
 	for i, live := range s.observation.Nodes() {
-		n := &node{Node: r.cluster.Nodes[i], live: live}
+		n := &node{Node: cluster.Nodes[i], live: live}
 		n.mark, n.marked = s.view.Marks[n.kubeName()]
 		n.problem = problemOf(live.Health, s.view.Nodes[n.kubeName()])
-		recorded, known := s.view.Record.Nodes[n.Name]
-		n.drifted = known && !n.leftSoByUs(r.keyed) && n.State == clusters.Present && live.Presence == driver.Configured &&
-			live.Live != live.Wanted && r.keyed(live.Live) != recorded
+		if baseline, known := s.view.Record.Nodes[n.Name]; known && n.running() && live.Live != live.Wanted {
+			n.drifted = s.view.Key(live.Live) != baseline && !n.leftSoByUs(s.view.Key)
+		}
 		s.nodes = append(s.nodes, n)
 		s.byName[n.Name] = n
 	}
-	return s, nil
 }
 
 func (r *Reconciler) readKubernetes(ctx context.Context, s *survey) error {

@@ -6,7 +6,6 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
-	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // nextOpening returns when the next window opens, or the zero time if one is open now.
@@ -39,18 +38,10 @@ func nextOpening(windows []clusters.Window, now time.Time) time.Time {
 
 // waitsForWindow is false for a node that is already drained: leaving it so is worse.
 func (d *draft) waitsForWindow(task driver.Task) bool {
-	n := d.byName[task.Node]
-	disruptive := task.Disrupts || task.Action == plan.UpgradeKubernetes
-	return disruptive && task.Phase != driver.Create && (n == nil || !n.mark.Cordoned) &&
-		!d.request.SkipGates && !d.request.allows(allowWindow)
-}
-
-// checkWindows notes the steps that need an open window, and when the next one opens.
-func (d *draft) checkWindows(now time.Time) {
-	for i, task := range d.tasks {
-		if len(d.cluster.Rollout.Windows) > 0 && d.waitsForWindow(task) {
-			d.plan.Steps[i].Window = true
-			d.plan.NotBefore = nextOpening(d.cluster.Rollout.Windows, now)
-		}
+	if len(d.cluster.Rollout.Windows) == 0 || d.request.SkipGates || d.request.allows(allowWindow) {
+		return false
 	}
+	n := d.byName[task.Node]
+	drained := n != nil && n.mark.Cordoned
+	return (task.Disrupts || task.Traits().Window) && task.Phase != driver.Create && !drained
 }

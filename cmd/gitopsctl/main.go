@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
 // The exit codes.
@@ -53,6 +55,9 @@ func run() int {
 		return exitDiffers
 	default:
 		_, _ = fmt.Fprintln(a.stderr, err)
+		if bug, ok := errors.AsType[*reconcile.Panic](err); ok {
+			_, _ = fmt.Fprint(a.stderr, bug.Stack)
+		}
 		return exitError
 	}
 }

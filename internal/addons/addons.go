@@ -1,9 +1,9 @@
 // Package addons keeps Gateway API, Cilium and a spec's manifests in sync with a running cluster.
+// It reaches the Kubernetes API, and downloads the manifests that the spec names by URL.
 package addons
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -11,7 +11,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
-	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 )
 
@@ -29,9 +28,9 @@ func New(c *clusters.Cluster, d *download.Client, r *redact.Redactor) driver.Pro
 // planner is the state of one proposal.
 type planner struct {
 	proposer
-	view     driver.View
-	proposal driver.Proposal
-	sources  []*source
+	view driver.View
+	driver.Proposal
+	sources []*source
 	// wanted holds every object of the spec.
 	wanted map[kube.Object]*comparison
 }
@@ -44,7 +43,7 @@ func (a proposer) Propose(ctx context.Context, view driver.View) (driver.Proposa
 	if err := p.plan(ctx); err != nil {
 		return driver.Proposal{}, a.redactor.Error(err)
 	}
-	return p.proposal, nil
+	return p.Proposal, nil
 }
 
 // plan orders the steps: the VIP, Gateway API, Cilium, its operator's restart, the spec's
@@ -55,7 +54,7 @@ func (p *planner) plan(ctx context.Context) (err error) {
 	}
 	p.sources = slices.DeleteFunc(p.sources, p.handedOver)
 	// With a manifest missing, nothing can be said of what left the spec.
-	if err := p.loadAll(ctx, p.sources); err != nil || len(p.proposal.Blockers) > 0 {
+	if err := p.loadAll(ctx, p.sources); err != nil || len(p.Blockers) > 0 {
 		return err
 	}
 	if err := p.compareAll(ctx); err != nil {
@@ -90,16 +89,7 @@ func (p *planner) add(task driver.Task) {
 	for i := range task.Changes {
 		task.Changes[i].Path = p.redactor.Text(task.Changes[i].Path)
 	}
-	p.proposal.Tasks = append(p.proposal.Tasks, task)
-}
-
-func (p *planner) block(blocker plan.Blocker) {
-	blocker.Message = p.redactor.Text(blocker.Message)
-	p.proposal.Blockers = append(p.proposal.Blockers, blocker)
-}
-
-func (p *planner) warn(format string, args ...any) {
-	p.proposal.Warnings = append(p.proposal.Warnings, p.redactor.Text(fmt.Sprintf(format, args...)))
+	p.Add(task)
 }
 
 // session is a running task's access to the cluster. It rides out API outages.
@@ -109,30 +99,24 @@ type session struct {
 }
 
 // in turns a function of a session into one of a task.
-func (p *planner) in(do func(context.Context, session) error) func(context.Context, driver.Run) error {
+func (p *planner) in(do func(context.Context, session) error) driver.Stage {
 	return func(ctx context.Context, run driver.Run) error {
 		return p.redactor.Error(do(ctx, session{run: run, timeout: p.cluster.Rollout.NodeTimeout}))
 	}
 }
 
-// await polls until the probe awaits nothing. An error that may pass is awaited too.
-func (s session) await(ctx context.Context, probe func(context.Context, *kube.Client) (string, error)) error {
-	return s.run.Await(ctx, s.timeout, func(ctx context.Context, run driver.Run) (string, error) {
-		k, err := run.Kube(ctx)
-		if err != nil {
-			return "the Kubernetes API: " + err.Error(), nil
-		}
-		awaiting, err := probe(ctx, k)
-		if isOutage(err) {
-			return "the Kubernetes API: " + err.Error(), nil
-		}
-		return awaiting, err
-	})
+// await polls a probe, and repeat an attempt that writes.
+func (s session) await(ctx context.Context, probe driver.KubeCall) error {
+	return s.run.Await(ctx, s.timeout, driver.OverKube(s.run.Kube, probe))
+}
+
+func (s session) repeat(ctx context.Context, attempt driver.KubeCall) error {
+	return s.run.Repeat(ctx, driver.OverKube(s.run.Kube, attempt))
 }
 
 // retry runs do until the API has answered it.
 func (s session) retry(ctx context.Context, do func(context.Context, *kube.Client) error) error {
-	return s.await(ctx, func(ctx context.Context, k *kube.Client) (string, error) { return "", do(ctx, k) })
+	return driver.Persist(ctx, s.run, do)
 }
 
 func (s session) record(ctx context.Context, change func(inventories)) error {

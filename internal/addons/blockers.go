@@ -43,7 +43,7 @@ func (p *planner) checkOwners(s *source) {
 		hint = "take " + s.Name + " out of the spec to leave it to its owner"
 	}
 	for _, owner := range slices.Sorted(maps.Keys(owned)) {
-		p.block(plan.Blocker{Name: "other-owner", Target: s.Name, Message: fmt.Sprintf("%s owns %s", owner, few(owned[owner], ", ")),
+		p.Block(plan.Blocker{Name: "other-owner", Target: s.Name, Message: fmt.Sprintf("%s owns %s", owner, few(owned[owner], ", ")),
 			Hint: hint + "; or make the owner let go, and take it over with --allow other-owner"})
 	}
 }
@@ -64,10 +64,10 @@ func (p *planner) checkRefusals(s *source, writes []*comparison) {
 		}
 	}
 	if len(doubtful) > 0 {
-		p.warn("%s: cannot be checked until the steps before it have run: %s", s.Name, few(doubtful, "; "))
+		p.Warn("%s: cannot be checked until the steps before it have run: %s", s.Name, few(doubtful, "; "))
 	}
 	if len(refused) > 0 {
-		p.block(plan.Blocker{Name: "manifest-refused", Target: s.Name, Message: "the API server refuses " + few(refused, "; "),
+		p.Block(plan.Blocker{Name: "manifest-refused", Target: s.Name, Message: "the API server refuses " + few(refused, "; "),
 			Hint: "correct the manifest; a CRD or namespace belongs in the same manifest as its objects, or in an earlier one"})
 	}
 }
@@ -97,8 +97,8 @@ func (p *planner) arrives(c *comparison) bool {
 // mayArrive reports whether an earlier step could mend the refusal: operators create CRDs and
 // namespaces of their own, and serve webhooks.
 func (p *planner) mayArrive(c *comparison) bool {
-	earlier := len(p.proposal.Tasks) > 0
-	if isWebhookDown(c.refused) {
+	earlier := len(p.Tasks) > 0
+	if kube.IsWebhookDown(c.refused) {
 		return earlier || slices.ContainsFunc(c.source.compared, func(o *comparison) bool { return o.differs() && o.refused == nil })
 	}
 	missing := apierrors.IsNotFound(c.refused) || (errors.Is(c.refused, errNotServed) && isCustom(c.ref))
@@ -119,11 +119,11 @@ func (p *planner) checkStoredVersions(s *source) {
 		}
 		live, wanted := objects.Define(c.live), objects.Define(c.want)
 		if lost := without(live.Stored, wanted.Listed); len(lost) > 0 {
-			p.block(plan.Blocker{Name: "stored-version", Target: s.Name,
+			p.Block(plan.Blocker{Name: "stored-version", Target: s.Name,
 				Message: fmt.Sprintf("%s has objects stored as %s, which the new CRD lacks", c.ref.Name, strings.Join(lost, ", ")),
 				Hint:    "first rewrite its objects in a version that stays, then remove the old one from the CRD's status.storedVersions"})
 		} else if dropped := without(live.Served, wanted.Served); len(dropped) > 0 {
-			p.warn("%s: %s will no longer be served as %s: whatever still asks for that version fails", s.Name, c.ref.Name, strings.Join(dropped, ", "))
+			p.Warn("%s: %s will no longer be served as %s: whatever still asks for that version fails", s.Name, c.ref.Name, strings.Join(dropped, ", "))
 		}
 	}
 }
@@ -136,10 +136,7 @@ func (p *planner) checkGateway() {
 		}
 		for _, c := range s.compared {
 			live, installed := gateway.Of(c.live)
-			if wanted, ok := gateway.Of(c.want); ok && installed && wanted.Version.Compare(live.Version) < 0 {
-				p.block(plan.Blocker{Name: "gateway-api-downgrade", Target: s.Name,
-					Message: fmt.Sprintf("Gateway API %s is installed, and a downgrade to %s would drop fields from existing routes", live.Version, wanted.Version),
-					Hint:    fmt.Sprintf("keep %s or later", live.Version)})
+			if wanted, ok := gateway.Of(c.want); ok && installed && p.blockDowngrade(s.Name, live, wanted) {
 				break
 			}
 		}
@@ -148,7 +145,21 @@ func (p *planner) checkGateway() {
 		}
 		named, _ := gateway.Named(p.cluster.GatewayAPI)
 		if held, _ := gateway.Newest(s.wanted); held.Version.Compare(named.Version) != 0 && p.cluster.GatewayAPI.Version != "" {
-			p.warn("%s: the spec says %s, but the bundle that it names is %s", s.Name, named.Version, held.Version)
+			p.Warn("%s: the spec says %s, but the bundle that it names is %s", s.Name, named.Version, held.Version)
 		}
 	}
+}
+
+// blockDowngrade reports whether the wanted bundle is older than the installed one.
+func (p *planner) blockDowngrade(manifest string, installed, wanted gateway.Bundle) bool {
+	older := wanted.Version.Compare(installed.Version) < 0
+	if older {
+		p.Block(plan.Blocker{
+			Name: "gateway-api-downgrade", Target: manifest,
+			Message: fmt.Sprintf("Gateway API %s is installed, and a downgrade to %s would drop fields from existing routes",
+				installed.Version, wanted.Version),
+			Hint: fmt.Sprintf("keep %s or later", installed.Version),
+		})
+	}
+	return older
 }

@@ -21,6 +21,8 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
@@ -158,7 +160,7 @@ func (p *planner) planCilium(live ciliumState) error {
 		return nil
 	}
 	p.checkPairing(live, &goal)
-	p.checkRelease(live, goal)
+	p.checkRelease(live)
 
 	recorded, digest := p.view.Record.Manifests[ciliumEntry].Digest, p.view.Key(goal.digest())
 	step := ciliumStep(live.running, goal, p.redactor)
@@ -177,19 +179,31 @@ func (p *planner) planCilium(live ciliumState) error {
 		step.Summary += fmt.Sprintf(", after revision %d failed", live.newest.Revision)
 	}
 	step.Drift = recorded == digest || p.releasedByAnother(live.running, recorded)
-	rewires := ""
-	if live.running != nil {
-		rewires = cilium.Rewires(live.running.Values, goal.values)
-	}
-	if rewires != "" {
-		p.warn("%s", rewires)
-	}
-	p.add(driver.Task{
-		Step: step, Phase: driver.AddOns, Before: live.digest(), After: goal.digest(), NeedsPerson: p.redactor.Text(rewires),
-		Check: p.in(func(ctx context.Context, in session) error { return p.ciliumUnmoved(ctx, in, live) }),
-		Run:   p.in(func(ctx context.Context, in session) error { return p.runCilium(ctx, in, goal, repair) }),
-	})
+	task := p.ciliumTask(step, live.running, goal)
+	task.Before, task.After = live.digest(), goal.digest()
+	task.Check = p.in(func(ctx context.Context, in session) error { return p.ciliumUnmoved(ctx, in, live) })
+	task.Run = p.in(func(ctx context.Context, in session) error { return p.runCilium(ctx, in, goal, repair) })
+	p.add(task)
 	return nil
+}
+
+// ciliumTask judges the way from the running release, which is nil before the first install.
+func (p *planner) ciliumTask(step plan.Step, running *cilium.Release, goal ciliumGoal) driver.Task {
+	task := driver.ClusterTask(step)
+	if running == nil {
+		return task
+	}
+	if rewires := cilium.Rewires(running.Values, goal.values); rewires != "" {
+		p.Warn("%s", rewires)
+		task.NeedsPerson = p.redactor.Text(rewires)
+	}
+	if skip := cilium.Skip(running.Version, goal.version); skip != "" {
+		p.Block(plan.Blocker{
+			Name: "cilium-version-step", Target: ciliumName, Message: skip,
+			Hint: "Cilium moves one minor at a time, from that minor's latest patch",
+		})
+	}
+	return task
 }
 
 // releasedByAnother reports whether the release has been replaced or removed since we last finished one.
@@ -213,29 +227,22 @@ func (p *planner) ciliumUnmoved(ctx context.Context, in session, planned ciliumS
 	})
 }
 
-func (p *planner) checkRelease(live ciliumState, goal ciliumGoal) {
+func (p *planner) checkRelease(live ciliumState) {
 	if live.agents != nil {
 		owner := objects.OwnerOf(live.agents, nil)
 		if live.newest == nil && (owner.Tool == "" || owner.Tool == objects.Helm) {
 			owner = objects.Owner{Tool: "something other than the Helm release kube-system/cilium", Unit: owner.Unit}
 		}
 		if owner.Tool != "" && owner.Tool != objects.Helm {
-			p.block(plan.Blocker{Name: "other-owner", Target: ciliumName, Message: owner.String() + " owns DaemonSet/kube-system/cilium",
+			p.Block(plan.Blocker{Name: "other-owner", Target: ciliumName, Message: owner.String() + " owns DaemonSet/kube-system/cilium",
 				Hint: `give cilium "sync: bootstrap" to leave it to its owner`})
 		}
 	}
 	if live.pending() && live.busy() == "" {
-		p.block(plan.Blocker{Name: "cilium-pending", Target: ciliumName, Final: true,
+		p.Block(plan.Blocker{Name: "cilium-pending", Target: ciliumName, Final: true,
 			Message: fmt.Sprintf("revision %d of Cilium's Helm release is %s, so Helm takes no other operation", live.newest.Revision, live.newest.Status),
 			Hint: `if no helm or cilium command is still running, run "helm -n kube-system rollback cilium", or drop the revision with "kubectl -n kube-system delete secret ` +
 				live.newest.Secret + `"; then plan again`})
-	}
-	if live.running == nil {
-		return
-	}
-	if skip := cilium.Skip(live.running.Version, goal.version); skip != "" {
-		p.block(plan.Blocker{Name: "cilium-version-step", Target: ciliumName, Message: skip,
-			Hint: "Cilium moves one minor at a time, from that minor's latest patch"})
 	}
 }
 
@@ -249,20 +256,25 @@ func (p *planner) checkPairing(live ciliumState, goal *ciliumGoal) {
 			wanted, changing = append(wanted, s.wanted...), changing || s.changesCRDs()
 		}
 	}
-	bundle, has := gateway.Newest(wanted)
+	if bundle, has := gateway.Newest(wanted); has {
+		p.checkClash(bundle, changing, live.running, goal)
+	}
+}
+
+func (p *planner) checkClash(bundle gateway.Bundle, changing bool, running *cilium.Release, goal *ciliumGoal) {
 	clash := ""
-	if has && goal != nil && goal.values.UsesGateway() {
+	if goal != nil && goal.values.UsesGateway() {
 		clash = cilium.Clash(goal.version, bundle)
 	}
-	if clash == "" && changing && live.running != nil && live.running.Values.UsesGateway() {
-		clash = cilium.Clash(live.running.Version, bundle)
+	if clash == "" && changing && running != nil && running.Values.UsesGateway() {
+		clash = cilium.Clash(running.Version, bundle)
 	}
 	switch {
 	case clash == "":
 	case p.cluster.GatewayAPI != nil && p.cluster.GatewayAPI.IgnoreCompatibility:
-		p.warn("%s; %s", clash, cilium.SafeOrder)
+		p.Warn("%s; %s", clash, cilium.SafeOrder)
 	default:
-		p.block(plan.Blocker{Name: "cilium-gateway-api", Target: ciliumName, Message: clash,
+		p.Block(plan.Blocker{Name: "cilium-gateway-api", Target: ciliumName, Message: clash,
 			Hint: cilium.SafeOrder + ". gatewayAPI.ignoreCompatibility: true makes this a warning"})
 	}
 }
@@ -277,7 +289,27 @@ func (p *planner) restartsOperator(live ciliumState) bool {
 		return changes || p.view.Record.Manifests[restartEntry].Digest == begun
 	}
 	if changes {
-		p.warn(`Cilium has "sync: bootstrap", so restart its operator yourself once the Gateway API CRDs are applied`)
+		p.Warn(`Cilium has "sync: bootstrap", so restart its operator yourself once the Gateway API CRDs are applied`)
 	}
 	return false
+}
+
+// ciliumStep shows the version and the changed values, by key. running is nil before the first install.
+func ciliumStep(running *cilium.Release, goal ciliumGoal, r *redact.Redactor) plan.Step {
+	chart := cilium.Chart(goal.version)
+	step := plan.Step{Action: plan.Upgrade, Target: ciliumName, Summary: "Cilium " + chart}
+	old := cilium.Values{}
+	switch {
+	case running == nil:
+		step.Action = plan.Install
+		step.Changes = []plan.Change{{Op: plan.Added, Path: "cilium.version", After: chart}}
+	case running.Version != goal.version:
+		step.Summary = fmt.Sprintf("Cilium %s to %s", cilium.Chart(running.Version), chart)
+		step.Changes = []plan.Change{{Op: plan.Changed, Path: "cilium.version", Before: cilium.Chart(running.Version), After: chart}}
+		fallthrough
+	default:
+		old = running.Values
+	}
+	step.Changes = append(step.Changes, confdiff.Values("cilium.values", map[string]any(old), map[string]any(goal.values), r)...)
+	return step
 }

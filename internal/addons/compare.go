@@ -138,7 +138,7 @@ func (c *comparison) compare(ctx context.Context, r *redact.Redactor) (err error
 		}
 	}
 	switch {
-	case isOutage(c.refused):
+	case kube.IsOutage(c.refused):
 		return fmt.Errorf("dry run of %s: %w", objects.Name(c.ref), c.refused)
 	case c.live == nil:
 		c.changes = changesOf(c.ref, nil, c.want, r)

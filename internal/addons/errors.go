@@ -3,10 +3,6 @@ package addons
 import (
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
-	"regexp"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,29 +10,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
 )
-
-// storageFault tells an outage from the many mistakes in an object that are a 500 too.
-var storageFault = regexp.MustCompile(`etcdserver:|rpc error|context (deadline exceeded|canceled)|connection re|apiserver is shutting down|an error on the server`)
-
-// isOutage reports whether an error says nothing about the request, so that it may be sent again.
-func isOutage(err error) bool {
-	status, answered := errors.AsType[*apierrors.StatusError](err)
-	if !answered {
-		_, network := errors.AsType[net.Error](err)
-		return network || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
-	}
-	switch status.ErrStatus.Code {
-	case http.StatusConflict, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		return true
-	case http.StatusInternalServerError:
-		return !isWebhookDown(err) && storageFault.MatchString(err.Error())
-	}
-	return false
-}
-
-func isWebhookDown(err error) bool {
-	return apierrors.IsInternalError(err) && strings.Contains(err.Error(), "failed calling webhook")
-}
 
 // refusal words the API server's objection to an object. Of a Secret, it would quote the data.
 func refusal(ref kube.Object, err error) string {

@@ -106,7 +106,7 @@ func (b *bench) view(t testing.TB) driver.View {
 func (b *bench) propose(t testing.TB, c *clusters.Cluster, view driver.View) (proposal, error) {
 	proposed, err := New(c, download.New(c, b.cache, download.AnyHost), redact.New(c.Sensitive...)).
 		Propose(t.Context(), view)
-	return proposal{proposed}, err
+	return proposal{proposed, c.Rollout.NodeTimeout}, err
 }
 
 func (b *bench) plan(t testing.TB, c *clusters.Cluster) proposal {
@@ -180,7 +180,10 @@ func (b *bench) fault(t testing.TB, fault string) {
 	check(t, err)
 }
 
-type proposal struct{ driver.Proposal }
+type proposal struct {
+	driver.Proposal
+	timeout time.Duration
+}
 
 func (p proposal) String() string {
 	text := fmt.Sprintf("blockers: %+v\nwarnings: %q\n", p.Blockers, p.Warnings)
@@ -235,6 +238,7 @@ func wantText(t testing.TB, got any, texts ...string) {
 }
 
 func (p proposal) run(ctx context.Context, r runner) error {
+	r.timeout = p.timeout
 	for _, task := range p.Tasks {
 		if task.Check != nil {
 			if err := task.Check(ctx, r); err != nil {
@@ -252,7 +256,8 @@ var errKilled = errors.New("killed")
 
 // runner is a driver.Run.
 type runner struct {
-	client *kube.Client
+	client  *kube.Client
+	timeout time.Duration
 	// waiting hears what is awaited. Its error ends the run there, as a kill would.
 	waiting func(awaiting string) error
 }
@@ -271,9 +276,15 @@ func (r runner) Kube(context.Context) (*kube.Client, error)   { return r.client,
 func (r runner) Say(string)                                   {}
 func (r runner) Mark(context.Context, func(*kube.Mark)) error { return errors.ErrUnsupported }
 
+func (r runner) Record(context.Context, func(*kube.Record)) error { return errors.ErrUnsupported }
+
+func (r runner) Repeat(ctx context.Context, attempt driver.Attempt) error {
+	return r.Await(ctx, r.timeout, driver.Probe(attempt))
+}
+
 func (r runner) Await(ctx context.Context, timeout time.Duration, probe driver.Probe) error {
 	for deadline := time.Now().Add(timeout); ; time.Sleep(20 * time.Millisecond) {
-		awaiting, err := probe(ctx, r)
+		awaiting, err := probe(ctx)
 		if err == nil && awaiting != "" && r.waiting != nil {
 			err = r.waiting(awaiting)
 		}

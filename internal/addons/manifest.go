@@ -132,15 +132,14 @@ func (p *planner) addManifest(s *source, step plan.Step, writes []*comparison, r
 			before = append(before, objects.Digest(objects.Content(c.live)))
 		}
 	}
-	p.add(driver.Task{
-		Step: step, Phase: driver.AddOns, Before: driver.Digest(before...), After: s.digest,
-		Check: p.in(func(ctx context.Context, in session) error {
-			return in.retry(ctx, func(ctx context.Context, _ *kube.Client) error {
-				return inParallel(writes, func(c *comparison) error { return p.unmoved(ctx, c) })
-			})
-		}),
-		Run: p.in(run),
+	task := driver.ClusterTask(step)
+	task.Before, task.After, task.Run = driver.Digest(before...), s.digest, p.in(run)
+	task.Check = p.in(func(ctx context.Context, in session) error {
+		return in.retry(ctx, func(ctx context.Context, _ *kube.Client) error {
+			return inParallel(writes, func(c *comparison) error { return p.unmoved(ctx, c) })
+		})
 	})
+	p.add(task)
 }
 
 // unmoved fails if applying would overwrite something that the plan did not show. It minds only

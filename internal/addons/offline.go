@@ -2,7 +2,7 @@ package addons
 
 import (
 	"cmp"
-	"fmt"
+	"context"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,78 +17,79 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
-	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
-// Compare returns the add-on steps between two revisions of a spec, without the network: a
-// remote manifest is compared by its URL and its digest. Either revision may be nil.
-func Compare(before, after *clusters.Cluster, r *redact.Redactor) ([]plan.Step, error) {
-	before, after = cmp.Or(before, &clusters.Cluster{}), cmp.Or(after, &clusters.Cluster{})
-	old, err := outlineOf(before)
-	if err != nil {
-		return nil, err
+// Between returns the proposer for a cluster that is in sync with an earlier revision, which is nil
+// for a new cluster. It needs no network: a remote manifest is compared by its URL and its digest.
+func Between(before, after *clusters.Cluster, r *redact.Redactor) driver.Proposer {
+	return &offlinePlanner{
+		planner: planner{proposer: proposer{cluster: after, redactor: r}},
+		before:  cmp.Or(before, &clusters.Cluster{}),
 	}
-	wanted, err := outlineOf(after)
-	if err != nil {
-		return nil, err
-	}
-	ciliumSteps, err := compareCilium(before, after, r)
-	if err != nil {
-		return nil, err
-	}
-	var builtIn, own, prunes []plan.Step
-	for _, s := range wanted.sources {
-		step := plan.Step{Action: plan.Apply, Target: s.Name}
-		step.Changes = confdiff.Values(s.Name, old.settings[s.Name], wanted.settings[s.Name], r)
-		if wanted.sealed[s.Name] != "" && wanted.sealed[s.Name] != old.sealed[s.Name] {
-			step.Changes = append(step.Changes, plan.Change{Op: plan.Changed, Path: s.Path, After: plan.Masked, Sensitive: true})
-		}
-		// A query is not shown, and may still choose another file.
-		if was := old.urls[s.Name]; was != s.URL && download.Display(was) == download.Display(s.URL) {
-			step.Changes = append(step.Changes, plan.Change{Op: plan.Changed, Path: s.Name + ".url", After: plan.Masked, Sensitive: true})
-		}
-		for _, object := range s.wanted {
-			step.Changes = append(step.Changes, changesOf(objects.Ref(object), old.objects[objects.Ref(object)], object, r)...)
-		}
-		switch {
-		case len(step.Changes) == 0:
-		case s.builtIn():
-			builtIn = append(builtIn, step)
-		default:
-			own = append(own, step)
-		}
-	}
-	for _, s := range old.sources {
-		if changes := wanted.lost(s, after.Prune); len(changes) > 0 {
-			prunes = append(prunes, plan.Step{Action: plan.Prune, Target: s.Name, Changes: changes})
-		}
-	}
-	steps := slices.Concat(builtIn, ciliumSteps, own, prunes)
-	for _, step := range steps {
-		for i := range step.Changes {
-			step.Changes[i].Path = r.Text(step.Changes[i].Path)
-		}
-	}
-	return steps, nil
 }
 
-// Risks returns what a live plan would block on, as far as two revisions of a spec tell.
-func Risks(before, after *clusters.Cluster) (warnings []string) {
-	if before == nil || after == nil {
-		return nil
+// offlinePlanner takes its tasks from two specs. Their order and their blockers are the planner's.
+type offlinePlanner struct {
+	planner
+	before      *clusters.Cluster
+	old, wanted specOutline
+}
+
+func (p *offlinePlanner) Propose(context.Context, driver.View) (_ driver.Proposal, err error) {
+	if p.old, err = outlineOf(p.before); err != nil {
+		return driver.Proposal{}, err
 	}
-	if before.Cilium != nil && after.Cilium != nil && after.Cilium.Sync != clusters.Bootstrap {
-		if skip := cilium.Skip(version.MustParse(before.Cilium.Version), version.MustParse(after.Cilium.Version)); skip != "" {
-			warnings = append(warnings, skip)
+	if p.wanted, err = outlineOf(p.cluster); err != nil {
+		return driver.Proposal{}, err
+	}
+	old, known := namedBundle(p.before)
+	if wanted, named := namedBundle(p.cluster); known && named {
+		p.blockDowngrade(gateway.Name, old, wanted)
+	}
+	p.compareSources(true)
+	if err := p.compareCilium(); err != nil {
+		return driver.Proposal{}, err
+	}
+	p.compareSources(false)
+	for _, s := range p.old.sources {
+		if changes := p.wanted.lost(s, p.cluster.Prune); len(changes) > 0 {
+			p.add(driver.ClusterTask(plan.Step{Action: plan.Prune, Target: s.Name, Changes: changes}))
 		}
 	}
-	if before.GatewayAPI != nil && after.GatewayAPI != nil {
-		old, known := gateway.Named(before.GatewayAPI)
-		if wanted, ok := gateway.Named(after.GatewayAPI); ok && known && wanted.Version.Compare(old.Version) < 0 {
-			warnings = append(warnings, fmt.Sprintf("Gateway API %s to %s is a downgrade, which a plan blocks", old.Version, wanted.Version))
+	return p.Proposal, nil
+}
+
+func namedBundle(c *clusters.Cluster) (gateway.Bundle, bool) {
+	if c.GatewayAPI == nil {
+		return gateway.Bundle{}, false
+	}
+	return gateway.Named(c.GatewayAPI)
+}
+
+func (p *offlinePlanner) compareSources(builtIn bool) {
+	masked := func(path string) plan.Change {
+		return plan.Change{Op: plan.Changed, Path: path, After: plan.Masked, Sensitive: true}
+	}
+	for _, s := range p.wanted.sources {
+		if s.builtIn() != builtIn {
+			continue
+		}
+		changes := confdiff.Values(s.Name, p.old.settings[s.Name], p.wanted.settings[s.Name], p.redactor)
+		if sealed := p.wanted.sealed[s.Name]; sealed != "" && sealed != p.old.sealed[s.Name] {
+			changes = append(changes, masked(s.Path))
+		}
+		// A query is not shown, and may still choose another file.
+		if was := p.old.urls[s.Name]; was != s.URL && download.Display(was) == download.Display(s.URL) {
+			changes = append(changes, masked(s.Name+".url"))
+		}
+		for _, object := range s.wanted {
+			ref := objects.Ref(object)
+			changes = append(changes, changesOf(ref, p.old.objects[ref], object, p.redactor)...)
+		}
+		if len(changes) > 0 {
+			p.add(driver.ClusterTask(plan.Step{Action: plan.Apply, Target: s.Name, Changes: changes}))
 		}
 	}
-	return warnings
 }
 
 // specOutline is what a spec says of its manifests.
@@ -161,46 +162,41 @@ func (o specOutline) lost(old *source, prune clusters.Prune) (changes []plan.Cha
 	return changes
 }
 
-func compareCilium(before, after *clusters.Cluster, r *redact.Redactor) (steps []plan.Step, err error) {
-	if after.Cilium == nil || (before.Cilium != nil && after.Cilium.Sync == clusters.Bootstrap) {
-		return nil, nil
+func (p *offlinePlanner) compareCilium() error {
+	before, after := p.before, p.cluster
+	if after.Cilium == nil {
+		return nil
 	}
 	goal, err := goalOf(after)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if before.Cilium == nil {
-		return []plan.Step{ciliumStep(nil, goal, r)}, nil
+	var running *cilium.Release
+	if before.Cilium != nil {
+		old, err := goalOf(before)
+		if err != nil {
+			return err
+		}
+		running = &cilium.Release{Version: old.version, Values: old.values}
 	}
-	old, err := goalOf(before)
-	if err != nil {
-		return nil, err
+	newCRDs := after.GatewayAPI != nil &&
+		(before.GatewayAPI == nil || gateway.URL(before.GatewayAPI) != gateway.URL(after.GatewayAPI))
+	bundle, named := namedBundle(after)
+	if running != nil && after.Cilium.Sync == clusters.Bootstrap {
+		if named {
+			p.checkClash(bundle, newCRDs, running, nil)
+		}
+		return nil
 	}
-	if step := ciliumStep(&cilium.Release{Version: old.version, Values: old.values}, goal, r); len(step.Changes) > 0 {
-		steps = append(steps, step)
+	step := ciliumStep(running, goal, p.redactor)
+	if named && (newCRDs || len(step.Changes) > 0) {
+		p.checkClash(bundle, newCRDs, running, &goal)
 	}
-	if after.GatewayAPI != nil && (before.GatewayAPI == nil || gateway.URL(before.GatewayAPI) != gateway.URL(after.GatewayAPI)) {
-		steps = append(steps, restartStep())
+	if len(step.Changes) > 0 {
+		p.add(p.ciliumTask(step, running, goal))
 	}
-	return steps, nil
-}
-
-// ciliumStep shows the version and the changed values, by key. running is nil before the first install.
-func ciliumStep(running *cilium.Release, goal ciliumGoal, r *redact.Redactor) plan.Step {
-	chart := cilium.Chart(goal.version)
-	step := plan.Step{Action: plan.Upgrade, Target: ciliumName, Summary: "Cilium " + chart}
-	old := cilium.Values{}
-	switch {
-	case running == nil:
-		step.Action = plan.Install
-		step.Changes = []plan.Change{{Op: plan.Added, Path: "cilium.version", After: chart}}
-	case running.Version != goal.version:
-		step.Summary = fmt.Sprintf("Cilium %s to %s", cilium.Chart(running.Version), chart)
-		step.Changes = []plan.Change{{Op: plan.Changed, Path: "cilium.version", Before: cilium.Chart(running.Version), After: chart}}
-		fallthrough
-	default:
-		old = running.Values
+	if running != nil && newCRDs {
+		p.add(driver.ClusterTask(restartStep()))
 	}
-	step.Changes = append(step.Changes, confdiff.Values("cilium.values", map[string]any(old), map[string]any(goal.values), r)...)
-	return step
+	return nil
 }

@@ -87,7 +87,7 @@ func (p *planner) leftoversOf(ctx context.Context, name string) (leftovers, erro
 		}
 	}
 	for _, reason := range slices.Sorted(maps.Keys(kept)) {
-		p.warn("%s: no longer in the spec, but kept: %s; %s", name, few(kept[reason], ", "), reason)
+		p.Warn("%s: no longer in the spec, but kept: %s; %s", name, few(kept[reason], ", "), reason)
 	}
 	slices.SortStableFunc(left.doomed, deletionOrder)
 	return left, nil
@@ -126,7 +126,7 @@ func (p *planner) spared(c *comparison) string {
 }
 
 func (p *planner) pruneTask(left leftovers) driver.Task {
-	task := driver.Task{Step: plan.Step{Action: plan.Prune, Target: left.manifest}, Phase: driver.Prune}
+	task := driver.ClusterTask(plan.Step{Action: plan.Prune, Target: left.manifest})
 	var before []string
 	for _, c := range left.doomed {
 		changes := changesOf(c.ref, c.live, nil, p.redactor)
@@ -192,7 +192,7 @@ func (s session) delete(ctx context.Context, doomed []*comparison) error {
 	for _, c := range doomed {
 		refs = append(refs, c.ref)
 	}
-	err := s.await(ctx, func(ctx context.Context, k *kube.Client) (string, error) {
+	err := s.repeat(ctx, func(ctx context.Context, k *kube.Client) (string, error) {
 		var remaining []string
 		for _, c := range doomed {
 			gone, err := c.delete(ctx, k)

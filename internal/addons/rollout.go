@@ -93,7 +93,8 @@ func restartStep() plan.Step {
 }
 
 func (p *planner) planRestart() {
-	p.add(driver.Task{Step: restartStep(), Phase: driver.AddOns, Run: p.in(func(ctx context.Context, in session) error {
+	task := driver.ClusterTask(restartStep())
+	task.Run = p.in(func(ctx context.Context, in session) error {
 		patch := fmt.Appendf(nil, `{"spec":{"template":{"metadata":{"annotations":{"kubectl.kubernetes.io/restartedAt":%q}}}}}`,
 			time.Now().UTC().Format(time.RFC3339Nano))
 		var operator *appsv1.Deployment
@@ -109,5 +110,6 @@ func (p *planner) planRestart() {
 			return err
 		}
 		return in.record(ctx, func(all inventories) { delete(all, restartEntry) })
-	})})
+	})
+	p.add(task)
 }

@@ -87,7 +87,7 @@ func (w writer) applyAll(ctx context.Context, pending []*unstructured.Unstructur
 		return nil
 	}
 	started := time.Now()
-	return w.await(ctx, func(ctx context.Context, k *kube.Client) (awaiting string, err error) {
+	return w.repeat(ctx, func(ctx context.Context, k *kube.Client) (awaiting string, err error) {
 		targets, err := w.enter(ctx, k, pending)
 		if err != nil {
 			return "", err
@@ -96,7 +96,7 @@ func (w writer) applyAll(ctx context.Context, pending []*unstructured.Unstructur
 		for _, target := range targets {
 			switch err := w.apply(ctx, target); {
 			case err == nil:
-			case isOutage(err), isWebhookDown(err), apierrors.IsNotFound(err), errors.Is(err, errNotServed),
+			case kube.IsOutage(err), kube.IsWebhookDown(err), apierrors.IsNotFound(err), errors.Is(err, errNotServed),
 				isCustom(target.ref) && time.Since(started) < schemaLag:
 				again, awaiting = append(again, target.want), cmp.Or(awaiting, "the API server to take "+refusal(target.ref, err))
 			default:

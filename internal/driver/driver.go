@@ -1,16 +1,16 @@
 // Package driver is the contract between the engine, which orders, gates and runs steps,
-// and the parts that know what a step is: Talos, K3s and the add-ons.
+// and the parts that know what a step is: Talos, K3s and the add-ons. It holds the action table.
+//
+// It touches nothing itself.
 package driver
 
 import (
 	"context"
 	"io"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gitopsctl/gitopsctl/internal/kube"
-	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // Distribution is the nodes of one cluster. Its methods may be called concurrently.
@@ -69,9 +69,11 @@ type NodeState struct {
 	// Live and Wanted are digests of the whole config, equal when it is in sync. They
 	// leave out whatever changes by itself. The engine keys them before it stores them.
 	Live, Wanted string
-	// Config is the digest that a Mark's Trial and Staged are made from. Without it, a mark
-	// excuses any change to the node, since a step may stop anywhere between two conditions.
+	// Config is the digest that a Mark's Trial and Staged are made from.
 	Config string
+	// Piecemeal is true when a step may stop anywhere between its Before and its After, so that its
+	// mark explains any change to the node.
+	Piecemeal bool
 }
 
 // Health is one node's own view of itself. The engine adds the Node object's readiness.
@@ -96,7 +98,9 @@ type Member struct {
 
 // View is what the engine read from Kubernetes, and what the person asked for.
 type View struct {
-	// Kube is nil when the API does not answer, as before bootstrap.
+	// Offline is true when the nodes are assumed from an earlier revision. Nothing may be asked then.
+	Offline bool
+	// Kube is nil offline, and when the API does not answer, as before bootstrap.
 	Kube *kube.Client
 	// Nodes and Marks are keyed by the Node object's name.
 	Nodes  map[string]*corev1.Node
@@ -114,14 +118,13 @@ type View struct {
 	Reboot []string
 }
 
-// Proposal is one proposer's share of a plan.
-type Proposal struct {
-	Tasks    []Task
-	Blockers []plan.Blocker
-	Warnings []string
-	// Inputs are digests of whatever else the plan ID must cover, such as unlocked downloads.
-	Inputs            []string
-	CertificateExpiry map[string]time.Time
-	// Converged, if set, awaits what a killed run's last write to the node set going.
-	Converged func(node string) Probe
+// HasAPI reports whether the Kubernetes API answers, or offline whether the cluster exists.
+func (v View) HasAPI() bool { return v.Kube != nil || v.Offline && len(v.Nodes) > 0 }
+
+// Former is the machine that an earlier revision left at a node's address.
+type Former struct {
+	// Index is its place among that revision's nodes.
+	Index int
+	// Object is its Node. The distribution adds what it would have put there.
+	Object *corev1.Node
 }

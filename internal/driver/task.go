@@ -2,9 +2,7 @@ package driver
 
 import (
 	"context"
-	"time"
 
-	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -39,49 +37,39 @@ const (
 	Prune
 )
 
-// Task is a step and the means to carry it out. For a task on a node the engine does:
-// gates, Check, snapshot, mark, Prepare, drain, Run, poll Done, hold for settle, uncordon,
-// unmark. For any other task: Check, Run, poll Done. Every function may be nil.
+// Task is a step and the means to carry it out. NodeTask and ClusterTask start one. On a node the
+// engine does: gates, Check, snapshot, mark, Prepare, drain, Run, poll Done, Complete, hold for
+// settle, uncordon, unmark. For any other task: Check, Run, poll Done. Every function may be nil.
 type Task struct {
 	// Step is shown, so it is already redacted. The engine honours its Drain and Snapshot,
-	// clears Drain on a cluster's only node, and sets Role, and Drift for a node.
+	// clears Drain on a cluster's only node, and sets Role, Window, and Drift for a node.
 	plan.Step
 	Phase Phase
 	Rank  int
 	// Node is the spec's name of the node acted on; empty for a task on the whole cluster.
 	Node string
 	// Before and After are digests of the full content, for the plan ID. On a node they are
-	// what NodeState.Live is before and after the task.
+	// what NodeState.Live is before and after the task, as far as that is known.
 	Before, After string
+	Baseline      Baseline
 	// Disrupts is true when the node or its etcd member goes down. It calls for the quorum
 	// gate and an open window.
 	Disrupts bool
-	// NeedsPerson says why the controller must not run the task on its own.
+	// NeedsPerson says why this task must not run unattended, although its action may.
 	NeedsPerson string
 
 	// Check fails unless the target still is what the plan saw.
-	Check func(ctx context.Context, run Run) error
+	Check Stage
 	// Prepare does what can fail while the node still serves: pull, upload, stage.
-	Prepare func(ctx context.Context, run Run) error
-	Run     func(ctx context.Context, run Run) error
+	Prepare Stage
+	Run     Stage
 	// Done is polled until it awaits nothing, for at most rollout.nodeTimeout.
 	Done Probe
-	// Undo is called when Prepare, the drain, Run, Done or the settling fails.
-	Undo func(ctx context.Context, run Run) error
+	// Complete writes what has to wait for Done, which it therefore needs.
+	Complete Stage
+	// Undo is called when any stage from Prepare on fails.
+	Undo Stage
 }
 
-// Probe says what it still awaits, or "" once that has come. An error ends the wait, so a
-// failed read is something awaited, not an error.
-type Probe func(ctx context.Context, run Run) (awaiting string, err error)
-
-// Run is what the engine lends to a running task.
-type Run interface {
-	// Kube returns the cluster's client, also for a cluster founded in this run.
-	Kube(ctx context.Context) (*kube.Client, error)
-	// Say reports progress.
-	Say(message string)
-	// Await polls the probe. After the timeout it fails with what was last awaited.
-	Await(ctx context.Context, timeout time.Duration, probe Probe) error
-	// Mark changes the mark on the task's node.
-	Mark(ctx context.Context, change func(*kube.Mark)) error
-}
+// Stage is one part of a task.
+type Stage func(ctx context.Context, run Run) error

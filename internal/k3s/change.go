@@ -30,8 +30,8 @@ type change struct {
 	// checksum is set if a binary is to be installed.
 	checksum string
 	arch     k3sconf.Arch
-	// enrol, if set, decides how the node finds its cluster.
-	enrol func(ctx context.Context) (enrolment, error)
+	// enroll, if set, decides how the node finds its cluster.
+	enroll func(ctx context.Context) (enrollment, error)
 
 	// paths is what prepare staged or marked for removal, and wanted their content.
 	paths  []string
@@ -39,16 +39,18 @@ type change struct {
 	// journal is set from just before the swap.
 	journal *journal
 	lease   leaseWatch
+	// started is the run of K3s that done has seen come up.
+	started string
 }
 
 func (p *proposal) newChange(ctx context.Context, o *observed, action plan.Action, from string) *change {
 	c := &change{Driver: p.Driver, seen: o, action: action, from: from}
-	if o.survey.facts.Version == p.cluster.K3s.Version {
+	if o.survey.facts.Version == p.cluster.K3s.Version || p.view.Offline {
 		return c
 	}
 	var err error
 	if c.arch, err = k3sconf.ArchOf(o.survey.facts.Machine); err != nil {
-		p.block(plan.Blocker{Name: "architecture", Target: o.Name, Message: err.Error(), Final: true})
+		p.Block(plan.Blocker{Name: "architecture", Target: o.Name, Message: err.Error(), Final: true})
 		return c
 	}
 	c.checksum = p.checksum(ctx, c.arch)
@@ -56,11 +58,13 @@ func (p *proposal) newChange(ctx context.Context, o *observed, action plan.Actio
 }
 
 func (c *change) attach(task *driver.Task) {
-	task.Prepare, task.Run, task.Done, task.Undo = c.prepare, c.run, c.done, c.undo
-	task.Check = func(ctx context.Context, _ driver.Run) error {
-		_, err := c.seen.unchanged(ctx)
-		return err
-	}
+	task.Check, task.Prepare, task.Run = c.seen.check, c.prepare, c.run
+	task.Done, task.Complete, task.Undo = c.done, c.complete, c.undo
+}
+
+func (o *observed) check(ctx context.Context, _ driver.Run) error {
+	_, err := o.unchanged(ctx)
+	return err
 }
 
 // unchanged reads the host again, and fails unless it is as the plan saw it.
@@ -84,8 +88,8 @@ func (c *change) prepare(ctx context.Context, run driver.Run) error {
 		binary = s.binaryTarget()
 	}
 	c.wanted = n.wantedFiles(s, binary)
-	if c.enrol != nil {
-		how, err := c.enrol(ctx)
+	if c.enroll != nil {
+		how, err := c.enroll(ctx)
 		if err != nil {
 			return err
 		}
@@ -149,7 +153,7 @@ func (c *change) run(ctx context.Context, run driver.Run) error {
 		return err
 	}
 	// The command runs on without us, if all of it arrived.
-	return run.Await(ctx, min(c.cluster.Rollout.NodeTimeout, time.Minute), func(ctx context.Context, _ driver.Run) (string, error) {
+	return run.Await(ctx, min(c.cluster.Rollout.NodeTimeout, time.Minute), func(ctx context.Context) (string, error) {
 		if s, err := c.seen.read(ctx); err != nil || s.open == nil || s.open.ID != j.ID || !j.sent(s.status) {
 			return "the restart, after the SSH connection broke", nil
 		}
@@ -190,7 +194,7 @@ func (c *change) swap(s *survey, exists map[string]bool) (*journal, []host.Op) {
 }
 
 // done awaits the new process. The Node alone proves nothing: it stays Ready across a restart.
-func (c *change) done(ctx context.Context, run driver.Run) (string, error) {
+func (c *change) done(ctx context.Context) (string, error) {
 	n, j := c.seen.node, c.journal
 	s, status, err := n.status(ctx)
 	if err != nil {
@@ -199,40 +203,45 @@ func (c *change) done(ctx context.Context, run driver.Run) (string, error) {
 	if bootOf(status) == j.Boot {
 		return fmt.Sprintf("%s to restart", s.unit), nil
 	}
-	client, err := run.Kube(ctx)
+	client, err := c.Kubernetes(ctx)
 	renewed := err == nil && c.lease.renewed(ctx, client, n.kubeName, bootOf(status))
 	if problem := problemOf(s.unit, s.config.server, status); problem != "" {
 		return fmt.Sprintf(`K3s to come up (%s; see "journalctl -u %s" on the host)`, problem, s.unit), nil
 	}
 	if err != nil {
-		return awaitedAPI(err), nil
+		return driver.AwaitedAPI(err), nil
 	}
 	if !renewed {
 		return "the new kubelet to renew its Lease", nil
 	}
 	object, err := client.Typed.CoreV1().Nodes().Get(ctx, n.kubeName, metav1.GetOptions{})
 	if err != nil {
-		return awaitedAPI(err), nil
+		return driver.AwaitedAPI(err), nil
 	}
 	if running := object.Status.NodeInfo.KubeletVersion; running != c.cluster.K3s.Version {
 		return fmt.Sprintf("the kubelet to report %s, not %s", c.cluster.K3s.Version, running), nil
 	}
-	if awaiting, err := c.decorate(ctx, run, n); awaiting != "" || err != nil {
-		return awaiting, err
-	}
-	if err := c.closeJournal(ctx, bootOf(status)); err != nil {
-		return fmt.Sprintf("%s to be written (%v)", lastJournal, err), nil
-	}
+	c.started = bootOf(status)
 	return "", nil
 }
 
-// closeJournal keeps the former files, since the node may yet fail while it settles.
-func (c *change) closeJournal(ctx context.Context, boot string) error {
-	if c.journal.Started == boot {
-		return nil
+// complete labels the Node, which a new node has only now, and closes the journal.
+func (c *change) complete(ctx context.Context, run driver.Run) error {
+	if err := c.decorate(ctx, run, c.seen.node); err != nil {
+		return err
 	}
+	return run.Repeat(ctx, func(ctx context.Context) (string, error) {
+		if err := c.closeJournal(ctx); err != nil {
+			return fmt.Sprintf("%s to be written (%v)", lastJournal, err), nil
+		}
+		return "", nil
+	})
+}
+
+// closeJournal keeps the former files, since the node may yet fail while it settles.
+func (c *change) closeJournal(ctx context.Context) error {
 	closed := *c.journal
-	closed.Started = boot
+	closed.Started = c.started
 	if err := closed.put(ctx, c.seen.host, lastJournal); err != nil {
 		return err
 	}
@@ -242,19 +251,6 @@ func (c *change) closeJournal(ctx context.Context, boot string) error {
 	c.journal = &closed
 	return nil
 }
-
-func (d *Driver) decorate(ctx context.Context, run driver.Run, n *node) (string, error) {
-	client, err := run.Kube(ctx)
-	if err == nil {
-		err = decorationOf(d.cluster, n.Node).apply(ctx, client, n.kubeName)
-	}
-	if err == nil || errors.Is(err, kube.ErrFormat) || apierrors.IsInvalid(err) {
-		return "", err
-	}
-	return awaitedAPI(err), nil
-}
-
-func awaitedAPI(err error) string { return fmt.Sprintf("the Kubernetes API (%v)", err) }
 
 // leaseWatch tells a renewal by a new process from the last one by the old, without a clock:
 // it notes the Lease once the old process is gone, and waits for that to change.

@@ -23,9 +23,9 @@ func (p *proposal) checkChange(o *observed) {
 		before.token = token
 	}
 	if !slices.Contains(before.broken, k3sconf.ConfigFile) {
-		p.block(configBlockers(o.Name, before, o.wanted)...)
+		p.Block(configBlockers(o.Name, before, o.wanted)...)
 	}
-	p.block(versionBlockers(o.Name, p.runningVersion(o), p.cluster.K3s.Version)...)
+	p.Block(versionBlockers(o.Name, p.runningVersion(o), p.cluster.K3s.Version)...)
 }
 
 func (p *proposal) warnOfUpgrade(o *observed, running string) {
@@ -33,12 +33,12 @@ func (p *proposal) warnOfUpgrade(o *observed, running string) {
 		return
 	}
 	if o.wanted.externalDatastore() {
-		p.warn("the datastore is external, so no snapshot is taken: back it up before the upgrade")
+		p.Warn("the datastore is external, so no snapshot is taken: back it up before the upgrade")
 	}
 	from, err := version.Parse(running)
 	bridge := version.MustParse("v1.33.7+k3s3")
 	if err == nil && o.survey.hasEtcd() && from.Compare(bridge) < 0 && version.MustParse(p.cluster.K3s.Version).Minor > bridge.Minor {
-		p.warn("K3s v1.34 brings etcd 3.6, which should follow etcd 3.5.26: upgrade to %s or later first", bridge)
+		p.Warn("K3s v1.34 brings etcd 3.6, which should follow etcd 3.5.26: upgrade to %s or later first", bridge)
 	}
 }
 
@@ -49,9 +49,9 @@ func (p *proposal) checkSkew() {
 		object := p.view.Nodes[name]
 		moves := slices.ContainsFunc(p.seen, func(o *observed) bool { return o.kubeName == name && o.State != clusters.Paused })
 		running, err := version.Parse(object.Status.NodeInfo.KubeletVersion)
-		upgrades := slices.ContainsFunc(p.Tasks, func(t driver.Task) bool { return t.Action == plan.Upgrade })
+		upgrades := p.Has(func(t driver.Task) bool { return t.Action == plan.Upgrade })
 		if upgrades && !moves && err == nil && object.Labels[controlPlaneLabel] == "true" && running.CompareMinor(wanted) < 0 {
-			p.block(plan.Blocker{
+			p.Block(plan.Blocker{
 				Name:    "version-step",
 				Message: fmt.Sprintf("the server %s stays on %s, and no kubelet may lead an API server", name, running),
 				Hint:    "give it state: present, or remove it with state: absent",
@@ -65,7 +65,7 @@ func (p *proposal) warnOfForeignFiles(o *observed) {
 	for _, name := range s.foreign() {
 		keys := k3sconf.Settings{}
 		if !strings.HasPrefix(name, k3sconf.DropInDir) || keys.Merge(s.files[name]) != nil || len(keys) == 0 {
-			p.warn("%s has %s, which is not ours and is left alone", o.Name, name)
+			p.Warn("%s has %s, which is not ours and is left alone", o.Name, name)
 			continue
 		}
 		names := slices.Sorted(maps.Keys(keys))
@@ -76,7 +76,7 @@ func (p *proposal) warnOfForeignFiles(o *observed) {
 		if len(overridden) > 0 {
 			text += ", and overrides the spec's " + strings.Join(overridden, ", ")
 		}
-		p.warn("%s", text)
+		p.Warn("%s", text)
 	}
 }
 
@@ -90,19 +90,19 @@ func (p *proposal) checksum(ctx context.Context, arch k3sconf.Arch) string {
 	p.checksums[arch] = sum
 	switch {
 	case errors.Is(err, download.ErrMismatch):
-		p.block(plan.Blocker{
+		p.Block(plan.Blocker{
 			Name: "checksum", Final: true,
 			Message: fmt.Sprintf("the checksums of K3s %s are not the locked ones: %v", wanted, err),
 			Hint:    "find out why the release changed before you run gitopsctl lock again",
 		})
 	case err != nil:
-		p.block(plan.Blocker{
+		p.Block(plan.Blocker{
 			Name: "download", Final: true,
 			Message: fmt.Sprintf("the checksums of K3s %s cannot be read: %v", wanted, err),
 			Hint:    "check k3s.version, the mirrors and the proxy",
 		})
 	case !locked:
-		p.warn("K3s %s is not in gitopsctl.lock, so its binary is checked against the release's own checksums only; run gitopsctl lock", wanted)
+		p.Warn("K3s %s is not in gitopsctl.lock, so its binary is checked against the release's own checksums only; run gitopsctl lock", wanted)
 	}
 	p.Inputs = append(p.Inputs, sum)
 	return sum

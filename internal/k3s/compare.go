@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
@@ -17,43 +18,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/version"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )
-
-// Compare is the step that takes a node from one revision of its spec to another, without
-// asking the node. For a new node, before is empty. A step without changes is no step.
-func Compare(base, head *clusters.Cluster, before, after machineconfig.NodeConfig, r *redact.Redactor) (plan.Step, []plan.Blocker, error) {
-	node, found := nodeNamed(head, after.Node)
-	if !found {
-		return plan.Step{}, nil, fmt.Errorf("cluster %s has no node %q", head.Folder, after.Node)
-	}
-	wanted := parseConfig(filesOf(after), unitFor(node.Role))
-	step := plan.Step{Action: plan.Configure, Target: node.Name, Role: string(node.Role)}
-	if len(before.Files) == 0 {
-		step.Action, step.Summary = plan.Enroll, "install K3s "+head.K3s.Version
-		step.Changes = slices.Concat(versionChange("", head.K3s.Version), configChanges(config{server: wanted.server}, wanted, r),
-			decorationOf(head, node).changesFrom(decoration{}, r))
-		return step, nil, nil
-	}
-
-	former, _ := nodeNamed(base, before.Node)
-	old := parseConfig(filesOf(before), unitFor(former.Role))
-	step.Changes = slices.Concat(versionChange(base.K3s.Version, head.K3s.Version), configChanges(old, wanted, r))
-	step.Restart = len(step.Changes) > 0
-	step.Changes = append(step.Changes, decorationOf(head, node).changesFrom(decorationOf(base, former), r)...)
-	switch {
-	case base.K3s.Version != head.K3s.Version:
-		describeUpgrade(&step, base.K3s.Version, head.K3s.Version, wanted)
-	case !step.Restart:
-		step.Action = plan.Label
-	}
-	return step, append(configBlockers(node.Name, old, wanted), versionBlockers(node.Name, base.K3s.Version, head.K3s.Version)...), nil
-}
-
-func nodeNamed(c *clusters.Cluster, name string) (clusters.Node, bool) {
-	if i := slices.IndexFunc(c.Nodes, func(n clusters.Node) bool { return n.Name == name }); i >= 0 {
-		return c.Nodes[i], true
-	}
-	return clusters.Node{}, false
-}
 
 func unitFor(role clusters.Role) k3sconf.Unit {
 	if role == clusters.ControlPlane {
@@ -70,11 +34,6 @@ func filesOf(rendered machineconfig.NodeConfig) host.Files {
 		}
 	}
 	return files
-}
-
-func describeUpgrade(step *plan.Step, from, to string, wanted config) {
-	step.Action, step.Summary = plan.Upgrade, fmt.Sprintf("K3s %s to %s", from, to)
-	step.Drain, step.Snapshot = true, wanted.server && !wanted.externalDatastore()
 }
 
 func versionChange(from, to string) []plan.Change {
@@ -240,18 +199,16 @@ func configBlockers(node string, before, after config) []plan.Blocker {
 func versionBlockers(node, fromText, toText string) []plan.Blocker {
 	from, fromErr := version.Parse(fromText)
 	to, toErr := version.Parse(toText)
-	blocker := plan.Blocker{Name: "version-step", Target: node}
+	blocker, skips := driver.SkippedMinor("K3s", "k3s.version", from, to)
 	switch {
 	case fromErr != nil || toErr != nil:
 		return nil
 	case to.Compare(from) < 0:
 		blocker.Message = fmt.Sprintf("K3s %s to %s is a downgrade", from, to)
 		blocker.Hint = fmt.Sprintf("set k3s.version to %s or later; the way back is to restore a snapshot", from)
-	case to.Major != from.Major || to.Minor > from.Minor+1:
-		blocker.Message = fmt.Sprintf("K3s %s to %s skips a minor version", from, to)
-		blocker.Hint = fmt.Sprintf("upgrade to the newest v%d.%d first", from.Major, from.Minor+1)
-	default:
+	case !skips:
 		return nil
 	}
+	blocker.Target = node
 	return []plan.Blocker{blocker}
 }

@@ -21,10 +21,10 @@ import (
 type config struct {
 	server bool
 	binary string
-	// settings leave out the tokens and the enrolment.
+	// settings leave out the tokens and the enrollment.
 	settings k3sconf.Settings
-	// enrolment holds "server" and "cluster-init".
-	enrolment k3sconf.Settings
+	// enrollment holds "server" and "cluster-init".
+	enrollment k3sconf.Settings
 	// args is what K3s would publish as its arguments if it started now.
 	args              k3sconf.Settings
 	token, agentToken string
@@ -39,9 +39,9 @@ type config struct {
 }
 
 var (
-	enrolmentKeys = []string{"server", "cluster-init"}
-	tokenKeys     = []string{"token", "token-file", "agent-token", "agent-token-file"}
-	proxyNames    = []string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"}
+	enrollmentKeys = []string{"server", "cluster-init"}
+	tokenKeys      = []string{"token", "token-file", "agent-token", "agent-token-file"}
+	proxyNames     = []string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"}
 )
 
 // envFlags maps the variables that K3s takes for flags.
@@ -84,7 +84,7 @@ func serviceOf(files host.Files, unit k3sconf.Unit) k3sconf.Service {
 // drop-ins, and last the unit's flags.
 func parseConfig(files host.Files, unit k3sconf.Unit) config {
 	service := serviceOf(files, unit)
-	c := config{args: k3sconf.Settings{}, enrolment: k3sconf.Settings{}, proxy: map[string]string{}}
+	c := config{args: k3sconf.Settings{}, enrollment: k3sconf.Settings{}, proxy: map[string]string{}}
 	if len(service.Command) > 1 {
 		c.binary, c.server = service.Command[0], service.Command[1] == "server"
 	}
@@ -121,7 +121,7 @@ func parseConfig(files host.Files, unit k3sconf.Unit) config {
 	return c
 }
 
-// takeSettings sets apart the tokens and the enrolment, which many spellings mean the same.
+// takeSettings sets apart the tokens and the enrollment, which many spellings mean the same.
 func (c *config) takeSettings(files host.Files, settings k3sconf.Settings) {
 	token := func(name string) string {
 		if file := settings.Get(name + "-file"); file != "" {
@@ -131,13 +131,13 @@ func (c *config) takeSettings(files host.Files, settings k3sconf.Settings) {
 		return k3sconf.Password(settings.Get(name))
 	}
 	c.token, c.agentToken = token("token"), token("agent-token")
-	for _, name := range enrolmentKeys {
+	for _, name := range enrollmentKeys {
 		if value := cmp.Or(c.args.Get(name), settings.Get(name)); value != "" {
-			c.enrolment[name] = []string{value}
+			c.enrollment[name] = []string{value}
 		}
 	}
 	c.settings = settings.Normal()
-	for _, name := range slices.Concat(tokenKeys, enrolmentKeys) {
+	for _, name := range slices.Concat(tokenKeys, enrollmentKeys) {
 		delete(c.settings, name)
 	}
 }
@@ -180,7 +180,7 @@ func comparableArgs(args k3sconf.Settings) k3sconf.Settings {
 	kept := args.Normal()
 	maps.DeleteFunc(kept, func(name string, _ []string) bool {
 		flag, known := k3sconf.Lookup(name)
-		return !known || flag.Secret || slices.Contains(enrolmentKeys, name)
+		return !known || flag.Secret || slices.Contains(enrollmentKeys, name)
 	})
 	return kept
 }

@@ -1,5 +1,5 @@
 // Package k3s manages the nodes of a K3s cluster over SSH. It observes them and proposes tasks;
-// the order, the gates and the drains are the engine's.
+// the order, the gates and the drains are the engine's. It reaches the hosts, their Kubernetes API and K3s's releases.
 package k3s
 
 import (

@@ -96,7 +96,7 @@ func (f *Found) findEndpoint(visits []*visit) (shared []string) {
 	name := visits[0].hostname()
 	f.Endpoint = apiURL(name, visits[0].config.apiPort())
 	for _, v := range visits {
-		if joined, err := url.Parse(v.config.enrolment.Get("server")); err == nil && slices.Contains(shared, joined.Hostname()) {
+		if joined, err := url.Parse(v.config.enrollment.Get("server")); err == nil && slices.Contains(shared, joined.Hostname()) {
 			name = joined.Hostname()
 			f.Endpoint = apiURL(name, cmp.Or(joined.Port(), "443"))
 			break

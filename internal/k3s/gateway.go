@@ -20,7 +20,7 @@ var crdReleases = map[string]string{"traefik": "traefik-crd", "gateway-api-crd":
 // CRDs. K3s then uninstalls those, and a deleted CRD takes every route with it. Helm goes by its
 // own record and not by the live objects, so the record is what has to go first.
 func (p *proposal) protectGatewayCRDs(ctx context.Context) error {
-	if p.cluster.GatewayAPI == nil || p.view.Kube == nil {
+	if p.cluster.GatewayAPI == nil || !p.view.HasAPI() {
 		return nil
 	}
 	for _, component := range keysOfBoth(crdReleases, nil) {
@@ -30,8 +30,11 @@ func (p *proposal) protectGatewayCRDs(ctx context.Context) error {
 		if !disables {
 			continue
 		}
-		if component == "traefik" && slices.ContainsFunc(p.Tasks, func(t driver.Task) bool { return t.Restart }) {
-			p.warn("gatewayAPI disables the packaged Traefik, whose chart would fight over the CRDs: its Ingresses need another controller")
+		if component == "traefik" && p.Has(func(t driver.Task) bool { return t.Restart }) {
+			p.Warn("gatewayAPI disables the packaged Traefik, whose chart would fight over the CRDs: its Ingresses need another controller")
+		}
+		if p.view.Offline {
+			continue
 		}
 		release := crdReleases[component]
 		records, err := helmRecords(ctx, p.view.Kube, release)
@@ -39,7 +42,7 @@ func (p *proposal) protectGatewayCRDs(ctx context.Context) error {
 			return fmt.Errorf("read the Helm release %s: %w", release, err)
 		}
 		if len(records) > 0 {
-			p.Tasks = append(p.Tasks, orphanTask(release, records))
+			p.Add(orphanTask(release, records))
 		}
 	}
 	return nil
@@ -57,24 +60,24 @@ func helmRecords(ctx context.Context, client *kube.Client, release string) (name
 }
 
 func orphanTask(release string, records []string) driver.Task {
-	task := driver.Task{
-		Step:  plan.Step{Action: plan.Apply, Target: release, Summary: "make Helm forget this release, so that its CRDs and all routes outlive it"},
-		Phase: driver.AddOns, Rank: -1, Before: driver.Digest(records...),
-	}
+	task := driver.ClusterTask(plan.Step{
+		Action: plan.Apply, Target: release,
+		Summary: "make Helm forget this release, so that its CRDs and all routes outlive it",
+	})
+	task.Rank, task.Before = -1, driver.Digest(records...)
 	for _, name := range records {
 		task.Changes = append(task.Changes, plan.Change{Op: plan.Removed, Path: "Secret/" + kube.Namespace + "/" + name})
 	}
-	task.Done = func(ctx context.Context, run driver.Run) (string, error) {
-		client, err := run.Kube(ctx)
-		if err != nil {
-			return awaitedAPI(err), nil
-		}
-		for _, name := range records {
-			if err := client.Typed.CoreV1().Secrets(kube.Namespace).Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
-				return awaitedAPI(err), nil
+	task.Run = func(ctx context.Context, run driver.Run) error {
+		return driver.Persist(ctx, run, func(ctx context.Context, client *kube.Client) error {
+			for _, name := range records {
+				err := client.Typed.CoreV1().Secrets(kube.Namespace).Delete(ctx, name, metav1.DeleteOptions{})
+				if err != nil && !apierrors.IsNotFound(err) {
+					return err
+				}
 			}
-		}
-		return "", nil
+			return nil
+		})
 	}
 	return task
 }

@@ -65,7 +65,7 @@ func (j *journal) put(ctx context.Context, h host.Host, name string) error {
 	return put(ctx, h, name, 0o600, text)
 }
 
-func (j *journal) enrols() bool { return j.Action == plan.Enroll || j.Action == plan.Bootstrap }
+func (j *journal) enrolls() bool { return j.Action == plan.Enroll || j.Action == plan.Bootstrap }
 
 // sent reports whether the step's restart has reached systemd.
 func (j *journal) sent(status host.Status) bool { return status.Busy || bootOf(status) != j.Boot }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
@@ -111,22 +112,30 @@ func (d decoration) apply(ctx context.Context, client *kube.Client, name string)
 		if err != nil || d.equal(owned) && d.equal(d.on(object, owned)) {
 			return err
 		}
-		record, err := json.Marshal(d)
-		if err != nil {
+		if err := d.putOn(object, owned); err != nil {
 			return err
-		}
-		object.Labels = replaced(object.Labels, owned.Labels, d.Labels)
-		object.Annotations = replaced(object.Annotations, owned.Annotations, d.Annotations)
-		object.Annotations[ownedAnnotation] = string(record)
-		object.Spec.Taints = slices.DeleteFunc(object.Spec.Taints, func(taint corev1.Taint) bool {
-			return owned.Taints[taint.Key] != "" || d.Taints[taint.Key] != ""
-		})
-		for _, key := range slices.Sorted(maps.Keys(d.Taints)) {
-			object.Spec.Taints = append(object.Spec.Taints, parseTaint(key, d.Taints[key]))
 		}
 		_, err = nodes.Update(ctx, object, metav1.UpdateOptions{})
 		return err
 	})
+}
+
+// putOn replaces what we owned on a Node.
+func (d decoration) putOn(object *corev1.Node, owned decoration) error {
+	record, err := json.Marshal(d)
+	if err != nil {
+		return err
+	}
+	object.Labels = replaced(object.Labels, owned.Labels, d.Labels)
+	object.Annotations = replaced(object.Annotations, owned.Annotations, d.Annotations)
+	object.Annotations[ownedAnnotation] = string(record)
+	object.Spec.Taints = slices.DeleteFunc(object.Spec.Taints, func(taint corev1.Taint) bool {
+		return owned.Taints[taint.Key] != "" || d.Taints[taint.Key] != ""
+	})
+	for _, key := range slices.Sorted(maps.Keys(d.Taints)) {
+		object.Spec.Taints = append(object.Spec.Taints, parseTaint(key, d.Taints[key]))
+	}
+	return nil
 }
 
 func replaced(live, former, wanted map[string]string) map[string]string {
@@ -138,4 +147,10 @@ func replaced(live, former, wanted map[string]string) map[string]string {
 	}
 	maps.Copy(result, wanted)
 	return result
+}
+
+func (d *Driver) decorate(ctx context.Context, run driver.Run, n *node) error {
+	return driver.Persist(ctx, run, func(ctx context.Context, client *kube.Client) error {
+		return decorationOf(d.cluster, n.Node).apply(ctx, client, n.kubeName)
+	})
 }

@@ -134,9 +134,9 @@ func (n *node) wantedFiles(s *survey, binary string) host.Files {
 	files[s.unit.EnvFile()] = k3sconf.FormatEnv(env)
 
 	// The old unit or config may be all that says which server an adopted agent calls.
-	if !k3sconf.Ours(files[k3sconf.EnrollmentFile]) && len(s.config.enrolment) > 0 {
-		files[k3sconf.EnrollmentFile] = enrolment{
-			founds: s.config.enrolment.Get("cluster-init") == "true", server: s.config.enrolment.Get("server"),
+	if !k3sconf.Ours(files[k3sconf.EnrollmentFile]) && len(s.config.enrollment) > 0 {
+		files[k3sconf.EnrollmentFile] = enrollment{
+			founds: s.config.enrollment.Get("cluster-init") == "true", server: s.config.enrollment.Get("server"),
 		}.file()
 	}
 	return files

@@ -39,9 +39,7 @@ type observation struct {
 func (d *Driver) Observe(ctx context.Context) (driver.Observation, error) {
 	seen := d.observe(ctx, d.nodes)
 	for _, o := range seen {
-		if o.presence == driver.Blank || o.presence == driver.Configured {
-			d.compare(o)
-		}
+		d.compare(o)
 	}
 	return &observation{Driver: d, seen: seen}, context.Cause(ctx)
 }
@@ -101,7 +99,11 @@ func commonCA(seen []*observed) string {
 	return common
 }
 
+// compare finds what differs on a host that is ours, or blank.
 func (d *Driver) compare(o *observed) {
+	if o.presence != driver.Blank && o.presence != driver.Configured {
+		return
+	}
 	s, version := o.survey, d.cluster.K3s.Version
 	files := o.wantedFiles(s, cmp.Or(s.config.binary, s.binaryTarget()))
 	o.wanted = parseConfig(files, s.unit)
@@ -130,7 +132,7 @@ func (ob *observation) Nodes() []driver.NodeState {
 		state := driver.NodeState{
 			Name: o.Name, Presence: o.presence, KubeName: o.kubeName,
 			Health: driver.Health{Problem: o.problem, Reachable: o.survey != nil},
-			Live:   o.liveDigest, Wanted: o.wantedDigest,
+			Live:   o.liveDigest, Wanted: o.wantedDigest, Piecemeal: true,
 		}
 		if o.presence == driver.Configured {
 			state.Health, state.Version = healthOf(o.survey, o.survey.status), o.survey.facts.Version

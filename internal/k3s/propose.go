@@ -40,7 +40,7 @@ func (ob *observation) Propose(ctx context.Context, view driver.View) (driver.Pr
 		}
 	}
 	p.checkSkew()
-	p.proposeEnrolments(ctx)
+	p.proposeEnrollments(ctx)
 	err := p.protectGatewayCRDs(ctx)
 	return p.Proposal, err
 }
@@ -54,24 +54,16 @@ func (ob *observation) present(presence driver.Presence) []*observed {
 
 func (p *proposal) object(o *observed) *corev1.Node { return p.view.Nodes[o.kubeName] }
 
-func (p *proposal) block(blockers ...plan.Blocker) { p.Blockers = append(p.Blockers, blockers...) }
-
-func (p *proposal) warn(format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(p.Warnings, text) {
-		p.Warnings = append(p.Warnings, text)
-	}
-}
-
 // taskOn starts a task. Its rank keeps agents behind servers even where they are unhealthy,
 // since a kubelet must never lead its API server.
-func (p *proposal) taskOn(o *observed, action plan.Action, phase driver.Phase) driver.Task {
-	task := driver.Task{
-		Step:  plan.Step{Action: action, Target: o.Name},
-		Phase: phase, Node: o.Name, Before: o.liveDigest, After: o.wantedDigest,
-	}
-	if o.Role == clusters.Worker && (action == plan.Upgrade || action == plan.Enroll) {
+func (p *proposal) taskOn(o *observed, action plan.Action) driver.Task {
+	task := driver.NodeTask(action, o.Name)
+	task.Before, task.After = o.liveDigest, o.wantedDigest
+	if traits := task.Traits(); o.Role == clusters.Worker && (traits.Upgrades || traits.Joins) {
 		task.Rank = 1
 	}
+	// Pods on a node that is down cannot stop, so its drain would never end.
+	task.Drain = task.Drain && o.presence == driver.Configured && o.survey.problem() == ""
 	return task
 }
 
@@ -95,14 +87,14 @@ func (p *proposal) proposeChange(ctx context.Context, o *observed) error {
 	case s.open != nil:
 		task = p.finishTask(o)
 	case len(labels) > 0:
-		task = p.taskOn(o, plan.Label, driver.Nodes)
+		task = p.taskOn(o, plan.Label)
 		task.Drift = handEdited
-		task.Done = func(ctx context.Context, run driver.Run) (string, error) { return p.decorate(ctx, run, o.node) }
+		task.Run = func(ctx context.Context, run driver.Run) error { return p.decorate(ctx, run, o.node) }
 	default:
 		return nil
 	}
 	task.Changes = append(task.Changes, labels...)
-	p.Tasks = append(p.Tasks, task)
+	p.Add(task)
 	return nil
 }
 
@@ -117,25 +109,24 @@ func (p *proposal) labelChanges(o *observed) (changes []plan.Change, handEdited 
 
 func (p *proposal) restartTask(ctx context.Context, o *observed, running, why string) driver.Task {
 	s, wanted := o.survey, p.cluster.K3s.Version
-	task := p.taskOn(o, plan.Configure, driver.Nodes)
+	task := p.taskOn(o, plan.Configure)
+	task.Disrupts = true
 	switch {
-	case s.open != nil && s.open.enrols() && !s.joined():
-		task = p.taskOn(o, s.open.Action, p.enrolmentPhase(s.open))
-		task.Summary = "start K3s again, since it has not joined yet"
+	case s.open != nil && s.open.enrolls() && !s.joined():
+		task = p.taskOn(o, s.open.Action)
+		task.Phase, task.Summary = p.enrollmentPhase(s.open), "start K3s again, since it has not joined yet"
 	case running != wanted && running != "":
-		task = p.taskOn(o, plan.Upgrade, driver.Nodes)
-		describeUpgrade(&task.Step, running, wanted, o.wanted)
-		task.Changes = versionChange(running, wanted)
+		task = p.taskOn(o, plan.Upgrade)
+		task.Summary, task.Changes = fmt.Sprintf("K3s %s to %s", running, wanted), versionChange(running, wanted)
+		task.Snapshot = o.wanted.server && !o.wanted.externalDatastore()
 		p.warnOfUpgrade(o, running)
 	case s.facts.Version != wanted:
 		task.Changes = versionChange(s.facts.Version, wanted)
 	case len(o.changes) == 0:
-		task.Action, task.Summary = plan.Restart, "restart K3s, since "+why
+		task = p.taskOn(o, plan.Restart)
+		task.Summary = "restart K3s, since " + why
 	}
-	task.Changes = append(task.Changes, o.changes...)
-	task.Restart, task.Disrupts = true, task.Action != plan.Enroll && task.Action != plan.Bootstrap
-	// Pods on a node that is down cannot stop, so its drain would never end.
-	task.Drain = task.Drain && s.problem() == ""
+	task.Restart, task.Changes = true, append(task.Changes, o.changes...)
 	p.newChange(ctx, o, task.Action, running).attach(&task)
 	return task
 }
@@ -143,17 +134,17 @@ func (p *proposal) restartTask(ctx context.Context, o *observed, running, why st
 // finishTask sees a step through whose restart a killed run had already sent.
 func (p *proposal) finishTask(o *observed) driver.Task {
 	open := o.survey.open
-	task := p.taskOn(o, plan.Finish, driver.Nodes)
-	task.Rank, task.Summary = -1, "see an interrupted "+string(open.Action)+" through"
-	if open.enrols() {
-		task.Phase = p.enrolmentPhase(open)
+	task := driver.FinishTask(o.Name, open.Action)
+	task.Before, task.After = o.liveDigest, o.wantedDigest
+	if open.enrolls() {
+		task.Phase = p.enrollmentPhase(open)
 	}
 	if open.Action == plan.Bootstrap && p.view.Kube == nil {
 		// Without the API there is no Lease, and the add-ons must know that the cluster is new.
 		task.Action = plan.Bootstrap
 	}
 	c := &change{Driver: p.Driver, seen: o, journal: open}
-	task.Done, task.Undo = c.done, c.undo
+	task.Done, task.Complete, task.Undo = c.done, c.complete, c.undo
 	return task
 }
 

@@ -16,17 +16,16 @@ func (p *proposal) proposeReboots() {
 		switch {
 		case !slices.Contains(p.view.Reboot, o.Name):
 		case o.presence == driver.Blank:
-			p.block(plan.Blocker{Name: "not-enrolled", Target: o.Name, Final: true, Message: o.Name + " has no K3s yet", Hint: "apply first"})
+			p.Block(plan.Blocker{Name: "not-enrolled", Target: o.Name, Final: true, Message: o.Name + " has no K3s yet", Hint: "apply first"})
 		case o.presence == driver.Configured:
-			p.Tasks = append(p.Tasks, p.rebootTask(o))
+			p.Add(p.rebootTask(o))
 		}
 	}
 }
 
 func (p *proposal) rebootTask(o *observed) driver.Task {
-	task := p.taskOn(o, plan.Reboot, driver.Nodes)
-	task.After = task.Before
-	task.Reboot, task.Disrupts, task.Drain = true, true, o.survey.problem() == ""
+	task := p.taskOn(o, plan.Reboot)
+	task.Reboot, task.After = true, task.Before
 	before := o.survey.status.BootID
 	task.Check = func(ctx context.Context, _ driver.Run) error {
 		s, err := o.unchanged(ctx)
@@ -43,12 +42,12 @@ func (p *proposal) rebootTask(o *observed) driver.Task {
 		return nil
 	}
 	var lease leaseWatch
-	task.Done = func(ctx context.Context, run driver.Run) (string, error) {
+	task.Done = func(ctx context.Context) (string, error) {
 		_, status, err := o.status(ctx)
 		if err != nil || status.BootID == before {
 			return o.Name + " to reboot", nil
 		}
-		client, err := run.Kube(ctx)
+		client, err := p.Kubernetes(ctx)
 		if err != nil || !lease.renewed(ctx, client, o.kubeName, status.BootID) {
 			return "the kubelet to renew its Lease", nil
 		}

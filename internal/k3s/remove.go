@@ -21,59 +21,55 @@ import (
 func (p *proposal) proposeRemovals() {
 	for _, o := range p.seen {
 		// A removal that was cut short leaves a blank host with its unit.
-		installed := o.presence == driver.Configured || o.presence == driver.Blank && o.survey.installed && o.survey.name() == o.kubeName
+		halfRemoved := o.presence == driver.Blank && o.survey.installed && o.survey.name() == o.kubeName
+		installed := o.presence == driver.Configured || halfRemoved
 		object := p.object(o)
 		if o.State != clusters.Absent || !installed && object == nil {
 			continue
 		}
-		task := p.taskOn(o, plan.Remove, driver.Remove)
-		task.After, task.NeedsPerson = "", "it removes a node"
-		task.Summary, task.Done = "delete the Node; the host is not touched", deleteNode(o.kubeName)
+		task := p.deleteNodeTask(o, "delete the Node; the host is not touched")
 		ready := object != nil && kube.NodeReady(object)
 		if installed {
 			task.Summary = "leave the cluster, stop K3s, and delete its config and its data but for volumes"
-			task.Disrupts, task.Drain = true, ready && o.survey.problem() == ""
-			task.Run = func(ctx context.Context, run driver.Run) error { return p.uninstall(ctx, run, o) }
-			task.Check = func(ctx context.Context, _ driver.Run) error {
-				_, err := o.unchanged(ctx)
-				return err
+			task.Disrupts, task.Drain, task.Check = true, ready && o.survey.problem() == "", o.check
+			task.Run = func(ctx context.Context, run driver.Run) error {
+				if err := p.uninstall(ctx, run, o); err != nil {
+					return err
+				}
+				return o.deleteNode(ctx, run)
 			}
 		} else if ready && o.presence != driver.Blank {
-			p.block(plan.Blocker{
+			p.Block(plan.Blocker{
 				Name: "unreachable", Target: o.Name,
 				Message: fmt.Sprintf("the Node %s is Ready, but its K3s cannot be stopped: %s", o.kubeName, o.problem),
 				Hint:    "mend SSH to the host, or switch it off",
 			})
 		}
 		p.checkServerRemoval(o, &task)
-		p.Tasks = append(p.Tasks, task)
+		p.Add(task)
 	}
 }
 
 func (p *proposal) checkServerRemoval(o *observed, task *driver.Task) {
 	object := p.object(o)
-	server := o.presence == driver.Configured && o.survey.config.server || object != nil && object.Labels[controlPlaneLabel] == "true"
+	runsServer := o.presence == driver.Configured && o.survey.config.server
+	server := runsServer || object != nil && object.Labels[controlPlaneLabel] == "true"
 	if server && o.Role != clusters.ControlPlane {
 		// The quorum gate goes by the spec's role.
-		p.block(plan.Blocker{
+		p.Block(plan.Blocker{
 			Name: "role", Target: o.Name, Final: true, Message: o.Name + " is a server, and the spec calls it a worker",
 			Hint: "give it role: controlplane until it is removed",
 		})
 	}
-	if !server {
-		return
-	}
-	task.Snapshot = !o.spec.externalDatastore()
-	stays := func(other *observed) bool {
-		return other.State != clusters.Absent && other.presence != driver.Blank && other.presence != driver.Stranger
-	}
-	if !slices.ContainsFunc(servers(p.seen), stays) {
-		p.block(plan.Blocker{
-			Name: "last-control-plane", Target: o.Name, Final: true,
-			Message: fmt.Sprintf("removing %s would leave the cluster without a server", o.Name),
-			Hint:    "let another server join first, in a change of its own",
-		})
-	}
+	task.Snapshot = server && !o.spec.externalDatastore()
+}
+
+// deleteNodeTask is a removal that leaves the host alone.
+func (p *proposal) deleteNodeTask(o *observed, summary string) driver.Task {
+	task := p.taskOn(o, plan.Remove)
+	task.Disrupts, task.Drain, task.Snapshot = false, false, false
+	task.Summary, task.After, task.Run = summary, "", o.deleteNode
+	return task
 }
 
 // uninstall takes a server out of etcd while it still runs: of two members, the other could
@@ -82,7 +78,7 @@ func (p *proposal) checkServerRemoval(o *observed, task *driver.Task) {
 func (p *proposal) uninstall(ctx context.Context, run driver.Run, o *observed) error {
 	s := o.survey
 	if s.hasEtcd() {
-		if err := run.Await(ctx, p.cluster.Rollout.NodeTimeout, leaveEtcd(o.kubeName)); err != nil {
+		if err := o.leaveEtcd(ctx, run); err != nil {
 			return err
 		}
 	}
@@ -97,7 +93,7 @@ func (p *proposal) uninstall(ctx context.Context, run driver.Run, o *observed) e
 	defer o.latest.Store(nil)
 	err := o.host.Do(ctx, ops)
 	if errors.Is(err, host.ErrLost) {
-		err = run.Await(ctx, p.cluster.Rollout.NodeTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+		err = run.Await(ctx, p.cluster.Rollout.NodeTimeout, func(ctx context.Context) (string, error) {
 			if s, err := o.read(ctx); err != nil || s.installed {
 				return "K3s to be gone, after the SSH connection broke", nil
 			}
@@ -110,42 +106,31 @@ func (p *proposal) uninstall(ctx context.Context, run driver.Run, o *observed) e
 	return err
 }
 
-func leaveEtcd(name string) driver.Probe {
-	return func(ctx context.Context, run driver.Run) (string, error) {
-		client, err := run.Kube(ctx)
-		if err != nil {
-			return awaitedAPI(err), nil
-		}
-		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"true"}}}`, leaveAnnotation)
-		object, err := client.Typed.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
+func (n *node) leaveEtcd(ctx context.Context, run driver.Run) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"true"}}}`, leaveAnnotation)
+	return run.Repeat(ctx, driver.OverKube(run.Kube, func(ctx context.Context, client *kube.Client) (string, error) {
+		nodes := client.Typed.CoreV1().Nodes()
+		object, err := nodes.Patch(ctx, n.kubeName, types.MergePatchType, patch, metav1.PatchOptions{})
 		switch {
 		case apierrors.IsNotFound(err):
 			return "", nil
-		case err != nil:
-			return awaitedAPI(err), nil
-		case object.Annotations[leftAnnotation] == "":
-			return name + " to leave etcd", nil
+		case err == nil && object.Annotations[leftAnnotation] == "":
+			return n.kubeName + " to leave etcd", nil
 		}
-		return "", nil
-	}
+		return "", err
+	}))
 }
 
 // deleteNode also makes K3s remove the etcd member and the node password.
-func deleteNode(name string) driver.Probe {
-	return func(ctx context.Context, run driver.Run) (string, error) {
-		client, err := run.Kube(ctx)
+func (n *node) deleteNode(ctx context.Context, run driver.Run) error {
+	return run.Repeat(ctx, driver.OverKube(run.Kube, func(ctx context.Context, client *kube.Client) (string, error) {
+		err := client.DeleteNode(ctx, n.kubeName)
 		if err == nil {
-			err = client.DeleteNode(ctx, name)
+			_, err = client.Typed.CoreV1().Nodes().Get(ctx, n.kubeName, metav1.GetOptions{})
 		}
-		if err == nil {
-			_, err = client.Typed.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-		}
-		switch {
-		case apierrors.IsNotFound(err):
+		if apierrors.IsNotFound(err) {
 			return "", nil
-		case err != nil:
-			return awaitedAPI(err), nil
 		}
-		return "K3s to let go of the Node " + name, nil
-	}
+		return "K3s to let go of the Node " + n.kubeName, err
+	}))
 }

@@ -34,7 +34,7 @@ func (c *change) undo(ctx context.Context, run driver.Run) error {
 	}
 	run.Say("restored the former files, and restarting " + string(s.unit) + " on them")
 	n.latest.Store(nil)
-	err = run.Await(ctx, c.cluster.Rollout.NodeTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+	err = run.Await(ctx, c.cluster.Rollout.NodeTimeout, func(ctx context.Context) (string, error) {
 		if health := n.health(ctx); health.Problem != "" || health.Boot == bootOf(s.status) {
 			return "K3s to come up on its former files", nil
 		}
@@ -53,7 +53,7 @@ func (c *change) wayBack(s *survey) (ops []host.Op, restarts bool) {
 	}
 	forget := removals(openJournal, lastJournal)
 	switch {
-	case j.enrols() && !s.joined():
+	case j.enrolls() && !s.joined():
 		if s.installed {
 			ops = []host.Op{unitOp(host.Disable, s.unit)}
 		}

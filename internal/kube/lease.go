@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -13,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/ptr"
+
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 )
 
 const (
@@ -34,11 +35,11 @@ type Lease struct {
 	holder  string
 	witness *witness
 	stop    context.CancelFunc
-	stopped sync.WaitGroup
+	stopped parallel.Group
 }
 
 // AcquireLease takes the Lease. It fails with a HeldError as soon as it sees a holder renew,
-// and outwaits one that has gone silent. lost is called if another run takes the Lease later.
+// and outwaits one that has gone silent. lost is called if the Lease cannot be kept.
 func (c *Client) AcquireLease(ctx context.Context, name string, waiting func(holder string), lost func(error)) (*Lease, error) {
 	witness := newWitness()
 	lease := &Lease{client: c, holder: name + " " + witness.id, witness: witness}
@@ -48,14 +49,21 @@ func (c *Client) AcquireLease(ctx context.Context, name string, waiting func(hol
 	}
 	ctx, lease.stop = context.WithCancel(ctx)
 	lease.stopped.Go(func() {
-		for sleep(ctx, renewEvery) == nil {
-			if held, ok := errors.AsType[*HeldError](lease.Renew(ctx)); ok {
-				lost(held)
-				return
-			}
+		if err := parallel.Try(func() error { return lease.keep(ctx) }); err != nil {
+			lost(err)
 		}
 	})
 	return lease, nil
+}
+
+// keep renews the Lease until ctx ends, or until another run has it.
+func (l *Lease) keep(ctx context.Context) error {
+	for sleep(ctx, renewEvery) == nil {
+		if held, ok := errors.AsType[*HeldError](l.Renew(ctx)); ok {
+			return held
+		}
+	}
+	return nil
 }
 
 func (l *Lease) take(ctx context.Context, waiting func(holder string)) error {

@@ -16,13 +16,13 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
-// bootstrapRank follows the control planes' enrolment.
+// bootstrapRank follows the control planes' enrollment.
 const bootstrapRank = 1
 
 // planBootstrap reports whether the cluster has yet to be founded, and then plans that.
 // Talos checks only the node that it is sent to, so a second bootstrap is ours to prevent.
 func (p *planner) planBootstrap(ctx context.Context) bool {
-	if p.view.Kube != nil || len(p.view.Members) > 0 {
+	if p.view.HasAPI() || len(p.view.Members) > 0 {
 		return false
 	}
 	founder := slices.IndexFunc(p.readings, func(r *reading) bool { return r.controlPlane() && r.State == clusters.Present })
@@ -30,7 +30,8 @@ func (p *planner) planBootstrap(ctx context.Context) bool {
 		return false
 	}
 	if doubt := proveUnfounded(ctx, p.readings); doubt != nil {
-		if blank := slices.ContainsFunc(p.readings, func(r *reading) bool { return r.state.Presence == driver.Blank }); blank || p.view.Bootstrap {
+		blank := slices.ContainsFunc(p.readings, func(r *reading) bool { return r.state.Presence == driver.Blank })
+		if blank || p.view.Bootstrap {
 			p.forbid(nil, "etcd-data", fmt.Sprintf("etcd does not answer, and no new cluster is founded: %v", doubt),
 				"bring the existing control planes back, or take them out of the spec if they are gone for good")
 		}
@@ -41,17 +42,16 @@ func (p *planner) planBootstrap(ctx context.Context) bool {
 		p.forbid(nil, "bootstrap", "no control plane holds etcd data, so this plan founds a new cluster", "if that is meant, apply with --bootstrap")
 	}
 	n := p.readings[founder].node
-	p.add(driver.Task{
-		Step:  plan.Step{Action: plan.Bootstrap, Target: n.Name, Summary: "found etcd"},
-		Phase: driver.Create, Rank: bootstrapRank, Node: n.Name,
-		Run: n.bootstrap,
-		Done: func(ctx context.Context, _ driver.Run) (string, error) {
-			if view := n.viewEtcd(ctx); !view.healthy {
-				return "etcd to start on " + n.Name, nil
-			}
-			return "", nil
-		},
-	})
+	task := driver.NodeTask(plan.Bootstrap, n.Name)
+	// The node has its config from its enrollment.
+	task.Summary, task.Rank, task.Baseline, task.Run = "found etcd", bootstrapRank, driver.KeepBaseline, n.bootstrap
+	task.Done = func(ctx context.Context) (string, error) {
+		if view := n.viewEtcd(ctx); !view.healthy {
+			return "etcd to start on " + n.Name, nil
+		}
+		return "", nil
+	}
+	p.Add(task)
 	return true
 }
 
@@ -81,8 +81,9 @@ func proveUnfounded(ctx context.Context, readings []*reading) error {
 // bootstrap proves again, before each attempt, that there is no cluster yet.
 func (n *node) bootstrap(ctx context.Context, run driver.Run) error {
 	sent := false
-	return run.Await(ctx, n.driver.cluster.Rollout.NodeTimeout, func(ctx context.Context, run driver.Run) (string, error) {
-		doubt := proveUnfounded(ctx, parallel.Read(n.driver.controlPlanes(), func(n *node) *reading { return n.observe(ctx) }))
+	return run.Repeat(ctx, func(ctx context.Context) (string, error) {
+		readings := parallel.Read(n.driver.controlPlanes(), func(n *node) *reading { return n.observe(ctx) })
+		doubt := proveUnfounded(ctx, readings)
 		switch {
 		case errors.Is(doubt, errHoldsData) && sent:
 			return "", nil

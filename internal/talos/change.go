@@ -22,9 +22,9 @@ type change struct {
 	// seen is what the plan saw, which for the node's first task may be unsaved.
 	seen stored
 	// trial is the network part of the change, if it has one.
-	trial         *config
-	reboots       bool
-	touchesAddOns bool
+	trial          *config
+	reboots        bool
+	movesManifests bool
 
 	staged bool
 	// boot is the boot in which the node was asked to go down.
@@ -35,15 +35,16 @@ func (c *change) upgrades() bool {
 	return c.from.release != c.to.release
 }
 
-func (c *change) task() driver.Task {
-	task := driver.Task{
-		Step: plan.Step{Action: plan.Configure, Target: c.Name, Reboot: c.reboots, Drain: c.reboots, Trial: c.trial != nil},
-		Node: c.Name, Before: c.from.digest(), After: c.to.digest(), Disrupts: c.reboots,
-		Check: c.check, Prepare: c.prepare, Run: c.run, Done: c.done, Undo: c.unstage,
-	}
+// task returns the change as an upgrade if it is one, and else as the given action.
+func (c *change) task(action plan.Action) driver.Task {
+	task := driver.NodeTask(action, c.Name)
 	if c.upgrades() {
-		task.Action, task.Summary, task.Snapshot = plan.Upgrade, describeUpgrade(c.from.release, c.to.release), true
+		task = driver.NodeTask(plan.Upgrade, c.Name)
+		task.Summary = describeUpgrade(c.from.release, c.to.release)
 	}
+	task.Reboot, task.Drain, task.Disrupts, task.Trial = c.reboots, c.reboots, c.reboots, c.trial != nil
+	task.Before, task.After = c.from.digest(), c.to.digest()
+	task.Check, task.Prepare, task.Run, task.Done, task.Undo = c.check, c.prepare, c.run, c.done, c.unstage
 	return task
 }
 
@@ -61,7 +62,10 @@ func (c *change) check(ctx context.Context, _ driver.Run) error {
 }
 
 func (s stored) sameAs(other stored) bool {
-	return s.writes == other.writes && (s.next == nil) == (other.next == nil) && (s.next == nil || s.next.digest == other.next.digest)
+	if s.next == nil || other.next == nil {
+		return s.writes == other.writes && s.next == other.next
+	}
+	return s.writes == other.writes && s.next.digest == other.next.digest
 }
 
 func (c *change) prepare(ctx context.Context, run driver.Run) error {
@@ -70,9 +74,9 @@ func (c *change) prepare(ctx context.Context, run driver.Run) error {
 			return err
 		}
 	}
-	if c.touchesAddOns {
+	if c.movesManifests {
 		if err := setSystemManifestsDue(ctx, run, true); err != nil {
-			run.Say("Talos's own manifests may stay as they are: " + err.Error())
+			return err
 		}
 	}
 	if c.trial != nil {
@@ -80,10 +84,12 @@ func (c *change) prepare(ctx context.Context, run driver.Run) error {
 			return err
 		}
 	}
-	if !c.reboots || c.from.config.digest == c.to.config.digest && !c.seen.unsaved() {
+	bootsRightConfig := c.from.config.digest == c.to.config.digest && !c.seen.unsaved()
+	if !c.reboots || bootsRightConfig {
 		return nil
 	}
-	if err := run.Mark(ctx, func(mark *kube.Mark) { mark.Staged = append(mark.Staged, c.key(c.to.config.digest)) }); err != nil {
+	staged := c.key(c.to.config.digest)
+	if err := run.Mark(ctx, func(mark *kube.Mark) { mark.Staged = append(mark.Staged, staged) }); err != nil {
 		return err
 	}
 	c.staged = true
@@ -111,7 +117,8 @@ func (c *change) run(ctx context.Context, run driver.Run) error {
 		}
 		if c.upgrades() {
 			run.Say("upgrading")
-			//nolint:staticcheck // Its successor came with 1.13, and checks no etcd health. Talos keeps this call until 1.18.
+			// Its successor came with 1.13, and checks no etcd health.
+			//nolint:staticcheck // Talos keeps this call until 1.18.
 			_, err := talos.UpgradeWithOptions(ctx, client.WithUpgradeImage(c.installer()))
 			return failed("upgrade", err)
 		}
@@ -128,7 +135,7 @@ func (n *node) apply(ctx context.Context, run driver.Run, config *config, mode m
 	})
 }
 
-func (c *change) done(ctx context.Context, run driver.Run) (string, error) {
+func (c *change) done(ctx context.Context) (string, error) {
 	var boot, problem string
 	now := &reading{node: c.node}
 	err := c.read(ctx, func(ctx context.Context, talos *client.Client) (err error) {
@@ -152,7 +159,7 @@ func (c *change) done(ctx context.Context, run driver.Run) (string, error) {
 	case now.stored.active.digest != c.to.config.digest:
 		return c.Name + " to run the new config", nil
 	}
-	return c.converged(ctx, run)
+	return c.converged(ctx)
 }
 
 // unstage keeps a later reboot, by anyone, from bringing in a config whose step failed.

@@ -17,13 +17,20 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
+
+// staticPods maps a component to the type of resource whose version its static pod carries.
+var staticPods = map[string]string{
+	k8s.APIServerID:         k8s.APIServerConfigType,
+	k8s.ControllerManagerID: k8s.ControllerManagerConfigType,
+	k8s.SchedulerID:         k8s.SchedulerConfigType,
+}
 
 // converged awaits each component that has yet to restart on the active config. It compares
 // the node's own records, so it needs no memory of the change, nor our clock.
-func (n *node) converged(ctx context.Context, _ driver.Run) (awaiting string, _ error) {
+func (n *node) converged(ctx context.Context) (awaiting string, _ error) {
 	now := &reading{node: n}
 	err := n.read(ctx, func(ctx context.Context, c *client.Client) (err error) {
 		if err := now.readCondition(ctx, c); err != nil {
@@ -32,8 +39,8 @@ func (n *node) converged(ctx context.Context, _ driver.Run) (awaiting string, _ 
 		if awaiting, err = awaitedKubelet(ctx, c); err != nil || awaiting != "" {
 			return err
 		}
-		for _, component := range components {
-			if component.resource != "" && n.controlPlane() && awaiting == "" && err == nil {
+		for _, component := range talosdoc.Components {
+			if staticPods[component.Name] != "" && n.controlPlane() && awaiting == "" && err == nil {
 				awaiting, err = now.awaitedPod(ctx, c, component)
 			}
 		}
@@ -70,16 +77,16 @@ func awaitedKubelet(ctx context.Context, c *client.Client) (string, error) {
 	return "", nil
 }
 
-func (r *reading) awaitedPod(ctx context.Context, c *client.Client, component component) (string, error) {
-	if r.stored.active.text(component.disabled) == "true" {
+func (r *reading) awaitedPod(ctx context.Context, c *client.Client, component talosdoc.Component) (string, error) {
+	if r.stored.active.text(component.Disabled) == "true" {
 		return "", nil
 	}
 	inputs, err := r.podInputs(ctx, c, component)
 	if err != nil {
 		return "", err
 	}
-	awaiting := fmt.Sprintf("%s on %s to be ready on the new config", component.name, r.Name)
-	pod, err := r.driver.kube.Typed.CoreV1().Pods(kube.Namespace).Get(ctx, component.name+"-"+r.kubeName(), metav1.GetOptions{})
+	awaiting := fmt.Sprintf("%s on %s to be ready on the new config", component.Name, r.Name)
+	pod, err := r.driver.kube.Typed.CoreV1().Pods(kube.Namespace).Get(ctx, component.Name+"-"+r.kubeName(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return awaiting, nil
 	}
@@ -90,7 +97,7 @@ func (r *reading) awaitedPod(ctx context.Context, c *client.Client, component co
 	ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})
-	image := r.stored.active.text(component.image)
+	image := r.stored.active.text(component.Image)
 	onImage := image == "" || slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Image == image })
 	for annotation, wanted := range inputs {
 		if started, ok := pod.Annotations[annotation]; ok && started != wanted {
@@ -105,11 +112,11 @@ func (r *reading) awaitedPod(ctx context.Context, c *client.Client, component co
 
 // podInputs returns the version of each input of a static pod, by the annotation that says
 // which one the pod started with.
-func (r *reading) podInputs(ctx context.Context, c *client.Client, component component) (map[string]string, error) {
+func (r *reading) podInputs(ctx context.Context, c *client.Client, component talosdoc.Component) (map[string]string, error) {
 	inputs := map[string]string{}
 	// From 1.14 a pod follows another resource, so its image and the settling have to do.
 	if r.booted.version.Minor < 14 {
-		config, err := readUndecoded(ctx, c, k8s.ControlPlaneNamespaceName, component.resource, component.name)
+		config, err := readUndecoded(ctx, c, k8s.ControlPlaneNamespaceName, staticPods[component.Name], component.Name)
 		if err != nil {
 			return nil, err
 		}

@@ -1,5 +1,5 @@
 // Package talos observes Talos nodes through their API, and proposes the tasks that bring
-// them to their spec.
+// them to their spec. It reaches the nodes, their Kubernetes API and the image factory.
 package talos
 
 import (
@@ -38,28 +38,38 @@ func Open(c *clusters.Cluster, rendered *machineconfig.Rendered, downloads *down
 	if err != nil {
 		return nil, err
 	}
-	d := &Driver{cluster: c, credentials: credentials, trust: credentials.memberTLS(), network: network, downloads: downloads, redactor: redactor}
-	access := kube.Access{Servers: []string{c.Kubernetes.Endpoint}, CA: credentials.certs.K8s.Crt, Certificate: credentials.kubernetesCertificate}
-	for _, spec := range c.Nodes {
-		i := slices.IndexFunc(rendered.Nodes, func(r machineconfig.NodeConfig) bool { return r.Node == spec.Name })
-		if i < 0 {
-			return nil, fmt.Errorf("node %s has no rendered config", spec.Name)
-		}
-		wanted, err := parseConfig(rendered.Nodes[i].Files[0].Content)
-		if err != nil {
-			return nil, fmt.Errorf("config of %s: %w", spec.Name, err)
-		}
-		n := &node{Node: spec, driver: d, wanted: wanted, known: []*config{wanted}, at: spec.Address}
-		d.nodes = append(d.nodes, n)
-		if n.controlPlane() {
-			access.Servers = append(access.Servers, n.apiServer(spec.Address))
-			if spec.PreviousAddress != "" {
-				access.Servers = append(access.Servers, n.apiServer(spec.PreviousAddress))
-			}
+	d := &Driver{
+		cluster: c, credentials: credentials, trust: credentials.memberTLS(),
+		network: network, downloads: downloads, redactor: redactor,
+	}
+	if err := d.addNodes(rendered); err != nil {
+		return nil, err
+	}
+	access := kube.Access{
+		Servers: []string{c.Kubernetes.Endpoint},
+		CA:      credentials.certs.K8s.Crt, Certificate: credentials.kubernetesCertificate,
+	}
+	for _, n := range d.controlPlanes() {
+		access.Servers = append(access.Servers, n.apiServer(n.Address))
+		if n.PreviousAddress != "" {
+			access.Servers = append(access.Servers, n.apiServer(n.PreviousAddress))
 		}
 	}
 	d.kube, err = network.Kubernetes(access)
 	return d, err
+}
+
+// addNodes takes the rendered configs, which are in the order of the spec's nodes.
+func (d *Driver) addNodes(rendered *machineconfig.Rendered) error {
+	for i, spec := range d.cluster.Nodes {
+		wanted, err := parseConfig(rendered.Nodes[i].Files[0].Content)
+		if err != nil {
+			return fmt.Errorf("config of %s: %w", spec.Name, err)
+		}
+		n := &node{Node: spec, driver: d, wanted: wanted, known: []*config{wanted}, at: spec.Address}
+		d.nodes = append(d.nodes, n)
+	}
+	return nil
 }
 
 // Key is the secret that keys this cluster's digests.
@@ -90,5 +100,6 @@ func (d *Driver) controlPlanes() []*node {
 }
 
 func (n *node) apiServer(address string) string {
-	return "https://" + net.JoinHostPort(hostOf(address), cmp.Or(n.wanted.text("cluster.controlPlane.localAPIServerPort"), "6443"))
+	port := cmp.Or(n.wanted.text("cluster.controlPlane.localAPIServerPort"), "6443")
+	return "https://" + net.JoinHostPort(hostOf(address), port)
 }

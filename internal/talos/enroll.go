@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/cosi-project/runtime/pkg/safe"
 	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
@@ -28,7 +27,17 @@ func (p *planner) enrollments(ctx context.Context) {
 	blank := slices.DeleteFunc(slices.Clone(p.readings), func(r *reading) bool {
 		return r.State != clusters.Present || r.state.Presence != driver.Blank
 	})
-	for i, blocker := range parallel.Read(blank, func(r *reading) *plan.Blocker { return r.inspect(ctx) }) {
+	inspect := func(r *reading) *plan.Blocker {
+		switch {
+		case !p.view.Offline:
+			return r.inspect(ctx)
+		case founding:
+			// A cluster that is new to the fleet may be one that runs already, and enrolls nothing.
+			return nil
+		}
+		return r.untrusted("is new")
+	}
+	for i, blocker := range parallel.Read(blank, inspect) {
 		r := blank[i]
 		if blocker != nil {
 			p.addBlocker(r, *blocker)
@@ -50,9 +59,9 @@ func (p *planner) enrollments(ctx context.Context) {
 			task.NeedsPerson = r.Name + " was part of the cluster, and has been wiped"
 		}
 		if r.Enroll != nil && r.Enroll.Fingerprint == "" {
-			p.warn("%s is enrolled without verification: whoever answers at %s gets its secrets", r.Name, r.address())
+			p.Warn("%s is enrolled without verification: whoever answers at %s gets its secrets", r.Name, r.address())
 		}
-		p.add(task)
+		p.Add(task)
 	}
 }
 
@@ -61,25 +70,23 @@ func (r *reading) enrollment() driver.Task {
 	if disk := r.wanted.text("machine.install.disk"); disk != "" {
 		summary += " on " + r.driver.redactor.Text(disk)
 	}
-	return driver.Task{
-		Step: plan.Step{Action: plan.Enroll, Target: r.Name, Reboot: true, Summary: summary},
-		// With no After, nothing is recorded: a disk that holds a Talos already keeps that one.
-		Phase: driver.Join, Node: r.Name,
-		Check: func(ctx context.Context, _ driver.Run) error {
-			if blocker := r.inspect(ctx); blocker != nil && blocker.Final {
-				return errors.New(blocker.Message)
-			}
-			return nil
-		},
-		Prepare: func(ctx context.Context, run driver.Run) error {
-			if err := r.registerSchematic(ctx); err != nil {
-				run.Say("going on, in case a mirror has the installer: " + err.Error())
-			}
-			return nil
-		},
-		Run:  r.enroll,
-		Done: r.enrolled(),
+	task := driver.NodeTask(plan.Enroll, r.Name)
+	// A disk that holds a Talos already keeps that one, so what the node will run is not known.
+	task.Summary, task.Reboot, task.Baseline = summary, true, driver.NoBaseline
+	task.Check = func(ctx context.Context, _ driver.Run) error {
+		if blocker := r.inspect(ctx); blocker != nil && blocker.Final {
+			return errors.New(blocker.Message)
+		}
+		return nil
 	}
+	task.Prepare = func(ctx context.Context, run driver.Run) error {
+		if err := r.registerSchematic(ctx); err != nil {
+			run.Say("going on, in case a mirror has the installer: " + err.Error())
+		}
+		return nil
+	}
+	task.Run, task.Done, task.Complete = r.enroll, r.enrolled, r.tellOfOtherTalos
+	return task
 }
 
 // inMaintenance runs calls on a node without a config, trusting it only as the spec says.
@@ -109,13 +116,22 @@ func (n *node) inMaintenance(ctx context.Context, do func(context.Context, *clie
 	return do(ctx, c)
 }
 
+// untrusted returns the blocker for a blank node that the spec says nothing about, or nil.
+func (n *node) untrusted(condition string) *plan.Blocker {
+	if n.Enroll != nil {
+		return nil
+	}
+	return &plan.Blocker{
+		Name: "enroll", Final: true,
+		Message: fmt.Sprintf("%s %s, and the spec does not say how to trust it", n.Name, condition),
+		Hint:    "set enroll: {fingerprint: …} to what its console prints, or enroll: {insecure: true}",
+	}
+}
+
 // inspect returns why a blank node cannot take its config, or nil.
 func (n *node) inspect(ctx context.Context) (blocker *plan.Blocker) {
-	if n.Enroll == nil {
-		return &plan.Blocker{
-			Name: "enroll", Final: true, Message: n.Name + " is in maintenance mode, and the spec does not say how to trust it",
-			Hint: "set enroll: {fingerprint: …} to what its console prints, or enroll: {insecure: true}",
-		}
+	if blocker = n.untrusted("is in maintenance mode"); blocker != nil {
+		return blocker
 	}
 	err := n.inMaintenance(ctx, func(ctx context.Context, c *client.Client) (err error) {
 		if blocker, err = n.missingDisk(ctx, c); blocker == nil && err == nil {
@@ -193,24 +209,25 @@ func (n *node) enroll(ctx context.Context, run driver.Run) error {
 }
 
 // enrolled awaits the installed system: a node answers with its config while it still installs.
-func (n *node) enrolled() driver.Probe {
-	var told sync.Once
-	return func(ctx context.Context, run driver.Run) (string, error) {
-		now := n.observe(ctx)
-		if now.state.Presence != driver.Configured {
-			return fmt.Sprintf("%s to start with its config (%s)", n.Name, now.state.Health.Problem), nil
-		}
-		var kubelet *machineapi.ServiceInfo
-		_ = n.read(ctx, func(ctx context.Context, c *client.Client) (err error) {
-			kubelet, err = readService(ctx, c, "kubelet")
-			return err
-		})
-		if kubelet == nil || now.stored.active.digest != n.wanted.digest {
-			return n.Name + " to finish its installation", nil
-		}
-		if now.booted != n.wantedRelease(now.booted) {
-			told.Do(func() { run.Say(fmt.Sprintf("its disk already held %s; the next apply upgrades it", now.booted)) })
-		}
-		return "", nil
+func (n *node) enrolled(ctx context.Context) (string, error) {
+	now := n.observe(ctx)
+	if now.state.Presence != driver.Configured {
+		return fmt.Sprintf("%s to start with its config (%s)", n.Name, now.state.Health.Problem), nil
 	}
+	var kubelet *machineapi.ServiceInfo
+	_ = n.read(ctx, func(ctx context.Context, c *client.Client) (err error) {
+		kubelet, err = readService(ctx, c, "kubelet")
+		return err
+	})
+	if kubelet == nil || now.stored.active.digest != n.wanted.digest {
+		return n.Name + " to finish its installation", nil
+	}
+	return "", nil
+}
+
+func (n *node) tellOfOtherTalos(ctx context.Context, run driver.Run) error {
+	if now, err := n.now(ctx); err == nil && now.booted != n.wantedRelease(now.booted) {
+		run.Say(fmt.Sprintf("its disk already held %s; the next apply upgrades it", now.booted))
+	}
+	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/siderolabs/talos/pkg/machinery/api/common"
-	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
@@ -17,23 +16,10 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
-// component is a part of Kubernetes whose version a node's config sets.
-type component struct {
-	name string
-	// image and disabled are paths in the config.
-	image, disabled talosdoc.Path
-	// resource is the type whose version its static pod carries.
-	resource string
-}
-
-// components are in the order of an upgrade, in which none ever leads the API servers.
-var components = []component{
-	{name: k8s.APIServerID, image: "cluster.apiServer.image", resource: k8s.APIServerConfigType},
-	{name: k8s.ControllerManagerID, image: "cluster.controllerManager.image", disabled: "machine.controlPlane.controllerManager.disabled", resource: k8s.ControllerManagerConfigType},
-	{name: k8s.SchedulerID, image: "cluster.scheduler.image", disabled: "machine.controlPlane.scheduler.disabled", resource: k8s.SchedulerConfigType},
-	{name: "kube-proxy", image: "cluster.proxy.image", disabled: "cluster.proxy.disabled"},
-	{name: "kubelet", image: "machine.kubelet.image"},
-}
+const (
+	kubelet   = "kubelet"
+	kubeProxy = "kube-proxy"
+)
 
 // kubernetesMove is the range of versions that run, and the one they move to.
 type kubernetesMove struct {
@@ -43,18 +29,19 @@ type kubernetesMove struct {
 
 // tags returns a component's running and wanted version on a node. wanted is empty where the
 // spec does not pin it. A config without the image runs what its kubelet reports.
-func (p *planner) tags(r *reading, c component) (live, wanted string) {
-	live, wanted = installer.Parse(r.stored.active.text(c.image)).Version, installer.Parse(r.wanted.text(c.image)).Version
+func (p *planner) tags(r *reading, c talosdoc.Component) (live, wanted string) {
+	live = installer.Parse(r.stored.active.text(c.Image)).Version
+	wanted = installer.Parse(r.wanted.text(c.Image)).Version
 	if object := p.view.Nodes[r.kubeName()]; live == "" && wanted != "" && object != nil {
 		live = object.Status.NodeInfo.KubeletVersion
 	}
-	if !r.controlPlane() && c.name != "kubelet" {
+	if !r.controlPlane() && c.Name != kubelet {
 		return "", ""
 	}
 	return live, wanted
 }
 
-func (p *planner) moves(r *reading, c component) bool {
+func (p *planner) moves(r *reading, c talosdoc.Component) bool {
 	live, wanted := p.tags(r, c)
 	return wanted != "" && live != wanted
 }
@@ -65,10 +52,10 @@ func (p *planner) planKubernetesMove(ctx context.Context) {
 	move.wanted = version.MustParse(p.cluster.Kubernetes.Version)
 	var seen []version.Version
 	for _, r := range p.running() {
-		for _, c := range components {
+		for _, c := range talosdoc.Components {
 			live, _ := p.tags(r, c)
 			move.moving = move.moving || r.State == clusters.Present && p.moves(r, c)
-			if parsed, err := version.Parse(live); err == nil && r.stored.active.text(c.disabled) != "true" {
+			if parsed, err := version.Parse(live); err == nil && r.stored.active.text(c.Disabled) != "true" {
 				seen = append(seen, parsed)
 			}
 		}
@@ -78,15 +65,15 @@ func (p *planner) planKubernetesMove(ctx context.Context) {
 	}
 	move.lowest, move.highest = slices.MinFunc(seen, version.Compare), slices.MaxFunc(seen, version.Compare)
 
-	switch distance := move.wanted.Minor - move.lowest.Minor; {
-	case distance > 1:
-		next := version.Version{Major: 1, Minor: move.lowest.Minor + 1}
-		p.block(nil, "version-step", fmt.Sprintf("Kubernetes %s to %s skips a minor version", move.lowest, move.wanted),
-			fmt.Sprintf("set kubernetes.version to the newest %s release first", next.MinorString()))
-	case distance < 0:
-		p.block(nil, "version-step", fmt.Sprintf("Kubernetes %s to %s is a downgrade, which Kubernetes does not support", move.lowest, move.wanted),
+	skipped, skips := driver.SkippedMinor("Kubernetes", "kubernetes.version", move.lowest, move.wanted)
+	switch direction := move.wanted.CompareMinor(move.lowest); {
+	case direction < 0:
+		downgrade := fmt.Sprintf("Kubernetes %s to %s is a downgrade", move.lowest, move.wanted)
+		p.block(nil, "version-step", downgrade+", which Kubernetes does not support",
 			"restore an etcd snapshot from before the upgrade instead")
-	case distance == 1:
+	case skips:
+		p.Block(skipped)
+	case direction > 0:
 		p.warnOfRemovedAPIs(ctx)
 		for _, r := range p.readings {
 			if r.controlPlane() && r.State == clusters.Paused {
@@ -100,16 +87,16 @@ func (p *planner) planKubernetesMove(ctx context.Context) {
 // upgradesTalosLast picks an order in which each node always runs a supported pairing.
 func (p *planner) upgradesTalosLast(r *reading, wanted release) bool {
 	move := p.kubernetes
-	if !move.moving || version.TalosRuns(wanted.version, move.lowest) && version.TalosRuns(wanted.version, move.highest) {
-		return false
-	}
-	if r.booted == wanted {
+	runsAll := version.TalosRuns(wanted.version, move.lowest) && version.TalosRuns(wanted.version, move.highest)
+	if !move.moving || runsAll || r.booted == wanted {
 		return false
 	}
 	if !version.TalosRuns(r.booted.version, move.wanted) {
+		clash := func(talos, kubernetes version.Version) string {
+			return fmt.Sprintf("Talos %s does not run Kubernetes %s", talos.MinorString(), kubernetes.MinorString())
+		}
 		p.block(r, "version-pairing",
-			fmt.Sprintf("no order is supported: Talos %s does not run Kubernetes %s, and Talos %s does not run Kubernetes %s",
-				wanted.version.MinorString(), move.lowest.MinorString(), r.booted.version.MinorString(), move.wanted.MinorString()),
+			"no order is supported: "+clash(wanted.version, move.lowest)+", and "+clash(r.booted.version, move.wanted),
 			"move talos.version and kubernetes.version one minor at a time, in separate commits")
 	}
 	return true
@@ -118,9 +105,9 @@ func (p *planner) upgradesTalosLast(r *reading, wanted release) bool {
 // heldImages are the images that stay as they run until their turn.
 func (p *planner) heldImages(r *reading) map[talosdoc.Path]string {
 	held := map[talosdoc.Path]string{}
-	for _, c := range components {
+	for _, c := range talosdoc.Components {
 		if p.moves(r, c) {
-			held[c.image] = r.stored.active.text(c.image)
+			held[c.Image] = r.stored.active.text(c.Image)
 		}
 	}
 	return held
@@ -129,7 +116,7 @@ func (p *planner) heldImages(r *reading) map[talosdoc.Path]string {
 // moveKubernetes adds a task for each component that moves. The last one sends final, if
 // that says the same, so that the node ends on the rendered bytes.
 func (r *route) moveKubernetes(final *config) error {
-	order := slices.Clone(components)
+	order := slices.Clone(talosdoc.Components)
 	if r.kubernetes.highest.Compare(r.kubernetes.wanted) > 0 {
 		// Taking back half an upgrade.
 		slices.Reverse(order)
@@ -139,8 +126,8 @@ func (r *route) moveKubernetes(final *config) error {
 		if !r.moves(n, c) {
 			continue
 		}
-		image := n.wanted.text(c.image)
-		next, err := r.at.config.with(map[talosdoc.Path]string{c.image: image})
+		image := n.wanted.text(c.Image)
+		next, err := r.at.config.with(map[talosdoc.Path]string{c.Image: image})
 		if err != nil {
 			return err
 		}
@@ -152,12 +139,14 @@ func (r *route) moveKubernetes(final *config) error {
 			// Within a minor no order is needed, and every other step would wait for this node.
 			rank = -1
 		}
-		err = r.step(condition{next, r.at.release}, driver.Kubernetes, rank, func(task *driver.Task) {
-			task.Action, task.Summary = plan.UpgradeKubernetes, fmt.Sprintf("%s %s to %s", c.name, cmp.Or(live, "default"), wanted)
-			task.Move = plan.Move{Component: c.name, From: cmp.Or(live, "default"), To: wanted}
+		r.movesManifests = true
+		err = r.step(plan.UpgradeKubernetes, condition{next, r.at.release}, func(task *driver.Task) {
+			move := plan.Move{Component: c.Name, From: cmp.Or(live, "default"), To: wanted}
+			task.Rank, task.Move = rank, move
+			task.Summary = fmt.Sprintf("%s %s to %s", move.Component, move.From, move.To)
 			task.Snapshot = r.kubernetes.lowest.Minor != r.kubernetes.wanted.Minor
 			task.Prepare = n.prepareComponent(c, image)
-			if c.name == "kubelet" {
+			if c.Name == kubelet {
 				task.Done = both(task.Done, n.kubeletReports(wanted))
 			}
 		})
@@ -168,15 +157,15 @@ func (r *route) moveKubernetes(final *config) error {
 	return nil
 }
 
-func (n *node) prepareComponent(c component, image string) func(context.Context, driver.Run) error {
+func (n *node) prepareComponent(c talosdoc.Component, image string) driver.Stage {
 	return func(ctx context.Context, run driver.Run) error {
 		if err := setSystemManifestsDue(ctx, run, true); err != nil {
-			run.Say("Talos's own manifests may stay as they are: " + err.Error())
+			return err
 		}
 		switch {
-		case n.wanted.text(c.disabled) == "true" || c.name == "kube-proxy":
+		case n.wanted.text(c.Disabled) == "true" || c.Name == kubeProxy:
 			return nil
-		case c.name == "kubelet":
+		case c.Name == kubelet:
 			return n.pull(ctx, run, common.ContainerdNamespace_NS_SYSTEM, image)
 		default:
 			return n.pull(ctx, run, common.ContainerdNamespace_NS_CRI, image)
@@ -185,7 +174,7 @@ func (n *node) prepareComponent(c component, image string) func(context.Context,
 }
 
 func (n *node) kubeletReports(tag string) driver.Probe {
-	return func(ctx context.Context, _ driver.Run) (string, error) {
+	return func(ctx context.Context) (string, error) {
 		wanted, err := version.Parse(tag)
 		if err != nil {
 			return "", nil
@@ -193,7 +182,8 @@ func (n *node) kubeletReports(tag string) driver.Probe {
 		nodes, _ := n.driver.kube.Nodes(ctx)
 		if object := nodes[n.kubeName()]; object != nil {
 			// An image's tag may have a suffix, such as -slim, that the kubelet does not report.
-			if live, err := version.Parse(object.Status.NodeInfo.KubeletVersion); err == nil && live.Minor == wanted.Minor && live.Patch == wanted.Patch {
+			live, err := version.Parse(object.Status.NodeInfo.KubeletVersion)
+			if err == nil && live.Minor == wanted.Minor && live.Patch == wanted.Patch {
 				return "", nil
 			}
 		}
@@ -202,10 +192,10 @@ func (n *node) kubeletReports(tag string) driver.Probe {
 }
 
 func both(first, second driver.Probe) driver.Probe {
-	return func(ctx context.Context, run driver.Run) (string, error) {
-		if awaiting, err := first(ctx, run); awaiting != "" || err != nil {
+	return func(ctx context.Context) (string, error) {
+		if awaiting, err := first(ctx); awaiting != "" || err != nil {
 			return awaiting, err
 		}
-		return second(ctx, run)
+		return second(ctx)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/cosi-project/runtime/pkg/safe"
@@ -24,35 +23,36 @@ import (
 // never updates. It follows only a change that moves them, so that an adopted cluster whose
 // owner edited them has an empty first plan.
 func (p *planner) systemManifests(ctx context.Context) error {
-	moved := slices.ContainsFunc(p.proposal.Tasks, func(t driver.Task) bool {
-		return t.Action == plan.UpgradeKubernetes || t.Action != plan.Enroll && touchesSystemManifests(t.Changes)
-	})
-	if p.view.Kube == nil || !moved && !p.view.Record.SystemManifestsDue {
+	if due := p.movesManifests || p.view.Record.SystemManifestsDue; !due || !p.view.HasAPI() {
 		return nil
 	}
-	task := driver.Task{
-		Step:  plan.Step{Action: plan.Apply, Target: "talos-manifests", Summary: "sync kube-proxy, CoreDNS and flannel, where Talos runs them"},
-		Phase: driver.SystemManifests,
-		Run: func(ctx context.Context, run driver.Run) error {
-			objects, err := p.readSystemManifests(ctx)
-			if err == nil {
-				err = addons.ApplySystem(ctx, run, objects, p.cluster.Rollout.NodeTimeout)
-			}
-			if err != nil {
-				return err
-			}
-			return setSystemManifestsDue(ctx, run, false)
-		},
-	}
+	task := driver.ClusterTask(plan.Step{
+		Action: plan.Apply, Target: "talos-manifests",
+		Summary: "sync kube-proxy, CoreDNS and flannel, where Talos runs them",
+	})
+	task.Phase, task.Run = driver.SystemManifests, p.syncSystemManifests
 	// What a node will generate from its next config cannot be known. What it generates now
 	// shows the hand edits that the sync takes back.
-	if objects, err := p.readSystemManifests(ctx); err == nil {
-		if task.Changes, err = addons.System(ctx, p.view.Kube, objects, p.redactor); err != nil {
-			return fmt.Errorf("compare Talos's own manifests: %w", err)
+	if !p.view.Offline {
+		if objects, err := p.readSystemManifests(ctx); err == nil {
+			if task.Changes, err = addons.System(ctx, p.view.Kube, objects, p.redactor); err != nil {
+				return fmt.Errorf("compare Talos's own manifests: %w", err)
+			}
 		}
 	}
-	p.add(task)
+	p.Add(task)
 	return nil
+}
+
+func (d *Driver) syncSystemManifests(ctx context.Context, run driver.Run) error {
+	objects, err := d.readSystemManifests(ctx)
+	if err == nil {
+		err = addons.ApplySystem(ctx, run, objects, d.cluster.Rollout.NodeTimeout)
+	}
+	if err != nil {
+		return err
+	}
+	return setSystemManifestsDue(ctx, run, false)
 }
 
 func (d *Driver) readSystemManifests(ctx context.Context) (objects []*unstructured.Unstructured, err error) {
@@ -100,24 +100,5 @@ func fromUser(id string) bool {
 
 // setSystemManifestsDue lets the plan after a killed upgrade know that the sync is still owed.
 func setSystemManifestsDue(ctx context.Context, run driver.Run, due bool) error {
-	return withKube(ctx, run, func(ctx context.Context, c *kube.Client) error {
-		return c.UpdateRecord(ctx, func(record *kube.Record) error {
-			record.SystemManifestsDue = due
-			return nil
-		})
-	})
-}
-
-// withKube repeats a call through a short outage of the API.
-func withKube(ctx context.Context, run driver.Run, call func(context.Context, *kube.Client) error) error {
-	return run.Await(ctx, reconnectTimeout, func(ctx context.Context, run driver.Run) (string, error) {
-		c, err := run.Kube(ctx)
-		if err == nil {
-			err = call(ctx, c)
-		}
-		if err != nil {
-			return fmt.Sprintf("the Kubernetes API (%v)", err), nil
-		}
-		return "", nil
-	})
+	return run.Record(ctx, func(record *kube.Record) { record.SystemManifestsDue = due })
 }

@@ -144,7 +144,7 @@ func (n *node) reread(ctx context.Context, do func(context.Context, *client.Clie
 // write runs do once, on a new connection on which the node has just proved who it is.
 func (n *node) write(ctx context.Context, run driver.Run, timeout time.Duration, do func(context.Context, *client.Client) error) error {
 	var verified connection
-	err := run.Await(ctx, reconnectTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+	err := run.Await(ctx, reconnectTimeout, func(ctx context.Context) (string, error) {
 		c, hangUp, err := n.driver.network.Dial(n.address(), n.driver.trust)
 		if err != nil {
 			return "", err

@@ -28,6 +28,8 @@ type reading struct {
 	stored     stored
 	booted     release
 	extensions []string
+	// assumed is set offline only.
+	assumed assumed
 }
 
 func (r *reading) live() condition {
@@ -71,7 +73,8 @@ func (n *node) observe(ctx context.Context) *reading {
 	if r.state.Presence == driver.Unreachable && n.PreviousAddress != "" {
 		before := n.observeAt(ctx, n.PreviousAddress)
 		// A blank machine is where DHCP put it, until its config gives it the address.
-		if presence := before.state.Presence; presence == driver.Configured || presence == driver.Blank && n.Enroll != nil {
+		toEnroll := before.state.Presence == driver.Blank && n.Enroll != nil
+		if before.state.Presence == driver.Configured || toEnroll {
 			return before
 		}
 		n.moveTo(n.Address)
@@ -101,12 +104,16 @@ func (n *node) observeAt(ctx context.Context, address string) *reading {
 		n.mu.Lock()
 		n.seen = name
 		n.mu.Unlock()
-		r.state.Presence, r.state.Health = driver.Configured, n.health(ctx, true)
-		r.state.Version, r.state.Config = r.booted.version.String(), r.stored.active.digest
-		r.state.Live, r.state.Wanted = r.live().digest(), condition{n.wanted, n.wantedRelease(r.booted)}.digest()
+		r.setConfigured(n.health(ctx, true))
 	}
 	r.state.KubeName = n.kubeName()
 	return r
+}
+
+func (r *reading) setConfigured(health driver.Health) {
+	r.state.Presence, r.state.Health = driver.Configured, health
+	r.state.Version, r.state.Config = r.booted.version.String(), r.stored.active.digest
+	r.state.Live, r.state.Wanted = r.live().digest(), condition{r.wanted, r.wantedRelease(r.booted)}.digest()
 }
 
 func (r *reading) readCondition(ctx context.Context, c *client.Client) (err error) {

@@ -13,21 +13,24 @@ import (
 // planner turns one observation into a proposal.
 type planner struct {
 	*observation
-	view     driver.View
-	proposal driver.Proposal
+	view driver.View
+	driver.Proposal
 	// kubernetes is the move between Kubernetes versions that the spec asks for, if any.
 	kubernetes kubernetesMove
+	// movesManifests is true once a task changes what Talos makes its own manifests from.
+	movesManifests bool
 }
 
 // Propose implements driver.Proposer.
 func (o *observation) Propose(ctx context.Context, view driver.View) (driver.Proposal, error) {
-	p := &planner{observation: o, view: view, proposal: driver.Proposal{
-		CertificateExpiry: o.credentials.expiry(),
-		Converged:         func(name string) driver.Probe { return o.node(name).converged },
-	}}
+	p := &planner{observation: o, view: view}
+	p.Converged = func(name string) driver.Probe { return o.node(name).converged }
+	if !view.Offline {
+		p.CertificateExpiry = o.credentials.expiry()
+	}
 	if len(view.Reboot) > 0 {
 		p.reboots()
-		return p.proposal, nil
+		return p.Proposal, nil
 	}
 
 	p.planKubernetesMove(ctx)
@@ -37,14 +40,14 @@ func (o *observation) Propose(ctx context.Context, view driver.View) (driver.Pro
 			p.remove(r)
 		case r.State == clusters.Present && r.state.Presence == driver.Configured:
 			if err := p.reconcile(ctx, r); err != nil {
-				return p.proposal, fmt.Errorf("compare %s: %w", r.Name, err)
+				return p.Proposal, fmt.Errorf("compare %s: %w", r.Name, err)
 			}
 		}
 	}
 	p.enrollments(ctx)
 	p.checkMembership()
 	err := p.systemManifests(ctx)
-	return p.proposal, err
+	return p.Proposal, err
 }
 
 // reconcile plans the conditions that a running node passes through, each one supported.
@@ -52,11 +55,11 @@ func (p *planner) reconcile(ctx context.Context, r *reading) error {
 	wanted := condition{r.wanted, r.wantedRelease(r.booted)}
 	unsaved := p.checkUnsaved(r)
 	p.checkRelease(ctx, r, wanted.release)
-	if r.address() != r.Address && r.live().digest() == wanted.digest() {
-		p.warn("%s answers only at its previous address, and its config gives it no new one", r.Name)
+	if !p.view.Offline && r.address() != r.Address && r.live().digest() == wanted.digest() {
+		p.Warn("%s answers only at its previous address, and its config gives it no new one", r.Name)
 	}
 
-	route := &route{planner: p, reading: r, at: r.live(), resave: unsaved}
+	route := &route{planner: p, reading: r, at: r.live(), resave: unsaved, sealed: r.assumed.sealed}
 	if p.upgradesTalosLast(r, wanted.release) {
 		if err := route.moveKubernetes(nil); err != nil {
 			return err
@@ -92,16 +95,6 @@ func (p *planner) blockUnsaved(r *reading) {
 		"let a trial run out; --allow staged-config discards a staged config")
 }
 
-func (p *planner) add(task driver.Task) {
-	p.proposal.Tasks = append(p.proposal.Tasks, task)
-}
-
-func (p *planner) warn(format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(p.proposal.Warnings, text) {
-		p.proposal.Warnings = append(p.proposal.Warnings, text)
-	}
-}
-
 // block adds a blocker that a person can lift. r is nil for one on the whole cluster.
 func (p *planner) block(r *reading, name, message, hint string) {
 	p.addBlocker(r, plan.Blocker{Name: name, Message: message, Hint: hint})
@@ -116,9 +109,7 @@ func (p *planner) addBlocker(r *reading, blocker plan.Blocker) {
 	if r != nil {
 		blocker.Target = r.Name
 	}
-	if !slices.Contains(p.proposal.Blockers, blocker) {
-		p.proposal.Blockers = append(p.proposal.Blockers, blocker)
-	}
+	p.Block(blocker)
 }
 
 // running returns the nodes that are ours and are to stay.

@@ -16,7 +16,7 @@ func (p *planner) reboots() {
 			continue
 		}
 		if r.state.Presence == driver.Blank {
-			p.forbid(r, "enroll", r.Name+" is in maintenance mode", "apply the spec to enrol it")
+			p.forbid(r, "enroll", r.Name+" is in maintenance mode", "apply the spec to enroll it")
 		}
 		if r.state.Presence != driver.Configured {
 			continue
@@ -25,9 +25,7 @@ func (p *planner) reboots() {
 			p.blockUnsaved(r)
 		}
 		c := &change{node: r.node, key: p.view.Key, seen: r.stored, from: r.live(), to: r.live(), reboots: true}
-		task := c.task()
-		// With no After, the engine does not take a drifted config for one of ours.
-		task.Action, task.Phase, task.After = plan.Reboot, driver.Nodes, ""
+		task := c.task(plan.Reboot)
 		task.Before = driver.Digest(task.Before, r.state.Health.Boot)
 		task.Check = func(ctx context.Context, run driver.Run) error {
 			if health := r.health(ctx, false); health.Reachable && health.Boot != r.state.Health.Boot {
@@ -35,6 +33,6 @@ func (p *planner) reboots() {
 			}
 			return c.check(ctx, run)
 		}
-		p.add(task)
+		p.Add(task)
 	}
 }

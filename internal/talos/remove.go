@@ -30,12 +30,10 @@ func (p *planner) remove(r *reading) {
 		return
 	}
 	c := &change{node: r.node, seen: r.stored, from: r.live()}
-	p.add(driver.Task{
-		Step:  plan.Step{Action: plan.Remove, Target: r.Name, Reboot: true, Drain: true, Snapshot: true, Summary: "wipe to maintenance mode, and delete the Node"},
-		Phase: driver.Remove, Node: r.Name, Before: r.state.Live, Disrupts: true,
-		Check: c.check,
-		Run:   r.reset,
-	})
+	task := driver.NodeTask(plan.Remove, r.Name)
+	task.Summary, task.Reboot = "wipe to maintenance mode, and delete the Node", true
+	task.Before, task.Check, task.Run = r.state.Live, c.check, r.reset
+	p.Add(task)
 }
 
 // removeTraces plans the removal of what a dead or wiped machine left in the cluster.
@@ -44,36 +42,35 @@ func (p *planner) removeTraces(r *reading) {
 	object := p.view.Nodes[r.kubeName()]
 	if !isMember && object == nil {
 		if r.state.Presence == driver.Stranger {
-			p.warn("the machine at %s is not %s (%s), and is left alone", r.Address, r.Name, r.state.Health.Problem)
+			p.Warn("the machine at %s is not %s (%s), and is left alone", r.Address, r.Name, r.state.Health.Problem)
 		}
 		return
 	}
 	p.checkNotRunningElsewhere(r)
 	if r.state.Presence == driver.Unreachable {
-		p.warn("%s does not answer, so it is not wiped: it keeps the cluster's secrets, and rejoins if it starts again", r.Name)
+		p.Warn("%s does not answer, so it is not wiped: it keeps the cluster's secrets, and rejoins if it starts again", r.Name)
 	}
-	task := driver.Task{
-		Step:  plan.Step{Action: plan.Remove, Target: r.Name, Summary: "delete the Node of a machine that is gone"},
-		Phase: driver.Remove, Node: r.Name, Before: strconv.FormatUint(member.ID, 16),
-		Check: func(ctx context.Context, _ driver.Run) error {
-			if r.observe(ctx).state.Presence == driver.Configured {
-				return errors.New("it answers again")
-			}
-			return nil
-		},
-		Run: func(ctx context.Context, run driver.Run) error {
-			if isMember {
-				if err := p.removeMember(ctx, run, member); err != nil {
-					return err
-				}
-			}
-			return r.deleteNode(ctx, run)
-		},
-	}
+	task := driver.NodeTask(plan.Remove, r.Name)
+	task.Disrupts, task.Drain, task.Snapshot = false, false, isMember
+	task.Summary, task.Before = "delete the Node of a machine that is gone", strconv.FormatUint(member.ID, 16)
 	if isMember {
-		task.Summary, task.Snapshot = "remove the etcd member and the Node of a machine that is gone", true
+		task.Summary = "remove the etcd member and the Node of a machine that is gone"
 	}
-	p.add(task)
+	task.Check = func(ctx context.Context, _ driver.Run) error {
+		if r.observe(ctx).state.Presence == driver.Configured {
+			return errors.New("it answers again")
+		}
+		return nil
+	}
+	task.Run = func(ctx context.Context, run driver.Run) error {
+		if isMember {
+			if err := p.removeMember(ctx, run, member); err != nil {
+				return err
+			}
+		}
+		return r.deleteNode(ctx, run)
+	}
+	p.Add(task)
 }
 
 // checkNotRunningElsewhere keeps a mistyped address from making a live node look gone.
@@ -81,8 +78,10 @@ func (p *planner) checkNotRunningElsewhere(r *reading) {
 	member, _ := p.member(r.Name)
 	object := p.view.Nodes[r.kubeName()]
 	runs := member.Healthy || object != nil && kube.NodeReady(object)
-	if runs && r.state.Presence != driver.Unreachable && p.view.Marks[r.kubeName()].Action != string(plan.Remove) {
-		p.forbid(r, "identity", fmt.Sprintf("%s still runs, and the machine at %s is another: %s", r.Name, r.address(), r.state.Health.Problem),
+	beingRemoved := p.view.Marks[r.kubeName()].Action == string(plan.Remove)
+	if runs && r.state.Presence != driver.Unreachable && !beingRemoved {
+		message := fmt.Sprintf("%s still runs, and the machine at %s is another", r.Name, r.address())
+		p.forbid(r, "identity", message+": "+r.state.Health.Problem,
 			"correct the node's address; if it was wiped a moment ago, wait until its Node is NotReady")
 	}
 }
@@ -128,7 +127,7 @@ func (n *node) reset(ctx context.Context, run driver.Run) error {
 func (n *node) awaitWiped(ctx context.Context, run driver.Run, boot string) error {
 	timeout, answered := n.driver.cluster.Rollout.NodeTimeout, time.Now()
 	dark := min(timeout, darkTimeout)
-	return run.Await(ctx, timeout+dark, func(ctx context.Context, _ driver.Run) (string, error) {
+	return run.Await(ctx, timeout+dark, func(ctx context.Context) (string, error) {
 		switch now := n.observe(ctx).state; {
 		case now.Presence == driver.Blank:
 			return "", nil
@@ -147,12 +146,14 @@ func (n *node) awaitWiped(ctx context.Context, run driver.Run, boot string) erro
 // removeMember asks the survivors until the node is no member of etcd. A member that has an ID
 // is only ever removed by that ID.
 func (d *Driver) removeMember(ctx context.Context, run driver.Run, gone driver.Member) error {
-	return run.Await(ctx, d.cluster.Rollout.NodeTimeout, func(ctx context.Context, run driver.Run) (string, error) {
+	return run.Repeat(ctx, func(ctx context.Context) (string, error) {
 		members, err := d.Members(ctx)
 		if err != nil {
 			return fmt.Sprintf("etcd (%v)", err), nil
 		}
-		i := slices.IndexFunc(members, func(m driver.Member) bool { return m.ID == gone.ID || gone.ID == 0 && m.Node == gone.Node })
+		i := slices.IndexFunc(members, func(m driver.Member) bool {
+			return m.ID == gone.ID || gone.ID == 0 && m.Node == gone.Node
+		})
 		if i < 0 {
 			return "", nil
 		}
@@ -160,8 +161,9 @@ func (d *Driver) removeMember(ctx context.Context, run driver.Run, gone driver.M
 			return "", fmt.Errorf("the etcd member of %s is alive, so it is not removed", gone.Node)
 		}
 		if survivor := slices.IndexFunc(members, func(m driver.Member) bool { return m.Healthy }); survivor >= 0 {
-			err = d.node(members[survivor].Node).write(ctx, run, writeTimeout, func(ctx context.Context, c *client.Client) error {
-				return failed("remove the etcd member", c.EtcdRemoveMemberByID(ctx, &machineapi.EtcdRemoveMemberByIDRequest{MemberId: members[i].ID}))
+			n, request := d.node(members[survivor].Node), &machineapi.EtcdRemoveMemberByIDRequest{MemberId: members[i].ID}
+			err = n.write(ctx, run, writeTimeout, func(ctx context.Context, c *client.Client) error {
+				return failed("remove the etcd member", c.EtcdRemoveMemberByID(ctx, request))
 			})
 		}
 		if err != nil && !hasCode(err, codes.NotFound) {
@@ -172,7 +174,7 @@ func (d *Driver) removeMember(ctx context.Context, run driver.Run, gone driver.M
 }
 
 func (n *node) deleteNode(ctx context.Context, run driver.Run) error {
-	return withKube(ctx, run, func(ctx context.Context, c *kube.Client) error { return c.DeleteNode(ctx, n.kubeName()) })
+	return driver.Persist(ctx, run, func(ctx context.Context, c *kube.Client) error { return c.DeleteNode(ctx, n.kubeName()) })
 }
 
 // checkMembership judges the etcd that the plan's removals and joins leave.
@@ -181,19 +183,12 @@ func (p *planner) checkMembership() {
 		return
 	}
 	planned := func(action plan.Action, name string) bool {
-		return slices.ContainsFunc(p.proposal.Tasks, func(t driver.Task) bool { return t.Action == action && t.Node == name })
+		return p.Has(func(t driver.Task) bool { return t.Action == action && t.Node == name })
 	}
 	staying := slices.DeleteFunc(slices.Clone(p.view.Members), func(m driver.Member) bool { return planned(plan.Remove, m.Node) })
 	size := len(staying)
 	for _, r := range p.readings {
-		if !r.controlPlane() {
-			continue
-		}
-		if len(staying) == 0 && planned(plan.Remove, r.Name) {
-			p.forbid(r, "last-control-plane", "the plan removes the last control plane",
-				"add the new control plane in one commit, and set this one to absent in the next")
-		}
-		if !planned(plan.Enroll, r.Name) {
+		if !r.controlPlane() || !planned(plan.Enroll, r.Name) {
 			continue
 		}
 		if !p.kubernetes.moving {

@@ -20,11 +20,11 @@ func (p *planner) warnOfRemovedAPIs(ctx context.Context) {
 	wanted := p.kubernetes.wanted
 	metrics, err := p.view.Kube.Typed.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
 	if err != nil {
-		p.warn("APIs that Kubernetes %s removes could not be checked: %v", wanted.MinorString(), err)
+		p.Warn("APIs that Kubernetes %s removes could not be checked: %v", wanted.MinorString(), err)
 		return
 	}
 	for _, api := range removedAPIs(metrics, fmt.Sprintf("%d.%d", wanted.Major, wanted.Minor)) {
-		p.warn("%s is still in use, and Kubernetes %s removes it", api, wanted.MinorString())
+		p.Warn("%s is still in use, and Kubernetes %s removes it", api, wanted.MinorString())
 	}
 }
 

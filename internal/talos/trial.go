@@ -90,7 +90,7 @@ func (c *change) survives(ctx context.Context, run driver.Run, timeout time.Dura
 		return ""
 	}
 	awaiting := ""
-	return run.Await(ctx, timeout, func(ctx context.Context, _ driver.Run) (string, error) {
+	return run.Await(ctx, timeout, func(ctx context.Context) (string, error) {
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
 		// A probe that the deadline cut short says less than the one before it.
@@ -116,7 +116,7 @@ func (c *change) rollBack(ctx context.Context, run driver.Run, until time.Time, 
 		return cause
 	}
 	run.Say("the trial failed; waiting for the node to roll it back")
-	err := run.Await(ctx, time.Until(until)+c.driver.cluster.Rollout.NodeTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+	err := run.Await(ctx, time.Until(until)+c.driver.cluster.Rollout.NodeTimeout, func(ctx context.Context) (string, error) {
 		if now, err := c.now(ctx); err != nil || now.stored.active.digest != c.from.config.digest {
 			return c.Name + " to roll the trial back", nil
 		}
@@ -126,7 +126,7 @@ func (c *change) rollBack(ctx context.Context, run driver.Run, until time.Time, 
 		return fmt.Errorf("the network change failed its trial: %w; then %w", cause, err)
 	}
 	// Its health lags behind its network. The engine judges it; this only gives it time.
-	_ = run.Await(ctx, reconnectTimeout, func(ctx context.Context, _ driver.Run) (string, error) {
+	_ = run.Await(ctx, reconnectTimeout, func(ctx context.Context) (string, error) {
 		return c.health(ctx, false).Problem, nil
 	})
 	return errors.Join(fmt.Errorf("the network change failed its trial, and was rolled back: %w", cause), c.endTrial(ctx, run))

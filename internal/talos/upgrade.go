@@ -20,13 +20,11 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
-const (
-	installImage   = "machine.install.image"
-	upgradeTimeout = 15 * time.Minute
-)
+const upgradeTimeout = 15 * time.Minute
 
 func (r release) String() string {
 	if r.schematic == "" {
@@ -38,11 +36,12 @@ func (r release) String() string {
 // installer is the config's image. Where a patch has frozen that at another version, the
 // spec's own fields decide, or else the patch's image at the spec's version.
 func (n *node) installer() string {
-	talos, image := n.driver.cluster.Talos, n.wanted.text(installImage)
+	talos, image := n.driver.cluster.Talos, n.wanted.text(talosdoc.InstallImage)
+	specChooses := n.Schematic != nil || n.InstallImage != "" || n.SecureBoot
 	switch named := installer.Parse(image); {
 	case image != "" && (named.Version == "" || named.Version == talos.Version):
 		return image
-	case image == "" || n.Schematic != nil || n.InstallImage != "" || n.SecureBoot || named.Repository == stockRepository:
+	case image == "" || specChooses || named.Repository == stockRepository:
 		return installer.Image(talos, n.Node)
 	default:
 		return named.Repository + ":" + talos.Version
@@ -52,7 +51,8 @@ func (n *node) installer() string {
 // wantedRelease keeps the booted schematic for an image whose name does not tell its own.
 func (n *node) wantedRelease(booted release) release {
 	wanted := release{version: version.MustParse(n.driver.cluster.Talos.Version), schematic: booted.schematic}
-	if image := installer.Parse(n.installer()); image.Schematic != "" || n.InstallImage == "" && image.Repository == stockRepository {
+	image := installer.Parse(n.installer())
+	if stock := n.InstallImage == "" && image.Repository == stockRepository; stock || image.Schematic != "" {
 		wanted.schematic = schematicOf(image.Schematic)
 	}
 	return wanted
@@ -88,15 +88,11 @@ func (p *planner) checkRelease(ctx context.Context, r *reading, wanted release) 
 		return
 	}
 
-	if distance := to.Minor - from.Minor; distance > 1 || distance < -1 {
-		next := version.Version{Major: from.Major, Minor: from.Minor + distance/max(distance, -distance)}
-		p.addBlocker(r, plan.Blocker{
-			Name: "version-step", Final: !version.TalosInstallerAccepts(from, to),
-			Message: fmt.Sprintf("Talos %s to %s skips a minor version", from, to),
-			Hint:    fmt.Sprintf("set talos.version to the newest %s release first", next.MinorString()),
-		})
+	if blocker, skips := driver.SkippedMinor("Talos", "talos.version", from, to); skips {
+		blocker.Final = !version.TalosInstallerAccepts(from, to)
+		p.addBlocker(r, blocker)
 	} else if to.Compare(from) < 0 {
-		p.warn("Talos %s to %s is a downgrade", from, to)
+		p.Warn("Talos %s to %s is a downgrade", from, to)
 	}
 	image := installer.Parse(r.installer())
 	if image.Version != "" && image.Version != p.cluster.Talos.Version {
@@ -107,29 +103,36 @@ func (p *planner) checkRelease(ctx context.Context, r *reading, wanted release) 
 }
 
 func (p *planner) warnOfLosses(ctx context.Context, r *reading, wanted release, image installer.Reference) {
-	var kept []string
-	if r.Schematic != nil {
-		kept = r.Schematic.Extensions
-	}
+	kept := extensionsOf(r.node)
 	lost := slices.DeleteFunc(slices.Clone(r.extensions), func(name string) bool {
 		return slices.ContainsFunc(kept, func(full string) bool { return strings.HasPrefix(path.Base(full), name) })
 	})
-	listed := wanted.schematic == "" || r.Schematic != nil && r.Schematic.ID == wanted.schematic && len(r.Schematic.YAML) > 0
+	described := r.Schematic != nil && r.Schematic.ID == wanted.schematic && len(r.Schematic.YAML) > 0
+	sameBuild := wanted.schematic == r.booted.schematic && wanted.schematic != ""
 	switch {
-	case len(lost) == 0 || wanted.schematic == r.booted.schematic && wanted.schematic != "":
-	case listed:
-		p.warn("%s loses its extensions %s", r.Name, strings.Join(lost, ", "))
+	case len(lost) == 0 || sameBuild:
+	case described || wanted.schematic == "":
+		p.Warn("%s loses its extensions %s", r.Name, strings.Join(lost, ", "))
 	default:
-		p.warn("%s keeps its extensions %s only if the new image has them", r.Name, strings.Join(lost, ", "))
+		p.Warn("%s keeps its extensions %s only if the new image has them", r.Name, strings.Join(lost, ", "))
 	}
 
+	if !image.SecureBoot && p.bootsSecurely(ctx, r) {
+		p.Warn("%s boots with Secure Boot, and its new installer is not a Secure Boot image; set secureBoot: true",
+			r.Name)
+	}
+}
+
+func (p *planner) bootsSecurely(ctx context.Context, r *reading) (secure bool) {
+	if p.view.Offline {
+		return r.assumed.secureBoot
+	}
 	_ = r.reread(ctx, func(ctx context.Context, c *client.Client) error {
 		security, err := safe.StateGetByID[*runtime.SecurityState](ctx, c.COSI, runtime.SecurityStateID)
-		if err == nil && security.TypedSpec().SecureBoot && !image.SecureBoot {
-			p.warn("%s boots with Secure Boot, and its new installer is not a Secure Boot image; set secureBoot: true", r.Name)
-		}
+		secure = err == nil && security.TypedSpec().SecureBoot
 		return failed("read the security state", err)
 	})
+	return secure
 }
 
 // fetchInstaller has the node pull its installer while it still serves.

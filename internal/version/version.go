@@ -1,4 +1,4 @@
-// Package version compares releases of Talos, Kubernetes, K3s and the add-ons.
+// Package version compares releases of Talos, Kubernetes, K3s and the add-ons. It touches nothing.
 package version
 
 import (
@@ -67,6 +67,12 @@ func (v Version) Compare(w Version) int {
 // CompareMinor compares the release series alone.
 func (v Version) CompareMinor(w Version) int {
 	return cmp.Or(cmp.Compare(v.Major, w.Major), cmp.Compare(v.Minor, w.Minor))
+}
+
+// Skips reports whether a move, up or down, passes over a minor version, and returns the first such.
+func Skips(from, to Version) (next Version, skips bool) {
+	next = Version{Major: from.Major, Minor: from.Minor + to.CompareMinor(from)}
+	return next, next.CompareMinor(to) != 0
 }
 
 // Compare is Version.Compare as a function, for sorting.

@@ -36,11 +36,12 @@ func Clash(cilium version.Version, bundle gateway.Bundle) string {
 
 // Skip says which minor lies between two versions, or "" if they are at most one apart.
 func Skip(from, to version.Version) string {
-	if from.Major == to.Major && max(from.Minor, to.Minor)-min(from.Minor, to.Minor) <= 1 {
+	next, skips := version.Skips(from, to)
+	if !skips {
 		return ""
 	}
 	return fmt.Sprintf("Cilium %s to %s skips a minor: go to %d.%d first",
-		Chart(from), Chart(to), from.Major, from.Minor+to.CompareMinor(from))
+		Chart(from), Chart(to), next.Major, next.Minor)
 }
 
 // Untested says that upstream does not test a Cilium with a Kubernetes, or "" if it does or we cannot tell.

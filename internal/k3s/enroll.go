@@ -17,15 +17,15 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
-// enrolment is how a node finds its cluster. With neither field set it founds one on SQLite.
-type enrolment struct {
+// enrollment is how a node finds its cluster. With neither field set it founds one on SQLite.
+type enrollment struct {
 	founds bool
 	server string
 	// taints are there from the Node's first moment, before any pod can land on it.
 	taints map[string]string
 }
 
-func (e enrolment) file() []byte {
+func (e enrollment) file() []byte {
 	text := k3sconf.Header
 	if e.founds {
 		text += "cluster-init: true\n"
@@ -47,32 +47,33 @@ func servers(nodes []*observed) []*observed {
 	return slices.DeleteFunc(slices.Clone(nodes), func(o *observed) bool { return o.Role != clusters.ControlPlane })
 }
 
-// enrolmentPhase is where an interrupted enrolment is taken up again.
-func (p *proposal) enrolmentPhase(open *journal) driver.Phase {
+// enrollmentPhase is where an interrupted enrollment is taken up again.
+func (p *proposal) enrollmentPhase(open *journal) driver.Phase {
 	if open.Action == plan.Bootstrap && p.view.Kube == nil {
 		return driver.Create
 	}
 	return driver.Join
 }
 
-// proposeEnrolments founds the cluster only if no trace of one is anywhere. Otherwise every
+// proposeEnrollments founds the cluster only if no trace of one is anywhere. Otherwise every
 // blank node joins, the spec's first server too.
-func (p *proposal) proposeEnrolments(ctx context.Context) {
+func (p *proposal) proposeEnrollments(ctx context.Context) {
 	blank := p.present(driver.Blank)
-	exists := p.view.Kube != nil || slices.ContainsFunc(p.seen, func(o *observed) bool { return o.presence == driver.Configured })
+	exists := p.view.HasAPI() || slices.ContainsFunc(p.seen, func(o *observed) bool { return o.presence == driver.Configured })
 	if !exists && len(servers(blank)) > 0 {
 		p.proposeFounding(ctx, blank)
 		return
 	}
 	phase := driver.Join
-	if p.founding() {
+	if p.Founds() {
 		p.requireBootstrap()
 		phase = driver.Create
 	} else if p.serversMove() {
 		phase = driver.JoinLate
 	}
-	if len(blank) > 0 && !slices.ContainsFunc(servers(p.seen), func(o *observed) bool { return o.presence != driver.Blank }) && p.view.Kube == nil {
-		p.block(plan.Blocker{
+	anyServer := slices.ContainsFunc(servers(p.seen), func(o *observed) bool { return o.presence != driver.Blank })
+	if len(blank) > 0 && !anyServer && !p.view.HasAPI() {
+		p.Block(plan.Blocker{
 			Name: "no-server", Final: true, Message: "no server has K3s, but agents belong to a cluster, so none is founded",
 			Hint: "restore a snapshot on a server, or wipe the agents too",
 		})
@@ -82,12 +83,8 @@ func (p *proposal) proposeEnrolments(ctx context.Context) {
 	}
 	for _, o := range blank {
 		p.forgetFormerNode(o)
-		p.Tasks = append(p.Tasks, p.joinTask(ctx, o, phase))
+		p.Add(p.joinTask(ctx, o, phase))
 	}
-}
-
-func (p *proposal) founding() bool {
-	return slices.ContainsFunc(p.Tasks, func(t driver.Task) bool { return t.Action == plan.Bootstrap })
 }
 
 // serversMove reports whether a node could not join the servers as they are now: its kubelet
@@ -104,7 +101,7 @@ func (p *proposal) serversMove() bool {
 
 func (p *proposal) requireBootstrap() {
 	if !p.view.Bootstrap {
-		p.block(plan.Blocker{
+		p.Block(plan.Blocker{
 			Name: "bootstrap", Final: true, Message: "the cluster has not been founded yet",
 			Hint: "run gitopsctl apply --bootstrap " + p.cluster.Folder,
 		})
@@ -115,62 +112,64 @@ func (p *proposal) proposeFounding(ctx context.Context, blank []*observed) {
 	p.requireBootstrap()
 	for _, o := range servers(p.seen) {
 		if o.presence != driver.Blank && o.State != clusters.Absent {
-			p.block(plan.Blocker{
+			p.Block(plan.Blocker{
 				Name: "bootstrap", Final: true, Message: o.Name + " has not proved that it holds no cluster: " + o.problem,
 				Hint: "a cluster is founded only once every server can be read",
 			})
 		}
 	}
 	if token := p.cluster.K3s.Token; k3sconf.Password(token) != strings.TrimSpace(token) {
-		p.block(plan.Blocker{
+		p.Block(plan.Blocker{
 			Name: "token", Final: true, Message: "a token of the form K10... names a certificate authority, and a new cluster has none yet",
 			Hint: "keep only the password, which follows the token's last colon",
 		})
 	}
 	first := servers(blank)[0]
 	planned := slices.DeleteFunc(servers(p.seen), func(o *observed) bool { return o.State == clusters.Absent })
-	how := enrolment{founds: len(planned) > 1 && !first.wanted.externalDatastore(), taints: decorationOf(p.cluster, first.Node).Taints}
+	how := enrollment{founds: len(planned) > 1 && !first.wanted.externalDatastore(), taints: decorationOf(p.cluster, first.Node).Taints}
 	datastore := "SQLite"
 	if how.founds {
 		datastore = "embedded etcd"
 	} else if first.wanted.externalDatastore() {
 		datastore = "its external datastore"
 	}
-	task := p.enrolTask(ctx, first, plan.Bootstrap, driver.Create, func(ctx context.Context) (enrolment, error) {
+	task := p.enrollTask(ctx, first, plan.Bootstrap, driver.Create, func(ctx context.Context) (enrollment, error) {
 		return how, errors.Join(parallel.Read(planned, func(o *observed) error {
 			_, err := o.unchanged(ctx)
 			return err
 		})...)
 	})
 	task.Rank, task.Summary = -1, fmt.Sprintf("found the cluster on K3s %s with %s", p.cluster.K3s.Version, datastore)
-	p.Tasks = append(p.Tasks, task)
+	p.Add(task)
 	for _, o := range blank {
 		if o != first {
-			p.Tasks = append(p.Tasks, p.joinTask(ctx, o, driver.Create))
+			p.Add(p.joinTask(ctx, o, driver.Create))
 		}
 	}
 }
 
 func (p *proposal) joinTask(ctx context.Context, o *observed, phase driver.Phase) driver.Task {
-	task := p.enrolTask(ctx, o, plan.Enroll, phase, func(ctx context.Context) (enrolment, error) {
+	task := p.enrollTask(ctx, o, plan.Enroll, phase, func(ctx context.Context) (enrollment, error) {
 		// The endpoint is no choice: its VIP or load balancer may not exist yet.
 		for _, server := range servers(p.seen) {
-			if server != o && server.State != clusters.Absent && server.presence != driver.Stranger && server.health(ctx).Problem == "" {
-				return enrolment{server: server.apiURL(), taints: decorationOf(p.cluster, o.Node).Taints}, nil
+			stays := server.State != clusters.Absent && server.presence != driver.Stranger
+			if server != o && stays && server.health(ctx).Problem == "" {
+				return enrollment{server: server.apiURL(), taints: decorationOf(p.cluster, o.Node).Taints}, nil
 			}
 		}
-		return enrolment{}, errors.New("no server is healthy, so there is none to join")
+		return enrollment{}, errors.New("no server is healthy, so there is none to join")
 	})
 	task.Summary = "install K3s " + p.cluster.K3s.Version + " and join"
 	return task
 }
 
-func (p *proposal) enrolTask(ctx context.Context, o *observed, action plan.Action, phase driver.Phase, how func(context.Context) (enrolment, error)) driver.Task {
+func (p *proposal) enrollTask(ctx context.Context, o *observed, action plan.Action, phase driver.Phase, how func(context.Context) (enrollment, error)) driver.Task {
 	p.warnOfForeignFiles(o)
-	task := p.taskOn(o, action, phase)
+	task := p.taskOn(o, action)
+	task.Phase = phase
 	task.Changes = slices.Concat(versionChange("", p.cluster.K3s.Version), o.changes, decorationOf(p.cluster, o.Node).changesFrom(decoration{}, p.redactor))
 	c := p.newChange(ctx, o, action, "")
-	c.enrol = how
+	c.enroll = how
 	c.attach(&task)
 	return task
 }
@@ -183,20 +182,15 @@ func (p *proposal) forgetFormerNode(o *observed) {
 		return
 	}
 	if kube.NodeReady(object) {
-		p.block(plan.Blocker{
+		p.Block(plan.Blocker{
 			Name: "node-exists", Target: o.Name,
 			Message: fmt.Sprintf("the host at %s has no K3s, but the Node %s is Ready", o.Address, o.kubeName),
 			Hint:    "check the address; the Node of a wiped host stops being Ready within a minute",
 		})
 	}
-	task := p.taskOn(o, plan.Remove, driver.Remove)
-	task.Summary, task.After = "delete the Node that the host had before it was wiped", task.Before
-	task.Check = func(ctx context.Context, _ driver.Run) error {
-		_, err := o.unchanged(ctx)
-		return err
-	}
-	task.Done = deleteNode(o.kubeName)
-	p.Tasks = append(p.Tasks, task)
+	task := p.deleteNodeTask(o, "delete the Node that the host had before it was wiped")
+	task.After, task.Check = task.Before, o.check
+	p.Add(task)
 }
 
 // proposeEtcd moves an SQLite server to etcd, which a second server needs.
@@ -205,19 +199,19 @@ func (p *proposal) proposeEtcd(ctx context.Context, phase driver.Phase) {
 		if !o.survey.hasSQLite() || o.wanted.externalDatastore() {
 			continue
 		}
-		busy := slices.ContainsFunc(p.Tasks, func(t driver.Task) bool { return t.Node == o.Name && t.Action != plan.Label })
-		p.block(plan.Blocker{
+		busy := p.Has(func(t driver.Task) bool { return t.Node == o.Name && t.Action != plan.Label })
+		p.Block(plan.Blocker{
 			Name: "datastore", Final: busy,
 			Message: fmt.Sprintf("%s keeps the cluster in SQLite, and a second server needs etcd", o.Name),
 			Hint:    "apply this server's other changes first; then --allow datastore moves it to etcd, for good",
 		})
-		task := p.taskOn(o, plan.Configure, phase)
-		task.Rank, task.Summary = -1, "move the datastore from SQLite to embedded etcd"
+		task := p.taskOn(o, plan.Configure)
+		task.Phase, task.Rank, task.Summary = phase, -1, "move the datastore from SQLite to embedded etcd"
 		task.Restart, task.Disrupts, task.Snapshot = true, true, true
 		task.Changes = []plan.Change{{Op: plan.Changed, Path: "datastore", Before: "SQLite", After: "etcd"}}
 		c := p.newChange(ctx, o, plan.Configure, p.runningVersion(o))
-		c.enrol = func(context.Context) (enrolment, error) { return enrolment{founds: true}, nil }
+		c.enroll = func(context.Context) (enrollment, error) { return enrollment{founds: true}, nil }
 		c.attach(&task)
-		p.Tasks = append(p.Tasks, task)
+		p.Add(task)
 	}
 }

@@ -1,0 +1,130 @@
+package driver
+
+import (
+	"cmp"
+
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// Traits is all that the engine knows of an action.
+type Traits struct {
+	// Verb is how a plan tells the action. It defaults to the action's name.
+	Verb string
+
+	// A task on a node starts with these. Its driver changes them where it knows better, as when a
+	// config needs a reboot, or a node is too broken to drain.
+	Phase Phase
+	// Disrupts takes the node down, and on a control plane its etcd member.
+	Disrupts         bool
+	Drains, Snapshot bool
+	Baseline         Baseline
+
+	// Founds makes a new cluster. Joins adds a node, and Leaves takes one out, with its etcd member.
+	Founds, Joins, Leaves bool
+	// Upgrades moves a version, so a lower rank must be done before a higher one.
+	Upgrades bool
+	// Deletes makes a plan list the step among its removals.
+	Deletes bool
+	// Resumes sees another run's step through, under that step's mark and without gates.
+	Resumes bool
+	// Instant changes only the Node object, so nothing has to settle.
+	Instant bool
+	// Window waits for a rollout window, although nothing goes down.
+	Window bool
+	// Undoable lets the engine call Task.Undo after a failure.
+	Undoable bool
+	// Person says why the action never runs unattended.
+	Person string
+}
+
+// Baseline is what a finished task leaves in the record, against which later drift shows.
+type Baseline int
+
+// The baselines.
+const (
+	// KeepBaseline leaves the record alone, so that a hand edit still shows.
+	KeepBaseline Baseline = iota
+	// NewBaseline records the task's After.
+	NewBaseline
+	// NoBaseline forgets the node.
+	NoBaseline
+)
+
+var actions = map[plan.Action]Traits{
+	plan.Configure: {Phase: Nodes, Baseline: NewBaseline, Undoable: true},
+	plan.Restart:   {Phase: Nodes, Disrupts: true, Baseline: NewBaseline, Undoable: true},
+	plan.Reboot:    {Phase: Nodes, Disrupts: true, Drains: true, Undoable: true},
+	plan.Label:     {Phase: Nodes, Instant: true},
+	plan.Finish:    {Phase: Nodes, Baseline: NewBaseline, Resumes: true, Undoable: true},
+	plan.Upgrade: {
+		Phase: Nodes, Disrupts: true, Drains: true, Snapshot: true, Baseline: NewBaseline,
+		Upgrades: true, Undoable: true,
+	},
+	plan.UpgradeKubernetes: {
+		Verb: "upgrade Kubernetes on", Phase: Kubernetes, Snapshot: true, Baseline: NewBaseline,
+		Upgrades: true, Window: true, Undoable: true,
+	},
+
+	plan.Bootstrap: {Phase: Create, Baseline: NewBaseline, Founds: true, Undoable: true, Person: "it founds a cluster"},
+	plan.Enroll:    {Phase: Join, Baseline: NewBaseline, Joins: true, Undoable: true},
+	plan.Remove: {
+		Phase: Remove, Disrupts: true, Drains: true, Snapshot: true, Baseline: NoBaseline,
+		Leaves: true, Deletes: true, Person: "it removes a node",
+	},
+	plan.Forget: {Phase: Remove},
+	plan.Wait:   {Verb: "wait for", Phase: Ready},
+
+	plan.Apply:   {Phase: AddOns},
+	plan.Install: {Phase: AddOns},
+	plan.Prune:   {Phase: Prune, Deletes: true},
+}
+
+// TraitsOf returns an action's row. An action without one is taken to disrupt, and needs a person,
+// so that forgetting the row is safe.
+func TraitsOf(action plan.Action) Traits {
+	traits, listed := actions[action]
+	if !listed {
+		traits = Traits{Phase: Nodes, Disrupts: true, Person: "nothing says that " + string(action) + " is safe"}
+	}
+	traits.Verb = cmp.Or(traits.Verb, string(action))
+	return traits
+}
+
+// Traits returns the row of the task's action.
+func (t Task) Traits() Traits { return TraitsOf(t.Action) }
+
+// NodeTask starts a task on a node of the spec from its action's row.
+func NodeTask(action plan.Action, node string) Task {
+	traits := TraitsOf(action)
+	return Task{
+		Step:  plan.Step{Action: action, Target: node, Drain: traits.Drains, Snapshot: traits.Snapshot},
+		Phase: traits.Phase, Node: node, Disrupts: traits.Disrupts, Baseline: traits.Baseline,
+	}
+}
+
+// ClusterTask starts a task that is on no node. What is done to nodes too, such as an upgrade,
+// then comes with the add-ons.
+func ClusterTask(step plan.Step) Task {
+	task := Task{Step: step, Phase: TraitsOf(step.Action).Phase}
+	if task.Phase == Nodes {
+		task.Phase = AddOns
+	}
+	return task
+}
+
+// FinishTask starts the task that sees a killed run's step through, before any other node is touched.
+func FinishTask(node string, interrupted plan.Action) Task {
+	task := NodeTask(plan.Finish, node)
+	task.Rank, task.Summary = -1, "see an interrupted "+string(interrupted)+" through"
+	if TraitsOf(interrupted).Baseline == KeepBaseline {
+		task.Baseline = KeepBaseline
+	}
+	return task
+}
+
+// ReadyTask is the wait that ends a bootstrap.
+func ReadyTask(ready Probe) Task {
+	task := ClusterTask(plan.Step{Action: plan.Wait, Target: "nodes", Summary: "until every node is Ready"})
+	task.Done = ready
+	return task
+}

@@ -1,0 +1,57 @@
+package driver
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/version"
+)
+
+// Proposal is one proposer's share of a plan. The engine masks its blockers and warnings.
+type Proposal struct {
+	Tasks    []Task
+	Blockers []plan.Blocker
+	Warnings []string
+	// Inputs are digests of whatever else the plan ID must cover, such as unlocked downloads.
+	Inputs            []string
+	CertificateExpiry map[string]time.Time
+	// Converged, if set, awaits what a killed run's last write to the node set going.
+	Converged func(node string) Probe
+}
+
+// Add adds tasks. Those of one phase, rank and turn keep this order.
+func (p *Proposal) Add(tasks ...Task) { p.Tasks = append(p.Tasks, tasks...) }
+
+// Block adds each blocker once.
+func (p *Proposal) Block(blockers ...plan.Blocker) {
+	for _, blocker := range blockers {
+		if !slices.Contains(p.Blockers, blocker) {
+			p.Blockers = append(p.Blockers, blocker)
+		}
+	}
+}
+
+// Warn adds a warning once.
+func (p *Proposal) Warn(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(p.Warnings, text) {
+		p.Warnings = append(p.Warnings, text)
+	}
+}
+
+// Has reports whether some task is of the kind.
+func (p *Proposal) Has(kind func(Task) bool) bool { return slices.ContainsFunc(p.Tasks, kind) }
+
+// Founds reports whether the proposal makes a new cluster.
+func (p *Proposal) Founds() bool { return p.Has(func(t Task) bool { return t.Traits().Founds }) }
+
+// SkippedMinor returns the blocker for a product's move past a minor version. field sets that version in a spec.
+func SkippedMinor(product, field string, from, to version.Version) (plan.Blocker, bool) {
+	next, skips := version.Skips(from, to)
+	return plan.Blocker{
+		Name:    "version-step",
+		Message: fmt.Sprintf("%s %s to %s skips a minor version", product, from, to),
+		Hint:    fmt.Sprintf("set %s to the newest %s release first", field, next.MinorString()),
+	}, skips
+}

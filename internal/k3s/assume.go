@@ -1,0 +1,63 @@
+package k3s
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+	"github.com/gitopsctl/gitopsctl/machineconfig"
+)
+
+// Assume returns head's nodes as base would have left them. formers has an entry for each of them,
+// which is nil for a host without K3s. base is nil for a new cluster.
+func Assume(
+	base, head *clusters.Cluster, baseConfigs, headConfigs *machineconfig.Rendered,
+	formers []*driver.Former, redactor *redact.Redactor,
+) (driver.Observation, error) {
+	noHost := func(clusters.Node) host.Host { return nil }
+	ob := &observation{Driver: New(head, headConfigs, redactor, Options{Host: noHost})}
+	for i, n := range ob.nodes {
+		s := &survey{unit: unitFor(n.Role), files: host.Files{}}
+		if former := formers[i]; former != nil {
+			old := newNode(base.Nodes[former.Index], baseConfigs.Nodes[former.Index], nil)
+			s = assumeHost(base, old)
+			if err := assumeObject(base, old, former.Object); err != nil {
+				return nil, err
+			}
+		}
+		o := identify(n, s, nil)
+		ob.compare(o)
+		ob.seen = append(ob.seen, o)
+	}
+	return ob, nil
+}
+
+// assumeHost is the survey of a host that runs a node's rendered files.
+func assumeHost(c *clusters.Cluster, n *node) *survey {
+	s := &survey{
+		unit: unitFor(n.Role), installed: true, files: n.rendered, config: n.spec,
+		facts:  host.Facts{Hostname: n.kubeName, Version: c.K3s.Version, Exists: map[string]bool{}},
+		status: host.Status{State: "active", Ready: true},
+	}
+	s.files[s.data(clusterCA)] = []byte("the cluster's CA")
+	if n.spec.server && !n.spec.externalDatastore() {
+		// A server that has ever had company keeps its etcd, so those that are absent count.
+		alone := !slices.ContainsFunc(c.Nodes, func(other clusters.Node) bool {
+			return other.Role == clusters.ControlPlane && other.Name != n.Name
+		})
+		s.facts.Exists[s.data(sqliteFile)], s.facts.Exists[s.data(etcdDir)] = alone, !alone
+	}
+	return s
+}
+
+func assumeObject(c *clusters.Cluster, n *node, object *corev1.Node) error {
+	object.Name, object.Status.NodeInfo.KubeletVersion = n.kubeName, c.K3s.Version
+	if n.spec.server {
+		object.Labels = map[string]string{controlPlaneLabel: "true"}
+	}
+	return decorationOf(c, n.Node).putOn(object, decoration{})
+}

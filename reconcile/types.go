@@ -1,0 +1,49 @@
+package reconcile
+
+import (
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+type (
+	// Plan is what it takes to bring a cluster to its spec. It holds no secret.
+	Plan = plan.Plan
+	// Step is one thing done to one target: a node, or an add-on such as "cilium".
+	Step = plan.Step
+	// Action is the kind of a step, such as "configure". docs/commands.md lists them.
+	Action = plan.Action
+	// Move is a Kubernetes component's change of version.
+	Move = plan.Move
+	// Change is one field that differs.
+	Change = plan.Change
+	// Op is the kind of a change.
+	Op = plan.Op
+	// Blocker is a reason not to apply a plan.
+	Blocker = plan.Blocker
+	// Node is the status of one node of the spec.
+	Node = plan.Node
+
+	// Event is one moment of an apply.
+	Event = plan.Event
+	// Result is what an apply did with its plan.
+	Result = plan.Result
+	// Outcome is how far a step got.
+	Outcome = plan.Outcome
+	// Panic is the error of a plan or an apply that met a bug. Other clusters are not affected.
+	Panic = parallel.Panic
+)
+
+// The kinds of change.
+const (
+	Added   = plan.Added
+	Removed = plan.Removed
+	Changed = plan.Changed
+)
+
+// The outcomes of a step.
+const (
+	NotReached = plan.NotReached
+	Running    = plan.Running
+	Done       = plan.Done
+	Failed     = plan.Failed
+)

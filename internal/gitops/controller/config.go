@@ -1,23 +1,23 @@
 package controller
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/go-git/go-git/v5/plumbing"
-	"go.yaml.in/yaml/v4"
+
+	"slices"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/pullrequest"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // The defaults that the command's help shows.
@@ -123,92 +123,41 @@ func ReadConfig(path string) (Config, error) {
 		return config, problem("the file is larger than 1 MiB")
 	}
 
-	decoder := yaml.NewDecoder(bytes.NewReader(content))
-	decoder.KnownFields(true)
-	err = decoder.Decode(&config)
-	var second any
+	root, err := yamlnode.Decode(content, &config)
+	mistakes, _ := errors.AsType[yamlnode.Errors](err)
 	switch {
 	case config.Version > configVersion:
 		return config, problem("version %d needs a later release of gitopsctl", config.Version)
-	case err != nil && !errors.Is(err, io.EOF):
-		return config, configProblems(path, err)
-	case config.Version != configVersion:
+	case err == nil && config.Version != configVersion:
 		return config, problem(`the file needs "version: %d"`, configVersion)
-	case decoder.Decode(&second) == nil && second != nil:
-		return config, problem("the file has more than one YAML document")
 	}
-	var document yaml.Node
-	_ = yaml.Unmarshal(content, &document)
-	if problems := emptyGuards(path, &document); problems != nil {
+	var problems clusters.Problems
+	for _, mistake := range slices.Concat(mistakes, emptyGuards(root)) {
+		hint := mistake.Hint
+		if key := mistake.UnknownKey; key == "token" || key == "secret" {
+			hint = fmt.Sprintf("secrets stay out of this file: use %sFile or %sEnv", key, key)
+		}
+		at := clusters.Position{File: path, Line: mistake.Line}
+		problems = append(problems, clusters.Problem{Position: at, Message: mistake.Message, Hint: hint})
+	}
+	if problems != nil {
 		return config, problems
 	}
-	return config, nil
+	return config, err
 }
 
 // emptyGuards finds the keys that ask for a safeguard, and without a value would turn it off.
-func emptyGuards(path string, node *yaml.Node) clusters.Problems {
-	var problems clusters.Problems
-	for i, child := range node.Content {
-		problems = append(problems, emptyGuards(path, child)...)
-		if node.Kind != yaml.MappingNode || i%2 == 0 || child.ShortTag() != "!!null" {
-			continue
-		}
-		if key := node.Content[i-1]; key.Value == "leaderElection" || key.Value == "signersFiles" {
-			problems = append(problems, clusters.Problem{
-				Position: clusters.Position{File: path, Line: key.Line},
-				Message:  key.Value + " is empty", Hint: "give it a value, or remove it to turn it off",
+func emptyGuards(root *yamlnode.Node) (mistakes yamlnode.Errors) {
+	check := func(mapping *yamlnode.Node, name string) {
+		if key := yamlnode.Key(mapping, name); key != nil && yamlnode.Get(mapping, name) == nil {
+			mistakes = append(mistakes, &yamlnode.Error{
+				Line: key.Line, Message: name + " is empty", Hint: "give it a value, or remove it to turn it off",
 			})
 		}
 	}
-	return problems
-}
-
-var (
-	unknownKey = regexp.MustCompile(`^field (.*) not found in type .*`)
-	// The library quotes the value, which may be a secret in the wrong place.
-	wrongType = regexp.MustCompile("(?s)^cannot \\w+ !!\\w+(?: `.*`)? into (.*)")
-	lineOf    = regexp.MustCompile(`line (\d+)`)
-)
-
-func configProblems(path string, err error) error {
-	mistakes, ok := errors.AsType[*yaml.LoadErrors](err)
-	if !ok {
-		at := clusters.Position{File: path}
-		_, _ = fmt.Sscanf(lineOf.FindString(err.Error()), "line %d", &at.Line)
-		return clusters.Problems{{Position: at, Message: err.Error()}}
-	}
-	var problems clusters.Problems
-	for _, mistake := range mistakes.Errors {
-		p := clusters.Problem{Position: clusters.Position{File: path, Line: mistake.Line}, Message: mistake.Err.Error()}
-		if match := unknownKey.FindStringSubmatch(p.Message); match != nil {
-			key := match[1]
-			p.Message = fmt.Sprintf("unknown key %q", key)
-			if key == "token" || key == "secret" {
-				p.Hint = fmt.Sprintf("secrets stay out of this file: use %sFile or %sEnv", key, key)
-			}
-		} else if match := wrongType.FindStringSubmatch(p.Message); match != nil {
-			p.Message = "expected " + describeType(match[1])
-		}
-		problems = append(problems, p)
-	}
-	return problems
-}
-
-func describeType(goType string) string {
-	switch {
-	case goType == "time.Duration":
-		return "a duration with a unit, such as 30s"
-	case goType == "bool":
-		return "true or false"
-	case strings.HasPrefix(goType, "[]"):
-		return "a list"
-	case strings.Contains(goType, "int"):
-		return "a whole number"
-	case strings.HasSuffix(goType, "Config"):
-		return "a mapping"
-	default:
-		return "a single value"
-	}
+	check(root, "leaderElection")
+	check(yamlnode.Get(root, "git"), "signersFiles")
+	return mistakes
 }
 
 // complete fills in the defaults, and checks what needs no other file.
@@ -226,7 +175,8 @@ func (c *Config) complete() error {
 	case c.Interval < 0 || c.DriftInterval < 0:
 		return errors.New("interval and driftInterval must be positive")
 	case c.Webhook != nil && c.PullRequests != nil:
-		return errors.New("webhook and pullRequests exclude each other: pullRequests has a webhook of its own, which takes pushes too")
+		return errors.New("webhook and pullRequests exclude each other: " +
+			"pullRequests has a webhook of its own, which takes pushes too")
 	case c.DataDir != "":
 		return nil
 	}

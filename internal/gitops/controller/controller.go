@@ -1,5 +1,8 @@
 // Package controller keeps a fleet in sync with a branch: it polls git, decides when each
-// cluster is due, and tells people what happened. What is safe to apply is reconcile's decision.
+// cluster is due, and tells people what happened. What may be applied is the policy's decision.
+//
+// It fetches from the git server, writes to its data folder, listens for HTTP and posts notifications.
+// It reaches clusters through the runner, and the Kubernetes API for its own leader election.
 package controller
 
 import (
@@ -19,18 +22,13 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/pullrequest"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
 // nodeNameVariable names the Kubernetes node that the controller runs on, if it runs on one.
 const nodeNameVariable = "GITOPSCTL_NODE_NAME"
-
-// engine plans and applies for one cluster.
-type engine interface {
-	Plan(context.Context, reconcile.Request) (*reconcile.Plan, error)
-	Apply(context.Context, reconcile.Request) (*reconcile.Result, error)
-	Close() error
-}
 
 // Controller watches one branch.
 type Controller struct {
@@ -39,7 +37,7 @@ type Controller struct {
 	selector labels.Selector
 	identity string
 	ownNode  string
-	open     func(*clusters.Cluster) (engine, error)
+	runner   *runner.Runner
 
 	source   *source
 	journal  *journal
@@ -71,12 +69,11 @@ func New(config Config, log *slog.Logger) (*Controller, error) {
 		identity: host + "_" + strings.ToLower(rand.Text()[:8]),
 		turns:    map[string]chan struct{}{},
 	}
-	options := reconcile.Options{
+	c.runner = runner.New(reconcile.Options{
 		CacheDir: filepath.Join(config.DataDir, "cache"),
 		StateDir: config.DataDir,
 		Holder:   "controller " + c.identity,
-	}
-	c.open = func(spec *clusters.Cluster) (engine, error) { return reconcile.Open(spec, options) }
+	}, log)
 	c.journal = newJournal(filepath.Join(config.DataDir, "history.db"), log)
 	c.metrics = newMetrics(c)
 
@@ -100,7 +97,7 @@ func New(config Config, log *slog.Logger) (*Controller, error) {
 		return nil, fmt.Errorf("data folder: %w", err)
 	}
 	if config.PullRequests != nil {
-		if c.pullRequests, err = pullrequest.New(*config.PullRequests, c.host(options)); err != nil {
+		if c.pullRequests, err = pullrequest.New(*config.PullRequests, c.host()); err != nil {
 			return nil, err
 		}
 	}
@@ -111,18 +108,12 @@ func New(config Config, log *slog.Logger) (*Controller, error) {
 }
 
 // host is what the pull request service needs of the controller.
-func (c *Controller) host(options reconcile.Options) pullrequest.Host {
+func (c *Controller) host() pullrequest.Host {
 	return pullrequest.Host{
 		Repo: c.source.repo, Branch: c.config.Branch, DataDir: c.config.DataDir,
-		Interval: c.config.Interval, PublicURL: c.config.PublicURL, Reconcile: options, Log: c.log,
-		Selects: c.selects, Lock: c.lock, Wake: c.wake,
-		Tip: func(ctx context.Context) (string, error) {
-			tip, err := c.source.refresh(ctx, 0)
-			if err != nil {
-				return "", err
-			}
-			return tip.commit.Hash, nil
-		},
+		Interval: c.config.Interval, PublicURL: c.config.PublicURL, Runner: c.runner, Log: c.log,
+		Selects: c.selects, Lock: c.lock, Wake: c.wake, Keep: c.keep,
+		Tip: func(ctx context.Context) (string, error) { return c.source.tipHash(ctx, 0) },
 	}
 }
 
@@ -142,7 +133,7 @@ func (c *Controller) Run(ctx context.Context) error {
 		"interval", c.config.Interval.String(), "driftInterval", c.config.DriftInterval.String())
 
 	ctx, cancel := context.WithCancel(ctx)
-	var helpers sync.WaitGroup
+	var helpers parallel.Group
 	helpers.Go(func() { c.source.poll(ctx) })
 	helpers.Go(c.journal.write)
 	helpers.Go(c.notifier.send)
@@ -171,19 +162,23 @@ func (c *Controller) lead(ctx context.Context, stop <-chan struct{}) {
 
 	// waiting ends the waits of clusters whose run has not begun.
 	waiting, endWaits := context.WithCancel(ctx)
-	var work sync.WaitGroup
+	var work parallel.Group
 	work.Go(func() {
 		// Each cluster gets a goroutine, so that no number of slow ones can use up the workers.
 		for name, closed := queue.Get(); !closed; name, closed = queue.Get() {
 			work.Go(func() {
 				defer queue.Done(name)
-				c.process(ctx, waiting, name)
+				process := func() error { c.process(ctx, waiting, name); return nil }
+				if runner.Try(c.log.With("cluster", name), process) != nil {
+					queue.AddRateLimited(name)
+				}
 			})
 		}
 	})
 	if c.pullRequests != nil {
 		work.Go(func() {
-			if err := c.pullRequests.Run(ctx, stop); err != nil && ctx.Err() == nil {
+			err := runner.Try(c.log, func() error { return c.pullRequests.Run(ctx, stop) })
+			if err != nil && ctx.Err() == nil {
 				c.log.Error("pull requests are no longer handled", "error", err)
 			}
 		})
@@ -215,7 +210,8 @@ func (c *Controller) stopRuns() {
 		k.run.halt()
 		// A drain waits for this process to end, so this process cannot wait for the drain.
 		if k.run.disrupts(c.ownNode) {
-			c.log.Info("leaving the step on this controller's own node to its successor", "cluster", k.name, "node", c.ownNode)
+			c.log.Info("leaving the step on this controller's own node to its successor",
+				"cluster", k.name, "node", c.ownNode)
 			k.run.cancel()
 		}
 	}

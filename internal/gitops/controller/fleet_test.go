@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/reconcile"
@@ -151,6 +153,8 @@ type standInEngine struct {
 
 func (standInEngine) Close() error { return nil }
 
+func (standInEngine) Release(context.Context, string) error { return nil }
+
 func (e standInEngine) Plan(ctx context.Context, request reconcile.Request) (*plan.Plan, error) {
 	var s standIn
 	e.with(e.name, func(live *standIn) { live.contacts++; s = *live })
@@ -253,7 +257,7 @@ func (w *world) serve(config Config) running {
 	c, err := New(config, log)
 	check(w.t, err)
 	c.ownNode = "n0"
-	c.open = func(spec *clusters.Cluster) (engine, error) {
+	c.runner.Open = func(spec *clusters.Cluster, _ download.Guard) (runner.Engine, error) {
 		return standInEngine{w, spec.Folder, spec.Labels["release"]}, nil
 	}
 	ctx, cancel := context.WithCancel(w.t.Context())

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/history"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 )
 
@@ -20,7 +21,8 @@ type journal struct {
 }
 
 func newJournal(path string, log *slog.Logger) *journal {
-	return &journal{path: path, log: log, pending: make(chan func(*history.Store) error, 1024), done: make(chan struct{})}
+	pending := make(chan func(*history.Store) error, 1024)
+	return &journal{path: path, log: log, pending: pending, done: make(chan struct{})}
 }
 
 func (j *journal) close() { close(j.done) }
@@ -69,7 +71,7 @@ func (j *journal) apply(change func(*history.Store) error) {
 		j.store.Store(store)
 	}
 	if err == nil {
-		err = change(store)
+		err = runner.Try(j.log, func() error { return change(store) })
 	}
 	if err != nil {
 		j.report(err.Error())

@@ -56,8 +56,9 @@ func newElector(config electionConfig, identity string, log *slog.Logger) (*elec
 	if err != nil {
 		return nil, err
 	}
+	namespace, name := cmp.Or(config.Namespace, namespace), cmp.Or(config.Name, defaultLeaseName)
 	return &elector{duration: duration, log: log, lock: &resourcelock.LeaseLock{
-		LeaseMeta:  metav1.ObjectMeta{Namespace: cmp.Or(config.Namespace, namespace), Name: cmp.Or(config.Name, defaultLeaseName)},
+		LeaseMeta:  metav1.ObjectMeta{Namespace: namespace, Name: name},
 		Client:     client,
 		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 	}}, nil

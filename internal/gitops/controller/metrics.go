@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 )
 
 // metrics holds the counters. The gauges are read from the status at each scrape, so that the
@@ -34,7 +35,8 @@ func newMetrics(source status.Source) *metrics {
 			Buckets: []float64{1, 10, 30, 60, 300, 900, 1800, 3600, 10800},
 		}, []string{"cluster"}),
 		checks: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name: "gitopsctl_reconcile_duration_seconds", Help: "How long it took to reconcile a cluster, with or without a rollout.",
+			Name:    "gitopsctl_reconcile_duration_seconds",
+			Help:    "How long it took to reconcile a cluster, with or without a rollout.",
 			Buckets: []float64{0.1, 0.3, 1, 3, 10, 30, 300},
 		}),
 	}
@@ -55,7 +57,7 @@ func (m *metrics) track(cluster string) {
 	}
 }
 
-func (m *metrics) record(run *status.Run) {
+func (m *metrics) record(run status.Run) {
 	m.runs.WithLabelValues(label(run.Cluster), string(run.Result)).Inc()
 	m.runSeconds.WithLabelValues(label(run.Cluster)).Observe(run.Finished.Sub(run.Started).Seconds())
 }
@@ -79,9 +81,11 @@ var (
 	inSyncGauge  = gauge("gitopsctl_cluster_in_sync", "1 if the cluster matches git.", "cluster")
 	driftGauge   = gauge("gitopsctl_cluster_drift", "1 if something in the cluster was changed outside git.", "cluster")
 	stateGauge   = gauge("gitopsctl_cluster_state", "1 for the cluster's state, 0 for each other one.", "cluster", "state")
-	checkedGauge = gauge("gitopsctl_cluster_last_check_timestamp_seconds", "When the cluster was last checked.", "cluster")
-	sickGauge    = gauge("gitopsctl_cluster_unhealthy_nodes", "Nodes that should be healthy and are not.", "cluster")
-	expiryGauge  = gauge("gitopsctl_certificate_expiry_timestamp_seconds", "When a certificate authority expires.", "cluster", "certificate")
+	checkedGauge = gauge("gitopsctl_cluster_last_check_timestamp_seconds",
+		"When the cluster was last checked.", "cluster")
+	sickGauge   = gauge("gitopsctl_cluster_unhealthy_nodes", "Nodes that should be healthy and are not.", "cluster")
+	expiryGauge = gauge("gitopsctl_certificate_expiry_timestamp_seconds",
+		"When a certificate authority expires.", "cluster", "certificate")
 )
 
 type gauges struct {
@@ -89,7 +93,10 @@ type gauges struct {
 }
 
 func (gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{leaderGauge, problemGauge, fetchedGauge, inSyncGauge, driftGauge, stateGauge, checkedGauge, sickGauge, expiryGauge} {
+	for _, d := range []*prometheus.Desc{
+		leaderGauge, problemGauge, fetchedGauge,
+		inSyncGauge, driftGauge, stateGauge, checkedGauge, sickGauge, expiryGauge,
+	} {
 		out <- d
 	}
 }
@@ -113,7 +120,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		if p == nil {
 			continue
 		}
-		set(sickGauge, int64(len(unhealthyNodes(p))), name)
+		set(sickGauge, int64(len(policy.Unhealthy(p))), name)
 		for certificate, expiry := range p.CertificateExpiry {
 			set(expiryGauge, expiry.Unix(), name, certificate)
 		}

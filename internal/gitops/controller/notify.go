@@ -10,13 +10,15 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/credential"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
 const (
@@ -72,7 +74,8 @@ func newNotifier(config Config, log *slog.Logger, sent *prometheus.CounterVec) (
 			return nil, fmt.Errorf("%s needs exactly one of url, urlFile and urlEnv", name)
 		}
 		address += c.URL
-		if parsed, err := url.Parse(address); err != nil || parsed.Host == "" || (parsed.Scheme != "http" && parsed.Scheme != "https") {
+		parsed, err := url.Parse(address)
+		if err != nil || parsed.Host == "" || (parsed.Scheme != "http" && parsed.Scheme != "https") {
 			return nil, fmt.Errorf("%s does not have an http or https URL", name)
 		}
 		n.receivers = append(n.receivers, receiver{name, address, make(chan notification, 256)})
@@ -86,7 +89,8 @@ func (n *notifier) notify(event, cluster string, commit status.Commit, message s
 		FormatVersion: status.FormatVersion, Event: event, Cluster: cluster, Revision: commit.Hash,
 		Message: message, Time: time.Now().UTC(),
 	}
-	note.Text = fmt.Sprintf("gitopsctl: %s in `%s` at %.12s\n```\n%s\n```", event, chatEscaper.Replace(cluster), commit.Hash, chatEscaper.Replace(message))
+	note.Text = fmt.Sprintf("gitopsctl: %s in `%s` at %s\n```\n%s\n```",
+		event, chatEscaper.Replace(cluster), report.ShortCommit(commit.Hash), chatEscaper.Replace(message))
 	if n.publicURL != "" {
 		note.URL = n.publicURL + "/clusters/" + url.PathEscape(cluster)
 		note.Text += "\n" + note.URL
@@ -106,11 +110,11 @@ func (n *notifier) close() { close(n.done) }
 func (n *notifier) send() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	var senders sync.WaitGroup
+	var senders parallel.Group
 	for _, to := range n.receivers {
 		senders.Go(func() {
 			for note := range to.pending {
-				n.count(to, note, deliver(ctx, to.url, note))
+				n.count(to, note, runner.Try(n.log, func() error { return deliver(ctx, to.url, note) }))
 			}
 		})
 	}
@@ -128,7 +132,8 @@ func (n *notifier) count(to receiver, note notification, err error) {
 		return
 	}
 	n.sent.WithLabelValues("failed").Inc()
-	n.log.Error("notification not delivered", "receiver", to.name, "cluster", note.Cluster, "event", note.Event, "error", err)
+	n.log.Error("notification not delivered",
+		"receiver", to.name, "cluster", note.Cluster, "event", note.Event, "error", err)
 }
 
 func deliver(ctx context.Context, address string, note notification) error {

@@ -31,7 +31,8 @@ func (c *Controller) newServers() ([]*server, error) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", c.ready)
-	mux.Handle("GET /metrics", limit(promhttp.HandlerFor(c.metrics.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}), 100, 4))
+	metrics := promhttp.HandlerFor(c.metrics.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
+	mux.Handle("GET /metrics", limit(metrics, 100, 4))
 	mux.Handle("POST /webhook", limit(webhook, 50, 16))
 
 	main, own := c.config.Listen, c.config.StatusPage.Listen
@@ -42,7 +43,9 @@ func (c *Controller) newServers() ([]*server, error) {
 	case own != "" && page == nil:
 		return nil, fmt.Errorf("statusPage.listen is not a loopback address: %s", pageHint)
 	case own != "":
-		return []*server{newServer(main, "probes, metrics and webhooks", mux), newServer(own, "the status page", page)}, nil
+		return []*server{
+			newServer(main, "probes, metrics and webhooks", mux), newServer(own, "the status page", page),
+		}, nil
 	case page == nil:
 		mux.Handle("/", refusal(http.StatusForbidden, "the status page is not exposed: "+pageHint))
 		return []*server{newServer(main, "probes, metrics and webhooks, but not the status page", mux)}, nil
@@ -74,7 +77,8 @@ func (c *Controller) webhook() (http.Handler, error) {
 		return c.pullRequests.Webhook(), nil
 	}
 	if config == nil {
-		return refusal(http.StatusNotFound, "webhooks are off: set webhook or pullRequests in the configuration file"), nil
+		const off = "webhooks are off: set webhook or pullRequests in the configuration file"
+		return refusal(http.StatusNotFound, off), nil
 	}
 	secret, err := credential.Read("webhook.secret", config.SecretFile, config.SecretEnv)
 	switch {

@@ -3,20 +3,24 @@ package controller
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
-// maxEvents is how many of a rollout's latest events the status page shows.
-const maxEvents = 200
+const (
+	// freshTip is how old the last look at the branch may be when a rollout starts.
+	freshTip = 2 * time.Second
+	// lookTimeout bounds that look, so that a hanging git server holds no rollout up for long.
+	lookTimeout = 10 * time.Second
+)
 
 var errNotSelected = errors.New("the cluster is another controller's")
 
@@ -32,29 +36,15 @@ type run struct {
 	leaveLane func()
 
 	spec *clusters.Cluster
-	// approved is the plan that the run may carry out.
-	approved *plan.Plan
-	// rollout is nil until the first step starts.
-	rollout *status.Run
-	// result is nil if no plan could be made.
-	result *plan.Result
-}
-
-// outcome is what a merged pull request is told. Without a plan, the error stands in as a blocker.
-func (r *run) outcome(err error) *plan.Result {
-	if r.result != nil {
-		return r.result
-	}
-	return &plan.Result{Plan: &plan.Plan{
-		Name: r.cluster.name, Revision: r.at.commit.Hash,
-		Blockers: []plan.Blocker{{Name: "error", Message: shorten(err.Error()), Final: true}},
-	}}
+	// approved is true once the policy has let the plan run.
+	approved bool
+	record   runner.Record
 }
 
 // halt ends the run as soon as that is harmless. Controller.mu must be held.
 func (r *run) halt() {
 	r.closeStop()
-	if r.approved == nil {
+	if !r.approved {
 		r.cancel()
 	}
 }
@@ -72,21 +62,13 @@ func closed(signal <-chan struct{}) bool {
 
 // disrupts reports whether a running step drains or reboots the node. Controller.mu must be held.
 func (r *run) disrupts(node string) bool {
-	if r.rollout == nil {
-		return false
-	}
-	for i, step := range r.approved.Steps {
-		if step.Target == node && (step.Drain || step.Reboot) && r.rollout.Steps[i].Outcome == plan.Running {
+	for i, step := range r.record.Steps {
+		planned := r.record.Plan.Steps[i]
+		if step.Target == node && step.Outcome == plan.Running && (planned.Drain || planned.Reboot) {
 			return true
 		}
 	}
 	return false
-}
-
-// stepFailed is false for a rollout that gave up at a gate: that touched nothing, and is retried.
-func (r *run) stepFailed() bool {
-	return r.rollout != nil && r.rollout.Result == status.RunFailed &&
-		slices.ContainsFunc(r.rollout.Steps, func(s status.Step) bool { return s.Outcome == plan.Failed })
 }
 
 // process gives a cluster its run, and queues its next one.
@@ -105,11 +87,8 @@ func (c *Controller) process(ctx, waiting context.Context, name string) {
 	defer r.leaveLane()
 
 	started := time.Now()
-	current, err := c.reconcile(ctx, r)
-	if c.pullRequests != nil && ctx.Err() == nil && !errors.Is(err, errNotSelected) {
-		c.pullRequests.Finished(r.outcome(err))
-	}
-	c.conclude(r, current, err)
+	current, record := c.reconcile(ctx, r)
+	c.conclude(ctx, r, current, record)
 	c.metrics.checks.Observe(time.Since(started).Seconds())
 }
 
@@ -143,50 +122,74 @@ func (c *Controller) begin(ctx context.Context, name string, cancel func()) *run
 	return k.run
 }
 
-// reconcile returns the cluster's plan as it is after the run, and why the run ended early.
-func (c *Controller) reconcile(ctx context.Context, r *run) (current *plan.Plan, err error) {
-	defer func() {
-		// One cluster must not end the others' rollouts. The panic's value may hold a secret.
-		if value := recover(); value != nil {
-			c.log.Error("panic", "cluster", r.cluster.name, "type", fmt.Sprintf("%T", value), "stack", string(debug.Stack()))
-			err = errors.New("internal error: see the controller's log")
-		}
-	}()
-	if err := c.load(r); err != nil {
-		return nil, err
-	}
-	engine, err := c.open(r.spec)
-	if err != nil {
-		return nil, err
-	}
-	defer engine.Close()
-
-	result, err := engine.Apply(ctx, reconcile.Request{
-		Revision: r.at.commit.Hash, Unattended: true, Stop: r.stop,
-		Approve:  func(p *plan.Plan) error { return c.approve(ctx, r, p) },
-		Progress: func(e plan.Event) { c.progress(r, e) },
+// reconcile returns the cluster's plan as it is after the run, and the run's record.
+func (c *Controller) reconcile(ctx context.Context, r *run) (current *plan.Plan, _ runner.Record) {
+	load := func() (*clusters.Cluster, error) { return c.load(r) }
+	cluster := c.runner.Cluster(r.cluster.name, load, download.AnyHost)
+	defer cluster.Close()
+	record := cluster.ApplyBranch(ctx, runner.Branch{
+		At: r.at.Revision, Stop: r.stop, Failed: r.cluster.failed, OutlastOutage: true,
+		Tip:      func(ctx context.Context) (string, error) { return c.confirmTip(ctx, r) },
+		Earlier:  func(name string) (policy.Earlier, bool) { return c.earlier(r.at, name) },
+		Begin:    func() error { return c.approve(r) },
+		Progress: func(record runner.Record) { c.publish(ctx, r, record) },
 	})
-	if result == nil {
-		return nil, err
+	c.publish(ctx, r, record)
+	if !record.RolledOut() || r.halted() || ctx.Err() != nil {
+		return record.Plan, record
 	}
-	r.result = result
-	if r.rollout == nil {
-		return result.Plan, err
+	current, err := cluster.Plan(ctx, reconcile.Request{Revision: r.at.Commit.Hash})
+	if err != nil && record.Err == nil {
+		return nil, record.Ended(err)
 	}
-	c.endRollout(r, result, err)
-	if r.halted() || ctx.Err() != nil {
-		return nil, reconcile.ErrStopped
+	return current, record
+}
+
+// confirmTip looks at the branch once more. If that has moved on, the refresh halts the run.
+func (c *Controller) confirmTip(ctx context.Context, r *run) (string, error) {
+	// The plan is made, and from here on the run mostly waits.
+	r.leaveLane()
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	return c.source.tipHash(ctx, freshTip)
+}
+
+// earlier says how a cluster is doing with a revision, unless it is another controller's.
+func (c *Controller) earlier(at *revision, name string) (_ policy.Earlier, known bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch k := c.clusters[name]; {
+	case k == nil:
+		return policy.Earlier{Name: name, Why: "is not in the repository"}, true
+	case !k.selected:
+		return policy.Earlier{}, false
+	case k.view.Commit.Hash != at.Commit.Hash:
+		// Even if the commit does not touch it, its health has to be seen afresh.
+		if k.run == nil || k.run.at != at {
+			c.queue.Add(name)
+		}
+		return policy.Earlier{Name: name, Why: "has not been checked at this commit yet"}, true
+	case k.failed != "":
+		return policy.WithFailure(name), true
+	default:
+		return policy.Readiness(name, k.view.Plan), true
 	}
-	current, planErr := engine.Plan(ctx, reconcile.Request{Revision: r.at.commit.Hash})
-	if err == nil {
-		err = planErr
+}
+
+// approve is the point from which a halt lets the running steps finish.
+func (c *Controller) approve(r *run) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r.halted() {
+		return reconcile.ErrStopped
 	}
-	return current, err
+	r.approved = true
+	return nil
 }
 
 // load reads the spec, and notes what it depends on. It decrypts only what is this controller's.
-func (c *Controller) load(r *run) error {
-	k, tree := r.cluster, r.at.tree
+func (c *Controller) load(r *run) (*clusters.Cluster, error) {
+	k, tree := r.cluster, r.at.Tree
 	spec, err := clusters.Load(tree, k.name, clusters.Options{Offline: !c.selector.Empty()})
 	known := err == nil
 	selected := known && c.selects(spec)
@@ -214,10 +217,10 @@ func (c *Controller) load(r *run) error {
 	}
 	c.queueIfChanged(k, c.source.tip())
 	if !k.selected {
-		return errNotSelected
+		return nil, errNotSelected
 	}
 	c.metrics.track(k.name)
-	return err
+	return spec, err
 }
 
 func describe(view *status.Cluster, spec *clusters.Cluster) {
@@ -229,97 +232,34 @@ func describe(view *status.Cluster, spec *clusters.Cluster) {
 	}
 }
 
-func (c *Controller) progress(r *run, e plan.Event) {
-	name := r.cluster.name
-	if r.rollout == nil && r.approved != nil && e.Step >= 0 {
-		c.startRollout(r)
+// publish hands a run's latest record to the merged pull requests, the page, the history and the notifier.
+func (c *Controller) publish(ctx context.Context, r *run, record runner.Record) {
+	if c.pullRequests != nil && ctx.Err() == nil && !errors.Is(record.Err, errNotSelected) {
+		c.pullRequests.Report(record)
 	}
-	attributes := []any{"cluster", name}
-	if e.Step >= 0 {
-		attributes = append(attributes, "action", e.Action, "target", e.Target, "outcome", e.Outcome)
-	}
-	c.log.Info("progress", append(attributes, "message", e.Message)...)
-	if r.rollout == nil {
-		return
-	}
-	if c.pullRequests != nil {
-		c.pullRequests.Progress(r.approved, e)
-	}
-
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e.Step >= 0 && e.Step < len(r.rollout.Steps) {
-		r.rollout.Steps[e.Step].Outcome = e.Outcome
-	}
-	e.Message = shorten(e.Message)
-	r.rollout.Events = append(r.rollout.Events[max(0, len(r.rollout.Events)+1-maxEvents):], e)
-}
-
-func (c *Controller) startRollout(r *run) {
-	k, p := r.cluster, r.approved
-	rollout := &status.Run{Cluster: k.name, Commit: r.at.commit, PlanID: p.ID, Started: time.Now(), Result: status.RunRunning}
-	for _, s := range p.Steps {
-		rollout.Steps = append(rollout.Steps, status.Step{
-			Action: s.Action, Target: s.Target, Summary: s.Summary, Reboot: s.Reboot, Outcome: plan.NotReached,
-		})
-	}
-	c.log.Info("rollout started", "cluster", k.name, "revision", r.at.commit.Hash, "plan", p.ID, "steps", len(p.Steps))
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	r.rollout = rollout
-	k.view.State, k.view.Message, k.view.Plan = status.Applying, "", p
-	k.view.Commit, k.view.CheckedAt = r.at.commit, time.Now()
-	c.journal.put(*snapshot(rollout))
-	c.announceDrift(r, p)
-}
-
-func (c *Controller) endRollout(r *run, result *plan.Result, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	rollout := r.rollout
-	for i := range min(len(rollout.Steps), len(result.Outcomes)) {
-		rollout.Steps[i].Outcome = result.Outcomes[i]
-	}
-	rollout.Finished, rollout.Result = time.Now(), resultOf(err)
-	log := c.log.With("cluster", rollout.Cluster, "revision", rollout.Commit.Hash,
-		"duration", rollout.Finished.Sub(rollout.Started).Round(time.Millisecond).String())
-	if err != nil {
-		rollout.Error = shorten(err.Error())
-		log = log.With("error", rollout.Error)
-	}
-	if rollout.Result == status.RunFailed {
-		log.Error("rollout failed")
-		if k := r.cluster; r.stepFailed() || k.announced != k.fingerprint {
-			k.announced = k.fingerprint
-			c.notifier.notify(eventFailure, k.name, rollout.Commit, rollout.Error)
-		}
-	} else {
-		log.Info("rollout " + string(rollout.Result))
-	}
-	c.journal.put(*snapshot(rollout))
-	c.metrics.record(rollout)
-}
-
-func resultOf(err error) status.Result {
+	k, starts := r.cluster, !r.record.RolledOut()
+	r.record = record
 	switch {
-	case err == nil:
-		return status.RunSucceeded
-	case isAny(err, context.Canceled, reconcile.ErrStopped, reconcile.ErrPaused, reconcile.ErrHeld,
-		reconcile.ErrWindow, reconcile.ErrLocked, reconcile.ErrPlanChanged):
-		return status.RunInterrupted
-	default:
-		return status.RunFailed
+	case !record.RolledOut():
+	case record.Ending != runner.Running:
+		c.keep(record)
+		// A gate that fails is tried again and again, and is announced once.
+		if record.StepFailed() || (record.Ending == runner.Failed && k.announced != k.fingerprint) {
+			k.announced = k.fingerprint
+			c.notifier.notify(eventFailure, k.name, record.Commit, record.Error)
+		}
+	case starts:
+		k.view.State, k.view.Message, k.view.Plan = status.Applying, "", record.Plan
+		k.view.Commit, k.view.CheckedAt = record.Commit, time.Now()
+		c.journal.put(record.Run)
+		c.announceDrift(r, record.Plan)
 	}
 }
 
-func isAny(err error, targets ...error) bool {
-	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
-}
-
-// snapshot copies a rollout, which goes on changing.
-func snapshot(rollout *status.Run) *status.Run {
-	copied := *rollout
-	copied.Steps, copied.Events = slices.Clone(rollout.Steps), slices.Clone(rollout.Events)
-	return &copied
+// keep puts a rollout that has ended in the history and the metrics.
+func (c *Controller) keep(record runner.Record) {
+	c.journal.put(record.Run)
+	c.metrics.record(record.Run)
 }

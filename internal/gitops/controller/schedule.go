@@ -71,7 +71,7 @@ func (c *Controller) schedule() {
 			c.clusters[name] = k
 		}
 		c.queueIfChanged(k, tip)
-		if tip.empty && k.view.State == status.Failed {
+		if tip.Empty && k.view.State == status.Failed {
 			c.queue.Add(name)
 		}
 	}
@@ -80,7 +80,7 @@ func (c *Controller) schedule() {
 
 // queueIfChanged also ends a rollout that the tip has overtaken: that may be its revert.
 func (c *Controller) queueIfChanged(k *cluster, tip *revision) {
-	if k.fingerprint == fingerprint(tip.tree, k.files) {
+	if k.fingerprint == fingerprint(tip.Tree, k.files) {
 		return
 	}
 	// A run that has not read its spec yet makes this comparison itself, once it has.

@@ -30,7 +30,8 @@ type server struct {
 func newServer(address, serves string, handler http.Handler) *server {
 	return &server{serves: serves, http: &http.Server{
 		Addr: address, Handler: handler, MaxHeaderBytes: maxHeaderBytes,
-		ReadHeaderTimeout: headerTimeout, ReadTimeout: requestTimeout, WriteTimeout: replyTimeout, IdleTimeout: replyTimeout,
+		ReadHeaderTimeout: headerTimeout, ReadTimeout: requestTimeout,
+		WriteTimeout: replyTimeout, IdleTimeout: replyTimeout,
 	}}
 }
 

@@ -17,7 +17,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/git"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/credential"
-	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 )
 
 const (
@@ -29,11 +29,8 @@ const (
 
 // revision is an accepted commit of the branch.
 type revision struct {
-	commit  status.Commit
-	tree    *git.Tree
+	*runner.Revision
 	folders []string
-	// empty is true for a commit that changes no file, which asks for failed rollouts to be retried.
-	empty bool
 }
 
 // fingerprint changes exactly when one of the files reads differently.
@@ -107,7 +104,9 @@ func gitOptions(config Config) (git.Options, error) {
 	token, err := credential.Read("git.token", g.TokenFile, g.TokenEnv)
 	switch {
 	case token != "":
-		options.Token = func(context.Context) (string, error) { return credential.Read("git.token", g.TokenFile, g.TokenEnv) }
+		options.Token = func(context.Context) (string, error) {
+			return credential.Read("git.token", g.TokenFile, g.TokenEnv)
+		}
 	case err == nil && config.PullRequests != nil:
 		credentials := config.PullRequests.GitCredentials()
 		options.Token = func(ctx context.Context) (string, error) {
@@ -169,7 +168,11 @@ func (s *source) refresh(ctx context.Context, maxAge time.Duration) (*revision, 
 	if time.Since(last.attempted) < maxAge {
 		return last.tip, last.err
 	}
-	tip, err := s.fetch(ctx, last.tip)
+	var tip *revision
+	err := runner.Try(s.log, func() (err error) {
+		tip, err = s.fetch(ctx, last.tip)
+		return err
+	})
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return nil, ctx.Err()
 	}
@@ -178,7 +181,7 @@ func (s *source) refresh(ctx context.Context, maxAge time.Duration) (*revision, 
 		s.fetches.WithLabelValues("failed").Inc()
 		s.state.Store(&fetchState{tip: last.tip, succeeded: last.succeeded, attempted: now, err: err})
 		if last.err == nil || last.err.Error() != err.Error() {
-			s.log.Error("cannot follow the branch", "error", shorten(err.Error()))
+			s.log.Error("cannot follow the branch", "error", runner.Shorten(err.Error()))
 		}
 		return nil, err
 	}
@@ -188,10 +191,20 @@ func (s *source) refresh(ctx context.Context, maxAge time.Duration) (*revision, 
 		s.log.Info("following the branch again")
 	}
 	if tip != last.tip {
-		s.log.Info("new commit", "revision", tip.commit.Hash, "subject", tip.commit.Subject, "clusters", len(tip.folders))
-		s.moved()
+		s.log.Info("new commit", "revision", tip.Commit.Hash, "subject", tip.Commit.Subject,
+			"clusters", len(tip.folders))
+		_ = runner.Try(s.log, func() error { s.moved(); return nil })
 	}
 	return tip, nil
+}
+
+// tipHash is refresh for those who need only the commit.
+func (s *source) tipHash(ctx context.Context, maxAge time.Duration) (string, error) {
+	tip, err := s.refresh(ctx, maxAge)
+	if err != nil {
+		return "", err
+	}
+	return tip.Commit.Hash, nil
 }
 
 func (s *source) fetch(ctx context.Context, last *revision) (*revision, error) {
@@ -201,7 +214,7 @@ func (s *source) fetch(ctx context.Context, last *revision) (*revision, error) {
 	if err != nil {
 		return nil, err
 	}
-	if last != nil && last.commit.Hash == hash {
+	if last != nil && last.Commit.Hash == hash {
 		return last, nil
 	}
 	if s.signers != nil {
@@ -218,35 +231,16 @@ func (s *source) fetch(ctx context.Context, last *revision) (*revision, error) {
 }
 
 func (s *source) read(hash string) (*revision, error) {
-	commit, err := s.repo.Commit(hash)
+	read, err := runner.ReadRevision(s.repo, hash)
 	if err != nil {
 		return nil, err
 	}
-	r := &revision{commit: status.Commit{
-		Hash: hash, Subject: shortenTo(commit.Subject, 200), Author: shortenTo(commit.Author, 200), Time: commit.Time,
-	}}
-	if len(commit.Parents) == 1 {
-		parent, err := s.repo.Commit(commit.Parents[0])
-		r.empty = err == nil && parent.Tree == commit.Tree
-	}
-	if r.tree, err = s.repo.Tree(hash); err != nil {
-		return nil, err
-	}
-	if r.folders, err = clusters.List(r.tree); err != nil {
+	r := &revision{Revision: read}
+	if r.folders, err = clusters.List(r.Tree); err != nil {
 		return nil, err
 	}
 	if len(r.folders) > maxClusters {
 		return nil, fmt.Errorf("commit %s has %d clusters, and the limit is %d", hash, len(r.folders), maxClusters)
 	}
 	return r, nil
-}
-
-// sameFiles reports whether the files read the same at a commit as at a revision.
-// It reports false for a commit that the repository does not have.
-func (s *source) sameFiles(commit string, at *revision, files []string) bool {
-	if commit == at.commit.Hash {
-		return true
-	}
-	tree, err := s.repo.Tree(commit)
-	return err == nil && fingerprint(tree, files) == fingerprint(at.tree, files)
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 )
 
@@ -15,13 +16,13 @@ func (c *Controller) Fleet() status.Fleet {
 		FetchedAt: fetched.succeeded, Clusters: []status.Cluster{},
 	}
 	if fetched.tip != nil {
-		fleet.Commit = fetched.tip.commit
+		fleet.Commit = fetched.tip.Commit
 		if len(fetched.tip.folders) == 0 {
 			fleet.Problems = append(fleet.Problems, "the branch has no clusters/NAME/cluster.yaml")
 		}
 	}
 	if fetched.err != nil {
-		fleet.Problems = append(fleet.Problems, "cannot follow the branch: "+shorten(fetched.err.Error()))
+		fleet.Problems = append(fleet.Problems, "cannot follow the branch: "+runner.Shorten(fetched.err.Error()))
 	}
 	if problem := c.journal.problem(); problem != "" {
 		fleet.Problems = append(fleet.Problems, "history is not being saved: "+problem)
@@ -69,8 +70,8 @@ func (c *Controller) Runs(name string) []status.Run {
 
 func (k *cluster) status() status.Cluster {
 	view := k.view
-	if k.run != nil && k.run.rollout != nil {
-		view.Rollout = snapshot(k.run.rollout)
+	if k.run != nil && k.run.record.RolledOut() {
+		view.Rollout = new(k.run.record.Run)
 	}
 	return view
 }

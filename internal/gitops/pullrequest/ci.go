@@ -8,13 +8,13 @@ import (
 	"log/slog"
 	"os"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/git"
-	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
@@ -37,7 +37,7 @@ func RunJob(ctx context.Context, stop <-chan struct{}, job Job, options reconcil
 		return err
 	}
 	defer os.RemoveAll(dir)
-	c, err := newCIRun(ctx, job, dir, Host{Reconcile: options, Log: log})
+	c, err := newCIRun(ctx, job, dir, Host{Runner: runner.New(options, log), Log: log})
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,9 @@ func newCIRun(ctx context.Context, job Job, dir string, host Host) (*ciRun, erro
 	c := &ciRun{Service: s, job: job}
 	s.jobURL, s.replan = job.URL, job.Replan
 	s.host.Branch = cmp.Or(job.Branch, s.repository.DefaultBranch)
-	s.host.Tip = func(ctx context.Context) (string, error) { return s.host.Repo.Fetch(ctx, "refs/heads/"+s.host.Branch) }
+	s.host.Tip = func(ctx context.Context) (string, error) {
+		return s.host.Repo.Fetch(ctx, "refs/heads/"+s.host.Branch)
+	}
 	// Between jobs, the cluster's Lease is the lock.
 	s.host.Lock = func(context.Context, string) (func(), error) { return func() {}, nil }
 	s.host.Wake = func(names ...string) { c.woken = union(c.woken, names) }
@@ -74,7 +76,7 @@ func (c *ciRun) run(ctx context.Context) error {
 	numbers, err := c.pullRequests(ctx)
 	failures := []error{err}
 	for _, number := range numbers {
-		if err := persist(ctx, jobAttempts, func() error { return c.sync(ctx, number) }); err != nil {
+		if err := retry(ctx, jobAttempts, func() error { return c.sync(ctx, number) }); err != nil {
 			failures = append(failures, fmt.Errorf("pull request %d: %w", number, err))
 		}
 	}
@@ -82,7 +84,8 @@ func (c *ciRun) run(ctx context.Context) error {
 		failures = append(failures, c.applyBranch(ctx))
 	}
 	if c.job.PullRequest != 0 && c.failed.Load() {
-		failures = append(failures, errors.New("a plan is blocked, a command was refused or an apply failed: see the pull request"))
+		failures = append(failures,
+			errors.New("a plan is blocked, a command was refused or an apply failed: see the pull request"))
 	}
 	return errors.Join(failures...)
 }
@@ -108,33 +111,29 @@ func (c *ciRun) pullRequests(ctx context.Context) ([]int, error) {
 
 // applyBranch does what the controller would, and reports on the pull requests that were merged.
 func (c *ciRun) applyBranch(ctx context.Context) error {
-	branch, err := c.branch(ctx)
+	tip, err := c.host.Tip(ctx)
 	if err != nil {
 		return err
 	}
-	names, err := c.branchClusters(branch)
+	at, err := runner.ReadRevision(c.host.Repo, tip)
 	if err != nil {
 		return err
 	}
-	var reporter sync.WaitGroup
+	names, err := c.branchClusters(at)
+	if err != nil {
+		return err
+	}
+	var reporter parallel.Group
 	reporter.Go(func() { c.reportMerges(ctx) })
 	defer reporter.Wait()
 	defer c.merges.flush()
 
 	var failures []error
-	behind := map[string]bool{}
-	for _, name := range inRolloutOrder(branch.before, names) {
-		behind[name] = true
-		spec, err := loadOffline(branch.before, name)
-		if err == nil && slices.ContainsFunc(spec.After, func(earlier string) bool { return behind[earlier] }) {
-			c.host.Log.Info("waits for other clusters", "cluster", name, "after", strings.Join(spec.After, ","))
-			continue
-		}
+	for _, name := range inRolloutOrder(at.Tree, names) {
 		if c.stopping() {
 			return errors.Join(append(failures, reconcile.ErrStopped)...)
 		}
-		done, err := c.applyCluster(ctx, branch, name)
-		if behind[name] = !done; err != nil {
+		if err := c.try(func() error { return c.applyCluster(ctx, at, name) }, "cluster", name); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", name, err))
 		}
 	}
@@ -142,76 +141,59 @@ func (c *ciRun) applyBranch(ctx context.Context) error {
 }
 
 // branchClusters returns the clusters that were released or pushed to or, if that is unknown, all.
-func (c *ciRun) branchClusters(branch *proposal) ([]string, error) {
+func (c *ciRun) branchClusters(at *runner.Revision) ([]string, error) {
 	names := c.woken
 	if c.job.PullRequest == 0 {
-		pushed, err := c.affectedBetween(c.job.Before, branch.base)
-		if err != nil || c.job.Sweep {
-			return clusters.List(branch.before)
+		pushed, err := c.affectedBetween(c.job.Before, at.Commit.Hash)
+		// An empty commit retries failed rollouts, and only the clusters know which those are.
+		if err != nil || c.job.Sweep || at.Empty {
+			return clusters.List(at.Tree)
 		}
-		names = union(names, pushed)
+		names = withEarlier(at.Tree, union(names, pushed))
 	}
-	// Those that a cluster comes after may still lack an earlier commit.
-	for i := 0; i < len(names) && c.job.PullRequest == 0; i++ {
-		if spec, err := loadOffline(branch.before, names[i]); err == nil {
-			names = append(names, slices.DeleteFunc(spec.After, func(earlier string) bool { return slices.Contains(names, earlier) })...)
-		}
-	}
-	return slices.DeleteFunc(names, func(name string) bool { return !exists(branch.before, name) }), nil
+	return slices.DeleteFunc(names, func(name string) bool { return !exists(at.Tree, name) }), nil
 }
 
-// applyCluster reports whether the cluster has the branch's commit. To wait is no failure.
-func (c *ciRun) applyCluster(ctx context.Context, branch *proposal, name string) (bool, error) {
-	// To take back a closed pull request is no news for a merged one.
-	reports := c.job.PullRequest == 0
-	var planned *plan.Plan
-	request := reconcile.Request{
-		Revision: branch.base, Unattended: true, Stop: c.stop,
-		Approve: func(p *plan.Plan) error {
-			planned = p
-			// A job that was overtaken must not take the cluster back.
-			if tip, err := c.host.Tip(ctx); err != nil || c.changes(name, branch.base, tip) {
-				return cmp.Or(err, errOvertaken)
-			}
-			return nil
-		},
-		Progress: func(event plan.Event) {
-			c.host.Log.Info(event.Message, "cluster", name, "target", event.Target)
-			if planned != nil && reports {
-				c.Progress(planned, event)
-			}
-		},
+// withEarlier adds the clusters that these come after, which may still lack an earlier commit.
+func withEarlier(tree *git.Tree, names []string) []string {
+	listed := func(name string) bool { return slices.Contains(names, name) }
+	for i := 0; i < len(names); i++ {
+		if spec, err := loadOffline(tree, names[i]); err == nil {
+			names = append(names, slices.DeleteFunc(spec.After, listed)...)
+		}
 	}
-	result, err := c.applyWhenFree(ctx, branch.before, name, request)
-	if result == nil {
-		result = &plan.Result{Plan: failedPlan(name, err)}
-		result.Plan.Revision = branch.base
+	return names
+}
+
+// applyCluster returns an error if the job is to fail. To wait for the policy is no failure, but a job
+// that was interrupted has not done its work, and no controller comes back for that.
+func (c *ciRun) applyCluster(ctx context.Context, at *runner.Revision, name string) error {
+	publish := c.Report
+	if c.job.PullRequest != 0 {
+		// To take back a closed pull request is no news for a merged one.
+		publish = func(runner.Record) {}
 	}
-	if reports && !errors.Is(err, errOvertaken) {
-		c.Finished(result)
+	record := c.applyWhenFree(ctx, name, runner.Branch{At: at, Tip: c.host.Tip, Stop: c.stop, Progress: publish})
+	publish(record)
+	switch record.Ending {
+	case runner.Done:
+		c.host.Log.Info("in sync", "cluster", name, "revision", report.ShortCommit(at.Commit.Hash))
+	case runner.Waits, runner.NeedsPerson:
+		c.host.Log.Info("not applied", "cluster", name, "reason", record.Err)
+	default:
+		return record.Err
 	}
-	waits := []error{reconcile.ErrHeld, reconcile.ErrNeedsPerson, reconcile.ErrPaused, reconcile.ErrWindow, errOvertaken}
-	if slices.ContainsFunc(waits, func(reason error) bool { return errors.Is(err, reason) }) {
-		c.host.Log.Info("not applied", "cluster", name, "reason", err)
-		return false, nil
-	}
-	if err == nil {
-		c.host.Log.Info("in sync", "cluster", name, "revision", short(branch.base))
-	}
-	return err == nil, err
+	return nil
 }
 
 // applyWhenFree waits for another job's rollout, and ends the hold of a pull request that is closed.
-func (c *ciRun) applyWhenFree(ctx context.Context, tree *git.Tree, name string, request reconcile.Request) (*plan.Result, error) {
-	e, err := c.openCluster(tree, name, clearance{})
-	if err != nil {
-		return nil, err
-	}
-	defer e.Close()
+func (c *ciRun) applyWhenFree(ctx context.Context, name string, branch runner.Branch) runner.Record {
+	cluster := c.cluster(branch.At.Tree, name, branchTrust)
+	defer cluster.Close()
 	for released := false; ; {
-		result, err := e.Apply(ctx, request)
-		if errors.Is(err, reconcile.ErrLocked) && !started(result) {
-			c.host.Log.Info("waiting for another run", "reason", err)
+		record := cluster.ApplyBranch(ctx, branch)
+		if errors.Is(record.Err, reconcile.ErrLocked) && !record.Touched() {
+			c.host.Log.Info("waiting for another run", "reason", record.Err)
 			select {
 			case <-c.stop:
 			case <-ctx.Done():
@@ -219,16 +201,14 @@ func (c *ciRun) applyWhenFree(ctx context.Context, tree *git.Tree, name string, 
 				continue
 			}
 		}
-		if result == nil || released {
-			return result, err
+		if record.Plan == nil || released {
+			return record
 		}
-		if released, _ = c.abandoned(ctx, result.Plan.HeldBy); !released {
-			return result, err
+		if released, _ = c.abandoned(ctx, record.Plan.HeldBy); !released {
+			return record
 		}
-		if err := e.Release(ctx, result.Plan.HeldBy); err != nil {
-			return result, err
+		if err := cluster.Release(ctx, record.Plan.HeldBy); err != nil {
+			return record.Ended(err)
 		}
 	}
 }
-
-var errOvertaken = errors.New("a newer commit changes this cluster")

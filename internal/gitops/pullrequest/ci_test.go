@@ -3,7 +3,6 @@ package pullrequest
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -13,9 +12,7 @@ import (
 // ci runs one job, which shares nothing with those before it.
 func (w *world) ci(job Job) error {
 	job.Config = w.config
-	c := must(newCIRun(w.t.Context(), job, w.t.TempDir(),
-		Host{Log: slog.New(slog.NewTextHandler(w.t.Output(), nil))}))(w.t)
-	c.open = w.fleet.open
+	c := must(newCIRun(w.t.Context(), job, w.t.TempDir(), w.fleet.host(w.t)))(w.t)
 	return c.run(w.t.Context())
 }
 

@@ -1,7 +1,6 @@
 package pullrequest
 
 import (
-	"bytes"
 	"encoding/base64"
 	"fmt"
 	"io/fs"
@@ -10,8 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-
-	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/git"
@@ -34,25 +31,20 @@ func fingerprints(tree fs.FS, file string) map[string]bool {
 		prints[key] = true
 	}
 	// A file that yields no key cannot be decrypted, and may be past the parser's limits.
-	for decoder := yaml.NewDecoder(bytes.NewReader(yamlnode.UTF8(data))); len(prints) > 0; {
-		var document yaml.Node
-		if decoder.Decode(&document) != nil {
-			break
-		}
-		addNonces(prints, &document)
+	if len(prints) == 0 {
+		return nil
+	}
+	documents, _ := yamlnode.Parse(data)
+	for _, document := range documents {
+		yamlnode.Each(document, func(n *yamlnode.Node) {
+			if match := noncePattern.FindStringSubmatch(n.Value); match != nil {
+				// Decoded, because base64 can spell the same bytes in several ways.
+				nonce, _ := base64.StdEncoding.DecodeString(match[1])
+				prints[string(nonce)] = true
+			}
+		})
 	}
 	return prints
-}
-
-func addNonces(prints map[string]bool, n *yaml.Node) {
-	if match := noncePattern.FindStringSubmatch(n.Value); match != nil {
-		// Decoded, because base64 can spell the same bytes in several ways.
-		nonce, _ := base64.StdEncoding.DecodeString(match[1])
-		prints[string(nonce)] = true
-	}
-	for _, child := range n.Content {
-		addNonces(prints, child)
-	}
 }
 
 // secretConcerns finds ciphertext that the pull request gives a cluster, and that is not the cluster's to have.
@@ -72,7 +64,8 @@ func (s *Service) secretConcerns(p *proposal, name string) ([]concern, error) {
 		for _, origin := range origins {
 			if !strings.HasPrefix(origin, "clusters/"+name+"/") && !slices.Contains(ownFiles, origin) {
 				concerns = append(concerns, concern{
-					text: fmt.Sprintf("%s would give this cluster the secrets of %s, which it does not have on %s", file, origin, p.pr.Branch),
+					text: fmt.Sprintf("%s would give this cluster the secrets of %s, which it does not have on %s",
+						file, origin, p.pr.Branch),
 					// A file outside the clusters' folders is there to be shared, once that is merged.
 					grave: strings.HasPrefix(origin, "clusters/"),
 				})

@@ -8,9 +8,14 @@ import (
 	"slices"
 	"sync"
 
+	"log/slog"
+	"testing"
+
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/download"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
@@ -23,8 +28,9 @@ type fakeFleet struct {
 }
 
 type fakeState struct {
-	zones           map[string]string
-	heldBy, applied string
+	zones                           map[string]string
+	heldBy, applied, failed, paused string
+	sick, panics                    bool
 	// opened counts how often the cluster's keys were used, and steps what was done to it.
 	opened, steps int
 }
@@ -55,9 +61,15 @@ func (f *fakeFleet) onStep(hook func(ctx context.Context, node string) error) {
 	f.beforeStep = hook
 }
 
-func (f *fakeFleet) open(c *clusters.Cluster, _ download.Guard) (engine, error) {
+func (f *fakeFleet) open(c *clusters.Cluster, _ download.Guard) (runner.Engine, error) {
 	f.with(c.Folder, func(s *fakeState) { s.opened++ })
 	return fakeEngine{f, c}, nil
+}
+
+// host has the fleet in place of the engine, and logs to a test.
+func (f *fakeFleet) host(t *testing.T) Host {
+	log := slog.New(slog.NewTextHandler(t.Output(), nil))
+	return Host{Runner: &runner.Runner{Open: f.open, Log: log}, Log: log}
 }
 
 type fakeEngine struct {
@@ -70,8 +82,12 @@ func (fakeEngine) Close() error { return nil }
 func (e fakeEngine) Plan(_ context.Context, r reconcile.Request) (*plan.Plan, error) {
 	p := &plan.Plan{Name: e.spec.Folder, Revision: r.Revision}
 	e.fleet.with(p.Name, func(s *fakeState) {
-		p.HeldBy, p.AppliedRevision = s.heldBy, s.applied
+		p.HeldBy, p.AppliedRevision, p.FailedRevision, p.Paused = s.heldBy, s.applied, s.failed, s.paused
+		if s.panics {
+			panic(secretMarker)
+		}
 		for _, n := range e.spec.Nodes {
+			p.Nodes = append(p.Nodes, plan.Node{Name: n.Name, State: "present", InSync: true, Healthy: !s.sick})
 			if before, after := cmp.Or(s.zones[n.Name], "start"), n.Labels["zone"]; before != after {
 				p.Steps = append(p.Steps,
 					plan.Step{Action: plan.Configure, Target: n.Name, Role: string(n.Role), Changes: []plan.Change{
@@ -86,16 +102,17 @@ func (e fakeEngine) Plan(_ context.Context, r reconcile.Request) (*plan.Plan, er
 	case zone == "risky" && !slices.Contains(r.Allow, "hostname"):
 		p.Blockers = []plan.Blocker{{Name: "hostname", Message: "the hostname changes"}}
 	case zone == "unfounded" && !r.Bootstrap:
-		p.Blockers = []plan.Blocker{{Name: "bootstrap", Message: "the cluster does not exist yet", Final: true}}
-	case e.spec.Sync.Manual:
-		p.NeedsPerson = []string{"sync.policy is manual"}
+		p.Blockers = []plan.Blocker{
+			{Name: "bootstrap", Message: "the cluster does not exist yet", Hint: "add --bootstrap", Final: true},
+		}
 	}
+	p.NeedsPerson = policy.ForPerson(p, policy.Sync{Manual: e.spec.Sync.Manual})
 	return p, nil
 }
 
 func (e fakeEngine) Apply(ctx context.Context, r reconcile.Request) (*plan.Result, error) {
 	p, _ := e.Plan(ctx, r)
-	result := notStarted(p)
+	result := runner.Planned(p).ForReport()
 	err := e.apply(ctx, r, result)
 	if err != nil {
 		result.Error = err.Error()
@@ -105,28 +122,31 @@ func (e fakeEngine) Apply(ctx context.Context, r reconcile.Request) (*plan.Resul
 
 func (e fakeEngine) apply(ctx context.Context, r reconcile.Request, result *plan.Result) error {
 	p := result.Plan
-	switch {
-	case len(p.Blockers) > 0:
-		return reconcile.ErrBlocked
+	circumstances := policy.Circumstances{Attended: !r.Unattended, PullRequest: r.PullRequest}
+	switch reason := policy.Decide(p, circumstances).Reason; {
+	case reason != nil:
+		return reason
 	case r.PlanID != "" && r.PlanID != p.ID:
 		return reconcile.ErrPlanChanged
-	case len(p.Steps) == 0:
-	case p.HeldBy != "" && p.HeldBy != r.PullRequest:
-		return reconcile.ErrHeld
-	case r.Unattended && len(p.NeedsPerson) > 0:
-		return reconcile.ErrNeedsPerson
-	case r.Approve != nil:
+	case len(p.Steps) > 0:
 		if err := r.Approve(p); err != nil {
 			return err
 		}
 	}
 	for i, step := range p.Steps {
+		now := &plan.Plan{Steps: p.Steps[i:], Paused: e.fleet.state(p.Name).paused}
+		if reason := policy.Decide(now, circumstances).Reason; reason != nil {
+			return reason
+		}
 		var hook func(context.Context, string) error
 		e.fleet.with(p.Name, func(s *fakeState) { s.heldBy, hook = r.PullRequest, e.fleet.beforeStep })
 		r.Progress(plan.Event{Step: i, Outcome: plan.Running})
 		if hook != nil {
 			if err := errors.Join(hook(ctx, step.Target), ctx.Err()); err != nil {
 				result.Outcomes[i] = plan.Failed
+				if ctx.Err() == nil {
+					e.fleet.with(p.Name, func(s *fakeState) { s.failed = r.Revision })
+				}
 				return err
 			}
 		}
@@ -136,7 +156,7 @@ func (e fakeEngine) apply(ctx context.Context, r reconcile.Request, result *plan
 	}
 	e.fleet.with(p.Name, func(s *fakeState) {
 		if len(p.Steps) > 0 || s.heldBy == "" {
-			s.applied = r.Revision
+			s.applied, s.failed = r.Revision, ""
 		}
 	})
 	return nil

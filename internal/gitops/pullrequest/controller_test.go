@@ -2,7 +2,6 @@ package pullrequest
 
 import (
 	"context"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -10,8 +9,7 @@ import (
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/git"
-	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/reconcile"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 )
 
 // testController is the least of a host: it brings the clusters that a push changes, or that it is woken
@@ -21,6 +19,8 @@ type testController struct {
 	dataDir  string
 	interval time.Duration
 	service  atomic.Pointer[Service]
+	// kept counts the records of commands' rollouts.
+	kept atomic.Int32
 	// kill ends the process as a crash would.
 	kill func()
 }
@@ -51,9 +51,10 @@ func (c *testController) start() {
 	var clusterLock, tipLock sync.Mutex
 	var tip string
 	woken := make(chan []string, 1000)
+	host := c.fleet.host(c.t)
 	s = must(New(c.config, Host{
 		Repo: repo, Branch: "main", DataDir: c.dataDir, Interval: c.interval, PublicURL: "https://status.example.test",
-		Log: slog.New(slog.NewTextHandler(c.t.Output(), nil)),
+		Runner: host.Runner, Log: host.Log, Keep: func(runner.Record) { c.kept.Add(1) },
 		Tip: func(ctx context.Context) (string, error) {
 			tipLock.Lock()
 			defer tipLock.Unlock()
@@ -68,7 +69,7 @@ func (c *testController) start() {
 		Lock: func(context.Context, string) (func(), error) { clusterLock.Lock(); return clusterLock.Unlock, nil },
 		Wake: func(names ...string) { woken <- names },
 	}))(c.t)
-	s.open, s.progressEvery = c.fleet.open, 50*time.Millisecond
+	s.progressEvery = 50 * time.Millisecond
 	c.service.Store(s)
 
 	ctx, cancel := context.WithCancel(context.Background())
@@ -99,18 +100,13 @@ func (c *testController) start() {
 
 func (c *testController) reconcile(ctx context.Context, s *Service, revision string, names []string) {
 	for _, name := range names {
-		tree, _ := s.host.Repo.Tree(revision)
-		e, err := s.openCluster(tree, name, clearance{})
+		at, err := runner.ReadRevision(s.host.Repo, revision)
 		if err != nil {
 			c.t.Error(err)
 			return
 		}
-		var approved *plan.Plan
-		result, _ := e.Apply(ctx, reconcile.Request{
-			Revision: revision, Unattended: true,
-			Approve:  func(p *plan.Plan) error { approved = p; return nil },
-			Progress: func(event plan.Event) { s.Progress(approved, event) },
-		})
-		s.Finished(result)
+		cluster := s.cluster(at.Tree, name, branchTrust)
+		s.Report(cluster.ApplyBranch(ctx, runner.Branch{At: at, Tip: s.host.Tip, Progress: s.Report}))
+		cluster.Close()
 	}
 }

@@ -46,7 +46,7 @@ func TestOutageLosesNoCommand(t *testing.T) {
 
 			down.Store(9)
 			lost.Store(1)
-			c.obeyed(operator, number, "gitopsctl apply", "c: applied")
+			c.carriedOut(operator, number, "gitopsctl apply", "c: applied")
 			if steps := c.fleet.state("c").steps; steps != 2 || down.Load() > 0 || lost.Load() > 0 {
 				t.Errorf("%d steps were taken, with %d and %d faults left", steps, down.Load(), lost.Load())
 			}
@@ -62,11 +62,11 @@ func TestOnlyNewCommentsAreCommands(t *testing.T) {
 			w := newWorld(t, kind)
 			number, _ := w.propose("change", "clusters/c/zone.yaml", zone("one"))
 			edited := must(w.Comment(operator, number, "Looks good."))(t)
-			forged := must(w.Comment(stranger, number, "No changes.\n\n"+marker("plan")))(t)
+			forged := must(w.Comment(stranger, number, "No changes.\n\n"+marker("plan", "")))(t)
 			time.Sleep(1100 * time.Millisecond) // Two of the forges count in seconds.
 			check(t, w.Edit(edited, "gitopsctl unlock"))
 			c := w.serve(false)
-			c.obeyed(operator, number, "gitopsctl help", "Commands")
+			c.carriedOut(operator, number, "gitopsctl help", "Commands")
 			if shown := c.await(number, "plan", "Plan ID"); shown.ID == forged {
 				t.Error("a stranger's comment was taken for ours")
 			}
@@ -82,13 +82,13 @@ func TestCommandRunsOnceWithoutTheDataFolder(t *testing.T) {
 	c := newWorld(t, "github").serve(true)
 	number, _ := c.approved("change", "clusters/c/zone.yaml", zone("one"))
 	apply := c.offered(c.await(number, "plan"))
-	c.obeyed(operator, number, apply)
+	c.carriedOut(operator, number, apply)
 	c.kill()
 	// With the cluster back where it was, the old command's plan ID is good again.
 	c.fleet.with("c", func(s *fakeState) { clear(s.zones) })
 	check(t, os.Remove(filepath.Join(c.dataDir, storeFile)))
 	c.start()
-	c.obeyed(operator, number, "gitopsctl help")
+	c.carriedOut(operator, number, "gitopsctl help")
 	if steps := c.fleet.state("c").steps; steps != 2 {
 		t.Errorf("want 2 steps, got %d", steps)
 	}
@@ -106,7 +106,7 @@ func TestStrangersAreAnsweredOnlySoOften(t *testing.T) {
 	for range 3 * strangerReplies {
 		must(c.Comment(stranger, number, "gitopsctl apply"))(t)
 	}
-	c.obeyed(operator, number, "gitopsctl apply")
+	c.carriedOut(operator, number, "gitopsctl apply")
 	if replies := len(c.said(number, "reply")); replies != strangerReplies+1 {
 		t.Errorf("got %d replies", replies)
 	}
@@ -126,7 +126,7 @@ func TestPagingAndRateLimits(t *testing.T) {
 			check(t, w.Approve(reviewer, number))
 			c := w.serve(true)
 			c.await(number, "plan")
-			c.obeyed(operator, number, "gitopsctl apply", "c: applied")
+			c.carriedOut(operator, number, "gitopsctl apply", "c: applied")
 
 			f, standIn := must(w.config.open())(t), w.Repository.(*hosting.StandIn)
 			for i := 0; standIn.Throttled() == 0 && i < 5000; i++ {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
 // abandoned reports whether a cluster's holder is a pull request of ours that is no longer open.
@@ -55,55 +56,53 @@ func (s *Service) releaseCluster(ctx context.Context, branch *proposal, number i
 		return err
 	}
 	defer unlock()
-	e, err := s.openCluster(branch.before, name, clearance{})
-	if err != nil {
-		return err
-	}
-	defer e.Close()
-	return e.Release(ctx, s.holder(number))
+	cluster := s.cluster(branch.before, name, branchTrust)
+	defer cluster.Close()
+	return cluster.Release(ctx, s.holder(number))
 }
 
 // unlock runs "gitopsctl unlock". It changes clusters, so it takes the right to apply.
-func (s *Service) unlock(ctx context.Context, t *thread, p *proposal, o order) (bool, error) {
-	allowed, err := listed(ctx, s.forge, p.policy.Apply, o.comment.Author)
+func (s *Service) unlock(ctx context.Context, t *thread, p *proposal, posted postedCommand) (bool, error) {
+	allowed, err := listed(ctx, s.forge, p.policy.Apply, posted.comment.Author)
 	if err != nil {
 		return false, err
 	}
 	var unmet []string
 	if !allowed {
-		unmet = append(unmet, p.notListed(o.comment.Author, o.verb))
+		unmet = append(unmet, p.notListed(posted.comment.Author, posted.verb))
 	}
-	names := o.clusters
+	names := posted.clusters
 	for _, name := range names {
 		if !exists(p.before, name) || !s.selected(name, p.before) {
 			unmet = append(unmet, fmt.Sprintf("%s has no cluster named %s.", code(s.host.Branch), code(name)))
 		}
 	}
 	if len(unmet) > 0 {
-		return false, s.refuse(ctx, t, o, unmet)
+		return false, s.refuse(ctx, t, posted, unmet)
 	}
 	if len(names) == 0 {
 		names = union(p.affected, s.store.get(t.number).Holds)
 	}
 	if err := s.release(ctx, t.number, names); err != nil {
-		return false, t.say(ctx, o.subject(), fmt.Sprintf("### Not unlocked\n\n%s. Comment again to retry.", code(err.Error())))
+		return false, t.reply(ctx, posted, "### Not unlocked\n\n"+code(err.Error())+". Comment again to retry.")
 	}
 	if len(names) == 0 {
-		return true, t.say(ctx, o.subject(), "### Unlocked\n\nThis pull request holds no cluster.")
+		return true, t.reply(ctx, posted, "### Unlocked\n\nThis pull request holds no cluster.")
 	}
 	s.setStatus(ctx, p.head, verbApply, forge.Success, "Unlocked: the clusters follow "+s.host.Branch, names)
-	return true, t.say(ctx, o.subject(), s.releasedText(names))
+	return true, t.reply(ctx, posted, s.releasedText(names))
 }
 
 func (s *Service) releasedText(names []string) string {
-	return fmt.Sprintf("### Unlocked\n\nNo longer held by this pull request, and following %s again: %s.", code(s.host.Branch), codeList(names))
+	return fmt.Sprintf("### Unlocked\n\nNo longer held by this pull request, and following %s again: %s.",
+		code(s.host.Branch), codeList(names))
 }
 
 // closed releases what a pull request holds, now that it is merged or closed.
 func (s *Service) closed(ctx context.Context, t *thread, pr forge.PullRequest) error {
 	m := s.store.get(pr.Number)
 	names := m.Holds
-	if !s.remembers() && m.Closed.IsZero() && s.mayHaveApplied(t) {
+	if !s.remembers() && m.Closed.IsZero() && t.mayHaveApplied() {
 		p, err := s.propose(ctx, pr)
 		if err != nil {
 			return err
@@ -116,12 +115,14 @@ func (s *Service) closed(ctx context.Context, t *thread, pr forge.PullRequest) e
 		}
 		// A merged pull request gets the report of the branch's run instead.
 		if pr.State != forge.Merged {
-			if err := persist(ctx, 3, func() error { return t.say(ctx, "released "+short(pr.Head), s.releasedText(names)) }); err != nil {
+			subject := "released " + report.ShortCommit(pr.Head)
+			if err := retry(ctx, 3, func() error { return t.say(ctx, subject, s.releasedText(names)) }); err != nil {
 				return err
 			}
 		}
 	}
-	if !m.Closed.IsZero() || (m.Shown.Head == "" && len(m.Commands) == 0 && len(names) == 0) {
+	nothingToRemember := m.Shown.Head == "" && len(m.Commands) == 0 && len(names) == 0
+	if !m.Closed.IsZero() || nothingToRemember {
 		return nil
 	}
 	return s.store.update(pr.Number, func(m *memory) { m.Closed = time.Now() })
@@ -129,8 +130,8 @@ func (s *Service) closed(ctx context.Context, t *thread, pr forge.PullRequest) e
 
 // mayHaveApplied spares a CI job from contacting clusters for each pull request that closes. If the
 // comment was deleted, the next run of the branch finds the hold in the cluster, and releases it.
-func (s *Service) mayHaveApplied(t *thread) bool {
-	return slices.ContainsFunc(t.comments, func(c forge.Comment) bool {
-		return strings.HasPrefix(t.subjectOf(c), "reply ") && strings.Contains(c.Body, ". "+askedForBy+" `")
+func (t *thread) mayHaveApplied() bool {
+	return t.has(func(subject, note string) bool {
+		return strings.HasPrefix(subject, replySubject) && note != appliedNothing
 	})
 }

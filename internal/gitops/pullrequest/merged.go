@@ -12,8 +12,12 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/lru"
 
+	"time"
+
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
@@ -30,10 +34,14 @@ type runKey struct{ cluster, revision string }
 
 // branchRun is what the host did, or could not do, about a runKey.
 type branchRun struct {
-	result *plan.Result
+	runner.Record
 	// since is the last commit that the cluster was known to have.
-	since   string
-	running bool
+	since string
+}
+
+// onlyPlanned is true for a run that ended with its steps still to be taken.
+func (r *branchRun) onlyPlanned() bool {
+	return r.Ending != runner.Running && r.Ending != runner.Done && !r.Touched()
 }
 
 // mergeReports tells merged pull requests what became of them.
@@ -63,51 +71,72 @@ func newMergeReports() *mergeReports {
 	}
 }
 
-// Progress takes an event of the host's own apply. It does not block.
-func (s *Service) Progress(p *plan.Plan, e plan.Event) {
-	m, key := s.merges, runKey{p.Name, p.Revision}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.hasReached(p) {
+// Report takes the record of each of the host's runs, as it goes and at its end, even if it only planned.
+// It does not block.
+func (s *Service) Report(record runner.Record) {
+	if record.Plan == nil {
+		record.Plan = failedPlan(record.Cluster, errors.New(record.Error))
+		record.Plan.Revision = record.Commit.Hash
+	}
+	switch {
+	case record.Ending == runner.Running:
+		s.merges.progress(record, s.progressEvery)
+	case errors.Is(record.Err, policy.ErrOvertaken):
+		// The newer commit's run has the news.
+	default:
+		s.noteHold(record.Plan)
+		s.merges.finished(record)
+	}
+}
+
+// noteHold learns from a cluster of a hold that we have forgotten.
+func (s *Service) noteHold(p *plan.Plan) {
+	number, ours := s.holderNumber(p.HeldBy)
+	if !ours || slices.Contains(s.store.get(number).Holds, p.Name) {
 		return
 	}
-	run, result, delay := m.pending[key], notStarted(p), s.progressEvery
-	if run != nil && run.running {
-		result = run.result
-	} else {
+	if err := s.store.update(number, func(m *memory) { m.Holds = union(m.Holds, []string{p.Name}) }); err != nil {
+		s.host.Log.Warn("cannot note a hold", "cluster", p.Name, "error", err)
+	}
+	s.wakeups.add(number)
+}
+
+// progress reports a rollout's start at once, and its events after a delay.
+func (m *mergeReports) progress(record runner.Record, delay time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	key := runKey{record.Cluster, record.Commit.Hash}
+	if m.hasReached(record.Plan) {
+		return
+	}
+	if !m.isRunning(key) {
 		delay = 0
 	}
-	m.pending[key] = &branchRun{result: advanced(result, e), since: m.since(p), running: true}
+	m.pending[key] = &branchRun{record, m.since(record.Plan)}
 	m.queue.AddAfter(key, delay)
 }
 
-// Finished takes the outcome of each of the host's runs, even one that only planned. It does not block.
-func (s *Service) Finished(result *plan.Result) {
-	p, m := result.Plan, s.merges
-	if number, ours := s.holderNumber(p.HeldBy); ours && !slices.Contains(s.store.get(number).Holds, p.Name) {
-		// The cluster knows of a hold that we have forgotten.
-		if err := s.store.update(number, func(m *memory) { m.Holds = union(m.Holds, []string{p.Name}) }); err != nil {
-			s.host.Log.Warn("cannot note a hold", "cluster", p.Name, "error", err)
-		}
-		s.wakeups.add(number)
-	}
+func (m *mergeReports) finished(record runner.Record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	key, news := runKey{p.Name, p.Revision}, digest(p.Revision, p.ID, p.HeldBy, p.Paused, result.Error, fmt.Sprint(result.Outcomes))
-	run := m.pending[key]
-	if run == nil || !run.running {
-		// A failure stays on show until something is done about it.
-		stillFailed := !started(result) && p.FailedRevision == p.Revision && len(p.Steps) > 0
-		if m.hasReached(p) || m.last[p.Name] == news || stillFailed || len(m.pending) >= maxQueued {
-			return
-		}
+	key, p := runKey{record.Cluster, record.Commit.Hash}, record.Plan
+	news := digest(p.Revision, p.ID, p.HeldBy, p.Paused, record.Error, fmt.Sprint(record.Steps))
+	// A failure stays on show until something is done about it.
+	stillFailed := !record.Touched() && p.FailedRevision == p.Revision && len(p.Steps) > 0
+	noNews := m.hasReached(p) || m.last[p.Name] == news || stillFailed
+	if !m.isRunning(key) && (noNews || len(m.pending) >= maxQueued) {
+		return
 	}
-	m.pending[key] = &branchRun{result: result, since: m.since(p)}
+	m.pending[key] = &branchRun{record, m.since(p)}
 	m.last[p.Name] = news
-	if complete(result) {
+	if record.Ending == runner.Done {
 		m.reached[p.Name] = p.Revision
 	}
 	m.queue.Add(key)
+}
+
+func (m *mergeReports) isRunning(key runKey) bool {
+	return m.pending[key] != nil && m.pending[key].Ending == runner.Running
 }
 
 // hasReached is true once a commit has been applied: later runs mend drift, and are no pull request's business.
@@ -138,15 +167,6 @@ func (m *mergeReports) reopen() {
 	clear(m.pending)
 }
 
-func started(r *plan.Result) bool {
-	return r != nil && slices.ContainsFunc(r.Outcomes, func(o plan.Outcome) bool { return o != plan.NotReached })
-}
-
-func complete(r *plan.Result) bool {
-	return r.Error == "" && len(r.Plan.Blockers) == 0 && len(r.Outcomes) >= len(r.Plan.Steps) &&
-		!slices.ContainsFunc(r.Outcomes, func(o plan.Outcome) bool { return o != plan.Done })
-}
-
 func (s *Service) reportMerges(ctx context.Context) {
 	m := s.merges
 	for {
@@ -159,7 +179,7 @@ func (s *Service) reportMerges(ctx context.Context) {
 		m.mu.Unlock()
 		var err error
 		if run != nil && ctx.Err() == nil {
-			err = s.reportRun(ctx, key, run)
+			err = s.try(func() error { return s.reportRun(ctx, key, run) }, "cluster", key.cluster)
 		}
 		limit := lookupRetries
 		if err != nil && !errors.Is(err, forge.ErrNotFound) {
@@ -169,7 +189,7 @@ func (s *Service) reportMerges(ctx context.Context) {
 		m.mu.Lock()
 		if err != nil && m.queue.NumRequeues(key) < limit {
 			m.queue.AddRateLimited(key)
-		} else if run != nil && m.pending[key] == run && !run.running {
+		} else if run != nil && m.pending[key] == run && run.Ending != runner.Running {
 			m.queue.Forget(key)
 			delete(m.pending, key)
 		}
@@ -181,7 +201,7 @@ func (s *Service) reportMerges(ctx context.Context) {
 // reportRun returns forge.ErrNotFound if a commit that changed the cluster has no pull request.
 func (s *Service) reportRun(ctx context.Context, key runKey, run *branchRun) error {
 	// A hold that is about to end is no news.
-	if abandoned, err := s.abandoned(ctx, run.result.Plan.HeldBy); err != nil || (abandoned && !started(run.result) && !complete(run.result)) {
+	if abandoned, err := s.abandoned(ctx, run.Plan.HeldBy); err != nil || (abandoned && run.onlyPlanned()) {
 		return err
 	}
 	merged, lookupErr := s.mergedSince(ctx, key, run.since)
@@ -204,22 +224,23 @@ func (s *Service) reportOn(ctx context.Context, pr forge.PullRequest, key runKey
 	cached, known := s.merges.comments.Get(pr.Number)
 	if !known {
 		// A run that did nothing adds nothing to an earlier process's report.
-		if !run.running && !started(run.result) &&
-			slices.ContainsFunc(t.comments, func(c forge.Comment) bool { return strings.HasPrefix(t.subjectOf(c), mergedSubject) }) {
+		didNothing := run.Ending != runner.Running && !run.Touched()
+		if didNothing && t.has(func(subject, _ string) bool { return strings.HasPrefix(subject, mergedSubject) }) {
 			return nil
 		}
-		cached = &mergeComment{subject: mergedSubject + " " + digest(key.cluster, key.revision), runs: map[string]*branchRun{}}
+		subject := mergedSubject + " " + digest(key.cluster, key.revision)
+		cached = &mergeComment{subject: subject, runs: map[string]*branchRun{}}
 		s.merges.comments.Add(pr.Number, cached)
 	}
 	comment := cached.(*mergeComment)
 	comment.runs[key.cluster] = run
-	text, state, waiting := s.mergeText(pr, comment, t.room())
+	text, waiting := s.mergeText(pr, comment, t.room())
 	if err := t.say(ctx, comment.subject, text); err != nil {
 		return err
 	}
 	names := slices.Sorted(maps.Keys(comment.runs))
-	verdicts := map[forge.StatusState]string{forge.Success: "Applied to ", forge.Pending: "Not yet applied to ", forge.Failure: "Failed on "}
-	s.setStatus(ctx, pr.MergeCommit, verbApply, state, verdicts[state]+strings.Join(names, ", "), names)
+	state, verdict := comment.status()
+	s.setStatus(ctx, pr.MergeCommit, verbApply, state, verdict+strings.Join(names, ", "), names)
 	if waiting.ID == "" {
 		return nil
 	}
@@ -227,46 +248,46 @@ func (s *Service) reportOn(ctx context.Context, pr forge.PullRequest, key runKey
 	return s.remember(pr.Number, waiting)
 }
 
+// status is the check on the merge commit. To wait is no failure, even in the middle of a rollout.
+func (c *mergeComment) status() (state forge.StatusState, verdict string) {
+	state, verdict = forge.Success, "Applied to "
+	for _, run := range c.runs {
+		if run.Ending.Faulty() {
+			return forge.Failure, "Failed on "
+		}
+		if run.Ending != runner.Done {
+			state, verdict = forge.Pending, "Not yet applied to "
+		}
+	}
+	return state, verdict
+}
+
 // mergeText reports the runs that happened, and shows the plans that still wait.
-func (s *Service) mergeText(pr forge.PullRequest, c *mergeComment, room int) (text string, state forge.StatusState, waiting shown) {
-	var results []*plan.Result
+func (s *Service) mergeText(pr forge.PullRequest, c *mergeComment, room int) (text string, waiting shown) {
+	var records []runner.Record
 	var plans []*plan.Plan
 	var reasons []string
-	state = forge.Success
 	for _, name := range slices.Sorted(maps.Keys(c.runs)) {
-		run := c.runs[name]
-		r := run.result
-		if run.running || started(r) || complete(r) {
-			results = append(results, r)
+		if run := c.runs[name]; run.onlyPlanned() {
+			plans, waiting.Head = append(plans, run.Plan), run.Plan.Revision
+			reasons = union(reasons, []string{run.Error})
 		} else {
-			plans, waiting.Head = append(plans, r.Plan), r.Plan.Revision
-			if r.Error != "" {
-				reasons = union(reasons, []string{r.Error})
-			}
-		}
-		if len(r.Plan.Blockers) > 0 || (r.Error != "" && started(r)) {
-			state = forge.Failure
-		} else if !complete(r) && state != forge.Failure {
-			state = forge.Pending
+			records = append(records, run.Record)
 		}
 	}
-	if len(results) > 0 {
-		text = strings.TrimSpace(report.ResultsMarkdown(results, room/2)) + "\n\n"
+	if len(records) > 0 {
+		text = recordsText(records, room/2) + "\n\n"
 	}
-	merged := fmt.Sprintf("Merged into %s as %s.", code(pr.Branch), code(short(pr.MergeCommit)))
+	merged := fmt.Sprintf("Merged into %s as %s.", code(pr.Branch), commitCode(pr.MergeCommit))
 	if len(plans) == 0 {
-		return text + merged, state, waiting
+		return text + merged, waiting
 	}
 	waiting.Base, waiting.Plans = waiting.Head, planIDs(plans)
 	waiting.ID = planID(s.binding(pr.Number, waiting.Head, waiting.Base), waiting.Plans)
-	merged += " This plan has not been applied yet"
-	if len(reasons) > 0 {
-		merged += ": " + codeList(reasons[:min(len(reasons), 3)])
-	}
-	merged += "."
+	merged += " This plan has not been applied yet: " + codeList(reasons[:min(len(reasons), 3)]) + "."
 	if waiting.ID != "" {
 		apply := command{verb: verbApply, clusters: slices.Sorted(maps.Keys(waiting.Plans)), planID: waiting.ID}
 		merged += fmt.Sprintf(" If it waits for a person, comment %s.", report.Code(apply.String()))
 	}
-	return text + report.Markdown(plans, report.Options{Limit: room / 2, Footer: merged}), state, waiting
+	return text + report.Markdown(plans, report.Options{Limit: room / 2, Footer: merged}), waiting
 }

@@ -11,9 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v4"
-
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // policyFile, at the fleet's root, is only ever read from the watched branch.
@@ -54,7 +53,7 @@ func readPolicy(tree fs.FS) (Policy, error) {
 		Kind       string `yaml:"kind"`
 		Policy     `yaml:",inline"`
 	}
-	if err = yaml.Load(data, &file, yaml.WithKnownFields()); err == nil {
+	if _, err = yamlnode.Decode(data, &file); err == nil {
 		err = file.check()
 	}
 	if err == nil && (file.APIVersion != "gitopsctl/v1" || file.Kind != "PullRequestPolicy") {
@@ -77,7 +76,8 @@ func (p Policy) check() error {
 	}
 	for _, pattern := range slices.Concat(p.DownloadHosts, p.Addresses) {
 		if _, err := netip.ParsePrefix(pattern); err != nil && strings.Contains(pattern, "/") {
-			return fmt.Errorf("%q is neither a host, such as *.example.com, nor a network, such as 192.0.2.0/24", pattern)
+			return fmt.Errorf("%q is neither a host, such as *.example.com, nor a network, such as 192.0.2.0/24",
+				pattern)
 		}
 	}
 	return nil
@@ -111,13 +111,15 @@ func listed(ctx context.Context, f forge.Forge, list []string, user string) (boo
 	if user == "" {
 		return false, nil
 	}
-	if slices.ContainsFunc(list, func(who string) bool { return strings.EqualFold(strings.TrimPrefix(who, "@"), user) }) {
+	isUser := func(who string) bool { return strings.EqualFold(strings.TrimPrefix(who, "@"), user) }
+	if slices.ContainsFunc(list, isUser) {
 		return true, nil
 	}
 	for _, who := range list {
 		if team, isTeam := strings.CutPrefix(who, teamPrefix); isTeam {
 			// A team that does not exist has no members.
-			if member, err := f.InTeam(ctx, team, user); member || (err != nil && !errors.Is(err, forge.ErrNotFound)) {
+			member, err := f.InTeam(ctx, team, user)
+			if member || (err != nil && !errors.Is(err, forge.ErrNotFound)) {
 				return member, err
 			}
 		}

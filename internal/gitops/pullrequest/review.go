@@ -8,11 +8,11 @@ import (
 	"strconv"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"cmp"
+	"errors"
 
-	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/git"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 	"github.com/gitopsctl/gitopsctl/reconcile"
@@ -32,8 +32,8 @@ type review struct {
 	// live names the clusters that were asked to be read. The others get an offline diff.
 	live  []string
 	plans []*plan.Plan
-	// cleared has an entry for each plan.
-	cleared []clearance
+	// trust has an entry for each plan.
+	trust []trust
 }
 
 // review plans the live clusters, if they pass the trust checks, and compares the others offline.
@@ -46,7 +46,7 @@ func (s *Service) review(ctx context.Context, p *proposal, asked command, live [
 	if p.pr.State == forge.Merged {
 		names = live
 	}
-	r.plans, r.cleared = make([]*plan.Plan, len(names)), make([]clearance, len(names))
+	r.plans, r.trust = make([]*plan.Plan, len(names)), make([]trust, len(names))
 	// Planning only reads, so a shutdown need not wait for it.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -57,56 +57,44 @@ func (s *Service) review(ctx context.Context, p *proposal, asked command, live [
 		case <-ctx.Done():
 		}
 	}()
-	var group errgroup.Group
-	group.SetLimit(planConcurrency)
-	for i, name := range names {
-		group.Go(func() (err error) {
-			if !exists(p.after, name) {
-				r.plans[i] = offlinePlan(p, name, nil)
-				return nil
-			}
-			if r.cleared[i], err = s.clear(p, name); err != nil {
-				return err
-			}
-			if concerns := r.cleared[i].concerns; len(concerns) > 0 || !slices.Contains(live, name) {
-				r.plans[i] = offlinePlan(p, name, concerns)
-			} else {
-				r.plans[i] = s.livePlan(ctx, p.after, name, r.cleared[i], r.request())
-			}
-			return ctx.Err()
-		})
+	return r, parallel.Each(planConcurrency, names, func(name string) error {
+		i := slices.Index(names, name)
+		err := s.try(func() (err error) {
+			r.plans[i], r.trust[i], err = s.reviewCluster(ctx, r, name)
+			return err
+		}, "pullRequest", p.pr.Number, "cluster", name)
+		if _, panicked := errors.AsType[*parallel.Panic](err); panicked {
+			r.plans[i], err = failedPlan(name, err), nil
+		}
+		return cmp.Or(err, ctx.Err())
+	})
+}
+
+// reviewCluster returns an error only for what is worth another try. The rest is a blocker in the plan.
+func (s *Service) reviewCluster(ctx context.Context, r *review, name string) (*plan.Plan, trust, error) {
+	if !exists(r.after, name) {
+		return offlinePlan(r.proposal, name, nil), trust{}, nil
 	}
-	return r, group.Wait()
+	t, err := s.checkTrust(r.proposal, name)
+	if err != nil {
+		return nil, t, err
+	}
+	if len(t.concerns) > 0 || !slices.Contains(r.live, name) {
+		return offlinePlan(r.proposal, name, t.concerns), t, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, planTimeout)
+	defer cancel()
+	cluster := s.cluster(r.after, name, t)
+	defer cluster.Close()
+	p, err := cluster.Plan(ctx, r.request())
+	if err != nil {
+		p = failedPlan(name, err)
+	}
+	return p, t, nil
 }
 
 func (r *review) request() reconcile.Request {
 	return reconcile.Request{Revision: r.head, Allow: r.asked.allow, Bootstrap: r.asked.bootstrap}
-}
-
-func (s *Service) openCluster(tree *git.Tree, name string, cleared clearance) (engine, error) {
-	c, err := clusters.Load(tree, name, clusters.Options{})
-	if err == nil {
-		err = cleared.confirm(c)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return s.open(c, cleared.allows)
-}
-
-func (s *Service) livePlan(ctx context.Context, tree *git.Tree, name string, cleared clearance, request reconcile.Request) *plan.Plan {
-	ctx, cancel := context.WithTimeout(ctx, planTimeout)
-	defer cancel()
-	e, err := s.openCluster(tree, name, cleared)
-	if err != nil {
-		return failedPlan(name, err)
-	}
-	defer e.Close()
-	p, err := e.Plan(ctx, request)
-	if err != nil {
-		return failedPlan(name, err)
-	}
-	return p
 }
 
 func offlinePlan(p *proposal, name string, concerns []concern) *plan.Plan {
@@ -187,14 +175,18 @@ func (s *Service) show(ctx context.Context, t *thread, r *review) error {
 	}
 	// A pull request that touches no cluster gets no comment.
 	if state != forge.Success || len(r.plans) > 0 || r.asked.verb == verbPlan || t.find(planSubject) != nil {
-		if err := t.say(ctx, planSubject, text); err != nil {
+		if err := t.sayNoting(ctx, planSubject, r.commitsNote(), text); err != nil {
 			return err
 		}
 	}
 	s.setStatus(ctx, r.head, verbPlan, state, verdict, r.affected)
-	s.host.Log.Info("planned a pull request", "pullRequest", t.number, "head", short(r.head), "plan", now.ID, "verdict", verdict)
+	s.host.Log.Info("planned a pull request", "pullRequest", t.number,
+		"head", report.ShortCommit(r.head), "plan", now.ID, "verdict", verdict)
 	return s.remember(t.number, now)
 }
+
+// commitsNote tells a later CI job, which remembers nothing, what the plan comment is of.
+func (p *proposal) commitsNote() string { return "head=" + p.head + " base=" + p.base }
 
 func (s *Service) remember(number int, now shown) error {
 	return s.store.update(number, func(m *memory) {
@@ -208,8 +200,8 @@ func (s *Service) remember(number int, now shown) error {
 	})
 }
 
-// trusted reports whether a pull request is planned against its clusters without anyone asking.
-func (s *Service) trusted(ctx context.Context, p *proposal) (bool, error) {
+// plannedUnasked reports whether a pull request is planned against its clusters without anyone asking.
+func (s *Service) plannedUnasked(ctx context.Context, p *proposal) (bool, error) {
 	if p.pr.State == forge.Merged {
 		return true, nil
 	}
@@ -221,12 +213,12 @@ func (s *Service) trusted(ctx context.Context, p *proposal) (bool, error) {
 
 // showUnasked shows the plan that a pull request gets without a command.
 func (s *Service) showUnasked(ctx context.Context, t *thread, p *proposal) error {
-	trusted, err := s.trusted(ctx, p)
+	unasked, err := s.plannedUnasked(ctx, p)
 	if err != nil {
 		return err
 	}
 	var live []string
-	if trusted {
+	if unasked {
 		live = p.affected
 	}
 	r, err := s.review(ctx, p, command{}, live)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/credential"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 )
 
 const (
@@ -43,7 +44,8 @@ type wakeups struct {
 func newWakeups() *wakeups { return &wakeups{poll: make(chan struct{}, 1), edited: lru.New(maxQueued)} }
 
 func newQueue[T comparable]() workqueue.TypedRateLimitingInterface[T] {
-	return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[T](250*time.Millisecond, time.Minute))
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[T](250*time.Millisecond, time.Minute)
+	return workqueue.NewTypedRateLimitingQueue(backoff)
 }
 
 func (w *wakeups) add(number int) {
@@ -116,7 +118,7 @@ func (s *Service) Run(ctx context.Context, stop <-chan struct{}) error {
 		}
 	}
 
-	var running sync.WaitGroup
+	var running parallel.Group
 	for range workers {
 		running.Go(func() {
 			for s.work(ctx, queue) {
@@ -124,9 +126,9 @@ func (s *Service) Run(ctx context.Context, stop <-chan struct{}) error {
 		})
 	}
 	running.Go(func() { s.reportMerges(ctx) })
-	poller := poller{service: s, since: time.Now().Add(-lookBack), seen: map[int]sighting{}}
+	poller := poller{service: s, since: time.Now().Add(-lookBack), seen: map[int]lastUpdate{}}
 	for ctx.Err() == nil && !s.stopping() {
-		if err := poller.poll(ctx); err != nil && ctx.Err() == nil {
+		if err := s.try(func() error { return poller.poll(ctx) }); err != nil && ctx.Err() == nil {
 			s.host.Log.Warn("cannot poll the forge", "error", err)
 		}
 		select {
@@ -164,13 +166,13 @@ type poller struct {
 	service *Service
 	// since is by the forge's clock, once anything has been seen.
 	since time.Time
-	seen  map[int]sighting
+	seen  map[int]lastUpdate
 	// listedAt is the branch's commit when all open pull requests were last queued.
 	listedAt string
 }
 
-// sighting is a pull request's last update, and when we noticed it.
-type sighting struct {
+// lastUpdate is a pull request's last update, and when we noticed it.
+type lastUpdate struct {
 	updated, noticed time.Time
 	head             string
 	// read is how long after noticing it we last looked.
@@ -183,11 +185,11 @@ func (p *poller) poll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	seen := map[int]sighting{}
+	seen := map[int]lastUpdate{}
 	for _, pr := range recent {
 		last, known := p.seen[pr.Number]
 		if !known || !last.updated.Equal(pr.Updated) || last.head != pr.Head {
-			last = sighting{updated: pr.Updated, head: pr.Head, noticed: time.Now()}
+			last = lastUpdate{updated: pr.Updated, head: pr.Head, noticed: time.Now()}
 			s.wakeups.add(pr.Number)
 		} else if age := time.Since(last.noticed); last.read <= settleTime && age > 2*last.read+time.Second {
 			last.read = age

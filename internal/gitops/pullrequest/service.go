@@ -3,6 +3,9 @@
 // A pull request is untrusted input to a process that holds the clusters' keys. Whatever wakes
 // the workflow, it reads the facts anew from the forge's API and from git, and takes its policy
 // from the watched branch. Its comments and statuses are display only.
+//
+// It talks to the forge, fetches from git, and keeps one file in the data folder. It reaches clusters
+// through the runner.
 package pullrequest
 
 import (
@@ -20,10 +23,9 @@ import (
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/git"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
-	"github.com/gitopsctl/gitopsctl/reconcile"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 )
 
 // Host is what the workflow needs from the process that runs it.
@@ -36,7 +38,7 @@ type Host struct {
 	Interval time.Duration
 	// PublicURL is the status page's address, if it has one.
 	PublicURL string
-	Reconcile reconcile.Options
+	Runner    *runner.Runner
 	Log       *slog.Logger
 	// Selects picks this controller's share of the fleet. Nil picks all.
 	Selects func(*clusters.Cluster) bool
@@ -47,14 +49,8 @@ type Host struct {
 	Lock func(ctx context.Context, cluster string) (unlock func(), err error)
 	// Wake asks the host to reconcile clusters or, given none, to fetch. It must not block.
 	Wake func(clusters ...string)
-}
-
-// engine is the part of a reconciler that the workflow uses.
-type engine interface {
-	Plan(context.Context, reconcile.Request) (*reconcile.Plan, error)
-	Apply(context.Context, reconcile.Request) (*reconcile.Result, error)
-	Release(ctx context.Context, pullRequest string) error
-	Close() error
+	// Keep takes the record of each rollout that a command asked for. Nil keeps none.
+	Keep func(runner.Record)
 }
 
 // Service runs the workflow for one repository and branch.
@@ -62,7 +58,6 @@ type Service struct {
 	config  Config
 	host    Host
 	forge   forge.Forge
-	open    func(*clusters.Cluster, download.Guard) (engine, error)
 	store   *store
 	history *secretHistory
 	merges  *mergeReports
@@ -98,10 +93,9 @@ func New(config Config, host Host) (*Service, error) {
 	host.Log = cmp.Or(host.Log, slog.Default())
 	s := &Service{
 		config: config, host: host, forge: f, progressEvery: 15 * time.Second,
-		open: func(c *clusters.Cluster, guard download.Guard) (engine, error) {
-			return reconcile.OpenGuarded(c, host.Reconcile, guard)
-		},
-		store:   &store{data: storeData{Version: storeVersion, Repository: config.Repository, PullRequests: map[int]memory{}}},
+		store: &store{data: storeData{
+			Version: storeVersion, Repository: config.Repository, PullRequests: map[int]memory{},
+		}},
 		history: newSecretHistory(), merges: newMergeReports(), wakeups: newWakeups(),
 	}
 	if host.DataDir != "" {
@@ -145,8 +139,11 @@ func (s *Service) holderNumber(holder string) (int, bool) {
 }
 
 // setStatus only logs a failure: a token without that right must not stop the workflow.
-func (s *Service) setStatus(ctx context.Context, commit string, v verb, state forge.StatusState, text string, names []string) {
-	status := forge.Status{Name: s.config.StatusPrefix + "/" + string(v), State: state, Description: text, URL: s.jobURL}
+func (s *Service) setStatus(
+	ctx context.Context, commit string, v verb, state forge.StatusState, text string, names []string,
+) {
+	name := s.config.StatusPrefix + "/" + string(v)
+	status := forge.Status{Name: name, State: state, Description: text, URL: s.jobURL}
 	if state == forge.Failure {
 		s.failed.Store(true)
 	}
@@ -156,13 +153,13 @@ func (s *Service) setStatus(ctx context.Context, commit string, v verb, state fo
 			status.URL += "clusters/" + url.PathEscape(names[0])
 		}
 	}
-	if err := persist(ctx, 3, func() error { return s.forge.SetStatus(ctx, commit, status) }); err != nil {
+	if err := retry(ctx, 3, func() error { return s.forge.SetStatus(ctx, commit, status) }); err != nil {
 		s.host.Log.Warn("cannot set a commit status", "commit", commit, "error", err)
 	}
 }
 
-// persist tries something again after a quarter of a second, and then after ever longer pauses.
-func persist(ctx context.Context, attempts int, try func() error) error {
+// retry tries something again after a quarter of a second, and then after ever longer pauses.
+func retry(ctx context.Context, attempts int, try func() error) error {
 	for pause := 250 * time.Millisecond; ; pause = min(2*pause, time.Minute) {
 		err := try()
 		if attempts--; err == nil || attempts == 0 {
@@ -176,4 +173,7 @@ func persist(ctx context.Context, attempts int, try func() error) error {
 	}
 }
 
-func short(commit string) string { return commit[:min(len(commit), 12)] }
+// try keeps a panic to the one pull request or cluster that the attributes name for the log.
+func (s *Service) try(do func() error, attributes ...any) error {
+	return runner.Try(s.host.Log.With(attributes...), do)
+}

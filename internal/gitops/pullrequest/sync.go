@@ -9,14 +9,21 @@ import (
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
 // strangerReplies is how often someone without rights is answered on one pull request.
 // More would let anyone use up our rate limit.
 const strangerReplies = 5
 
-// order is a comment that holds a command.
-type order struct {
+const (
+	replySubject = "reply "
+	// appliedNothing is the note of a reply whose command took no hold.
+	appliedNothing = "applied=false"
+)
+
+// postedCommand is a comment that holds a command.
+type postedCommand struct {
 	command
 	comment forge.Comment
 	// invalid is why the command could not be parsed.
@@ -25,11 +32,15 @@ type order struct {
 	earlier int
 }
 
-func (o order) subject() string { return fmt.Sprintf("reply %d", o.comment.ID) }
+func (c postedCommand) subject() string { return fmt.Sprint(replySubject, c.comment.ID) }
 
 // sync brings one pull request up to date: its commands in order, then its hold or its plan.
 // It is safe to call at any time, and again after any failure.
 func (s *Service) sync(ctx context.Context, number int) error {
+	return s.try(func() error { return s.catchUp(ctx, number) }, "pullRequest", number)
+}
+
+func (s *Service) catchUp(ctx context.Context, number int) error {
 	if err := s.identify(ctx); err != nil {
 		return err
 	}
@@ -45,11 +56,11 @@ func (s *Service) sync(ctx context.Context, number int) error {
 	if err != nil {
 		return err
 	}
-	for _, o := range s.orders(t) {
+	for _, posted := range s.newCommands(t) {
 		if s.stopping() {
 			return nil
 		}
-		if err := s.obey(ctx, t, o); err != nil {
+		if err := s.runOnce(ctx, t, posted); err != nil {
 			return err
 		}
 		if pr, err = s.forge.PullRequest(ctx, number); err != nil {
@@ -76,10 +87,10 @@ func (s *Service) stopping() bool {
 	}
 }
 
-// orders returns the commands that are not known to be finished.
-func (s *Service) orders(t *thread) []order {
+// newCommands returns the commands that are not known to be finished.
+func (s *Service) newCommands(t *thread) []postedCommand {
 	m, counts := s.store.get(t.number), map[string]int{}
-	var orders []order
+	var commands []postedCommand
 	for _, c := range t.comments {
 		parsed, err := parseCommand(c.Body)
 		// Whoever can push can edit anyone's comment, and the author's name stays on it.
@@ -89,32 +100,34 @@ func (s *Service) orders(t *thread) []order {
 			continue
 		}
 		if m.Commands[c.ID] != finished && !edited {
-			orders = append(orders, order{command: parsed, comment: c, invalid: err, earlier: counts[c.Author]})
+			posted := postedCommand{command: parsed, comment: c, invalid: err, earlier: counts[c.Author]}
+			commands = append(commands, posted)
 		}
 		counts[c.Author]++
 	}
-	return orders
+	return commands
 }
 
-func (s *Service) advance(number int, o order, to stage) error {
+func (s *Service) advance(number int, posted postedCommand, to stage) error {
 	return s.store.update(number, func(m *memory) {
-		m.Commands[o.comment.ID], m.Claimed, m.Conclusion = to, commentDigest(o.comment), nil
+		m.Commands[posted.comment.ID], m.Claimed, m.Conclusion = to, commentDigest(posted.comment), nil
 	})
 }
 
 func commentDigest(c forge.Comment) string { return digest(fmt.Sprint(c.ID), c.Body) }
 
-// obey runs a command at most once, and leaves it to be tried again if it could not start.
-func (s *Service) obey(ctx context.Context, t *thread, o order) error {
-	if mine, err := s.claim(ctx, t, o); err != nil || !mine {
+// runOnce runs a command at most once, and leaves it to be tried again if it could not start.
+func (s *Service) runOnce(ctx context.Context, t *thread, posted postedCommand) error {
+	if mine, err := s.claim(ctx, t, posted); err != nil || !mine {
 		return err
 	}
-	s.host.Log.Info("command", "pullRequest", t.number, "author", o.comment.Author, "verb", o.verb, "comment", o.comment.ID)
-	succeeded, err := s.run(ctx, t, o)
+	s.host.Log.Info("command", "pullRequest", t.number,
+		"author", posted.comment.Author, "verb", posted.verb, "comment", posted.comment.ID)
+	succeeded, err := s.run(ctx, t, posted)
 	if err != nil {
 		return err
 	}
-	if err := s.advance(t.number, o, finished); err != nil {
+	if err := s.advance(t.number, posted, finished); err != nil {
 		return err
 	}
 	reaction := forge.Refused
@@ -123,7 +136,7 @@ func (s *Service) obey(ctx context.Context, t *thread, o order) error {
 	} else {
 		s.failed.Store(true)
 	}
-	if err := s.forge.React(ctx, t.number, o.comment.ID, reaction); err != nil {
+	if err := s.forge.React(ctx, t.number, posted.comment.ID, reaction); err != nil {
 		s.host.Log.Warn("cannot react to a command", "pullRequest", t.number, "error", err)
 	}
 	return nil
@@ -131,51 +144,52 @@ func (s *Service) obey(ctx context.Context, t *thread, o order) error {
 
 // claim acknowledges a command, unless that was done by a process whose memory we lack. Only our
 // own account can add or remove our reaction, and all that it can do is keep a command from running.
-func (s *Service) claim(ctx context.Context, t *thread, o order) (bool, error) {
-	if s.store.get(t.number).Commands[o.comment.ID] == "" {
-		skip, err := s.isNoise(ctx, o)
+func (s *Service) claim(ctx context.Context, t *thread, posted postedCommand) (bool, error) {
+	if s.store.get(t.number).Commands[posted.comment.ID] == "" {
+		skip, err := s.isNoise(ctx, posted)
 		if err == nil && !skip {
 			var reactors []string
-			reactors, err = s.forge.Reactors(ctx, t.number, o.comment.ID)
+			reactors, err = s.forge.Reactors(ctx, t.number, posted.comment.ID)
 			skip = slices.ContainsFunc(reactors, func(login string) bool { return strings.EqualFold(login, s.self) })
 		}
 		if err != nil {
 			return false, err
 		}
 		if skip {
-			return false, s.advance(t.number, o, finished)
+			return false, s.advance(t.number, posted, finished)
 		}
-		if err := s.advance(t.number, o, accepted); err != nil {
+		if err := s.advance(t.number, posted, accepted); err != nil {
 			return false, err
 		}
 	}
-	return true, s.forge.React(ctx, t.number, o.comment.ID, forge.Seen)
+	return true, s.forge.React(ctx, t.number, posted.comment.ID, forge.Seen)
 }
 
 // isNoise reports whether a command is one too many from a stranger.
-func (s *Service) isNoise(ctx context.Context, o order) (bool, error) {
-	if o.earlier < strangerReplies {
+func (s *Service) isNoise(ctx context.Context, posted postedCommand) (bool, error) {
+	if posted.earlier < strangerReplies {
 		return false, nil
 	}
 	p, err := s.branch(ctx)
 	if err != nil {
 		return false, err
 	}
-	known, err := listed(ctx, s.forge, p.policy.planners(), o.comment.Author)
+	known, err := listed(ctx, s.forge, p.policy.planners(), posted.comment.Author)
 	return !known, err
 }
 
 // run answers a command. An error means that it is to be run again.
-func (s *Service) run(ctx context.Context, t *thread, o order) (succeeded bool, err error) {
+func (s *Service) run(ctx context.Context, t *thread, posted postedCommand) (succeeded bool, err error) {
 	switch m := s.store.get(t.number); {
-	case m.Conclusion != nil && m.Claimed == commentDigest(o.comment):
-		return m.Conclusion.Succeeded, s.conclude(ctx, t, o, *m.Conclusion)
-	case m.Commands[o.comment.ID] == writing:
-		return false, s.interrupted(ctx, t, o)
-	case o.invalid != nil:
-		return false, t.say(ctx, o.subject(), refusalText(o.comment.Author, []string{code(o.invalid.Error())})+"\n\n"+helpText)
-	case o.verb == verbHelp:
-		return true, t.say(ctx, o.subject(), helpText)
+	case m.Conclusion != nil && m.Claimed == commentDigest(posted.comment):
+		return m.Conclusion.Succeeded, s.conclude(ctx, t, posted, *m.Conclusion)
+	case m.Commands[posted.comment.ID] == writing:
+		return false, s.interrupted(ctx, t, posted)
+	case posted.invalid != nil:
+		refusal := refusalText(posted.comment.Author, []string{code(posted.invalid.Error())})
+		return false, t.reply(ctx, posted, refusal+"\n\n"+helpText)
+	case posted.verb == verbHelp:
+		return true, t.reply(ctx, posted, helpText)
 	}
 	// An earlier command may have taken an hour.
 	pr, err := s.forge.PullRequest(ctx, t.number)
@@ -186,31 +200,33 @@ func (s *Service) run(ctx context.Context, t *thread, o order) (succeeded bool, 
 	if err != nil {
 		return false, err
 	}
-	switch o.verb {
+	switch posted.verb {
 	case verbPlan:
-		return s.plan(ctx, t, p, o)
+		return s.plan(ctx, t, p, posted)
 	case verbApply:
-		return s.apply(ctx, t, p, o)
+		return s.apply(ctx, t, p, posted)
 	default:
-		return s.unlock(ctx, t, p, o)
+		return s.unlock(ctx, t, p, posted)
 	}
 }
 
-func (s *Service) refuse(ctx context.Context, t *thread, o order, unmet []string) error {
-	s.host.Log.Info("refused a command", "pullRequest", t.number, "author", o.comment.Author, "unmet", unmet)
-	return t.say(ctx, o.subject(), refusalText(o.comment.Author, unmet))
+func (s *Service) refuse(ctx context.Context, t *thread, posted postedCommand, unmet []string) error {
+	s.host.Log.Info("refused a command", "pullRequest", t.number, "author", posted.comment.Author, "unmet", unmet)
+	return t.reply(ctx, posted, refusalText(posted.comment.Author, unmet))
 }
 
-// admit returns what a plan or an apply lacks, of the things that both need.
-func (s *Service) admit(ctx context.Context, p *proposal, o order, list []string) (unmet []string, err error) {
-	allowed, err := listed(ctx, s.forge, list, o.comment.Author)
+// checkAccess returns what a plan or an apply lacks, of the things that both need.
+func (s *Service) checkAccess(
+	ctx context.Context, p *proposal, posted postedCommand, list []string,
+) (unmet []string, err error) {
+	allowed, err := listed(ctx, s.forge, list, posted.comment.Author)
 	if !allowed {
-		unmet = append(unmet, p.notListed(o.comment.Author, o.verb))
+		unmet = append(unmet, p.notListed(posted.comment.Author, posted.verb))
 	}
 	if p.pr.State == forge.Closed || p.pr.Branch != s.host.Branch {
-		unmet = append(unmet, fmt.Sprintf("This pull request is closed, or no longer aimed at %s.", code(s.host.Branch)))
+		unmet = append(unmet, "This pull request is closed, or no longer aimed at "+code(s.host.Branch)+".")
 	}
-	for _, name := range o.clusters {
+	for _, name := range posted.clusters {
 		onBranch := p.pr.State == forge.Merged && exists(p.after, name) && s.selected(name, p.after)
 		if !onBranch && !slices.Contains(p.affected, name) {
 			unmet = append(unmet, fmt.Sprintf("This pull request does not affect a cluster named %s.", code(name)))
@@ -220,26 +236,28 @@ func (s *Service) admit(ctx context.Context, p *proposal, o order, list []string
 }
 
 // plan runs "gitopsctl plan".
-func (s *Service) plan(ctx context.Context, t *thread, p *proposal, o order) (bool, error) {
-	unmet, err := s.admit(ctx, p, o, p.policy.planners())
+func (s *Service) plan(ctx context.Context, t *thread, p *proposal, posted postedCommand) (bool, error) {
+	unmet, err := s.checkAccess(ctx, p, posted, p.policy.planners())
 	if err != nil {
 		return false, err
 	}
-	trusted, err := s.trusted(ctx, p)
+	unasked, err := s.plannedUnasked(ctx, p)
 	if err != nil {
 		return false, err
 	}
 	// A stranger must not be able to slip in a push between a look at the files and the command.
 	last := s.store.get(t.number).Shown
-	seen := o.commit != "" || (last.Head == p.head && o.comment.ID > last.HeadAfter && s.remembers())
-	if !strings.HasPrefix(p.head, o.commit) || (!trusted && !seen) {
-		unmet = append(unmet, fmt.Sprintf("The head is now %s, which may not be what you read. To plan it, comment %s.",
-			code(short(p.head)), code(command{verb: verbPlan, clusters: o.clusters, commit: short(p.head)}.String())))
+	seen := posted.commit != "" || (last.Head == p.head && posted.comment.ID > last.HeadAfter && s.remembers())
+	if !strings.HasPrefix(p.head, posted.commit) || (!unasked && !seen) {
+		again := command{verb: verbPlan, clusters: posted.clusters, commit: report.ShortCommit(p.head)}
+		unmet = append(unmet, fmt.Sprintf(
+			"The head is now %s, which may not be what you read. To plan it, comment %s.",
+			commitCode(p.head), code(again.String())))
 	}
 	if len(unmet) > 0 {
-		return false, s.refuse(ctx, t, o, unmet)
+		return false, s.refuse(ctx, t, posted, unmet)
 	}
-	r, err := s.review(ctx, p, o.command, p.targets(o))
+	r, err := s.review(ctx, p, posted.command, p.targets(posted))
 	if err != nil {
 		return false, err
 	}
@@ -247,9 +265,9 @@ func (s *Service) plan(ctx context.Context, t *thread, p *proposal, o order) (bo
 }
 
 // targets returns the clusters that a command is about.
-func (p *proposal) targets(o order) []string {
-	if len(o.clusters) > 0 {
-		return o.clusters
+func (p *proposal) targets(posted postedCommand) []string {
+	if len(posted.clusters) > 0 {
+		return posted.clusters
 	}
 	return p.affected
 }
@@ -258,7 +276,8 @@ func (p *proposal) targets(o order) []string {
 func (s *Service) refresh(ctx context.Context, t *thread, pr forge.PullRequest) error {
 	m := s.store.get(t.number)
 	if !m.Closed.IsZero() {
-		if err := s.store.update(t.number, func(m *memory) { m.Closed, m.Shown = time.Time{}, shown{} }); err != nil {
+		reopen := func(m *memory) { m.Closed, m.Shown = time.Time{}, shown{} }
+		if err := s.store.update(t.number, reopen); err != nil {
 			return err
 		}
 		m.Shown = shown{}
@@ -275,8 +294,9 @@ func (s *Service) refresh(ctx context.Context, t *thread, pr forge.PullRequest) 
 	if m.Shown.Head == p.head && (landed || m.Shown.Inputs == p.inputs()) {
 		return s.store.update(t.number, func(m *memory) { m.Shown.Checked = p.base })
 	}
-	// Without a memory, the comment tells whether it needs redrawing. Nothing else depends on that.
-	if c := t.find(planSubject); c != nil && !s.remembers() && !s.replan && strings.Contains(c.Body, p.commits()) {
+	// Without a memory, the comment's marker tells whether it needs redrawing. Nothing else depends on that.
+	current := func(subject, note string) bool { return subject == planSubject && note == p.commitsNote() }
+	if !s.remembers() && !s.replan && t.has(current) {
 		return nil
 	}
 	return s.showUnasked(ctx, t, p)

@@ -15,7 +15,8 @@ const helpText = "### Commands\n\n" +
 	"| Comment | Effect |\n" +
 	"|---|---|\n" +
 	"| `gitopsctl plan [CLUSTER…]` | Plans the merge against the live clusters. |\n" +
-	"| `gitopsctl apply [CLUSTER…] [--plan ID]` | Applies the plan that is shown, and holds its clusters until this pull request is merged or closed. |\n" +
+	"| `gitopsctl apply [CLUSTER…] [--plan ID]` | Applies the plan that is shown, " +
+	"and holds its clusters until this pull request is merged or closed. |\n" +
 	"| `gitopsctl unlock [CLUSTER…]` | Ends the hold, and returns the clusters to the branch. |\n" +
 	"| `gitopsctl help` | Shows this table. |\n\n" +
 	"`plan` and `apply` also take `--bootstrap`, to found a new cluster, and `--allow NAME`, to lift a blocker. " +
@@ -29,6 +30,8 @@ func code(text string) string {
 	}
 	return report.Code(text)
 }
+
+func commitCode(commit string) string { return code(report.ShortCommit(commit)) }
 
 func codeList(names []string) string {
 	const limit = 10
@@ -47,25 +50,28 @@ func refusalText(author string, unmet []string) string {
 	if len(unmet) > limit {
 		unmet = append(unmet[:limit:limit], fmt.Sprintf("And %d more.", len(unmet)-limit))
 	}
-	return fmt.Sprintf("### Refused\n\nThe command from %s changed nothing:\n\n- %s", code(author), strings.Join(unmet, "\n- "))
+	return fmt.Sprintf("### Refused\n\nThe command from %s changed nothing:\n\n- %s",
+		code(author), strings.Join(unmet, "\n- "))
 }
 
 // notListed is the unmet requirement of someone whom a list of the policy leaves out.
 func (p *proposal) notListed(user string, v verb) string {
 	if p.policyError != nil {
-		return fmt.Sprintf("Nobody may %s, because the policy on %s is broken: %s.", v, code(p.pr.Branch), code(p.policyError.Error()))
+		return fmt.Sprintf("Nobody may %s, because the policy on %s is broken: %s.",
+			v, code(p.pr.Branch), code(p.policyError.Error()))
 	}
 	if len(p.policy.planners()) == 0 {
-		return fmt.Sprintf("Nobody may %s by comment: no policy lists anyone. Add %s to %s.", v, code(policyFile), code(p.pr.Branch))
+		return fmt.Sprintf("Nobody may %s by comment: no policy lists anyone. Add %s to %s.",
+			v, code(policyFile), code(p.pr.Branch))
 	}
 	return fmt.Sprintf("%s is not allowed to %s by the policy.", code(user), v)
 }
 
 func (p *proposal) commits() string {
 	if p.pr.State == forge.Merged {
-		return fmt.Sprintf("Commit %s of %s.", code(short(p.base)), code(p.pr.Branch))
+		return fmt.Sprintf("Commit %s of %s.", commitCode(p.base), code(p.pr.Branch))
 	}
-	return fmt.Sprintf("Commit %s, merged with %s at %s.", code(short(p.head)), code(p.pr.Branch), code(short(p.base)))
+	return fmt.Sprintf("Commit %s, merged with %s at %s.", commitCode(p.head), code(p.pr.Branch), commitCode(p.base))
 }
 
 // footer says what was planned, and what to do next.
@@ -98,12 +104,13 @@ func (r *review) offlineNote() string {
 	case r.policyError != nil:
 		return fmt.Sprintf("%s, because the policy is broken: %s.", offline, code(r.policyError.Error()))
 	case len(r.policy.planners()) == 0:
-		return fmt.Sprintf("%s, because %s has no policy in %s. Merge to apply it.", offline, code(r.pr.Branch), code(policyFile))
+		return fmt.Sprintf("%s, because %s has no policy in %s. Merge to apply it.",
+			offline, code(r.pr.Branch), code(policyFile))
 	}
 	reason := "the policy does not list its author"
 	if r.pr.Fork {
 		reason = "it comes from outside the repository's branches"
 	}
 	return fmt.Sprintf("%s, because %s.\n\nFor a live plan, a listed user can comment %s.",
-		offline, reason, code(command{verb: verbPlan, commit: short(r.head)}.String()))
+		offline, reason, code(command{verb: verbPlan, commit: report.ShortCommit(r.head)}.String()))
 }

@@ -3,7 +3,7 @@ package pullrequest
 import (
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
@@ -44,23 +44,38 @@ func (t *thread) last() int64 {
 // room is what a comment may hold, less our heading and marker.
 func (t *thread) room() int { return t.forge.CommentLimit() - 2048 }
 
-func marker(subject string) string { return fmt.Sprintf("<!-- gitopsctl %s -->", subject) }
+// A marker is the hidden last line of each of our comments: <!-- gitopsctl SUBJECT | NOTE -->.
+// The note is data for a later process. It may be missing, as it is from all comments of the first release.
+const markerStart, noteStart, markerEnd = "<!-- gitopsctl ", " | ", " -->"
 
-// subjectOf returns the subject of one of our comments. The marker counts only on the last
-// line, which a pull request's text never reaches, and only under our own name.
-func (t *thread) subjectOf(c forge.Comment) string {
-	body := strings.TrimSpace(c.Body)
-	subject, marked := strings.CutPrefix(body[strings.LastIndexByte(body, '\n')+1:], "<!-- gitopsctl ")
-	if !marked || !strings.EqualFold(c.Author, t.self) {
-		return ""
+func marker(subject, note string) string {
+	if note != "" {
+		subject += noteStart + note
 	}
-	return strings.TrimSuffix(subject, " -->")
+	return markerStart + subject + markerEnd
+}
+
+// markerOf reads the marker of one of our comments. It counts only on the last line, which a
+// pull request's text never reaches, and only under our own name.
+func (t *thread) markerOf(c forge.Comment) (subject, note string) {
+	body := strings.TrimSpace(c.Body)
+	content, marked := strings.CutPrefix(body[strings.LastIndexByte(body, '\n')+1:], markerStart)
+	if !marked || !strings.EqualFold(c.Author, t.self) {
+		return "", ""
+	}
+	subject, note, _ = strings.Cut(strings.TrimSuffix(content, markerEnd), noteStart)
+	return subject, note
+}
+
+// has reports whether one of our comments has a marker that matches.
+func (t *thread) has(matches func(subject, note string) bool) bool {
+	return slices.ContainsFunc(t.comments, func(c forge.Comment) bool { return matches(t.markerOf(c)) })
 }
 
 // find returns our comment on a subject, or nil.
 func (t *thread) find(subject string) *forge.Comment {
 	for i, c := range t.comments {
-		if t.subjectOf(c) == subject {
+		if its, _ := t.markerOf(c); its == subject {
 			return &t.comments[i]
 		}
 	}
@@ -68,14 +83,23 @@ func (t *thread) find(subject string) *forge.Comment {
 }
 
 // say keeps one comment on a subject, so that saying something again never adds another.
-func (t *thread) say(ctx context.Context, subject, text string) (err error) {
+func (t *thread) say(ctx context.Context, subject, text string) error {
+	return t.sayNoting(ctx, subject, "", text)
+}
+
+// reply answers a command that has applied nothing.
+func (t *thread) reply(ctx context.Context, to postedCommand, text string) error {
+	return t.sayNoting(ctx, to.subject(), appliedNothing, text)
+}
+
+func (t *thread) sayNoting(ctx context.Context, subject, note, text string) (err error) {
 	if t.unsure {
 		if err := t.refresh(ctx); err != nil {
 			return err
 		}
 	}
 	defer func() { t.unsure = err != nil }()
-	body := strings.TrimSpace(text) + "\n\n" + marker(subject)
+	body := strings.TrimSpace(text) + "\n\n" + marker(subject, note)
 	if c := t.find(subject); c != nil {
 		if c.Body == body {
 			return nil

@@ -6,9 +6,13 @@ import (
 	"net/url"
 	"slices"
 
+	"io/fs"
+
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/addons"
+	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 )
 
 // concern is a reason to use no keys on a pull request's version of a cluster, whoever asks.
@@ -18,41 +22,62 @@ type concern struct {
 	grave bool
 }
 
-// clearance is the verdict on one cluster of a pull request.
-type clearance struct {
+// trust is how far one version of one cluster may be used. Its zero value allows nothing.
+type trust struct {
+	// concerns say why nothing is allowed.
 	concerns []concern
-	// hosts are where downloads may lead, redirects included. It is nil if the pull request adds no download.
-	hosts []string
-	// reach is a digest of what was examined. It is empty for the branch itself, which needs no examining.
-	reach string
+	// accepts checks the spec once more, after it is decrypted. While it is nil, nothing is decrypted.
+	accepts func(*clusters.Cluster) bool
+	// downloads says where downloads may lead, redirects included.
+	downloads download.Guard
 }
 
-// clear examines a cluster before anything is decrypted, fetched or dialled.
-func (s *Service) clear(p *proposal, name string) (clearance, error) {
-	var verdict clearance
+// branchTrust is for what is merged, which needs no examining.
+var branchTrust = trust{accepts: func(*clusters.Cluster) bool { return true }, downloads: download.AnyHost}
+
+// checkTrust examines a cluster before anything is decrypted, fetched or dialled.
+func (s *Service) checkTrust(p *proposal, name string) (trust, error) {
 	if p.pr.State == forge.Merged {
-		return verdict, nil
+		return branchTrust, nil
 	}
-	var err error
-	if verdict.concerns, err = s.secretConcerns(p, name); err != nil {
-		return verdict, err
+	concerns, err := s.secretConcerns(p, name)
+	if err != nil {
+		return trust{}, err
 	}
 	after, err := loadOffline(p.after, name)
 	if err != nil {
-		verdict.concerns = append(verdict.concerns, concern{text: "its spec does not load"})
-		return verdict, nil
+		return trust{concerns: append(concerns, concern{text: "its spec does not load"})}, nil
 	}
 	// A cluster that is new, or broken on the branch, has nothing that is known.
 	before, err := loadOffline(p.before, name)
 	if err != nil {
 		before = &clusters.Cluster{}
 	}
-	hosts, refused := checkDownloads(p.policy, before, after)
-	verdict.hosts, verdict.reach = hosts, reach(after)
+	guard, refused := checkDownloads(p.policy, before, after)
 	for _, text := range slices.Concat(checkDestinations(p, before, after), checkSnapshots(before, after), refused) {
-		verdict.concerns = append(verdict.concerns, concern{text: text})
+		concerns = append(concerns, concern{text: text})
 	}
-	return verdict, nil
+	if len(concerns) > 0 {
+		return trust{concerns: concerns}, nil
+	}
+	// Anyone can encrypt to our keys, and so hide things from an offline load.
+	unchanged := func(decrypted *clusters.Cluster) bool { return reach(decrypted) == reach(after) }
+	return trust{accepts: unchanged, downloads: guard}, nil
+}
+
+// cluster returns a tree's cluster, to be used as far as it is trusted. The caller must close it.
+func (s *Service) cluster(tree fs.FS, name string, t trust) *runner.Cluster {
+	return s.host.Runner.Cluster(name, func() (*clusters.Cluster, error) {
+		if t.accepts == nil {
+			return nil, errors.New("this version of the cluster has not passed the trust checks")
+		}
+		spec, err := clusters.Load(tree, name, clusters.Options{})
+		if err == nil && !t.accepts(spec) {
+			return nil, errors.New("an address, a download or a schematic depends on an encrypted value, " +
+				"so it cannot be checked before the merge")
+		}
+		return spec, err
+	}, t.downloads)
 }
 
 // reach is a digest of where a cluster's plan and apply connect to, and of what they send to the image factory.
@@ -69,17 +94,6 @@ func reach(c *clusters.Cluster) string {
 	return digest(parts...)
 }
 
-// confirm checks the decrypted spec. Anyone can encrypt to our keys, and so hide things from an offline load.
-func (c clearance) confirm(decrypted *clusters.Cluster) error {
-	if c.reach != "" && c.reach != reach(decrypted) {
-		return errors.New("an address, a download or a schematic depends on an encrypted value, so it cannot be checked before the merge")
-	}
-	return nil
-}
-
-// allows keeps the downloads to the cleared hosts.
-func (c clearance) allows(host string) bool { return c.hosts == nil || hostMatches(c.hosts, host) }
-
 // destination is somewhere that receives a cluster's credentials or its config.
 type destination struct {
 	what, address string
@@ -93,7 +107,9 @@ func destinations(c *clusters.Cluster) []destination {
 		all = append(all, destination{what: "endpoint", address: c.VIP.Address})
 	}
 	if c.Proxy != nil {
-		all = append(all, destination{what: "proxy", address: urlHost(c.Proxy.HTTP)}, destination{what: "proxy", address: urlHost(c.Proxy.HTTPS)})
+		for _, proxy := range []string{c.Proxy.HTTP, c.Proxy.HTTPS} {
+			all = append(all, destination{what: "proxy", address: urlHost(proxy)})
+		}
 	}
 	for _, n := range c.Nodes {
 		identity := ""
@@ -165,7 +181,7 @@ func checkSnapshots(before, after *clusters.Cluster) []string {
 }
 
 // checkDownloads allows the policy's hosts, and those that the branch's version of the cluster uses.
-func checkDownloads(policy Policy, before, after *clusters.Cluster) (hosts, refused []string) {
+func checkDownloads(policy Policy, before, after *clusters.Cluster) (_ download.Guard, refused []string) {
 	known, allowed := downloads(before), slices.Clone(policy.downloadHosts())
 	for _, source := range known {
 		allowed = append(allowed, urlHost(source))
@@ -173,16 +189,18 @@ func checkDownloads(policy Policy, before, after *clusters.Cluster) (hosts, refu
 	if hostMatches(allowed, "github.com") {
 		allowed = append(allowed, "*.githubusercontent.com") // Releases redirect there.
 	}
-	for _, source := range downloads(after) {
-		if slices.Contains(known, source) {
-			continue
-		}
-		hosts = allowed
-		if host := urlHost(source); !hostMatches(allowed, host) {
+	added := slices.DeleteFunc(downloads(after), func(source string) bool { return slices.Contains(known, source) })
+	if len(added) == 0 {
+		// These are the branch's own downloads, and may be redirected as they would be for the branch.
+		return download.AnyHost, nil
+	}
+	guard := func(host string) bool { return hostMatches(allowed, host) }
+	for _, source := range added {
+		if host := urlHost(source); !guard(host) {
 			refused = append(refused, host+" is not among the policy's downloadHosts")
 		}
 	}
-	return hosts, union(refused)
+	return guard, union(refused)
 }
 
 // downloads returns the URLs that a plan or an apply may fetch, or send a schematic to.

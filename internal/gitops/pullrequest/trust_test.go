@@ -23,12 +23,9 @@ import (
 // reviewLive reviews a commit of the clone as if a listed user had asked for a live plan.
 func (w *world) reviewLive(t *testing.T, head string) *review {
 	repo := must(git.Open(w.clone))(t)
-	s := &Service{
-		open: w.fleet.open, history: newSecretHistory(),
-		host: Host{
-			Repo: repo, Branch: "main", Tip: func(context.Context) (string, error) { return repo.Resolve("main") },
-		},
-	}
+	s := &Service{history: newSecretHistory(), host: w.fleet.host(t)}
+	s.host.Repo, s.host.Branch = repo, "main"
+	s.host.Tip = func(context.Context) (string, error) { return repo.Resolve("main") }
 	p := must(s.propose(t.Context(), forge.PullRequest{State: forge.Open, Head: head, Branch: "main"}))(t)
 	return must(s.review(t.Context(), p, command{}, p.affected))(t)
 }
@@ -187,12 +184,12 @@ func TestWithoutPolicyNobodyApplies(t *testing.T) {
 	c.config.Policy = &Policy{Apply: []string{"@Reviewer"}, Approvals: new(0)}
 	c.start()
 	head := c.push("change", "clusters/c/zone.yaml", zone("two"))
-	shown := c.await(number, "plan", short(head), "does not list its author")
+	shown := c.await(number, "plan", report.ShortCommit(head), "does not list its author")
 	head = c.push("change", "clusters/c/zone.yaml", zone("three"))
-	c.await(number, "plan", short(head))
+	c.await(number, "plan", report.ShortCommit(head))
 	c.refused(reviewer, number, c.offered(shown), "may not be what you read")
-	c.obeyed(reviewer, number, "gitopsctl plan")
-	c.obeyed(reviewer, number, "gitopsctl apply", "c: applied")
+	c.carriedOut(reviewer, number, "gitopsctl plan")
+	c.carriedOut(reviewer, number, "gitopsctl apply", "c: applied")
 }
 
 func TestReadPolicy(t *testing.T) {

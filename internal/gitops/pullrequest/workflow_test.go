@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
 // TestWorkflow is the one suite that every forge passes, by webhooks alone or by polling alone.
@@ -31,7 +33,7 @@ func TestWorkflow(t *testing.T) {
 // reviewAndApply leaves a pull request applied to a and b, and holding them.
 func (c *testController) reviewAndApply() int {
 	number, head := c.propose("first", "shared.yaml", zone("one"))
-	shown := c.await(number, "plan", short(head), "one", "server", "agent")
+	shown := c.await(number, "plan", report.ShortCommit(head), "one", "server", "agent")
 	if status := c.awaitStatus(head, "plan", "success"); !strings.HasPrefix(status.URL,
 		"https://status.example.test/") {
 		c.t.Errorf("the status links to %q", status.URL)
@@ -39,7 +41,7 @@ func (c *testController) reviewAndApply() int {
 	check(c.t, c.Approve(reviewer, number))
 
 	head = c.push("first", "shared.yaml", zone("two"))
-	again := c.await(number, "plan", short(head), "two")
+	again := c.await(number, "plan", report.ShortCommit(head), "two")
 	if again.ID != shown.ID {
 		c.t.Error("the comment was not edited in place")
 	}
@@ -51,10 +53,13 @@ func (c *testController) reviewAndApply() int {
 	}
 
 	check(c.t, c.Approve(reviewer, number))
-	c.obeyed(operator, number, c.offered(again), "a: applied", "b: applied")
+	c.carriedOut(operator, number, c.offered(again), "a: applied", "b: applied")
 	c.awaitStatus(head, "apply", "success")
 	c.awaitCluster("a", "two", c.holder(number))
 	c.awaitCluster("b", "two", c.holder(number))
+	if kept := c.kept.Load(); kept != 2 {
+		c.t.Errorf("the host got %d records of two rollouts", kept)
+	}
 	if c.fleet.state("c").opened > 0 {
 		c.t.Error("a cluster that is not affected was contacted")
 	}
@@ -64,9 +69,9 @@ func (c *testController) reviewAndApply() int {
 // contend opens a second pull request for a cluster that is held.
 func (c *testController) contend(holder int) (number int) {
 	number, head := c.propose("second", "clusters/a/cluster.yaml", spec("a", 1)+zone("three"))
-	c.await(number, "plan", short(head))
+	c.await(number, "plan", report.ShortCommit(head))
 	check(c.t, c.Approve(reviewer, number))
-	c.refused(operator, number, "gitopsctl apply", fmt.Sprintf("is held by `%s`", c.holder(holder)))
+	c.refused(operator, number, "gitopsctl apply", "is held by a pull request: "+c.holder(holder), "gitopsctl unlock")
 	return number
 }
 
@@ -74,11 +79,11 @@ func (c *testController) mergeAfterApply(number int) {
 	merge := must(c.Merge(number))(c.t)
 	c.awaitCluster("a", "two", "")
 	c.awaitCluster("b", "two", "")
-	c.await(number, "merged", "a: no changes", "b: no changes", short(merge))
+	c.await(number, "merged", "a: no changes", "b: no changes", report.ShortCommit(merge))
 	if steps := c.fleet.state("a").steps; steps != 2 {
 		c.t.Errorf("want each of two nodes changed once, got %d steps", steps)
 	}
-	c.await(number+1, "plan", "at `"+short(merge))
+	c.await(number+1, "plan", "at `"+report.ShortCommit(merge))
 }
 
 // restartAndClose kills the controller in the middle of an apply, and then abandons the pull request.
@@ -99,7 +104,7 @@ func (c *testController) restartAndClose(number int) {
 	c.answer(number, missed, "rocket", "Commands")
 	c.awaitCluster("a", "two", c.holder(number))
 
-	c.obeyed(reviewer, number, "gitopsctl apply a", "applied, 1 step done")
+	c.carriedOut(reviewer, number, "gitopsctl apply a", "applied, 1 step done")
 	c.awaitCluster("a", "three", c.holder(number))
 	check(c.t, c.Close(number))
 	c.awaitCluster("a", "two", "")
@@ -119,7 +124,7 @@ func (c *testController) outsiderAndApplyOnMerge() {
 	if c.fleet.state("c").opened > 0 {
 		c.t.Fatal("a cluster was contacted before a listed user asked")
 	}
-	c.obeyed(operator, number, "gitopsctl plan")
+	c.carriedOut(operator, number, "gitopsctl plan")
 	c.await(number, "plan", "Plan ID")
 
 	merge := must(c.Merge(number))(c.t)
@@ -132,7 +137,7 @@ func (c *testController) outsiderAndApplyOnMerge() {
 func (c *testController) approved(branch, file, content string) (number int, head string) {
 	number, head = c.propose(branch, file, content)
 	check(c.t, c.Approve(reviewer, number))
-	c.await(number, "plan", short(head))
+	c.await(number, "plan", report.ShortCommit(head))
 	return number, head
 }
 
@@ -147,7 +152,7 @@ func TestApplyRefusesWhateverMoved(t *testing.T) {
 
 	base := c.push("main", "README.md", "Nothing that a cluster reads.")
 	c.refused(operator, number, "gitopsctl apply", "`main` has moved")
-	c.await(number, "plan", short(base))
+	c.await(number, "plan", report.ShortCommit(base))
 
 	// A command that was written before the plan was shown cannot have meant it.
 	c.kill()
@@ -169,8 +174,8 @@ func TestPlanIsOfTheMerge(t *testing.T) {
 	number, head := c.approved("change", "clusters/a/cluster.yaml", "# A comment.\n"+spec("a", 1))
 	base := c.push("main", "shared.yaml", zone("merged-meanwhile"))
 	c.awaitCluster("a", "merged-meanwhile", "")
-	c.obeyed(operator, number, "gitopsctl plan")
-	if body := c.await(number, "plan", short(base)).Body; strings.Contains(body, "start") {
+	c.carriedOut(operator, number, "gitopsctl plan")
+	if body := c.await(number, "plan", report.ShortCommit(base)).Body; strings.Contains(body, "start") {
 		t.Errorf("the plan undoes what was merged meanwhile:\n%s", body)
 	}
 
@@ -191,14 +196,14 @@ func TestFlagsFailureAndUnlock(t *testing.T) {
 	number, _ := c.approved("change", "shared.yaml", zone("risky"))
 	c.refused(operator, number, "gitopsctl apply a nowhere", "`nowhere`")
 	c.refused(operator, number, "gitopsctl apply a", "--allow hostname")
-	c.obeyed(operator, number, "gitopsctl apply a --allow hostname", "a: applied")
+	c.carriedOut(operator, number, "gitopsctl apply a --allow hostname", "a: applied")
 	c.awaitCluster("b", "start", "")
 	c.refused(stranger, number, "gitopsctl unlock", "not allowed to unlock")
-	c.obeyed(operator, number, "gitopsctl unlock", "Unlocked")
+	c.carriedOut(operator, number, "gitopsctl unlock", "Unlocked")
 	c.awaitCluster("a", "start", "")
 
 	head := c.push("change", "shared.yaml", zone("unfounded"))
-	c.await(number, "plan", short(head))
+	c.await(number, "plan", report.ShortCommit(head))
 	check(t, c.Approve(reviewer, number))
 	c.refused(operator, number, "gitopsctl apply", "add `--bootstrap`")
 	c.fleet.onStep(func(_ context.Context, node string) error {
@@ -218,7 +223,7 @@ func TestMergedPullRequestWaitsForAPerson(t *testing.T) {
 	report := c.await(number, "merged", "not been applied", "manual")
 	c.awaitStatus(merge, "apply", "pending")
 	c.refused(stranger, number, c.offered(report), "not allowed")
-	c.obeyed(operator, number, c.offered(report), "c: applied")
+	c.carriedOut(operator, number, c.offered(report), "c: applied")
 	c.awaitCluster("c", "one", "")
 	c.awaitStatus(merge, "apply", "success")
 }

@@ -296,7 +296,7 @@ func (w *world) answer(number int, id int64, reaction string, texts ...string) s
 	return w.await(number, fmt.Sprintf("reply %d ", id), texts...).Body
 }
 
-func (w *world) obeyed(user string, number int, command string, texts ...string) string {
+func (w *world) carriedOut(user string, number int, command string, texts ...string) string {
 	w.t.Helper()
 	return w.answer(number, must(w.Comment(user, number, command))(w.t), "rocket", texts...)
 }

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
@@ -26,16 +25,35 @@ const (
 	Run
 )
 
-// The causes for which a plan does not run. Each Decision's Reason wraps one of them.
+// The causes for which a plan does not run, each with its verdict. Every reason wraps one of them.
 var (
-	ErrBlocked      = errors.New("the plan is blocked")
-	ErrPaused       = errors.New("the cluster is paused")
-	ErrHeld         = errors.New("the cluster is held by a pull request")
-	ErrFailedBefore = errors.New("the rollout of these files has failed before")
-	ErrNeedsPerson  = errors.New("the plan needs a person's apply")
-	ErrWindow       = errors.New("no rollout window is open")
-	ErrAfter        = errors.New("waiting")
+	ErrBlocked      = newCause(NeedsPerson, "the plan is blocked")
+	ErrPaused       = newCause(Wait, "the cluster is paused")
+	ErrHeld         = newCause(Wait, "the cluster is held by a pull request")
+	ErrNeedsPerson  = newCause(NeedsPerson, "the plan needs a person's apply")
+	ErrFailedBefore = newCause(NeedsPerson, "the rollout of these files has failed")
+	ErrWindow       = newCause(Wait, "no rollout window is open")
+	ErrOvertaken    = newCause(Wait, "a newer commit changes this cluster")
+	ErrUnfetched    = newCause(Wait, "waiting for the repository")
+	ErrAfter        = newCause(Wait, "waiting")
 )
+
+type cause struct {
+	verdict Verdict
+	text    string
+}
+
+func newCause(verdict Verdict, text string) error { return &cause{verdict, text} }
+
+func (c *cause) Error() string { return c.text }
+
+// VerdictOf returns the verdict behind an error, if that is or wraps one of the policy's reasons.
+func VerdictOf(err error) (_ Verdict, isReason bool) {
+	if c, ok := errors.AsType[*cause](err); ok {
+		return c.verdict, true
+	}
+	return NeedsPerson, false
+}
 
 // Decision is the policy's answer.
 type Decision struct {
@@ -54,52 +72,51 @@ type Circumstances struct {
 	IgnoreHold bool
 	// FailedBefore is true when a rollout has failed, and the cluster's files are still the same.
 	FailedBefore bool
+	// Overtaken is true when the branch has moved on to other files for this cluster.
+	Overtaken bool
+	// Unfetched is the commit that the cluster is at, if that cannot be fetched. It may be the newer one.
+	Unfetched string
 	// After holds the clusters that must take the commit first.
 	After []Earlier
-}
-
-// Earlier is a cluster that another comes after.
-type Earlier struct {
-	Name string
-	// Ready is true when it has the commit and is healthy.
-	Ready bool
-	// Why completes "NAME, which …" for one that is not ready.
-	Why string
 }
 
 // Decide gives the first reason that keeps a plan from running. A plan without steps changes no
 // node, so only a blocker stops it.
 func Decide(p *plan.Plan, c Circumstances) Decision {
-	awaited := c.awaited()
-	switch {
-	case len(p.Blockers) > 0:
-		return Decision{NeedsPerson, fmt.Errorf("%w: %s", ErrBlocked, blockerNames(p))}
-	case len(p.Steps) == 0:
+	reasons := Reasons(p, c)
+	if len(reasons) == 0 || len(p.Steps)+len(p.Blockers) == 0 {
 		return Decision{Verdict: Run}
-	case p.Paused != "":
-		return Decision{Wait, fmt.Errorf("%w (%s); gitopsctl resume lifts that", ErrPaused, p.Paused)}
-	case p.HeldBy != "" && p.HeldBy != c.PullRequest && !c.IgnoreHold:
-		return Decision{Wait, fmt.Errorf("%w: %s; merge or close it first", ErrHeld, p.HeldBy)}
-	case !c.Attended && len(p.NeedsPerson) > 0:
-		return Decision{NeedsPerson, fmt.Errorf("%w: %s", ErrNeedsPerson, strings.Join(p.NeedsPerson, "; "))}
-	case !c.Attended && c.FailedBefore:
-		return Decision{NeedsPerson, ErrFailedBefore}
-	case p.Steps[0].Window && !p.NotBefore.IsZero():
-		// A later step's window is no reason to hold back the steps before it.
-		return Decision{Wait, closedUntil(p.NotBefore)}
-	case !c.Attended && len(awaited) > 0:
-		return Decision{Wait, fmt.Errorf("%w for %s", ErrAfter, strings.Join(awaited, "; and for "))}
 	}
-	return Decision{Verdict: Run}
+	verdict, _ := VerdictOf(reasons[0])
+	return Decision{verdict, reasons[0]}
 }
 
-func (c Circumstances) awaited() (clusters []string) {
-	for _, earlier := range c.After {
-		if !earlier.Ready {
-			clusters = append(clusters, earlier.Name+", which "+earlier.Why)
+// Reasons lists all that stands against a rollout, even while the plan has no step to roll out.
+func Reasons(p *plan.Plan, c Circumstances) (reasons []error) {
+	add := func(applies bool, format string, args ...any) {
+		if applies {
+			reasons = append(reasons, fmt.Errorf(format, args...))
 		}
 	}
-	return clusters
+	unattended, awaited := !c.Attended, c.awaited()
+	heldByAnother := p.HeldBy != "" && p.HeldBy != c.PullRequest
+	// A later step's window is no reason to hold back the steps before it.
+	windowClosed := len(p.Steps) > 0 && p.Steps[0].Window && !p.NotBefore.IsZero()
+
+	add(len(p.Blockers) > 0, "%w: %s", ErrBlocked, blockerNames(p))
+	add(p.Paused != "", "%w (%s); gitopsctl resume lifts that", ErrPaused, p.Paused)
+	add(heldByAnother && !c.IgnoreHold,
+		"%w: %s; merge or close it, or comment gitopsctl unlock there", ErrHeld, p.HeldBy)
+	add(unattended && len(p.NeedsPerson) > 0, "%w: %s", ErrNeedsPerson, strings.Join(p.NeedsPerson, "; "))
+	add(unattended && c.FailedBefore,
+		"%w: to try again, commit a change to this cluster or an empty commit, or run apply", ErrFailedBefore)
+	add(windowClosed,
+		"%w until %s; --allow window overrides that", ErrWindow, p.NotBefore.Format("Mon 2006-01-02 15:04 MST"))
+	add(unattended && c.Overtaken, "%w", ErrOvertaken)
+	add(unattended && c.Unfetched != "",
+		"%w: the cluster is at %s, which has not been fetched", ErrUnfetched, c.Unfetched)
+	add(unattended && len(awaited) > 0, "%w for %s", ErrAfter, strings.Join(awaited, "; and for "))
+	return reasons
 }
 
 func blockerNames(p *plan.Plan) string {
@@ -110,10 +127,6 @@ func blockerNames(p *plan.Plan) string {
 		}
 	}
 	return strings.Join(names, ", ")
-}
-
-func closedUntil(next time.Time) error {
-	return fmt.Errorf("%w until %s; --allow window overrides that", ErrWindow, next.Format("Mon 2006-01-02 15:04 MST"))
 }
 
 // Sync is what a spec lets happen without a person.

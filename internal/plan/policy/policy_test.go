@@ -68,6 +68,9 @@ func TestDecide(t *testing.T) {
 			plan.Plan{Steps: slices.Concat(step, inWindow), NotBefore: opens}, automatic, Run, nil, "",
 		},
 
+		"overtaken": {plan.Plan{Steps: step}, Circumstances{Overtaken: true, After: sick}, Wait, ErrOvertaken, ""},
+		"unfetched": {plan.Plan{Steps: step}, Circumstances{Unfetched: "5f0c"}, Wait, ErrUnfetched, "is at 5f0c"},
+
 		"after a sick cluster": {
 			plan.Plan{Steps: step}, Circumstances{After: sick}, Wait, ErrAfter,
 			"waiting for test, which is not healthy",
@@ -81,6 +84,34 @@ func TestDecide(t *testing.T) {
 			t.Errorf("%s: got %d (%v), want %d (%v)", name, got.Verdict, got.Reason, c.verdict, c.cause)
 		} else if c.text != "" && !strings.Contains(got.Reason.Error(), c.text) {
 			t.Errorf("%s: %q lacks %q", name, got.Reason, c.text)
+		}
+	}
+}
+
+func TestReasonsListsAllEvenWithoutSteps(t *testing.T) {
+	got := Reasons(&plan.Plan{Paused: "x", HeldBy: "r#1"}, Circumstances{FailedBefore: true})
+	if !slices.EqualFunc(got, []error{ErrPaused, ErrHeld, ErrFailedBefore}, errors.Is) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestReadiness(t *testing.T) {
+	node := func(state string, healthy bool) []plan.Node {
+		return []plan.Node{{Name: "cp1", State: state, InSync: true, Healthy: healthy, Problem: "no etcd"}}
+	}
+	for _, c := range []struct {
+		plan *plan.Plan
+		why  string
+	}{
+		{nil, "cannot be planned"},
+		{&plan.Plan{Nodes: node("present", true)}, ""},
+		{&plan.Plan{Nodes: node("absent", false)}, ""},
+		{&plan.Plan{Nodes: node("present", false)}, "is not healthy: cp1: no etcd"},
+		{&plan.Plan{Steps: []plan.Step{{}}}, "is not in sync"},
+		{&plan.Plan{FailedRevision: "a"}, "has a failed rollout"},
+	} {
+		if got := Readiness("test", c.plan); got != (Earlier{Name: "test", Ready: c.why == "", Why: c.why}) {
+			t.Errorf("got %+v, want %q", got, c.why)
 		}
 	}
 }

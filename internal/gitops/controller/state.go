@@ -1,0 +1,62 @@
+package controller
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
+)
+
+// stateOf names what the policy holds against a cluster's plan, which may be nil, or else how its run ended.
+// What a person has to know of most comes first.
+func stateOf(p *plan.Plan, record runner.Record, failedBefore bool) (_ status.State, message string) {
+	reasons := policy.Reasons(cmp.Or(p, &plan.Plan{}), policy.Circumstances{FailedBefore: failedBefore})
+	reason := func(cause error) string {
+		if i := slices.IndexFunc(reasons, func(reason error) bool { return errors.Is(reason, cause) }); i >= 0 {
+			return reasons[i].Error()
+		}
+		return ""
+	}
+	switch {
+	case failedBefore:
+		return status.Failed, reason(policy.ErrFailedBefore)
+	case p == nil:
+		return status.Error, record.Error
+	case reason(policy.ErrPaused) != "":
+		return status.Paused, reason(policy.ErrPaused)
+	case reason(policy.ErrHeld) != "":
+		return status.Held, reason(policy.ErrHeld)
+	case reason(policy.ErrBlocked) != "":
+		return status.Blocked, reason(policy.ErrBlocked) + "; " + blockerMessages(p)
+	case record.Ending == runner.Waits, record.Ending == runner.Interrupted:
+		return status.Waiting, record.Error
+	case record.Ending.Faulty():
+		return status.Error, record.Error
+	case p.InSync():
+		return status.InSync, strings.Join(policy.Unhealthy(p), "; ")
+	case p.Drifted():
+		message = driftMessage(p.DriftedTargets()) + "\n" + reason(policy.ErrNeedsPerson)
+		return status.Drifted, strings.TrimSpace(message)
+	case len(p.Steps) > 0:
+		return status.OutOfSync, cmp.Or(reason(policy.ErrNeedsPerson), "steps remain after the rollout")
+	default:
+		return status.OutOfSync, "a node is paused"
+	}
+}
+
+func blockerMessages(p *plan.Plan) string {
+	lines := make([]string, len(p.Blockers))
+	for i, b := range p.Blockers {
+		lines[i] = strings.TrimPrefix(b.Target+": ", ": ") + b.Message
+	}
+	return strings.Join(lines, "\n")
+}
+
+func driftMessage(targets []string) string {
+	return "changed outside git: " + strings.Join(targets, ", ")
+}

@@ -1,0 +1,89 @@
+package runner
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/reconcile"
+)
+
+// ApplyAsked runs the plan that a person asked for. The engine knows all that the policy needs for that.
+// progress gets the record after each event of the rollout.
+func (c *Cluster) ApplyAsked(
+	ctx context.Context, at *Revision, request reconcile.Request, progress func(Record),
+) Record {
+	return c.apply(ctx, at, request, func(*plan.Plan) error { return nil }, progress)
+}
+
+// ApplyBranch brings the cluster to a commit of the branch, if the policy lets that run unattended.
+func (c *Cluster) ApplyBranch(ctx context.Context, b Branch) Record {
+	approve := func(p *plan.Plan) error {
+		if err := c.decide(ctx, b, p); err != nil || b.Begin == nil {
+			return err
+		}
+		return b.Begin()
+	}
+	return c.apply(ctx, b.At, reconcile.Request{Unattended: true, Stop: b.Stop}, approve, b.Progress)
+}
+
+func (c *Cluster) apply(
+	ctx context.Context, at *Revision, request reconcile.Request, approve func(*plan.Plan) error, progress func(Record),
+) Record {
+	record := Record{Run: status.Run{Cluster: c.name, Commit: at.Commit, Result: status.RunRunning}}
+	log := c.log.With("revision", at.Commit.Hash)
+	approved := false
+	request.Revision = at.Commit.Hash
+	request.Approve = func(p *plan.Plan) error {
+		record = record.withPlan(p)
+		err := approve(p)
+		approved = err == nil
+		return err
+	}
+	request.Progress = func(e plan.Event) {
+		// Events of the run as a whole, such as a wait for the Lease, begin no rollout.
+		if approved && e.Step >= 0 && !record.RolledOut() {
+			record.Started = time.Now()
+			log.Info("rollout started", "plan", record.PlanID, "steps", len(record.Steps))
+		}
+		c.logEvent(e)
+		if record.RolledOut() {
+			record = record.withEvent(e)
+			progress(record)
+		}
+	}
+	err := c.use(func() error {
+		result, err := c.engine.Apply(ctx, request)
+		if result != nil {
+			record = record.withPlan(result.Plan, result.Outcomes...)
+		}
+		return err
+	})
+	record = record.Ended(err)
+	if record.RolledOut() {
+		logRollout(log, record)
+	}
+	return record
+}
+
+func (c *Cluster) logEvent(e plan.Event) {
+	var attributes []any
+	if e.Step >= 0 {
+		attributes = []any{"action", e.Action, "target", e.Target, "outcome", e.Outcome}
+	}
+	c.log.Info("progress", append(attributes, "message", e.Message)...)
+}
+
+func logRollout(log *slog.Logger, r Record) {
+	log = log.With("duration", r.Finished.Sub(r.Started).Round(time.Millisecond).String())
+	if r.Err != nil {
+		log = log.With("error", r.Error)
+	}
+	if r.Ending == Failed {
+		log.Error("rollout failed")
+	} else {
+		log.Info("rollout " + string(r.Result))
+	}
+}

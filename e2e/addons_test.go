@@ -194,8 +194,8 @@ func (f addOnFleet) gatewayAPI(t *testing.T) {
 func (f addOnFleet) cilium(t *testing.T) {
 	const marker = "MARKER-in-a-value"
 	f.write(t, "clusters/lab/vars.yaml", "key: "+marker+"\n")
-	f.edit(t,
-		`{secretVars: vars.yaml, cilium: {version: 1.18.11, values: {debug: {enabled: true}, cluster: {name: "${{ secrets.key }}"}}}}`)
+	f.edit(t, `{secretVars: vars.yaml,
+		cilium: {version: 1.18.11, values: {debug: {enabled: true}, cluster: {name: "${{ secrets.key }}"}}}}`)
 	outputs := []outcome{f.apply(t, "--allow", "cni")}
 
 	f.edit(t, "cilium: {version: 1.20.0}")

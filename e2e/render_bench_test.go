@@ -68,7 +68,8 @@ func bareMachineryLoop(b *testing.B, nodes int) {
 ---
 {apiVersion: v1alpha1, kind: ResolverConfig, nameservers: [{address: 198.18.0.2}]}
 ---
-{apiVersion: v1alpha1, kind: LinkConfig, name: eth0, addresses: [{address: 198.18.%d.%d/16}], routes: [{gateway: 198.18.0.254}]}
+{apiVersion: v1alpha1, kind: LinkConfig, name: eth0, addresses: [{address: 198.18.%d.%d/16}],
+  routes: [{gateway: 198.18.0.254}]}
 `, i, 2+i/250, i%250))
 		check(b, err)
 		output, err := configpatcher.Apply(configpatcher.WithConfig(generated), []configpatcher.Patch{patch})

@@ -150,8 +150,8 @@ func upgradeTalosPatch(t *testing.T, f fleet) {
 }
 
 func upgradeTalosMinor(t *testing.T, f fleet) {
-	f.edit(t,
-		`{talos: {version: v1.13.7}, defaults: {schematic: {customization: {systemExtensions: {officialExtensions: [siderolabs/iscsi-tools]}}}}}`)
+	f.edit(t, `{talos: {version: v1.13.7},
+		defaults: {schematic: {customization: {systemExtensions: {officialExtensions: [siderolabs/iscsi-tools]}}}}}`)
 	f.editNode(t, "worker1", "secureBoot: true")
 	f.inject(t, "cp1", sim.Lead)
 	f.inject(t, "cp2", sim.RollBack)

@@ -44,7 +44,7 @@ func testBlankAtPreviousAddress(t *testing.T, f fleet) {
 		fmt.Sprintf("{role: worker, address: '%s:1', previousAddress: %[1]s, enroll: {fingerprint: %q}}",
 			spare.Address, spare.Enroll))
 	if p := f.plan(t); len(p.Blockers) > 0 || len(p.Steps) != 1 || p.Steps[0].Action != plan.Enroll {
-		t.Errorf("want only an enrolment, got %+v", p)
+		t.Errorf("want only an enrollment, got %+v", p)
 	}
 	f.discard(t)
 }

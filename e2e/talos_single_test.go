@@ -89,7 +89,8 @@ func testNoSecretShows(t *testing.T, f fleet) {
 		patches: [{cluster: {extraManifestHeaders: {X-Team: "${{ secrets.marker }}"}}}]}}`)
 	f.patchByHand(t, "no-reboot",
 		fmt.Sprintf(`{machine: {registries: {config: {registry.test: {auth: {username: u, password: %s}}}}},
-		cluster: {inlineManifests: [{name: s, contents: '{apiVersion: v1, kind: Secret, metadata: {name: s, namespace: default}, stringData: {a: %[1]s}}'}]}}`, live))
+		cluster: {inlineManifests: [{name: s, contents:
+		'{apiVersion: v1, kind: Secret, metadata: {name: s, namespace: default}, stringData: {a: %[1]s}}'}]}}`, live))
 
 	var shown strings.Builder
 	for _, format := range []string{"text", "json", "markdown"} {

@@ -1,5 +1,5 @@
 // Package manifests lists and checks a cluster's add-ons: Gateway API, Cilium and the
-// spec's own manifests. Nothing here uses the network.
+// spec's own manifests. It touches no file and no network.
 package manifests
 
 import (
@@ -21,7 +21,8 @@ func Build(c *clusters.Cluster) ([]clusters.Manifest, error) {
 		implied = append(implied, clusters.Manifest{Name: kubevip.Name, Content: vip, Sync: clusters.Managed})
 	}
 	if c.GatewayAPI != nil {
-		implied = append(implied, clusters.Manifest{Name: gateway.Name, URL: gateway.URL(c.GatewayAPI), Sync: clusters.Managed})
+		url := gateway.URL(c.GatewayAPI)
+		implied = append(implied, clusters.Manifest{Name: gateway.Name, URL: url, Sync: clusters.Managed})
 	}
 	return append(implied, c.Manifests...), nil
 }

@@ -26,7 +26,8 @@ func Validate(c *clusters.Cluster) (warnings clusters.Problems, err error) {
 		}
 		warnings = append(misspeltValues(c), pairings(c, values)...)
 		for _, trap := range cilium.Traps(c, values) {
-			problem := clusters.Problem{Position: c.Position("cilium.values." + trap.Key), Message: trap.Message, Hint: trap.Hint}
+			at := c.Position("cilium.values." + trap.Key)
+			problem := clusters.Problem{Position: at, Message: trap.Message, Hint: trap.Hint}
 			if trap.Doubtful {
 				warnings = append(warnings, problem)
 			} else {
@@ -52,7 +53,8 @@ func checkManifests(c *clusters.Cluster) (problems clusters.Problems) {
 		}
 		parsed, err := objects.Parse(m.Content)
 		if syntax, ok := errors.AsType[*yamlnode.Error](err); ok {
-			problems = append(problems, clusters.Problem{Position: clusters.Position{File: m.Path, Line: syntax.Line}, Message: syntax.Message, Hint: syntax.Hint})
+			at := clusters.Position{File: m.Path, Line: syntax.Line}
+			problems = append(problems, clusters.Problem{Position: at, Message: syntax.Message, Hint: syntax.Hint})
 		}
 		// One that has been handed over is no longer compared with any other.
 		if m.Sync == clusters.Bootstrap {
@@ -63,7 +65,8 @@ func checkManifests(c *clusters.Cluster) (problems clusters.Problems) {
 			if first, twice := defined[ref]; !twice {
 				defined[ref] = definition{m.Name, object}
 			} else if objects.Digest(first.object) != objects.Digest(object) {
-				problems = append(problems, clusters.Problem{Position: c.Position("manifests"), Message: objects.DefinedTwice(ref, first.manifest, m.Name).Error()})
+				message := objects.DefinedTwice(ref, first.manifest, m.Name).Error()
+				problems = append(problems, clusters.Problem{Position: c.Position("manifests"), Message: message})
 			}
 		}
 	}
@@ -74,7 +77,8 @@ func misspeltValues(c *clusters.Cluster) (warnings clusters.Problems) {
 	for _, key := range cilium.UnknownKeys(c.Cilium.Values) {
 		warning := clusters.Problem{
 			Position: c.Position("cilium.values." + key.Path),
-			Message:  fmt.Sprintf("the Cilium chart (as of %s) has no value %q, and ignores what it does not know", cilium.KeysVersion, key.Path),
+			Message: fmt.Sprintf("the Cilium chart (as of %s) has no value %q, and ignores what it does not know",
+				cilium.KeysVersion, key.Path),
 		}
 		switch {
 		case key.Dotted:

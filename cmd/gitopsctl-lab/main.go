@@ -88,7 +88,7 @@ func newFaultCommand() *cobra.Command {
 	var dir, cluster string
 	help := "Make a fault happen to a machine of a running lab.\n\nFaults:"
 	for _, fault := range slices.Sorted(maps.Keys(sim.Faults)) {
-		help += fmt.Sprintf("\n  %-12s%s", fault, sim.Faults[fault])
+		help += fmt.Sprintf("\n  %-16s%s", fault, sim.Faults[fault])
 	}
 	cmd := &cobra.Command{
 		Use:     "fault --dir D MACHINE FAULT",

@@ -1,5 +1,7 @@
 // Package download fetches a cluster's remote inputs through its proxy and mirrors,
 // verifies them against its lock, and caches them by digest.
+//
+// It reaches only the hosts that its Guard allows, and writes only to its cache folder.
 package download
 
 import (
@@ -113,7 +115,9 @@ func (c *Client) Peek(ctx context.Context, url, token string) ([]byte, error) {
 
 // Post sends a body, such as a schematic, and returns the answer. It may use plain HTTP.
 func (c *Client) Post(ctx context.Context, url, contentType string, body []byte) ([]byte, error) {
-	return c.exchange(ctx, url, request{method: http.MethodPost, contentType: contentType, body: body, allowPlain: true, limit: MaxText})
+	return c.exchange(ctx, url, request{
+		method: http.MethodPost, contentType: contentType, body: body, allowPlain: true, limit: MaxText,
+	})
 }
 
 func (c *Client) exchange(ctx context.Context, url string, r request) ([]byte, error) {
@@ -158,7 +162,8 @@ func (c *Client) store(ctx context.Context, dir, source, want string, limit int6
 	}
 	defer os.Remove(partial.Name())
 	sum := sha256.New()
-	err = c.copy(ctx, io.MultiWriter(partial, sum), source, request{method: http.MethodGet, allowPlain: want != "" || c.locking, limit: limit})
+	get := request{method: http.MethodGet, allowPlain: want != "" || c.locking, limit: limit}
+	err = c.copy(ctx, io.MultiWriter(partial, sum), source, get)
 	if err := errors.Join(err, partial.Close()); err != nil {
 		return File{}, err
 	}

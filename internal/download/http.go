@@ -43,7 +43,9 @@ func newHTTPClient(proxy *clusters.Proxy, guard Guard) *http.Client {
 		DisableKeepAlives:     true,
 	}
 	if proxy != nil {
-		config := httpproxy.Config{HTTPProxy: proxy.HTTP, HTTPSProxy: proxy.HTTPS, NoProxy: strings.Join(proxy.NoProxy, ",")}
+		config := httpproxy.Config{
+			HTTPProxy: proxy.HTTP, HTTPSProxy: proxy.HTTPS, NoProxy: strings.Join(proxy.NoProxy, ","),
+		}
 		choose := config.ProxyFunc()
 		transport.Proxy = func(r *http.Request) (*url.URL, error) { return choose(r.URL) }
 	}
@@ -52,12 +54,14 @@ func newHTTPClient(proxy *clusters.Proxy, guard Guard) *http.Client {
 
 func (g Guard) checkRedirect(next *http.Request, via []*http.Request) error {
 	from, to := via[len(via)-1].URL, next.URL
+	wasProtected := from.Scheme == "https" || (isLoopback(from) && !isLoopback(to))
+	turnsInward := (isLoopback(to) && !isLoopback(from)) || (isPrivate(to) && !isPrivate(from))
 	switch {
 	case len(via) > maxRedirects:
 		return fmt.Errorf("more than %d redirects", maxRedirects)
-	case to.Scheme != "https" && (from.Scheme == "https" || (isLoopback(from) && !isLoopback(to))):
+	case to.Scheme != "https" && wasProtected:
 		return fmt.Errorf("refusing a redirect to plain HTTP at %s", to.Host)
-	case (isLoopback(to) && !isLoopback(from)) || (isPrivate(to) && !isPrivate(from)):
+	case turnsInward:
 		return fmt.Errorf("refusing a redirect from %s to the local address %s", from.Host, to.Host)
 	}
 	return g.check(to)

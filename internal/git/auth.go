@@ -22,7 +22,9 @@ func takeCredentials(endpoint *transport.Endpoint, options *Options) string {
 	user, password := endpoint.User, endpoint.Password
 	endpoint.User, endpoint.Password = "", ""
 	options.Username = cmp.Or(options.Username, user)
-	if password != "" || (user != "" && options.Token == nil) {
+	// Some forges take a token as the user, with no password.
+	userIsToken := user != "" && options.Token == nil
+	if password != "" || userIsToken {
 		options.Token = func(context.Context) (string, error) { return password, nil }
 	}
 	return endpoint.String()

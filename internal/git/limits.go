@@ -117,7 +117,8 @@ func checkPack(pack io.Reader) error {
 			size = start.resultSize()
 		}
 		if size > maxObjectSize {
-			return fmt.Errorf("%w: it holds a file of %d MiB, and the limit is %d MiB", ErrTooLarge, size>>20, maxObjectSize>>20)
+			return fmt.Errorf("%w: it holds a file of %d MiB, and the limit is %d MiB",
+				ErrTooLarge, size>>20, maxObjectSize>>20)
 		}
 	}
 	return nil

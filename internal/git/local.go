@@ -96,7 +96,8 @@ func (r *Repository) checkFormat() error {
 		return fmt.Errorf("%s uses SHA-256 object names, which are not supported", r.name)
 	}
 	if strings.EqualFold(extensions.Option("refstorage"), "reftable") {
-		return fmt.Errorf("%s keeps its refs in a reftable, which is not supported: run git refs migrate --ref-format=files", r.name)
+		return fmt.Errorf("%s keeps its refs in a reftable, which is not supported: "+
+			"run git refs migrate --ref-format=files", r.name)
 	}
 	return nil
 }

@@ -88,7 +88,8 @@ func Mirror(url, dir string, options Options) (*Repository, error) {
 			return nil, errors.New("an SSH URL cannot hold a password: use a key")
 		}
 	default:
-		return nil, fmt.Errorf("the repository's URL has the scheme %q: use https, http, ssh or a local path", endpoint.Protocol)
+		return nil, fmt.Errorf("the repository's URL has the scheme %q: use https, http, ssh or a local path",
+			endpoint.Protocol)
 	}
 	options.MaxSize = cmp.Or(options.MaxSize, DefaultMaxSize)
 	r := newRepository(url, folder, dir)
@@ -137,7 +138,8 @@ func (r *Repository) update(ctx context.Context, ref string) (string, error) {
 		}
 	}
 	// What force pushes and closed pull requests left behind must not count against the limit.
-	if errors.Is(err, errDamaged) || (errors.Is(err, ErrTooLarge) && packs > 1) {
+	mayFitAfresh := errors.Is(err, ErrTooLarge) && packs > 1
+	if errors.Is(err, errDamaged) || mayFitAfresh {
 		return r.reclone(ctx, ref)
 	}
 	return commit, err
@@ -216,7 +218,9 @@ func (m *remote) fetch(ctx context.Context, dir, ref string, used int64) (string
 
 // brief drops the server's own words from a refusal: they can be a whole web page.
 func brief(err error) error {
-	for _, refusal := range []error{transport.ErrAuthenticationRequired, transport.ErrAuthorizationFailed, transport.ErrRepositoryNotFound} {
+	for _, refusal := range []error{
+		transport.ErrAuthenticationRequired, transport.ErrAuthorizationFailed, transport.ErrRepositoryNotFound,
+	} {
 		if errors.Is(err, refusal) {
 			return refusal
 		}

@@ -1,6 +1,9 @@
 // Package git reads fleet repositories, local or remote, without the git program.
 //
 // Nothing is checked out: a commit is an fs.FS. Commits are named by their full hash.
+//
+// It never writes to a local repository. For a remote one it reads the credentials that it is told of, or else
+// the user's SSH keys, connects to that server alone, and writes only to the mirror's folder and one beside it.
 package git
 
 import (
@@ -37,7 +40,8 @@ type Repository struct {
 }
 
 func newRepository(name, folder, gitDir string) *Repository {
-	return &Repository{name: name, folder: folder, store: newStore(gitDir), files: cache.NewObjectLRU(16 * cache.MiByte)}
+	files := cache.NewObjectLRU(16 * cache.MiByte)
+	return &Repository{name: name, folder: folder, store: newStore(gitDir), files: files}
 }
 
 // Commit describes one commit.
@@ -93,7 +97,10 @@ func (r *Repository) Commit(hash string) (Commit, error) {
 			return err
 		}
 		subject, _, _ := strings.Cut(strings.TrimSpace(c.Message), "\n")
-		out = Commit{Hash: c.Hash.String(), Tree: c.TreeHash.String(), Author: c.Author.Name, Time: c.Committer.When, Subject: strings.TrimSpace(subject)}
+		out = Commit{
+			Hash: c.Hash.String(), Tree: c.TreeHash.String(),
+			Author: c.Author.Name, Time: c.Committer.When, Subject: strings.TrimSpace(subject),
+		}
 		for _, parent := range c.ParentHashes {
 			out.Parents = append(out.Parents, parent.String())
 		}

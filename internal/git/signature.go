@@ -125,7 +125,8 @@ func (r *Repository) Verify(commit string, signers *Signers) error {
 	case strings.HasPrefix(signature, sshSignatureStart):
 		err = signers.verifySSH(payload, signature)
 	default:
-		_, err = openpgp.CheckArmoredDetachedSignature(signers.pgp, bytes.NewReader(payload), strings.NewReader(signature), nil)
+		signed, armored := bytes.NewReader(payload), strings.NewReader(signature)
+		_, err = openpgp.CheckArmoredDetachedSignature(signers.pgp, signed, armored, nil)
 	}
 	if err != nil {
 		return fmt.Errorf("commit %s has no trusted signature: %w", commit, err)
@@ -144,8 +145,9 @@ func (s *Signers) verifySSH(payload []byte, armored string) error {
 	}
 	var signature ssh.Signature
 	block, _ := pem.Decode([]byte(armored))
-	if block == nil || ssh.Unmarshal(block.Bytes, &envelope) != nil || ssh.Unmarshal(envelope.Signature, &signature) != nil ||
-		string(envelope.Magic[:]) != sshMagic || envelope.Version != 1 {
+	decoded := block != nil && ssh.Unmarshal(block.Bytes, &envelope) == nil &&
+		ssh.Unmarshal(envelope.Signature, &signature) == nil
+	if !decoded || string(envelope.Magic[:]) != sshMagic || envelope.Version != 1 {
 		return errors.New("the SSH signature is malformed")
 	}
 	i := slices.IndexFunc(s.ssh, func(key ssh.PublicKey) bool { return bytes.Equal(key.Marshal(), envelope.Key) })

@@ -108,7 +108,7 @@ func (t *Tree) walk(parts []string, follow bool) (object.TreeEntry, error) {
 		if err != nil {
 			return none, err
 		}
-		if entry.Mode != filemode.Symlink || (!follow && len(parts) == 0) {
+		if followed := follow || len(parts) > 0; entry.Mode != filemode.Symlink || !followed {
 			trail = append(trail, entry)
 			continue
 		}

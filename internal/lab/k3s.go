@@ -171,14 +171,16 @@ func (c *Cluster) installK3s(ctx context.Context) error {
 	}
 	first := "https://" + spec.Nodes[0].Host() + ":6443"
 	for i, node := range spec.Nodes {
-		files, enrolment := rendered.Nodes[i].Files, k3sconf.Header+"server: "+first+"\n"
-		if i == 0 {
-			enrolment = k3sconf.Header + map[bool]string{true: "cluster-init: true\n"}[c.Lab.Options.ControlPlanes > 1]
+		files, enrollment := rendered.Nodes[i].Files, k3sconf.Header
+		switch {
+		case c.Lab.Options.K3sInstaller:
+			files, enrollment = c.scriptFiles(spec, i), ""
+		case i > 0:
+			enrollment += "server: " + first + "\n"
+		case c.Lab.Options.ControlPlanes > 1:
+			enrollment += "cluster-init: true\n"
 		}
-		if c.Lab.Options.K3sInstaller {
-			files, enrolment = c.scriptFiles(spec, i), ""
-		}
-		if err := c.K3sHost(node.Name).Install(spec.K3s.Version, files, enrolment); err != nil {
+		if err := c.K3sHost(node.Name).Install(spec.K3s.Version, files, enrollment); err != nil {
 			return fmt.Errorf("%s: %w", node.Name, err)
 		}
 	}

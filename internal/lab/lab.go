@@ -1,5 +1,8 @@
 // Package lab runs a fleet on loopback: simulated machines around real API servers, and a
 // git repository that describes them.
+//
+// It listens and connects on loopback only. It starts etcd, kube-apiserver, git, Gitea and shells, and writes to
+// its own folder and to temporary ones. Only tests and gitopsctl-lab import it.
 package lab
 
 import (

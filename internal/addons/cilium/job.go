@@ -2,7 +2,6 @@ package cilium
 
 import (
 	"cmp"
-	"fmt"
 	"net/url"
 	"strings"
 
@@ -13,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
 	"github.com/gitopsctl/gitopsctl/internal/spec/mirror"
 )
@@ -119,6 +119,7 @@ func podSpec(c *clusters.Cluster, verb Verb, secret *corev1.Secret) corev1.PodSp
 	onControlPlane := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{
 		{Key: controlPlane, Operator: corev1.NodeSelectorOpExists},
 	}}
+	values := &corev1.SecretVolumeSource{SecretName: secret.Name}
 	return corev1.PodSpec{
 		ServiceAccountName: accountName,
 		RestartPolicy:      corev1.RestartPolicyNever,
@@ -144,7 +145,7 @@ func podSpec(c *clusters.Cluster, verb Verb, secret *corev1.Secret) corev1.PodSp
 			},
 		}},
 		Volumes: []corev1.Volume{
-			{Name: "values", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: secret.Name}}},
+			{Name: "values", VolumeSource: corev1.VolumeSource{Secret: values}},
 			{Name: "home", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 		},
 	}
@@ -177,10 +178,10 @@ func apiPort(c *clusters.Cluster) string {
 		if node.Role != clusters.ControlPlane || node.State == clusters.Absent {
 			continue
 		}
-		if port, set := node.K3sConfig["https-listen-port"]; set {
-			return fmt.Sprint(port)
+		if c.K3s != nil {
+			return k3sconf.APIPort(node.K3sConfig)
 		}
-		return patched(node, "cluster.controlPlane.localAPIServerPort", standard)
+		return patchedPort(node, "cluster.controlPlane.localAPIServerPort", standard)
 	}
 	return standard
 }
@@ -191,7 +192,8 @@ func proxyEnv(proxy *clusters.Proxy, secret *corev1.Secret) []corev1.EnvVar {
 		return nil
 	}
 	var env []corev1.EnvVar
-	for _, variable := range []corev1.EnvVar{{Name: "HTTP_PROXY", Value: proxy.HTTP}, {Name: "HTTPS_PROXY", Value: proxy.HTTPS}} {
+	proxies := []corev1.EnvVar{{Name: "HTTP_PROXY", Value: proxy.HTTP}, {Name: "HTTPS_PROXY", Value: proxy.HTTPS}}
+	for _, variable := range proxies {
 		if variable.Value == "" {
 			continue
 		}

@@ -19,14 +19,16 @@ var keyList string
 // keyTree maps each key to the keys below it.
 type keyTree map[string]keyTree
 
+var knownPaths = sync.OnceValue(func() []string {
+	lines := strings.Split(strings.TrimSpace(keyList), "\n")
+	return slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "#") })
+})
+
 var knownKeys = sync.OnceValue(func() keyTree {
 	root := keyTree{}
-	for line := range strings.Lines(keyList) {
-		if strings.HasPrefix(line, "#") {
-			continue
-		}
+	for _, path := range knownPaths() {
 		at := root
-		for key := range strings.SplitSeq(strings.TrimSpace(line), ".") {
+		for key := range strings.SplitSeq(path, ".") {
 			if at[key] == nil {
 				at[key] = keyTree{}
 			}
@@ -57,7 +59,9 @@ func unknownKeys(prefix string, values map[string]any, known keyTree) []UnknownK
 	var found []UnknownKey
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		if known[key] == nil {
-			found = append(found, UnknownKey{Path: prefix + key, Nearest: nearest(prefix, key, known), Dotted: strings.Contains(key, ".")})
+			found = append(found, UnknownKey{
+				Path: prefix + key, Nearest: nearest(prefix, key, known), Dotted: strings.Contains(key, "."),
+			})
 		} else if below, isMap := values[key].(map[string]any); isMap {
 			found = append(found, unknownKeys(prefix+key+".", below, known[key])...)
 		}
@@ -65,7 +69,7 @@ func unknownKeys(prefix string, values map[string]any, known keyTree) []UnknownK
 	return found
 }
 
-// nearest prefers a similar key in the same place, and then the same key in another.
+// nearest prefers a similar key in the same place, and then the same key at the shortest other path.
 func nearest(prefix, key string, siblings keyTree) string {
 	best, limit := "", len(key)/3+2
 	for _, sibling := range slices.Sorted(maps.Keys(siblings)) {
@@ -76,10 +80,10 @@ func nearest(prefix, key string, siblings keyTree) string {
 	if best != "" {
 		return best
 	}
-	for line := range strings.Lines(keyList) {
-		path := "." + strings.TrimSpace(line) + "."
-		if before, _, has := strings.Cut(path, "."+key+"."); has && (best == "" || len(before)+len(key) < len(best)) {
-			best = strings.TrimPrefix(before+"."+key, ".")
+	for _, path := range knownPaths() {
+		parent, _, hasKey := strings.Cut("."+path+".", "."+key+".")
+		if elsewhere := strings.TrimPrefix(parent+"."+key, "."); hasKey && (best == "" || len(elsewhere) < len(best)) {
+			best = elsewhere
 		}
 	}
 	return best

@@ -1,49 +1,64 @@
 package cilium
 
 import (
-	"bytes"
-	"fmt"
+	"cmp"
+	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v4"
-
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
-// patched returns the scalar that a node's patches leave at a dotted path of the main Talos
-// document, or fallback. The rendered config cannot be asked, since the Job is part of it.
-func patched(node clusters.Node, path, fallback string) string {
-	result := fallback
-	for _, patch := range node.Patches {
-		decoder := yaml.NewDecoder(bytes.NewReader(patch.YAML))
-		for {
-			var document any
-			if decoder.Decode(&document) != nil {
-				break
-			}
-			if value := setBy(document, path); value != "" {
-				result = value
-			}
-		}
-	}
-	return result
+// staysOn reports whether a switch that is generated as true is still so after a node's patches.
+func staysOn(node clusters.Node, path string) bool {
+	value, touched := patched(node, path)
+	return !touched || yamlnode.True(value)
 }
 
-// setBy reads one document: a strategic merge patch, or a list of JSON6902 operations.
-func setBy(document any, path string) string {
-	if tree, ok := document.(map[string]any); ok {
-		return Values(tree).Text(path)
-	}
-	operations, _ := document.([]any)
-	result := ""
-	for _, item := range operations {
-		operation, _ := item.(map[string]any)
-		target := strings.ReplaceAll(strings.TrimPrefix(fmt.Sprint(operation["path"]), "/"), "/", ".")
-		if rest, below := strings.CutPrefix(path, target); below && operation["op"] != "test" {
-			if value := Values(operation).Text("value" + rest); value != "" {
-				result = value
+func patchedPort(node clusters.Node, path, standard string) string {
+	value, _ := patched(node, path)
+	return cmp.Or(yamlnode.Text(value), standard)
+}
+
+// patched returns what a node's patches leave at a dotted path of the main Talos document, which is nil
+// if they delete it. The rendered config cannot be asked, since the Job is part of it.
+func patched(node clusters.Node, path string) (value *yamlnode.Node, touched bool) {
+	keys := strings.Split(path, ".")
+	for _, patch := range node.Patches {
+		// Rendering reports a patch that cannot be read.
+		documents, _ := yamlnode.Read(patch.YAML)
+		for _, document := range documents {
+			leaves := leftByMerge
+			if yamlnode.IsList(document) {
+				leaves = leftByOperations
+			}
+			if left, touches := leaves(document, keys); touches {
+				value, touched = left, true
 			}
 		}
 	}
-	return result
+	return value, touched
+}
+
+// leftByMerge reads a strategic merge patch.
+func leftByMerge(patch *yamlnode.Node, keys []string) (value *yamlnode.Node, touched bool) {
+	value = patch
+	for _, key := range keys {
+		if value = yamlnode.Get(value, key); yamlnode.Text(value, "$patch") == "delete" {
+			return nil, true
+		}
+	}
+	return value, value != nil
+}
+
+// leftByOperations reads a JSON6902 patch. An operation on a parent takes all that was below it away.
+func leftByOperations(patch *yamlnode.Node, keys []string) (value *yamlnode.Node, touched bool) {
+	for _, operation := range yamlnode.Items(patch) {
+		target := strings.Split(yamlnode.Text(operation, "path"), "/")[1:]
+		covers := len(target) <= len(keys) && slices.Equal(target, keys[:len(target)])
+		if covers && slices.Contains([]string{"add", "replace", "remove"}, yamlnode.Text(operation, "op")) {
+			value, touched = yamlnode.Get(yamlnode.Get(operation, "value"), keys[len(target):]...), true
+		}
+	}
+	return value, touched
 }

@@ -22,8 +22,9 @@ func Traps(c *clusters.Cluster, values Values) []Trap {
 	var traps []Trap
 	for _, key := range []string{"kubeProxyReplacement", "l7Proxy"} {
 		if values.UsesGateway() && values.Text(key) == "false" {
-			traps = append(traps, Trap{Key: key, Message: "Cilium's Gateway support does not work with " + key + ": false",
-				Hint: "remove the value, or set gatewayAPI.enabled: false among the values"})
+			traps = append(traps, Trap{Key: key,
+				Message: "Cilium's Gateway support does not work with " + key + ": false",
+				Hint:    "remove the value, or set gatewayAPI.enabled: false among the values"})
 		}
 	}
 	if !values.UsesGateway() && values.Text("kubeProxyReplacement") == "false" {
@@ -36,8 +37,9 @@ func Traps(c *clusters.Cluster, values Values) []Trap {
 			Message: "Cilium's Gateway support is on, but the spec has no gatewayAPI",
 			Hint:    "add gatewayAPI.version, unless something else installs the CRDs before Cilium"})
 	}
-	if values.Text("ipam.mode") == "cluster-pool" && values.At("ipam.operator.clusterPoolIPv4PodCIDRList") == nil &&
-		slices.ContainsFunc(c.Kubernetes.ServiceCIDRs, inDefaultPool) {
+	usesDefaultPool := values.Text("ipam.mode") == "cluster-pool" &&
+		values.At("ipam.operator.clusterPoolIPv4PodCIDRList") == nil
+	if usesDefaultPool && slices.ContainsFunc(c.Kubernetes.ServiceCIDRs, inDefaultPool) {
 		traps = append(traps, Trap{Key: "ipam.mode", Doubtful: true,
 			Message: "Cilium's default pool, 10.0.0.0/8, overlaps the Service range",
 			Hint:    "set ipam.operator.clusterPoolIPv4PodCIDRList to the pod CIDRs"})
@@ -54,9 +56,11 @@ func Rewires(before, after Values) string {
 	for _, setting := range []struct{ key, chartDefault string }{
 		{"ipam.mode", "cluster-pool"}, {"routingMode", "tunnel"}, {"tunnelProtocol", "vxlan"},
 	} {
-		old, wanted := cmp.Or(before.Text(setting.key), setting.chartDefault), cmp.Or(after.Text(setting.key), setting.chartDefault)
+		old := cmp.Or(before.Text(setting.key), setting.chartDefault)
+		wanted := cmp.Or(after.Text(setting.key), setting.chartDefault)
 		if old != wanted {
-			return fmt.Sprintf("Cilium's %s changes from %s to %s, which disrupts running Pods: to keep it, set it in cilium.values", setting.key, old, wanted)
+			return fmt.Sprintf("Cilium's %s changes from %s to %s, which disrupts running Pods: "+
+				"to keep it, set it in cilium.values", setting.key, old, wanted)
 		}
 	}
 	return ""
@@ -68,44 +72,46 @@ func inDefaultPool(cidr string) bool {
 }
 
 func talosTraps(c *clusters.Cluster, values Values) []Trap {
-	anyNode := func(holds func(clusters.Node) bool) bool {
-		return slices.ContainsFunc(c.Nodes, func(n clusters.Node) bool { return n.State != clusters.Absent && holds(n) })
-	}
+	nodes := slices.DeleteFunc(slices.Clone(c.Nodes), func(n clusters.Node) bool { return n.State == clusters.Absent })
 	var traps []Trap
 	for _, container := range []string{"ciliumAgent", "cleanCiliumState"} {
 		key := "securityContext.capabilities." + container
 		if list, _ := values.At(key).([]any); slices.Contains(list, any("SYS_MODULE")) {
-			traps = append(traps, Trap{Key: key, Message: "Talos forbids the capability SYS_MODULE, so Cilium's agents would not start",
-				Hint: "remove it from " + key})
+			traps = append(traps, Trap{Key: key,
+				Message: "Talos forbids the capability SYS_MODULE, so Cilium's agents would not start",
+				Hint:    "remove it from " + key})
 		}
 	}
 	if values.Text("cgroup.autoMount.enabled") == "true" {
 		traps = append(traps, Trap{Key: "cgroup.autoMount.enabled", Doubtful: true,
-			Message: "Talos mounts cgroup v2 itself, and advises against cgroup.autoMount.enabled", Hint: "remove the value"})
+			Message: "Talos mounts cgroup v2 itself, and advises against cgroup.autoMount.enabled",
+			Hint:    "remove the value"})
 	}
-	if values.Text("bpf.masquerade") == "true" && anyNode(forwardsDNS) {
+	if values.Text("bpf.masquerade") == "true" && slices.ContainsFunc(nodes, forwardsDNS) {
 		traps = append(traps, Trap{Key: "bpf.masquerade", Doubtful: values.Text("bpf.hostLegacyRouting") == "true",
 			Message: "bpf.masquerade breaks CoreDNS while Talos's forwardKubeDNSToHost is on",
 			Hint:    "patch machine.features.hostDNS.forwardKubeDNSToHost to false on every node"})
 	}
 	host, port := values.Text("k8sServiceHost"), values.Text("k8sServicePort")
-	if (host == "localhost" || host == "127.0.0.1") && anyNode(func(n clusters.Node) bool { return !servesAPI(c, n, port) }) {
+	asksOwnNode := host == "localhost" || host == "127.0.0.1"
+	if asksOwnNode && slices.ContainsFunc(nodes, func(n clusters.Node) bool { return !servesAPI(c, n, port) }) {
 		traps = append(traps, Trap{Key: "k8sServicePort",
-			Message: "Cilium reaches the API at " + host + ":" + port + ", but KubePrism does not listen there on every node",
-			Hint:    "leave machine.features.kubePrism on, and keep k8sServicePort equal to its port"})
+			Message: fmt.Sprintf("Cilium reaches the API at %s:%s, but KubePrism does not listen there on every node",
+				host, port),
+			Hint: "leave machine.features.kubePrism on, and keep k8sServicePort equal to its port"})
 	}
 	return traps
 }
 
 func forwardsDNS(node clusters.Node) bool {
-	return patched(node, "machine.features.hostDNS.enabled", "true") == "true" &&
-		patched(node, "machine.features.hostDNS.forwardKubeDNSToHost", "true") == "true"
+	return staysOn(node, "machine.features.hostDNS.enabled") &&
+		staysOn(node, "machine.features.hostDNS.forwardKubeDNSToHost")
 }
 
 func servesAPI(c *clusters.Cluster, node clusters.Node, port string) bool {
 	if node.Role == clusters.ControlPlane && port == apiPort(c) {
 		return true
 	}
-	return patched(node, "machine.features.kubePrism.enabled", "true") == "true" &&
-		patched(node, "machine.features.kubePrism.port", "7445") == port
+	return staysOn(node, "machine.features.kubePrism.enabled") &&
+		patchedPort(node, "machine.features.kubePrism.port", "7445") == port
 }

@@ -1,5 +1,5 @@
 // Package cilium knows the Cilium chart: its values, the Job that runs its CLI, its Helm
-// release and its version rules. It uses no network.
+// release and its version rules. It touches no file and no network.
 package cilium
 
 import (
@@ -35,7 +35,8 @@ k8sServicePort: 7445
 cgroup: {autoMount: {enabled: false}, hostRoot: /sys/fs/cgroup}
 securityContext:
   capabilities:
-    ciliumAgent: [CHOWN, KILL, NET_ADMIN, NET_RAW, IPC_LOCK, SYS_ADMIN, SYS_RESOURCE, DAC_OVERRIDE, FOWNER, SETGID, SETUID]
+    ciliumAgent: [CHOWN, KILL, NET_ADMIN, NET_RAW, IPC_LOCK, SYS_ADMIN, SYS_RESOURCE,
+      DAC_OVERRIDE, FOWNER, SETGID, SETUID]
     cleanCiliumState: [NET_ADMIN, SYS_ADMIN, SYS_RESOURCE]
 `
 

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -30,11 +31,7 @@ func (b Bundle) String() string { return b.Version.String() + " " + b.Channel }
 // Named returns the bundle that a spec names.
 func Named(g *clusters.GatewayAPI) (Bundle, bool) {
 	v, err := version.Parse(g.Version)
-	bundle := Bundle{Version: v, Channel: Standard}
-	if g.Channel != "" {
-		bundle.Channel = g.Channel
-	}
-	return bundle, err == nil
+	return Bundle{Version: v, Channel: cmp.Or(g.Channel, Standard)}, err == nil
 }
 
 // Of returns the bundle that a CRD says it is from. Other objects are not asked, since the
@@ -61,8 +58,6 @@ func Newest(all []*unstructured.Unstructured) (newest Bundle, found bool) {
 			tlsChannel = bundle.Channel
 		}
 	}
-	if tlsChannel != "" {
-		newest.Channel = tlsChannel
-	}
+	newest.Channel = cmp.Or(tlsChannel, newest.Channel)
 	return newest, found
 }

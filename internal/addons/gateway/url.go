@@ -1,4 +1,5 @@
-// Package gateway knows the Gateway API bundles: where they are, and which follows which.
+// Package gateway knows the Gateway API bundles: where they are, and which one a CRD is from.
+// It touches no file and no network.
 package gateway
 
 import (
@@ -11,6 +12,8 @@ import (
 // Name names the bundle among a cluster's manifests.
 const Name = "gateway-api"
 
+const releasesURL = "https://github.com/kubernetes-sigs/gateway-api/releases/download/"
+
 // The channels.
 const (
 	Standard     = "standard"
@@ -19,10 +22,7 @@ const (
 
 // URL returns the bundle's address as the lock names it: before mirrors.
 func URL(g *clusters.GatewayAPI) string {
-	if g.URL != "" {
-		return g.URL
-	}
-	return "https://github.com/kubernetes-sigs/gateway-api/releases/download/" + g.Version + "/" + cmp.Or(g.Channel, Standard) + "-install.yaml"
+	return cmp.Or(g.URL, releasesURL+g.Version+"/"+cmp.Or(g.Channel, Standard)+"-install.yaml")
 }
 
 // NodeURL returns where a node downloads the bundle: from its first mirror,

@@ -1,4 +1,4 @@
-// Package kubevip builds the objects that announce a K3s cluster's VIP.
+// Package kubevip builds the objects that announce a K3s cluster's VIP. It touches no file and no network.
 package kubevip
 
 import (
@@ -45,8 +45,8 @@ func access() []runtime.Object {
 			TypeMeta:   metav1.TypeMeta{APIVersion: rbac, Kind: "ClusterRole"},
 			ObjectMeta: global,
 			Rules: []rbacv1.PolicyRule{
-				{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"get", "list", "watch", "update", "patch"}},
-				{APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}, Verbs: []string{"get", "list", "watch", "create", "update"}},
+				allow("", "nodes", "get", "list", "watch", "update", "patch"),
+				allow("coordination.k8s.io", "leases", "get", "list", "watch", "create", "update"),
 			},
 		},
 		&rbacv1.ClusterRoleBinding{
@@ -56,6 +56,10 @@ func access() []runtime.Object {
 			Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Name: Name, Namespace: metav1.NamespaceSystem}},
 		},
 	}
+}
+
+func allow(group, resource string, verbs ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
 }
 
 func daemonSet(c *clusters.Cluster, address netip.Addr) *appsv1.DaemonSet {

@@ -1,4 +1,7 @@
 // Package host is the little that managing K3s asks of a machine, and a way to ask it over SSH.
+//
+// It reads SSH keys and known_hosts, talks to ssh-agent, and connects to the hosts and jump hosts that it is given.
+// There it runs only the scripts of this package, as root.
 package host
 
 import (

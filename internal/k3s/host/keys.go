@@ -14,6 +14,8 @@ import (
 	"github.com/skeema/knownhosts"
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
+
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 )
 
 // Credentials says where our own keys are, and which hosts are known.
@@ -126,7 +128,8 @@ func pinnedHost(text string) (*hostKeyCheck, error) {
 	}
 	return &hostKeyCheck{algorithms: algorithms, accepts: func(_ string, _ net.Addr, key ssh.PublicKey) error {
 		if !bytes.Equal(key.Marshal(), pinned.Marshal()) {
-			return fmt.Errorf("%w: the host has %s, and the spec pins %s", ErrWrongKey, ssh.FingerprintSHA256(key), ssh.FingerprintSHA256(pinned))
+			return fmt.Errorf("%w: the host has %s, and the spec pins %s",
+				ErrWrongKey, ssh.FingerprintSHA256(key), ssh.FingerprintSHA256(pinned))
 		}
 		return nil
 	}}, nil
@@ -141,20 +144,24 @@ func (c Credentials) knownHost(address string) (*hostKeyCheck, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &hostKeyCheck{algorithms: known.HostKeyAlgorithms(address), accepts: func(name string, remote net.Addr, key ssh.PublicKey) error {
+	accepts := func(name string, remote net.Addr, key ssh.PublicKey) error {
 		err := known.HostKeyCallback()(name, remote, key)
 		switch {
 		case knownhosts.IsHostUnknown(err):
-			return fmt.Errorf("the host key %s is unknown: check it, then pin it as ssh.hostKey or add it to known_hosts", ssh.FingerprintSHA256(key))
+			return fmt.Errorf(
+				"the host key %s is unknown: check it, then pin it as ssh.hostKey or add it to known_hosts",
+				ssh.FingerprintSHA256(key))
 		case err != nil:
 			return fmt.Errorf("%w: known_hosts does not accept %s: %w", ErrWrongKey, ssh.FingerprintSHA256(key), err)
 		}
 		return nil
-	}}, nil
+	}
+	return &hostKeyCheck{algorithms: known.HostKeyAlgorithms(address), accepts: accepts}, nil
 }
 
+// verify runs in a goroutine of the SSH library, where a panic would end the process.
 func (c *hostKeyCheck) verify(name string, remote net.Addr, key ssh.PublicKey) error {
-	if err := c.accepts(name, remote, key); err != nil {
+	if err := parallel.Try(func() error { return c.accepts(name, remote, key) }); err != nil {
 		return err
 	}
 	if certificate, signed := key.(*ssh.Certificate); signed {

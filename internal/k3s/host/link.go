@@ -12,6 +12,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 )
 
 const (
@@ -103,27 +104,39 @@ func (l *link) await(ctx context.Context) (*attempt, error) {
 	}
 }
 
-// keep dials, and then pings until the connection or its life ends.
+// keep dials, and then pings until the connection or its life ends. Nobody waits for it, so a panic must
+// fail the connection and no more.
 func (l *link) keep(life context.Context, a *attempt) {
-	client, hostKey, err := l.dial(life)
+	var client *ssh.Client
+	var hostKey string
+	err := parallel.Try(func() (err error) {
+		client, hostKey, err = l.dial(life)
+		return err
+	})
 	l.mu.Lock()
 	a.client, a.hostKey, a.err = client, hostKey, err
 	l.mu.Unlock()
 	if err != nil {
 		l.end(a)
-	}
-	close(a.done)
-	if err != nil {
+		close(a.done)
 		return
 	}
-	go func() {
-		_ = client.Wait()
-		l.end(a)
-	}()
+	close(a.done)
+	go l.endAfter(a, client.Wait)
+	l.endAfter(a, func() error { return ping(life, client) })
+}
+
+// endAfter ends the connection once watch returns. Whoever is using it then gets ErrLost.
+func (l *link) endAfter(a *attempt, watch func() error) {
+	_ = parallel.Try(watch)
+	l.end(a)
+}
+
+func ping(life context.Context, client *ssh.Client) error {
 	for {
 		select {
 		case <-life.Done():
-			return
+			return life.Err()
 		case <-time.After(pingEvery):
 			_, _, _ = client.SendRequest("keepalive@openssh.com", true, nil)
 		}
@@ -180,7 +193,8 @@ func (l *link) dial(life context.Context) (client *ssh.Client, hostKey string, e
 	hangUp := func() { _ = conn.Close() }
 	context.AfterFunc(life, hangUp)
 	defer context.AfterFunc(ctx, hangUp)()
-	secured, channels, requests, err := ssh.NewClientConn(&watchedConn{conn, time.AfterFunc(maxSilence, hangUp)}, l.address, &ssh.ClientConfig{
+	watched := &watchedConn{Conn: conn, watchdog: time.AfterFunc(maxSilence, hangUp)}
+	secured, channels, requests, err := ssh.NewClientConn(watched, l.address, &ssh.ClientConfig{
 		User:              l.user,
 		Auth:              []ssh.AuthMethod{ssh.PublicKeys(signers...)},
 		HostKeyAlgorithms: check.algorithms,

@@ -44,7 +44,9 @@ IFS= read -r kubeconfig
 read -r boot <./proc/sys/kernel/random/boot_id
 echo "BootID=$boot"
 systemctl show --property=ActiveState,InvocationID,Job "$unit"
-if [ -f ".$kubeconfig" ] && ".$binary" kubectl --kubeconfig ".$kubeconfig" --request-timeout=4s get --raw=/readyz >/dev/null 2>&1; then
+if [ -f ".$kubeconfig" ] &&
+	".$binary" kubectl --kubeconfig ".$kubeconfig" --request-timeout=4s get --raw=/readyz >/dev/null 2>&1
+then
 	echo Ready=yes
 fi
 `

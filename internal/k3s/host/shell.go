@@ -40,8 +40,11 @@ func (s *Shell) Tunnel() func(ctx context.Context, network, address string) (net
 	return s.link.dialTCP
 }
 
+// reader takes what a script prints.
+type reader func(output *bufio.Reader) error
+
 // run runs a script as root. Its input is the parameters, one a line, and then the body.
-func (s *Shell) run(ctx context.Context, script string, parameters []string, body io.Reader, read func(*bufio.Reader) error) error {
+func (s *Shell) run(ctx context.Context, script string, parameters []string, body io.Reader, read reader) error {
 	var input strings.Builder
 	for _, parameter := range parameters {
 		if strings.ContainsAny(parameter, "\n\x00") {
@@ -74,7 +77,7 @@ func (s *Shell) run(ctx context.Context, script string, parameters []string, bod
 	return err
 }
 
-func execute(client *ssh.Client, command string, stdin io.Reader, read func(*bufio.Reader) error) error {
+func execute(client *ssh.Client, command string, stdin io.Reader, read reader) error {
 	session, err := client.NewSession()
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrLost, err)
@@ -223,9 +226,11 @@ func (s *Shell) Status(ctx context.Context, unit, binary, kubeconfig string) (St
 		name, value, _ := strings.Cut(line, "=")
 		property[name] = value
 	}
+	// Without a job, an older systemd prints 0 and a newer one nothing.
+	hasJob := property["Job"] != "" && property["Job"] != "0"
 	return Status{
 		BootID: property["BootID"], Invocation: property["InvocationID"], State: property["ActiveState"],
-		Busy: property["Job"] != "" && property["Job"] != "0", Ready: property["Ready"] == "yes",
+		Busy: hasJob, Ready: property["Ready"] == "yes",
 	}, nil
 }
 

@@ -1,5 +1,5 @@
 // Package k3sconf knows how K3s is configured: its flags, its files, how it merges them,
-// and where its releases are. It does no I/O.
+// and where its releases are. It touches no file and no network.
 package k3sconf
 
 import (

@@ -17,7 +17,7 @@ const (
 	DataDir        = "/var/lib/rancher/k3s"
 	Binary         = "/usr/local/bin/k3s"
 	// EnrollmentFile says whether the node founded its cluster or joined it. That depends on
-	// the live cluster, so the file is never rendered or compared.
+	// the live cluster, so the file is never rendered or compared. Hosts have it under this spelling.
 	EnrollmentFile = DropInDir + "10-gitopsctl-enrolment.yaml"
 )
 

@@ -40,7 +40,7 @@ func Texts(value any) []string {
 
 // APIPort is the port of a server with this k3sConfig.
 func APIPort(k3sConfig map[string]any) string {
-	return cmp.Or(Text(k3sConfig["https-listen-port"]), "6443")
+	return cmp.Or(Text(k3sConfig["https-listen-port"]), Default("https-listen-port"))
 }
 
 // Get returns the value of a scalar flag.
@@ -123,7 +123,9 @@ var defaults = map[string]string{
 }
 
 // commaLists also take their items joined by commas.
-var commaLists = []string{"cluster-cidr", "service-cidr", "cluster-dns", "disable", "node-ip", "node-external-ip", "tls-san"}
+var commaLists = []string{
+	"cluster-cidr", "service-cidr", "cluster-dns", "disable", "node-ip", "node-external-ip", "tls-san",
+}
 
 // unordered are the lists whose order means nothing.
 var unordered = []string{"disable", "tls-san", "node-label", "node-taint"}

@@ -24,10 +24,10 @@ func (c *cli) checkGatewayClass(ctx context.Context, config values) error {
 	crds := schema.GroupVersionResource{
 		Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions",
 	}
-	if _, err := c.kube.Dynamic.Resource(crds).Get(ctx, "gatewayclasses.gateway.networking.k8s.io",
-		metav1.GetOptions{}); err != nil {
-		return errors.New(
-			`no matches for kind "GatewayClass" in version "gateway.networking.k8s.io/v1": ensure CRDs are installed first`)
+	const name = "gatewayclasses.gateway.networking.k8s.io"
+	if _, err := c.kube.Dynamic.Resource(crds).Get(ctx, name, metav1.GetOptions{}); err != nil {
+		return errors.New(`no matches for kind "GatewayClass" in version "gateway.networking.k8s.io/v1": ` +
+			"ensure CRDs are installed first")
 	}
 	return nil
 }

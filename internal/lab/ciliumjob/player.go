@@ -1,5 +1,6 @@
 // Package ciliumjob plays the Jobs that run the cilium CLI: it reads their command and their
 // values as the CLI would, and leaves what Helm would. It shares no code with gitopsctl.
+// It touches only the Kubernetes API that it is given.
 package ciliumjob
 
 import (

@@ -1,4 +1,5 @@
 // Package fakekube is a Kubernetes API without sockets or encoding, for tests on virtual time.
+// It touches no file and no network.
 //
 // It adds to client-go's fake what a rollout depends on: conflicts, status subresources,
 // graceful deletion and evictions. It validates nothing, and its apply knows no field managers.

@@ -1,5 +1,6 @@
 // Package hosting runs a real Gitea, and stand-ins for GitHub and GitLab, on loopback.
 // It plays the people on them, and shares no code with the adapters that it tests.
+// It starts gitea and git, which write to a temporary folder.
 package hosting
 
 import (

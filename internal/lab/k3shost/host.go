@@ -145,13 +145,13 @@ func (h *Host) Runs(version string, files []machineconfig.File) bool {
 	})
 }
 
-// Install sets K3s up on the given files, and starts it. Enrolment is the text of the drop-in
+// Install sets K3s up on the given files, and starts it. Enrollment is the text of the drop-in
 // that says how it finds its cluster, if it has one.
-func (h *Host) Install(version string, files []machineconfig.File, enrolment string) error {
+func (h *Host) Install(version string, files []machineconfig.File, enrollment string) error {
 	failures := []error{h.Disk.Write("/usr/local/bin/k3s", binary(version, "amd64"), 0o755)}
-	if enrolment != "" {
+	if enrollment != "" {
 		failures = append(failures,
-			h.Disk.Write("/etc/rancher/k3s/config.yaml.d/10-gitopsctl-enrolment.yaml", []byte(enrolment), 0o600))
+			h.Disk.Write("/etc/rancher/k3s/config.yaml.d/10-gitopsctl-enrolment.yaml", []byte(enrollment), 0o600))
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()

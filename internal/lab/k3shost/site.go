@@ -1,5 +1,6 @@
 // Package k3shost simulates hosts that run K3s. A host has a file tree, and a stand-in for
 // systemd and for K3s that reads it. It is reached over real SSH with a real shell, or in process.
+// Only the first kind listens, on loopback, and keeps its tree in a folder that it is given.
 package k3shost
 
 import (

@@ -1,4 +1,5 @@
 // Package labtest starts a lab, or a part of one, for the length of a test.
+// It touches what the lab does, in the test's temporary folder, and has the go command fetch Gateway API's CRDs.
 package labtest
 
 import (

@@ -1,5 +1,6 @@
 // Package sim holds the parts of the lab that no distribution owns: a real Kubernetes API
 // server, and around it simulated kubelets, controllers, etcd membership and API addresses.
+// It starts etcd and kube-apiserver, with their data in a folder that it is given, and listens on loopback.
 package sim
 
 import (

@@ -2,6 +2,7 @@
 //
 // A machine is a state machine on timers. It needs no sockets, and so also runs on virtual
 // time. Its rules are its own: it shares none with the code that it is there to test.
+// One that is served listens on loopback.
 package talosnode
 
 import (

@@ -1,4 +1,4 @@
-// Package check evaluates the CEL expressions of rollout.checks.
+// Package check evaluates the CEL expressions of rollout.checks. It touches no file and no network.
 package check
 
 import (

@@ -1,4 +1,4 @@
-// Package mirror applies a spec's mirrors to a URL.
+// Package mirror applies a spec's mirrors to a URL. It touches no file and no network.
 package mirror
 
 import "strings"
@@ -13,11 +13,10 @@ func URLs(mirrors map[string][]string, url string) []string {
 		if !strings.Contains(key, "://") {
 			prefix = scheme + "://" + prefix
 		}
-		if len(replacements) == 0 || (url != prefix && !strings.HasPrefix(url, prefix+"/")) {
-			continue
-		}
+		matches := url == prefix || strings.HasPrefix(url, prefix+"/")
 		// Of a host and the same host with a scheme, the second is meant for downloads.
-		if len(prefix) > len(bestPrefix) || (len(prefix) == len(bestPrefix) && len(key) > len(bestKey)) {
+		closer := len(prefix) > len(bestPrefix) || (prefix == bestPrefix && len(key) > len(bestKey))
+		if matches && closer && len(replacements) > 0 {
 			bestKey, bestPrefix = key, prefix
 		}
 	}

@@ -1,4 +1,5 @@
 // Package snapshots keeps a cluster's etcd snapshots on disk, encrypted and bounded in number.
+// It touches only the folder that it is given, and deletes only files that it named.
 package snapshots
 
 import (

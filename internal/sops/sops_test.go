@@ -32,6 +32,9 @@ base: &base
   empty: ""
   nothing: null
 copy: *base
+merged:
+  <<: *base
+  port: 443
 looksTyped: ["true", "0640", "yes", "1e3", " padded "]
 since_unencrypted: 2026-01-02
 data:

@@ -58,6 +58,8 @@ func syntaxError(err error, data []byte) *Error {
 		out.Hint = `inside { } or [ ], put a variable in quotes: "${{ vars.x }}"`
 	case bytes.Contains(data, []byte("\n<<<<<<< ")):
 		out.Hint = "the file holds the markers of a merge conflict"
+	case bytes.HasPrefix(data, []byte("```")) || bytes.Contains(data, []byte("\n```")):
+		out.Hint = "remove the lines with ```, which came along from Markdown"
 	case bytes.Contains(data, []byte("\u00a0")):
 		out.Hint = "the file has a no-break space, as text copied from a web page can; YAML needs a plain one"
 	case bytes.Contains(data, []byte("\n\t")):

@@ -64,6 +64,7 @@ func TestErrorsHaveALineAndQuoteNoValue(t *testing.T) {
 	for text, want := range map[string]string{
 		"a: 1\nb: *MARKER":                "line 2: invalid YAML: unknown anchor",
 		"a: 1\nb: \"MARKER":               "line 2: invalid YAML",
+		"```yaml\na: MARKER\n```\n":       "Markdown",
 		"a:\n\tb: MARKER":                 "not tabs",
 		"a: 1\nb: MARKER\xe9\nc: 2":       "line 2: invalid YAML: invalid trailing UTF-8 octet; save the file as UTF-8",
 		"a: 1\n\nb: MARKER\x00":           "line 3: invalid YAML: control characters are not allowed;",

@@ -110,7 +110,8 @@ func (r *k3sRenderer) addServerKeys(node clusters.Node, keys k3sKeys) {
 		return
 	}
 	if notAnIP != nil {
-		r.warn("nodes."+node.Name+".address", "K3s may take the VIP for the address of "+node.Name, "set node-ip in its k3sConfig")
+		r.warn("nodes."+node.Name+".address", "K3s may take the VIP for the address of "+node.Name,
+			"set node-ip in its k3sConfig")
 		return
 	}
 	keys.add("node-ip", node.Host())
@@ -125,7 +126,8 @@ func (r *k3sRenderer) addAddOnKeys(node clusters.Node, keys k3sKeys) {
 		}
 		for _, name := range slices.Sorted(maps.Keys(needed)) {
 			if given, set := keys[name]; set && given != needed[name] {
-				r.fail(k3sKeyPath(node, name), fmt.Sprintf("cilium needs %s: %v", name, needed[name]), "remove the key: cilium sets it")
+				r.fail(k3sKeyPath(node, name), fmt.Sprintf("cilium needs %s: %v", name, needed[name]),
+					"remove the key: cilium sets it")
 			}
 			keys[name] = needed[name]
 		}

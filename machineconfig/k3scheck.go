@@ -92,21 +92,25 @@ func (r *k3sRenderer) checkKey(node clusters.Node, name string) (flag k3sconf.Fl
 			hint = fmt.Sprintf("did you mean %q?", nearest)
 		}
 		if r.version.Minor > k3sconf.NewestMinor {
-			r.warn(field, fmt.Sprintf("k3sConfig key %q is unknown up to K3s 1.%d, and is passed on unchecked", name, k3sconf.NewestMinor), hint)
+			const message = "k3sConfig key %q is unknown up to K3s 1.%d, and is passed on unchecked"
+			r.warn(field, fmt.Sprintf(message, name, k3sconf.NewestMinor), hint)
 			return flag, true
 		}
 		r.fail(field, fmt.Sprintf("unknown k3sConfig key %q", name), hint)
 	case k3sReserved[name] != "":
 		r.fail(field, fmt.Sprintf("k3sConfig may not set %q", name), k3sReserved[name])
 	case node.Role == clusters.Worker && !flag.Agent:
-		r.fail(field, fmt.Sprintf("k3sConfig key %q is for servers only, and an agent would not start with it", name), "move it under controlPlanes")
+		r.fail(field, fmt.Sprintf("k3sConfig key %q is for servers only, and an agent would not start with it", name),
+			"move it under controlPlanes")
 	case node.Role == clusters.ControlPlane && !flag.Server:
 		r.fail(field, fmt.Sprintf("k3sConfig key %q is for agents only", name), "move it under workers")
 	case r.firstWith(flag) != "":
-		r.fail(field, fmt.Sprintf("k3sConfig key %q needs K3s v%s or later, and k3s.version is %s", name, r.firstWith(flag), r.cluster.K3s.Version), "")
+		const message = "k3sConfig key %q needs K3s v%s or later, and k3s.version is %s"
+		r.fail(field, fmt.Sprintf(message, name, r.firstWith(flag), r.cluster.K3s.Version), "")
 	default:
 		if typed, has := map[string]string{"node-label": "labels", "node-taint": "taints"}[name]; has {
-			r.warn(field, fmt.Sprintf("K3s never removes what %q once set", name), "use "+typed+", which are kept in sync without a restart")
+			r.warn(field, fmt.Sprintf("K3s never removes what %q once set", name),
+				"use "+typed+", which are kept in sync without a restart")
 		}
 		return flag, true
 	}
@@ -181,7 +185,8 @@ func k3sCheckValue(name string, given any) error {
 		_, quoted := given.(string)
 		// A bare 644 can only be octal, but 420 may have been typed as 0o644.
 		if mode, err := strconv.ParseUint(text, 8, 9); err != nil || !quoted && mode < 0o600 {
-			return errors.New(`must be an octal mode in quotes, such as "0640": YAML reads a bare one as another number`)
+			return errors.New(`must be an octal mode in quotes, such as "0640": ` +
+				"YAML reads a bare one as another number")
 		}
 	case "data-dir", "write-kubeconfig", "etcd-snapshot-dir":
 		if !path.IsAbs(text) || path.Clean(text) == "/" || strings.ContainsFunc(text, unicode.IsControl) {
@@ -221,8 +226,8 @@ func (r *k3sRenderer) checkAgreement(configs []k3sKeys) {
 			if _, set := node.K3sConfig[name]; !set {
 				field = k3sKeyPath(first, name)
 			}
-			r.fail(field, fmt.Sprintf("k3sConfig.%s must be the same on all servers, but %s and %s differ", name, first.Name, node.Name),
-				"set it once, under controlPlanes")
+			const message = "k3sConfig.%s must be the same on all servers, but %s and %s differ"
+			r.fail(field, fmt.Sprintf(message, name, first.Name, node.Name), "set it once, under controlPlanes")
 		}
 	}
 }

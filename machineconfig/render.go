@@ -1,6 +1,7 @@
 // Package machineconfig renders the configuration of each node of a cluster.
 //
-// The output depends on the spec alone: not on the time, the network or our release.
+// The output depends on the spec alone: not on the time, the network or our release. The package touches no
+// file and no network.
 package machineconfig
 
 import (

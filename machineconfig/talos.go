@@ -69,7 +69,10 @@ func (t *talosCluster) render(node *clusters.Node, enc *encoder) (content []byte
 	// A patch is untrusted input, and machinery panics on some.
 	defer func() {
 		if recover() != nil {
-			findings = []finding{{field: "patches", message: "Talos's library cannot process the patches", hint: "look for a null or an empty item"}}
+			findings = []finding{{
+				field: "patches", message: "Talos's library cannot process the patches",
+				hint: "look for a null or an empty item",
+			}}
 		}
 	}()
 

@@ -14,6 +14,8 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // forbiddenKubeletArgs pass Talos's validation, and then keep the kubelet from starting.
@@ -34,7 +36,8 @@ func (t *talosCluster) check(node *clusters.Node, d *draft) []finding {
 	if main.MachineConfig == nil || main.ClusterConfig == nil {
 		return []finding{{message: "the config needs both machine and cluster"}}
 	}
-	return slices.Concat(validate(node, d), checkRole(node, d), checkLinks(node, d), t.checkArgs(main), checkFiles(main), checkInstaller(node))
+	return slices.Concat(validate(node, d), checkRole(node, d), checkLinks(node, d),
+		checkKubeletArgs(main), t.checkLists(main), checkFiles(main), checkInstaller(node))
 }
 
 // validate asks machinery.
@@ -56,13 +59,19 @@ func validate(node *clusters.Node, d *draft) []finding {
 // explanations relate machinery's messages to the spec.
 var explanations = []struct{ text, field, hint string }{
 	{"install disk or diskSelector", "installDisk", "set installDisk, or machine.install.diskSelector in a patch"},
-	{"install instructions are required", "installDisk", "only a node that is installed already can do without machine.install"},
+	{
+		"install instructions are required", "installDisk",
+		"only a node that is installed already can do without machine.install",
+	},
 	{"node labels", "labels", ""},
 	{"node annotations", "annotations", ""},
 	{"node taints", "taints", `a taint is "value:Effect" or "Effect"`},
 	{"nodeIP subnet", "kubelet.nodeIPSubnets", ""},
 	{"kubelet configuration", "kubelet.extraConfig", ""},
-	{"hostname is already set", "setHostname", "from contract v1.12 the hostname is a HostnameConfig document, which setHostname fills in"},
+	{
+		"hostname is already set", "setHostname",
+		"from contract v1.12 the hostname is a HostnameConfig document, which setHostname fills in",
+	},
 	{"nameservers is already set", "nameservers", "set the nameservers in one place"},
 	{"grubUseUKICmdline", "", "put kernel arguments in the schematic"},
 	{"etcd config is only allowed", "", "move the patch to controlPlanes"},
@@ -122,7 +131,8 @@ func checkRole(node *clusters.Node, d *draft) []finding {
 	var findings []finding
 	main := d.known.RawV1Alpha1()
 	if main.MachineConfig.MachineType != string(node.Role) {
-		findings = append(findings, finding{message: "a patch may not change machine.type", hint: "set the node's role"})
+		const message = "a patch may not change machine.type"
+		findings = append(findings, finding{message: message, hint: "set the node's role"})
 	}
 	if node.Role == clusters.ControlPlane {
 		return findings
@@ -132,55 +142,45 @@ func checkRole(node *clusters.Node, d *draft) []finding {
 		findings = append(findings, finding{message: "a worker cannot hold a virtual IP", hint: move})
 	}
 	if len(main.ClusterConfig.ExtraManifests) > 0 || len(main.ClusterConfig.ClusterInlineManifests) > 0 {
-		findings = append(findings, finding{warning: true, message: "a worker ignores extraManifests and inlineManifests", hint: move})
+		const message = "a worker ignores extraManifests and inlineManifests"
+		findings = append(findings, finding{warning: true, message: message, hint: move})
 	}
 	return findings
 }
 
-func (t *talosCluster) checkArgs(main *v1alpha1.Config) []finding {
+func checkKubeletArgs(main *v1alpha1.Config) []finding {
 	var findings []finding
-	components := map[string]v1alpha1.Args{}
-	if kubelet := main.MachineConfig.MachineKubelet; kubelet != nil {
-		components["kubelet"] = kubelet.KubeletExtraArgs
-	}
 	for _, name := range forbiddenKubeletArgs {
-		if _, ok := components["kubelet"][name]; ok {
-			findings = append(findings, finding{
-				field: "kubelet.extraArgs." + name, message: fmt.Sprintf("Talos does not allow the kubelet argument %q", name),
-			})
+		if _, set := argsAt(main, "machine", "kubelet", "extraArgs")[name]; set {
+			message := fmt.Sprintf("Talos does not allow the kubelet argument %q", name)
+			findings = append(findings, finding{field: "kubelet.extraArgs." + name, message: message})
 		}
 	}
-	if t.minor >= 13 {
-		return findings
-	}
+	return findings
+}
 
-	cluster := main.ClusterConfig
-	if c := cluster.APIServerConfig; c != nil {
-		components["apiServer"] = c.ExtraArgsConfig
-	}
-	if c := cluster.ControllerManagerConfig; c != nil {
-		components["controllerManager"] = c.ExtraArgsConfig
-	}
-	if c := cluster.SchedulerConfig; c != nil {
-		components["scheduler"] = c.ExtraArgsConfig
-	}
-	if c := cluster.ProxyConfig; c != nil {
-		components["proxy"] = c.ExtraArgsConfig
-	}
-	if c := cluster.EtcdConfig; c != nil {
-		components["etcd"] = c.EtcdExtraArgs
-	}
-	for _, component := range slices.Sorted(maps.Keys(components)) {
-		for _, name := range slices.Sorted(maps.Keys(components[component])) {
-			encoded, _ := components[component][name].MarshalYAML()
-			if list, ok := encoded.(*yaml.Node); ok && list.Kind == yaml.SequenceNode {
-				findings = append(findings, finding{
-					message: fmt.Sprintf("a list in %s.extraArgs.%s needs Talos v1.13", component, name), hint: "give one string",
-				})
+// checkLists finds the lists that machinery accepts, and the cluster's Talos does not yet.
+func (t *talosCluster) checkLists(main *v1alpha1.Config) []finding {
+	var findings []finding
+	for _, row := range talosdoc.RowsOf(talosdoc.Main) {
+		if row.ListsSince <= t.minor {
+			continue
+		}
+		args, field := argsAt(main, row.Keys()...), strings.Join(row.Keys()[1:], ".")
+		for _, name := range slices.Sorted(maps.Keys(args)) {
+			encoded, _ := args[name].MarshalYAML()
+			if node, _ := encoded.(*yaml.Node); yamlnode.IsList(node) {
+				message := fmt.Sprintf("a list in %s.%s needs Talos v1.%d", field, name, row.ListsSince)
+				findings = append(findings, finding{message: message, hint: "give one string"})
 			}
 		}
 	}
 	return findings
+}
+
+func argsAt(main *v1alpha1.Config, keys ...string) v1alpha1.Args {
+	args, _ := talosdoc.Field(main, keys...).(v1alpha1.Args)
+	return args
 }
 
 // checkFiles finds the files that Talos accepts, and then fails to write as it boots.
@@ -188,15 +188,14 @@ func checkFiles(main *v1alpha1.Config) []finding {
 	var findings []finding
 	for _, file := range main.MachineConfig.MachineFiles {
 		name := file.FilePath
+		canCreate := slices.ContainsFunc(creatable, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 		switch {
 		case !slices.Contains([]string{"create", "overwrite", "append"}, file.FileOp):
-			findings = append(findings, finding{
-				message: fmt.Sprintf("the file %s has no valid op, and the node would not boot", name), hint: "op is create, overwrite or append",
-			})
-		case file.FileOp == "create" && !slices.ContainsFunc(creatable, func(prefix string) bool { return strings.HasPrefix(name, prefix) }):
-			findings = append(findings, finding{
-				warning: true, message: fmt.Sprintf("Talos creates files only under /var, and may not boot with %s", name),
-			})
+			message := fmt.Sprintf("the file %s has no valid op, and the node would not boot", name)
+			findings = append(findings, finding{message: message, hint: "op is create, overwrite or append"})
+		case file.FileOp == "create" && !canCreate:
+			message := fmt.Sprintf("Talos creates files only under /var, and may not boot with %s", name)
+			findings = append(findings, finding{warning: true, message: message})
 		}
 	}
 	return findings

@@ -40,7 +40,8 @@ func (e *encoder) config(d *draft) ([]byte, error) {
 	}
 	separator := []byte("---\n")
 	for _, document := range d.known.Documents()[1:] {
-		text, err := e.reuse(partName{name: idOf(document)}, document, func() ([]byte, error) { return yaml.Marshal(document) })
+		encode := func() ([]byte, error) { return yaml.Marshal(document) }
+		text, err := e.reuse(partName{name: idOf(document)}, document, encode)
 		if err != nil {
 			return nil, err
 		}
@@ -88,7 +89,8 @@ func (e *encoder) field(section string, field reflect.StructField, value reflect
 		return nil, nil
 	}
 	return e.reuse(partName{section, field.Name}, value.Interface(), func() ([]byte, error) {
-		alone := reflect.New(reflect.StructOf([]reflect.StructField{{Name: field.Name, Type: field.Type, Tag: field.Tag}})).Elem()
+		holder := reflect.StructOf([]reflect.StructField{{Name: field.Name, Type: field.Type, Tag: field.Tag}})
+		alone := reflect.New(holder).Elem()
 		alone.Field(0).Set(value)
 		if section == "" {
 			text, err := yaml.Marshal(alone.Interface())

@@ -54,13 +54,15 @@ func (t *talosCluster) blame(node *clusters.Node, f finding) (finding, bool) {
 	}
 	cause := node.Patches[needed-1]
 	f.position = clusters.Position{File: cause.Position.File, Line: max(cause.Position.Line, 1)}
-	return f, !t.spec.Placeholders || !cause.Sealed && !placeholder.Match(cause.YAML)
+	holdsPlaceholders := t.spec.Placeholders && (cause.Sealed || placeholder.Match(cause.YAML))
+	return f, !holdsPlaceholders
 }
 
 // positionIn turns a line of the text of one of a node's patches into a line of the user's file.
 func (t *talosCluster) positionIn(node *clusters.Node, index int, p *patch, line int) clusters.Position {
 	start := node.Patches[index].Position
-	if found := t.spec.Position(fmt.Sprintf("nodes.%s.patches.%d%s", node.Name, index, p.paths()[line])); found.File == start.File {
+	found := t.spec.Position(fmt.Sprintf("nodes.%s.patches.%d%s", node.Name, index, p.paths()[line]))
+	if found.File == start.File {
 		return found
 	}
 	return start
@@ -74,10 +76,8 @@ func pathsByLine(text []byte) map[int]string {
 		for key, value := range yamlnode.Fields(node) {
 			visit(value, key.Line, path+"."+key.Value)
 		}
-		for i, item := range node.Content {
-			if node.Kind == yaml.SequenceNode {
-				visit(item, item.Line, path+"."+strconv.Itoa(i))
-			}
+		for i, item := range yamlnode.Items(node) {
+			visit(item, item.Line, path+"."+strconv.Itoa(i))
 		}
 		if paths[line] == "" {
 			paths[line] = path
@@ -118,7 +118,8 @@ func (t *talosCluster) summarise(byNode [][]finding) (problems, warnings cluster
 		if len(names) > namedNodes {
 			list += fmt.Sprintf(" and %d more", len(names)-namedNodes)
 		}
-		problem := clusters.Problem{Position: f.position, Message: fmt.Sprintf("%s (on %s)", t.redactor().Text(f.message), list), Hint: f.hint}
+		message := fmt.Sprintf("%s (on %s)", t.redactor().Text(f.message), list)
+		problem := clusters.Problem{Position: f.position, Message: message, Hint: f.hint}
 		if f.warning {
 			warnings = append(warnings, problem)
 		} else {

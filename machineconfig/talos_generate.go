@@ -67,7 +67,8 @@ func newTalosCluster(c *clusters.Cluster) (*talosCluster, clusters.Problems) {
 		t.cilium = string(job)
 	}
 	k := c.Kubernetes
-	if t.input, err = generate.NewInput(c.Name, k.Endpoint, strings.TrimPrefix(k.Version, "v"), options...); err != nil {
+	t.input, err = generate.NewInput(c.Name, k.Endpoint, strings.TrimPrefix(k.Version, "v"), options...)
+	if err != nil {
 		return nil, problem("talos", t.redactor().Text(err.Error()))
 	}
 	t.input.Options.DNSDomain = cmp.Or(k.DNSDomain, t.input.Options.DNSDomain)
@@ -87,7 +88,8 @@ func (t *talosCluster) apiServerSANs() []string {
 	if vip := t.spec.VIP; vip != nil && !slices.Contains(names, vip.Address) {
 		names = append(names, vip.Address)
 	}
-	if endpoint, err := url.Parse(t.spec.Kubernetes.Endpoint); err == nil && t.contract.PopulateClusterSANsFromEndpoint() {
+	endpoint, err := url.Parse(t.spec.Kubernetes.Endpoint)
+	if err == nil && t.contract.PopulateClusterSANsFromEndpoint() {
 		names = slices.DeleteFunc(names, func(name string) bool { return name == endpoint.Hostname() })
 	}
 	return names
@@ -141,7 +143,8 @@ func (t *talosCluster) setMachine(node *clusters.Node, m *v1alpha1.MachineConfig
 
 	// A node's certificate names its addresses and its hostname, and nothing else.
 	host := node.Host()
-	if _, err := netip.ParseAddr(host); err != nil && (host != node.Name || !node.SetHostname) {
+	isHostname := host == node.Name && node.SetHostname
+	if _, err := netip.ParseAddr(host); err != nil && !isHostname {
 		m.MachineCertSANs = []string{host}
 	}
 	if len(node.KernelModules) > 0 {
@@ -152,7 +155,9 @@ func (t *talosCluster) setMachine(node *clusters.Node, m *v1alpha1.MachineConfig
 		}
 	}
 	if proxy := t.spec.Proxy; proxy != nil {
-		env := v1alpha1.Env{"http_proxy": proxy.HTTP, "https_proxy": proxy.HTTPS, "no_proxy": strings.Join(proxy.NoProxy, ",")}
+		env := v1alpha1.Env{
+			"http_proxy": proxy.HTTP, "https_proxy": proxy.HTTPS, "no_proxy": strings.Join(proxy.NoProxy, ","),
+		}
 		maps.DeleteFunc(env, func(_, value string) bool { return value == "" })
 		m.MachineEnv = env //nolint:staticcheck // The one form that every contract has.
 	}

@@ -103,10 +103,11 @@ func (s *operationsStep) run(d *draft, operations []*yaml.Node) (*operationsResu
 	text, err := applyOperations(input, operations)
 	if err != nil {
 		return fail("the operation does not apply to the main document",
-			"the path, or for add its parent, must exist; a merge patch creates what is missing, and reaches the other documents")
+			"the path, or for add its parent, must exist; "+
+				"a merge patch creates what is missing, and reaches the other documents")
 	}
 	documents, err := talosdoc.Parse(text)
-	if err != nil || len(documents) != 1 || documents[0].Kind != "" {
+	if err != nil || len(documents) != 1 || documents[0].Kind != talosdoc.Main {
 		return fail("the result is not a main document", "")
 	}
 	after, mistakes := decodeTolerantly(documents[0], s.tolerates)

@@ -60,7 +60,8 @@ type deleteStep struct {
 
 func (s deleteStep) applyTo(d *draft) *finding {
 	// Machinery would append the deletion itself, and then fail to encode it.
-	if s.id != "" && !slices.ContainsFunc(d.known.Documents(), func(document config.Document) bool { return idOf(document) == s.id }) {
+	isTarget := func(document config.Document) bool { return idOf(document) == s.id }
+	if s.id != talosdoc.Main && !slices.ContainsFunc(d.known.Documents(), isTarget) {
 		return nothingToDelete(s.line, s.id)
 	}
 	switch err := d.merge(s.selector); {
@@ -98,10 +99,8 @@ func (p *patch) addUnknown(document talosdoc.Document) {
 	if deletes(document.Node) {
 		return
 	}
-	warning := finding{
-		warning: true, line: line,
-		message: fmt.Sprintf("unknown document kind %s passes through unchecked; the node judges it at apply", document.Kind),
-	}
+	const message = "unknown document kind %s passes through unchecked; the node judges it at apply"
+	warning := finding{warning: true, line: line, message: fmt.Sprintf(message, document.Kind)}
 	switch similar := talosdoc.SimilarKind(document.Kind); similar {
 	case "":
 	case document.Kind:

@@ -25,7 +25,9 @@ func (t *talosCluster) vipOf(node *clusters.Node) *clusters.VIP {
 }
 
 // addNetworkDocuments gives the network settings the form of contract 1.12 and later.
-func (t *talosCluster) addNetworkDocuments(node *clusters.Node, documents []config.Document) ([]config.Document, error) {
+func (t *talosCluster) addNetworkDocuments(
+	node *clusters.Node, documents []config.Document,
+) ([]config.Document, error) {
 	for _, document := range documents {
 		if hostname, ok := document.(*network.HostnameConfigV1Alpha1); ok && node.SetHostname {
 			hostname.ConfigAuto, hostname.ConfigHostname = new(nethelpers.AutoHostnameKindOff), node.Name
@@ -38,7 +40,8 @@ func (t *talosCluster) addNetworkDocuments(node *clusters.Node, documents []conf
 			if err != nil {
 				return nil, fmt.Errorf("nameserver %q is not an IP address", server)
 			}
-			resolver.ResolverNameservers = append(resolver.ResolverNameservers, network.NameserverConfig{Address: network.Addr{Addr: address}})
+			nameserver := network.NameserverConfig{Address: network.Addr{Addr: address}}
+			resolver.ResolverNameservers = append(resolver.ResolverNameservers, nameserver)
 		}
 		documents = append(documents, resolver)
 	}
@@ -90,7 +93,10 @@ func (t *talosCluster) setLegacyNetwork(node *clusters.Node, main *v1alpha1.Conf
 		settings.NetworkHostname = node.Name
 	}
 	for _, link := range node.Interfaces {
-		device := &v1alpha1.Device{DeviceInterface: link.Name, DeviceAddresses: link.Addresses, DeviceMTU: link.MTU, DeviceDHCP: new(link.DHCP)}
+		device := &v1alpha1.Device{
+			DeviceInterface: link.Name, DeviceAddresses: link.Addresses,
+			DeviceMTU: link.MTU, DeviceDHCP: new(link.DHCP),
+		}
 		if link.Gateway != "" {
 			everywhere := "0.0.0.0/0"
 			if strings.Contains(link.Gateway, ":") {
@@ -162,7 +168,8 @@ func checkLinks(node *clusters.Node, d *draft) []finding {
 	gives := func(address string) bool { return strings.HasPrefix(address, node.Host()+"/") }
 	for _, device := range legacyDevices(main) {
 		addressed = addressed || device.DHCP() || slices.ContainsFunc(device.Addresses(), gives)
-		if bond := device.DeviceBond; bond != nil && len(bond.BondInterfaces) == 0 && len(bond.BondDeviceSelectors) == 0 {
+		bond := device.DeviceBond
+		if bond != nil && len(bond.BondInterfaces) == 0 && len(bond.BondDeviceSelectors) == 0 {
 			findings = append(findings, finding{
 				message: fmt.Sprintf("bond %q has no members", device.DeviceInterface),
 				hint:    "list them under bond.interfaces or bond.deviceSelectors",
@@ -174,9 +181,9 @@ func checkLinks(node *clusters.Node, d *draft) []finding {
 			addressed = addressed || gives(address.Address().String())
 		}
 		if legacyDevice(main, link.Name()) != nil {
+			const message = "link %q is configured twice: by a document, and in machine.network.interfaces"
 			findings = append(findings, finding{
-				warning: true, field: "interfaces",
-				message: fmt.Sprintf("link %q is configured twice: by a document, and in machine.network.interfaces", link.Name()),
+				warning: true, field: "interfaces", message: fmt.Sprintf(message, link.Name()),
 			})
 		}
 	}

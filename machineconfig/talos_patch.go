@@ -75,20 +75,21 @@ func (t *talosCluster) parse(source clusters.Patch) *patch {
 		p.refuse(mistake.Line, mistake.Message, mistake.Hint)
 	}
 	for _, document := range documents {
-		line := document.Node.Line
+		line, since := document.Node.Line, talosdoc.Since(document.Kind)
 		switch {
-		case document.Node.Kind == yaml.SequenceNode:
+		case yamlnode.IsList(document.Node):
 			p.addOperations(document.Node)
-		case document.Node.Kind != yaml.MappingNode:
+		case !yamlnode.IsMap(document.Node):
 			p.refuse(line, "a patch is a mapping, or a list of JSON6902 operations", "")
 		case p.standsIn(document.Kind + document.APIVersion + document.Name):
 			// There is no telling which document this is.
-		case document.Kind != "" && document.APIVersion == "":
+		case document.Kind != talosdoc.Main && document.APIVersion == "":
 			p.refuse(line, fmt.Sprintf("%s has no apiVersion", document.Kind), "add apiVersion: v1alpha1")
-		case document.Kind == "" && document.APIVersion != "":
+		case document.Kind == talosdoc.Main && document.APIVersion != "":
 			p.refuse(line, "the document has an apiVersion but no kind", "")
-		case talosdoc.Since(document.Kind) > t.minor:
-			p.refuse(line, fmt.Sprintf("%s needs Talos v1.%d, and talos.version is %s", document.Kind, talosdoc.Since(document.Kind), t.spec.Talos.Version),
+		case since > t.minor:
+			const message = "%s needs Talos v1.%d, and talos.version is %s"
+			p.refuse(line, fmt.Sprintf(message, document.Kind, since, t.spec.Talos.Version),
 				"upgrade Talos first, and add the document in a later commit")
 		case !document.Known():
 			p.addUnknown(document)
@@ -150,8 +151,10 @@ func (p *patch) addDeletions(document talosdoc.Document, node *yaml.Node, parent
 			kept = append(kept, key, value)
 		}
 	}
-	if node.Kind == yaml.SequenceNode {
-		kept = slices.DeleteFunc(node.Content, func(item *yaml.Node) bool { return p.addDeletions(document, item, append(parents, nil)) })
+	if yamlnode.IsList(node) {
+		kept = slices.DeleteFunc(node.Content, func(item *yaml.Node) bool {
+			return p.addDeletions(document, item, append(parents, nil))
+		})
 	}
 	node.Content = kept
 	// What only names the document must not create it.
@@ -175,7 +178,8 @@ func onlyNames(node *yaml.Node) bool {
 // addDeletion has machinery load one deletion. A nil among the parents stands for a list.
 func (p *patch) addDeletion(document talosdoc.Document, node *yaml.Node, parents []*yaml.Node, directive *yaml.Node) {
 	if directive.Value != "delete" {
-		p.refuse(directive.Line, `$patch takes only "delete"`, "to replace a value, delete it in one patch and set it in the next")
+		p.refuse(directive.Line, `$patch takes only "delete"`,
+			"to replace a value, delete it in one patch and set it in the next")
 		return
 	}
 	path := document.ID()
@@ -186,29 +190,46 @@ func (p *patch) addDeletion(document talosdoc.Document, node *yaml.Node, parents
 	}
 	for _, key := range slices.Backward(parents) {
 		if key == nil {
-			node = &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{node}}
+			node = yamlnode.List(node)
 		} else {
 			node = &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{key, node}}
 		}
 	}
-	if document.Kind != "" {
+	if document.Kind != talosdoc.Main {
 		for _, key := range []string{"apiVersion", "kind", "name"} {
 			yamlnode.Put(node, key, yamlnode.Lookup(document.Node, key))
 		}
 	}
-	text, err := yaml.Marshal(node)
-	if err == nil && path != "" {
-		if loaded, err := configloader.NewFromBytes(text, configloader.WithAllowPatchDelete()); err == nil {
-			for _, loaded := range loaded.Documents() {
-				if selector, ok := loaded.(configloader.Selector); ok {
-					p.steps = append(p.steps, deleteStep{selector: selector, id: document.ID(), path: path, line: directive.Line})
-					return
-				}
-			}
-		}
+	var selector configloader.Selector
+	// The main document as a whole, which has no path, cannot go.
+	if path != "" {
+		selector = selectorOf(node)
+	}
+	if selector != nil {
+		p.steps = append(p.steps, deleteStep{selector: selector, id: document.ID(), path: path, line: directive.Line})
+		return
 	}
 	p.refuse(directive.Line, "$patch: delete cannot be used here",
-		"it deletes a key, a document, or a list item named by one of its keys; for anything inside a list item use JSON6902")
+		"it deletes a key, a document, or a list item named by one of its keys; "+
+			"for anything inside a list item use JSON6902")
+}
+
+// selectorOf returns what machinery makes of a document that holds one deletion, or nil.
+func selectorOf(deletion *yaml.Node) configloader.Selector {
+	text, err := yaml.Marshal(deletion)
+	if err != nil {
+		return nil
+	}
+	loaded, err := configloader.NewFromBytes(text, configloader.WithAllowPatchDelete())
+	if err != nil {
+		return nil
+	}
+	for _, document := range loaded.Documents() {
+		if selector, ok := document.(configloader.Selector); ok {
+			return selector
+		}
+	}
+	return nil
 }
 
 func joinPath(path, key string) string {

@@ -1,4 +1,5 @@
 // Package artifacts lists what a cluster downloads, for a mirror in an air gap.
+// It reads the download cache, and uses the network only when told to fetch.
 package artifacts
 
 import (
@@ -42,7 +43,10 @@ type lister struct {
 // Of lists a cluster's artifacts. Without fetch, it looks into a remote file only if that is in the cache.
 func Of(ctx context.Context, c *clusters.Cluster, fetch bool) (List, error) {
 	guard := func(string) bool { return fetch }
-	l := &lister{cluster: c, downloads: download.New(c, "", guard), List: List{Name: c.Folder, Images: []string{}, Files: []File{}, Unknown: []string{}}}
+	l := &lister{
+		List:    List{Name: c.Folder, Images: []string{}, Files: []File{}, Unknown: []string{}},
+		cluster: c, downloads: download.New(c, "", guard),
+	}
 	distribution := l.talos
 	if c.K3s != nil {
 		distribution = l.k3s

@@ -8,20 +8,20 @@ import (
 
 // ciliumImages are the chart's images, by the value that describes each.
 var ciliumImages = []struct {
-	key, repository string
+	key, name string
 	// toggle is the value that turns the component on or off, and on its default.
 	toggle string
 	on     bool
 	// ownTag is true when only the chart knows the tag.
 	ownTag bool
 }{
-	{key: "image", repository: "quay.io/cilium/cilium", toggle: "agent", on: true},
-	{key: "operator.image", repository: "quay.io/cilium/operator", toggle: "operator.enabled", on: true},
-	{key: "envoy.image", repository: "quay.io/cilium/cilium-envoy", toggle: "envoy.enabled", on: true, ownTag: true},
-	{key: "hubble.relay.image", repository: "quay.io/cilium/hubble-relay", toggle: "hubble.relay.enabled"},
-	{key: "hubble.ui.frontend.image", repository: "quay.io/cilium/hubble-ui", toggle: "hubble.ui.enabled", ownTag: true},
-	{key: "hubble.ui.backend.image", repository: "quay.io/cilium/hubble-ui-backend", toggle: "hubble.ui.enabled", ownTag: true},
-	{key: "clustermesh.apiserver.image", repository: "quay.io/cilium/clustermesh-apiserver", toggle: "clustermesh.useAPIServer"},
+	{key: "image", name: "cilium", toggle: "agent", on: true},
+	{key: "operator.image", name: "operator", toggle: "operator.enabled", on: true},
+	{key: "envoy.image", name: "cilium-envoy", toggle: "envoy.enabled", on: true, ownTag: true},
+	{key: "hubble.relay.image", name: "hubble-relay", toggle: "hubble.relay.enabled"},
+	{key: "hubble.ui.frontend.image", name: "hubble-ui", toggle: "hubble.ui.enabled", ownTag: true},
+	{key: "hubble.ui.backend.image", name: "hubble-ui-backend", toggle: "hubble.ui.enabled", ownTag: true},
+	{key: "clustermesh.apiserver.image", name: "clustermesh-apiserver", toggle: "clustermesh.useAPIServer"},
 }
 
 func (l *lister) cilium() error {
@@ -40,7 +40,7 @@ func (l *lister) cilium() error {
 		if toggle := values.Text(image.toggle); toggle == "false" || (toggle == "" && !image.on) {
 			continue
 		}
-		repository := cmp.Or(values.Text(image.key+".repository"), image.repository)
+		repository := cmp.Or(values.Text(image.key+".repository"), "quay.io/cilium/"+image.name)
 		if image.key == "operator.image" {
 			repository += "-" + operatorFlavour(values)
 		}

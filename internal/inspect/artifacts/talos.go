@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"go.yaml.in/yaml/v4"
-
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/addons/gateway"
 	"github.com/gitopsctl/gitopsctl/internal/download"
@@ -13,41 +11,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )
-
-type component struct {
-	Image    string `yaml:"image"`
-	Disabled bool   `yaml:"disabled"`
-}
-
-// talosConfig is the part of the main document that names images and files.
-type talosConfig struct {
-	Machine struct {
-		Install component `yaml:"install"`
-		Kubelet component `yaml:"kubelet"`
-		Pods    []any     `yaml:"pods"`
-	} `yaml:"machine"`
-	Cluster struct {
-		APIServer         component `yaml:"apiServer"`
-		ControllerManager component `yaml:"controllerManager"`
-		Scheduler         component `yaml:"scheduler"`
-		Proxy             component `yaml:"proxy"`
-		Etcd              component `yaml:"etcd"`
-		CoreDNS           component `yaml:"coreDNS"`
-		Network           struct {
-			CNI struct {
-				URLs []string `yaml:"urls"`
-			} `yaml:"cni"`
-		} `yaml:"network"`
-		CloudProvider struct {
-			Manifests []string `yaml:"manifests"`
-		} `yaml:"externalCloudProvider"`
-		ExtraManifests  []string `yaml:"extraManifests"`
-		InlineManifests []struct {
-			Name     string `yaml:"name"`
-			Contents string `yaml:"contents"`
-		} `yaml:"inlineManifests"`
-	} `yaml:"cluster"`
-}
 
 // talos reads the rendered configs, so that patches count.
 func (l *lister) talos(ctx context.Context) error {
@@ -62,51 +25,45 @@ func (l *lister) talos(ctx context.Context) error {
 		if l.cluster.Nodes[i].State == clusters.Absent {
 			continue
 		}
-		config, err := mainDocument(node.Files[0].Content)
+		config, err := talosdoc.Parse(node.Files[0].Content)
 		if err != nil {
 			return err
 		}
-		cluster := config.Cluster
-		for _, part := range []component{config.Machine.Install, config.Machine.Kubelet, cluster.APIServer,
-			cluster.ControllerManager, cluster.Scheduler, cluster.Proxy, cluster.Etcd, cluster.CoreDNS} {
-			if !part.Disabled {
-				l.image(part.Image)
-			}
-		}
-		l.containers(config.Machine.Pods)
-		for _, inline := range cluster.InlineManifests {
-			if !seen[inline.Contents] && l.content(inline.Name, []byte(inline.Contents)) != nil {
-				l.unknown("the images of the inline manifest %s, which is encrypted or not readable", inline.Name)
-			}
-			seen[inline.Contents] = true
-		}
-		for _, urls := range [][]string{cluster.Network.CNI.URLs, cluster.CloudProvider.Manifests, cluster.ExtraManifests} {
-			for _, url := range urls {
-				if !seen[url] {
-					failures = append(failures, l.remote(ctx, download.Display(url), url, ""))
-				}
-				seen[url] = true
-			}
-		}
+		failures = append(failures, l.talosConfig(ctx, config, seen))
 	}
-	l.unknown(`the images that Talos %s chooses itself (etcd, CoreDNS, pause, and Flannel if it is the CNI): run "talosctl image k8s-bundle" of that release, or before v1.12 "talosctl image default"`,
+	l.unknown("the images that Talos %s chooses itself (etcd, CoreDNS, pause, and Flannel if it is the CNI): "+
+		`run "talosctl image k8s-bundle" of that release, or before v1.12 "talosctl image default"`,
 		l.cluster.Talos.Version)
 	return errors.Join(failures...)
 }
 
-func mainDocument(content []byte) (config talosConfig, err error) {
-	documents, err := talosdoc.Parse(content)
-	if err != nil {
-		return config, err
+// talosConfig lists what one config names. seen holds the URLs and the manifests that need no second look.
+func (l *lister) talosConfig(ctx context.Context, config talosdoc.Config, seen map[string]bool) error {
+	for _, image := range config.Holding(talosdoc.Image) {
+		l.image(image.Value)
 	}
-	var main *yaml.Node
-	for _, document := range documents {
-		if yamlnode.Lookup(document.Node, "machine") != nil {
-			main = document.Node
+	for _, node := range config.Holding(talosdoc.Pod) {
+		var pod any
+		if node.Decode(&pod) != nil {
+			return errors.New("a rendered config has a static pod that is not readable")
+		}
+		l.containers(pod)
+	}
+	for _, list := range config.Holding(talosdoc.InlineManifests) {
+		for _, manifest := range yamlnode.Items(list) {
+			name, contents := yamlnode.Text(manifest, "name"), yamlnode.Text(manifest, "contents")
+			if !seen[contents] && l.content(name, []byte(contents)) != nil {
+				l.unknown("the images of the inline manifest %s, which is encrypted or not readable", name)
+			}
+			seen[contents] = true
 		}
 	}
-	if main == nil || main.Decode(&config) != nil {
-		return config, errors.New("a rendered config has no readable main document")
+	var failures []error
+	for _, node := range config.Holding(talosdoc.ManifestURL) {
+		if url := node.Value; !seen[url] {
+			seen[url] = true
+			failures = append(failures, l.remote(ctx, download.Display(url), url, ""))
+		}
 	}
-	return config, nil
+	return errors.Join(failures...)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
@@ -38,7 +39,7 @@ func (e *explainer) fromConfig(path string) ([]Answer, error) {
 
 // removal explains a path that a patch or a null took out of the config.
 func (e *explainer) removal(path string) []Answer {
-	found := e.patchesAt("", path)
+	found := e.patchesAt(talosdoc.Main, path)
 	if fields := e.fieldsAt(path); found == nil && fields != nil && fields[0].removed {
 		found = fields
 	}
@@ -74,10 +75,11 @@ func (e *explainer) leaves(document *yamltree.Node, inner string, n *yamltree.No
 	traced, isList := enclosingList(document, inner)
 	found := append(e.patchesAt(id, traced), e.fieldsAt(join(id, traced))...)
 	found = slices.DeleteFunc(found, func(r reason) bool { return r.removed })
+	replacedByPatch := len(found) > 0 && found[0].inPatch && !isList
 	for i, r := range found {
 		verb := "set at "
 		switch {
-		case r.overridden || (i > 0 && found[0].what == byPatch && !isList):
+		case r.overridden, i > 0 && replacedByPatch:
 			verb = "overrides "
 		case i > 0 || isList:
 			verb = "from "
@@ -117,15 +119,19 @@ func enclosingList(document *yamltree.Node, path string) (string, bool) {
 // reason is a line that has a say in a value.
 type reason struct {
 	position clusters.Position
-	// what is a field of the spec, or byPatch.
-	what string
+	// field is the spec's, unless the line is in a patch.
+	field   string
+	inPatch bool
 	// overridden marks an earlier layer's value, and removed each layer of a field that ends in a null.
 	overridden, removed bool
 }
 
-const byPatch = "patch"
-
-func (r reason) String() string { return r.position.String() + " (" + r.what + ")" }
+func (r reason) String() string {
+	if r.inPatch {
+		return r.position.String() + " (patch)"
+	}
+	return r.position.String() + " (" + r.field + ")"
+}
 
 // patchesAt returns the patches that name a path of a document, the last first.
 func (e *explainer) patchesAt(id, path string) (found []reason) {
@@ -137,7 +143,7 @@ func (e *explainer) patchesAt(id, path string) (found []reason) {
 				at += fmt.Sprintf(".%d", j)
 			}
 			for _, inner := range mentions(document, id, path) {
-				found = append([]reason{{position: e.cluster.Position(join(at, inner)), what: byPatch}}, found...)
+				found = append([]reason{{position: e.cluster.Position(join(at, inner)), inPatch: true}}, found...)
 			}
 		}
 	}
@@ -158,7 +164,8 @@ func mentions(document *yamltree.Node, id, path string) (places []string) {
 		_, inside := within(target, path)
 		below, above := within(path, target)
 		_, rest := operation.Get("value").Find(below)
-		if id == "" && operation.Get("op").Text() != "test" && (inside || (above && rest == "")) {
+		reaches := inside || above && rest == ""
+		if id == talosdoc.Main && operation.Get("op").Text() != "test" && reaches {
 			places = append(places, fmt.Sprint(i))
 		}
 	}
@@ -167,14 +174,8 @@ func mentions(document *yamltree.Node, id, path string) (places []string) {
 
 // fieldsAt returns the typed fields that are rendered at a path.
 func (e *explainer) fieldsAt(path string) (found []reason) {
-	match, rest := source{fields: "node.k3sConfig."}, path
-	for _, s := range sources {
-		if after, ok := within(path, s.path); ok {
-			match, rest = s, after
-			break
-		}
-	}
-	for field := range strings.FieldsSeq(match.fields) {
+	fields, rest := e.sourceOf(path)
+	for _, field := range fields {
 		if strings.HasSuffix(field, ".") {
 			field += rest
 		}
@@ -192,7 +193,8 @@ func (e *explainer) fieldsAt(path string) (found []reason) {
 			settings = lookUp()
 		}
 		for i, setting := range settings {
-			found = append(found, reason{position: setting.Position, what: field, overridden: i > 0, removed: settings[0].Value == nil})
+			removed := settings[0].Value == nil
+			found = append(found, reason{position: setting.Position, field: field, overridden: i > 0, removed: removed})
 		}
 	}
 	return found

@@ -1,4 +1,4 @@
-// Package explain tells which line of a fleet set a value of a node.
+// Package explain tells which line of a fleet set a value of a node. It touches no file and no network.
 package explain
 
 import (

@@ -1,66 +1,43 @@
 package explain
 
+import (
+	"strings"
+
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+)
+
 // source says which fields of the spec are rendered at, and under, a path of the config.
 type source struct {
 	path string
-	// fields start with "node." for a node's own. In one that ends in a dot, the rest of the path follows.
+	// fields are written as in [talosdoc.Row.From].
 	fields string
 }
 
-// sources is searched in order, for Talos's paths and then K3s's.
-var sources = []source{
-	{"machine.type", "node.role"},
-	{"machine.token", "talos.secrets"},
-	{"machine.ca", "talos.secrets"},
-	{"machine.install.disk", "node.installDisk"},
-	{"machine.install.image", "node.installImage node.schematic node.secureBoot node.platform talos.factory talos.version"},
-	{"machine.kubelet.image", "kubernetes.version"},
-	{"machine.kubelet.extraArgs", "node.kubelet.extraArgs."},
-	{"machine.kubelet.extraConfig", "node.kubelet.extraConfig."},
-	{"machine.kubelet.nodeIP", "node.kubelet.nodeIPSubnets"},
-	{"machine.nodeLabels", "node.labels."},
-	{"machine.nodeAnnotations", "node.annotations."},
-	{"machine.nodeTaints", "node.taints."},
-	{"machine.sysctls", "node.sysctls."},
-	{"machine.kernel.modules", "node.kernelModules"},
-	{"machine.env.http_proxy", "proxy.http"},
-	{"machine.env.https_proxy", "proxy.https"},
-	{"machine.env.no_proxy", "proxy"},
-	{"machine.registries.mirrors", "mirrors"},
-	{"machine.network.hostname", "node.name"},
-	{"machine.network.nameservers", "node.nameservers"},
-	{"machine.network.interfaces", "node.interfaces vip"},
-	{"cluster.id", "talos.secrets"},
-	{"cluster.secret", "talos.secrets"},
-	{"cluster.token", "talos.secrets"},
-	{"cluster.ca", "talos.secrets"},
-	{"cluster.aggregatorCA", "talos.secrets"},
-	{"cluster.serviceAccount", "talos.secrets"},
-	{"cluster.secretboxEncryptionSecret", "talos.secrets"},
-	{"cluster.aescbcEncryptionSecret", "talos.secrets"},
-	{"cluster.etcd.ca", "talos.secrets"},
-	{"cluster.clusterName", "name"},
-	{"cluster.controlPlane.endpoint", "kubernetes.endpoint vip.address"},
-	{"cluster.network.podSubnets", "kubernetes.podCIDRs"},
-	{"cluster.network.serviceSubnets", "kubernetes.serviceCIDRs"},
-	{"cluster.network.dnsDomain", "kubernetes.dnsDomain"},
-	{"cluster.network.cni", "cilium"},
-	{"cluster.apiServer.certSANs", "kubernetes.certSANs vip.address"},
-	{"cluster.apiServer.image", "kubernetes.version"},
-	{"cluster.controllerManager.image", "kubernetes.version"},
-	{"cluster.scheduler.image", "kubernetes.version"},
-	{"cluster.proxy.image", "kubernetes.version"},
-	{"cluster.proxy.disabled", "cilium"},
-	{"cluster.allowSchedulingOnControlPlanes", "kubernetes.scheduleOnControlPlanes"},
-	{"cluster.extraManifests", "gatewayAPI.url gatewayAPI.version"},
-	{"cluster.inlineManifests", "cilium"},
-	{"HostnameConfig.hostname", "node.name"},
-	{"ResolverConfig.nameservers", "node.nameservers"},
-	{"LinkConfig", "node.interfaces."},
-	{"DHCPv4Config", "node.interfaces."},
-	{"Layer2VIPConfig", "vip"},
-	{"RegistryMirrorConfig", "mirrors."},
+// sourceOf returns the fields that are rendered at a path, and the part of the path that lies under theirs.
+func (e *explainer) sourceOf(path string) (fields []string, rest string) {
+	sources := k3sSources
+	if e.cluster.Talos != nil {
+		sources = talosSources()
+	}
+	for _, s := range sources {
+		if rest, ok := within(path, s.path); ok {
+			return strings.Fields(s.fields), rest
+		}
+	}
+	return []string{"node.k3sConfig."}, path
+}
 
+func talosSources() (sources []source) {
+	for _, row := range talosdoc.Rows {
+		if row.From != "" {
+			sources = append(sources, source{string(row.Path), row.From})
+		}
+	}
+	return sources
+}
+
+// k3sSources are the keys of config.yaml that do not come from k3sConfig alone.
+var k3sSources = []source{
 	{"kubelet-arg", "node.k3sConfig.kubelet-arg node.kubelet.extraArgs"},
 	{"node-name", "node.k3sConfig.node-name node.name"},
 	{"tls-san", "node.k3sConfig.tls-san kubernetes.certSANs kubernetes.endpoint vip.address"},

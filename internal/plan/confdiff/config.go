@@ -35,7 +35,8 @@ func Parse(text []byte) (*Config, error) {
 	seen := map[string]bool{}
 	for _, d := range documents {
 		if !yamlnode.IsMap(d.Node) || seen[d.ID()] {
-			return nil, fmt.Errorf("reading a Talos config: line %d: not a mapping, or a repeated document", d.Node.Line)
+			const message = "reading a Talos config: line %d: not a mapping, or a repeated document"
+			return nil, fmt.Errorf(message, d.Node.Line)
 		}
 		seen[d.ID()] = true
 	}

@@ -37,7 +37,8 @@ func formsOf(value string) []string {
 	forms = append(forms, insideBase64(trimmed)...)
 	forms = append(forms, lines(trimmed)...)
 	// A Talos bundle holds its keys as base64 of PEM.
-	if pem, err := base64.StdEncoding.DecodeString(trimmed); err == nil && strings.HasPrefix(string(pem), "-----BEGIN") {
+	pem, err := base64.StdEncoding.DecodeString(trimmed)
+	if err == nil && strings.HasPrefix(string(pem), "-----BEGIN") {
 		forms = append(forms, lines(string(pem))...)
 	}
 	return forms

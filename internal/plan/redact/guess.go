@@ -10,7 +10,10 @@ import (
 
 var (
 	// secretStems mark a name wherever they stand in it.
-	secretStems = []string{"password", "passwd", "passphrase", "secret", "token", "credential", "apikey", "accesskey", "privatekey", "authkey"}
+	secretStems = []string{
+		"password", "passwd", "passphrase", "secret", "token", "credential",
+		"apikey", "accesskey", "privatekey", "authkey",
+	}
 	// secretEnds mark a name only as its last word.
 	secretEnds = []string{"key", "keys", "pass", "pwd", "psk", "auth", "authorization", "cookie", "dsn", "salt", "seed"}
 	// harmlessEnds mark a name that refers to a secret, or describes one.
@@ -28,7 +31,8 @@ func Name(name string) bool {
 		return false
 	}
 	joined, last := strings.Join(parts, ""), parts[len(parts)-1]
-	if slices.Contains(harmlessEnds, last) || slices.ContainsFunc(harmlessKeys, func(key string) bool { return strings.HasSuffix(joined, key) }) {
+	harmlessKey := slices.ContainsFunc(harmlessKeys, func(key string) bool { return strings.HasSuffix(joined, key) })
+	if harmlessKey || slices.Contains(harmlessEnds, last) {
 		return false
 	}
 	return slices.Contains(secretEnds, last) ||
@@ -55,7 +59,8 @@ var (
 	})
 	secretShape = sync.OnceValue(func() *regexp.Regexp {
 		// LS0tLS1CRUdJTi is how base64 spells the start of a PEM block.
-		return regexp.MustCompile(`PRIVATE KEY|AGE-SECRET-KEY-|LS0tLS1CRUdJTi|\bBearer \S|\bK10[0-9a-f]{64}::|kind"?: *"?Secret\b`)
+		return regexp.MustCompile(
+			`PRIVATE KEY|AGE-SECRET-KEY-|LS0tLS1CRUdJTi|\bBearer \S|\bK10[0-9a-f]{64}::|kind"?: *"?Secret\b`)
 	})
 	anyURL = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`([a-zA-Z][a-zA-Z0-9+.-]*://)([^\s/"]*@)?([^\s?"]*)(\?[^\s"]*)?`)

@@ -1,5 +1,5 @@
 // Package redact finds secrets in text: by origin, for the values that we know,
-// and by name or shape, for those that only a live cluster holds.
+// and by name or shape, for those that only a live cluster holds. It touches no file and no network.
 package redact
 
 import (

@@ -1,5 +1,5 @@
 // Package installer names the image that installs or upgrades Talos on a node.
-// Rendering, upgrades and the list of artifacts all resolve it here.
+// Rendering, upgrades and the list of artifacts all resolve it here. It touches no file and no network.
 package installer
 
 import (
@@ -29,10 +29,12 @@ func Image(talos *clusters.Talos, node clusters.Node) string {
 		}
 		return node.InstallImage + ":" + talos.Version
 	}
-	if node.Schematic == nil && !node.SecureBoot && cmp.Or(node.Platform, "metal") == "metal" && hasStock(talos.Version) {
+	platform := cmp.Or(node.Platform, "metal")
+	needsFactory := node.Schematic != nil || node.SecureBoot || platform != "metal"
+	if !needsFactory && hasStock(talos.Version) {
 		return stock + ":" + talos.Version
 	}
-	id, flavour := EmptySchematic, cmp.Or(node.Platform, "metal")+"-installer"
+	id, flavour := EmptySchematic, platform+"-installer"
 	if node.Schematic != nil {
 		id = node.Schematic.ID
 	}

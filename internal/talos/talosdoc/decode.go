@@ -198,3 +198,27 @@ func describe(t reflect.Type) string {
 		return "a mapping"
 	}
 }
+
+// Field returns what a decoded document holds at a path of YAML keys, or nil.
+func Field(typed config.Document, keys ...string) any {
+	value := reflect.ValueOf(typed)
+	for _, key := range keys {
+		if value = reflect.Indirect(value); value.Kind() != reflect.Struct {
+			return nil
+		}
+		value = fieldByKey(value, key)
+	}
+	if !value.IsValid() {
+		return nil
+	}
+	return value.Interface()
+}
+
+func fieldByKey(parent reflect.Value, key string) reflect.Value {
+	for field, value := range parent.Fields() {
+		if name, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); name == key {
+			return value
+		}
+	}
+	return reflect.Value{}
+}

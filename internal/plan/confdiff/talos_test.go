@@ -271,3 +271,46 @@ func TestValues(t *testing.T) {
 		t.Errorf("got\n%s", got)
 	}
 }
+
+// The redactor here masks each word of these paths, which must decide nothing.
+func TestWhatThePlannerAsks(t *testing.T) {
+	masksPaths := redact.New("machine", "cluster", "Registry", "Trusted", "install")
+	for _, test := range []struct {
+		change                         string
+		beforeUpgrade, systemManifests bool
+	}{
+		{change: "machine: {registries: {mirrors: {a: {endpoints: [b]}}}}", beforeUpgrade: true},
+		{change: "machine: {install: {extraKernelArgs: [a]}}", beforeUpgrade: true},
+		{change: "RegistryMirrorConfig/a {}", beforeUpgrade: true},
+		{change: "TrustedRootsConfig/a {certificates: b}", beforeUpgrade: true},
+		{change: "cluster: {proxy: {extraArgs: {a-disabled: b}}}", systemManifests: true},
+		{change: "cluster: {coreDNS: {image: a}}", systemManifests: true},
+		{change: "cluster: {network: {cni: {flannel: {extraArgs: [a]}}}}", systemManifests: true},
+		{change: "cluster: {proxy: {disabled: true}, coreDNS: {disabled: true}}"},
+		{change: "machine: {install: {disk: a, image: b}}"},
+	} {
+		diff := mustDiff(t, sample(), sample(test.change), masksPaths)
+		if diff.BeforeUpgrade != test.beforeUpgrade || diff.SystemManifests != test.systemManifests {
+			t.Errorf("%s: got %+v", test.change, diff)
+		}
+	}
+
+	secure := "f.test/installer-secureboot/" + strings.Repeat("ab", 32)
+	diff := mustDiff(t, sample("machine: {install: {disk: a, image: b}}"),
+		sample("machine: {install: {disk: c, image: "+secure+"}}"), masksPaths)
+	rest := diff.WithoutInstallImage()
+	if len(diff.Changes) != 2 || len(rest) != 1 || rest[0].After != "c" {
+		t.Fatalf("got %+v", diff)
+	}
+	if !strings.Contains(rest[0].Note, "reinstall") || !strings.Contains(diff.Changes[1].Note, "Secure Boot") {
+		t.Errorf("got %+v", diff.Changes)
+	}
+}
+
+func TestGuardsSecret(t *testing.T) {
+	for name, want := range map[string]bool{"ca": true, "token": true, "encryption-key": true, "cni": false} {
+		if GuardsSecret(plan.Blocker{Name: name}) != want {
+			t.Errorf("GuardsSecret(%s) is not %t", name, want)
+		}
+	}
+}

@@ -1,0 +1,108 @@
+package explain
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+)
+
+const talosSpec = `apiVersion: gitopsctl/v1
+kind: Cluster
+talos: {version: v1.12.6, contract: v1.12, secrets: secrets.yaml}
+kubernetes: {version: v1.34.3}
+defaults:
+  installDisk: /dev/sda
+  labels: {a.test/zone: one, gone: x}
+  sysctls: {vm.swappiness: 1}
+nodes:
+  - name: n1
+    address: 192.0.2.1
+    role: controlplane
+    labels: {a.test/zone: two, gone: null}
+    interfaces: [{name: eth0, dhcp: true, mtu: 9000}]
+    patches:
+      - machine: {sysctls: {vm.swappiness: 2}, env: {ANY: hunter2}}
+      - [{op: add, path: /machine/install/wipe, value: true}]
+`
+
+const k3sSpec = `apiVersion: gitopsctl/v1
+kind: Cluster
+k3s: {version: v1.33.7+k3s1, secrets: secrets.yaml}
+kubernetes: {dnsDomain: cluster.test}
+nodes:
+  - name: n1
+    address: 192.0.2.1
+    role: controlplane
+    k3sConfig: {secrets-encryption: true}
+`
+
+// load reads a spec beside the encrypted secrets of one of the example clusters.
+func load(t *testing.T, spec, example string) *clusters.Cluster {
+	t.Helper()
+	secrets, err := os.ReadFile("../../../examples/clusters/" + example + "/secrets.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	fleet := fstest.MapFS{"clusters/c/cluster.yaml": {Data: []byte(spec)}, "clusters/c/secrets.yaml": {Data: secrets}}
+	c, err := clusters.Load(fleet, "c", clusters.Options{Offline: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+func wantAnswers(t *testing.T, c *clusters.Cluster, want map[string]string) {
+	t.Helper()
+	for path, want := range want {
+		answers, err := Explain(c, "n1", path)
+		if err != nil || len(answers) != 1 {
+			t.Errorf("%s: got %v, %v", path, answers, err)
+			continue
+		}
+		got := answers[0].Value + " | " + strings.Join(answers[0].Reasons, " | ")
+		if got = strings.ReplaceAll(got, "clusters/c/cluster.yaml:", "line "); got != want {
+			t.Errorf("%s: got %q, want %q", path, got, want)
+		}
+	}
+}
+
+func TestTalos(t *testing.T) {
+	wantAnswers(t, load(t, talosSpec, "homelab"), map[string]string{
+		"labels.a.test/zone": "two | set at line 13 | overrides line 7",
+		"machine.nodeLabels.a.test/zone": "two | set at line 13 (labels.a.test/zone) | " +
+			"overrides line 7 (labels.a.test/zone)",
+		"machine.nodeLabels.gone":       "(not set) | removed at line 13 (labels.gone)",
+		"machine.sysctls.vm.swappiness": "2 | set at line 16 (patch) | overrides line 8 (sysctls.vm.swappiness)",
+		"machine.install.wipe":          "true | set at line 17 (patch)",
+		"machine.env.ANY":               "(sensitive) | set at line 16 (patch)",
+		"machine.token":                 "(sensitive) | set at line 3 (talos.secrets)",
+		"cluster.scheduler.image":       "registry.k8s.io/kube-scheduler:v1.34.3 | set at line 4 (kubernetes.version)",
+		"HostnameConfig.hostname":       "n1 | set at line 10 (name)",
+		"LinkConfig/eth0.mtu":           "9000 | set at line 14 (interfaces.eth0.mtu)",
+		"cluster.discovery.enabled":     "true | a generated default of contract v1.12, which line 3 selects",
+	})
+}
+
+func TestK3s(t *testing.T) {
+	wantAnswers(t, load(t, k3sSpec, "edge"), map[string]string{
+		"secrets-encryption": "true | set at line 9 (k3sConfig.secrets-encryption)",
+		"cluster-domain":     "cluster.test | set at line 4 (kubernetes.dnsDomain)",
+		"node-name":          "n1 | set at line 6 (name)",
+	})
+}
+
+func TestHints(t *testing.T) {
+	c := load(t, talosSpec, "homelab")
+	for _, test := range []struct{ node, path, want string }{
+		{"n2", "labels", `did you mean "n1"?`},
+		{"n1", "kubelet.extraArg", `did you mean "extraArgs"?`},
+		{"n1", "machine.nothing", "write a path of the spec"},
+	} {
+		if _, err := Explain(c, test.node, test.path); err == nil || !strings.Contains(err.Error(), test.want) {
+			t.Errorf("%s of %s: got %v", test.path, test.node, err)
+		}
+	}
+}

@@ -21,7 +21,10 @@ var hardChanges = map[string][]change{
 		{name: "Talos downgrade", layer: "talos: {version: v1.12.5}"},
 		{name: "skip a Kubernetes minor", layer: "talos: {version: v1.13.7}\nkubernetes: {version: v1.36.1}"},
 		{name: "Kubernetes downgrade", layer: "kubernetes: {version: v1.33.1}"},
-		{name: "a registry before an upgrade", layer: "talos: {version: v1.12.7}\nmirrors: {ghcr.io: [https://m.test]}"},
+		{
+			name:  "a registry before an upgrade",
+			layer: "talos: {version: v1.12.7}\nmirrors: {ghcr.io: [https://m.test]}",
+		},
 		{name: "add a worker that is not trusted", nodes: func(s *simulation) {
 			node := s.addNode("worker4")
 			s.distribution.boot(s, node, nil)

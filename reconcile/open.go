@@ -55,7 +55,9 @@ func OpenGuarded(cluster *clusters.Cluster, options Options, allowed func(host s
 	return r, nil
 }
 
-func openDistribution(cluster *clusters.Cluster, rendered *machineconfig.Rendered, downloads *download.Client, redactor *redact.Redactor) (_ driver.Distribution, secret []byte, _ error) {
+func openDistribution(
+	cluster *clusters.Cluster, rendered *machineconfig.Rendered, downloads *download.Client, redactor *redact.Redactor,
+) (_ driver.Distribution, secret []byte, _ error) {
 	if cluster.K3s != nil {
 		distribution, err := k3s.Open(cluster, rendered, downloads, redactor)
 		return distribution, []byte(cluster.K3s.Token), err
@@ -67,11 +69,16 @@ func openDistribution(cluster *clusters.Cluster, rendered *machineconfig.Rendere
 	return distribution, distribution.Key(), nil
 }
 
-func newReconciler(cluster *clusters.Cluster, options Options, distribution driver.Distribution, addOns driver.Proposer, redactor *redact.Redactor, secret []byte) *Reconciler {
+func newReconciler(
+	cluster *clusters.Cluster, options Options, distribution driver.Distribution, addOns driver.Proposer,
+	redactor *redact.Redactor, secret []byte,
+) *Reconciler {
 	hostname, _ := os.Hostname()
 	options.Holder = cmp.Or(options.Holder, hostname, "gitopsctl")
 	key := sha256.Sum256(append([]byte("gitopsctl digest key\n"), secret...))
-	return &Reconciler{cluster: cluster, options: options, distribution: distribution, addOns: addOns, redactor: redactor, key: key[:]}
+	return &Reconciler{
+		cluster: cluster, options: options, distribution: distribution, addOns: addOns, redactor: redactor, key: key[:],
+	}
 }
 
 // Close drops the connections.

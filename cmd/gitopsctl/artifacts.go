@@ -29,7 +29,8 @@ Needs no keys. It uses the network only with --fetch.`,
 		},
 	}
 	cmd.Flags().StringVar(&format, "format", "text", "text or json")
-	cmd.Flags().BoolVar(&fetch, "fetch", false, "download remote manifests and K3s's image list, to name their images too")
+	cmd.Flags().BoolVar(&fetch, "fetch", false,
+		"download remote manifests and K3s's image list, to name their images too")
 	return cmd
 }
 

@@ -59,7 +59,8 @@ func (a *app) bump(ctx context.Context, names []string, options bump.Options, ch
 		return err
 	}
 	for _, move := range result.Moves {
-		_, _ = fmt.Fprintf(a.stdout, "%s: %s %s to %s (%s)\n", move.Position, move.Name, move.From, move.To, strings.Join(move.Clusters, ", "))
+		_, _ = fmt.Fprintf(a.stdout, "%s: %s %s to %s (%s)\n",
+			move.Position, move.Name, move.From, move.To, strings.Join(move.Clusters, ", "))
 	}
 	if check {
 		return errDiffers

@@ -26,16 +26,21 @@ For K3s it fetches the server's own over SSH, and --ttl has no effect.`
 
 func newTalosconfigCommand(a *app) *cobra.Command {
 	var role string
-	command := newClientConfigCommand(a, "talosconfig", func(_ context.Context, cluster *clusters.Cluster, life time.Duration) ([]byte, error) {
+	issue := func(_ context.Context, cluster *clusters.Cluster, life time.Duration) ([]byte, error) {
 		return talosconfig(cluster, role, life)
-	})
+	}
+	command := newClientConfigCommand(a, "talosconfig", issue)
 	command.Short = "Print a talosconfig, signed offline from the secrets bundle"
-	command.Long = "The talosconfig lists the control planes as endpoints, and no default node: name one with talosctl -n."
+	command.Long = "The talosconfig lists the control planes as endpoints, and no default node: " +
+		"name one with talosctl -n."
 	command.Flags().StringVar(&role, "role", "os:admin", "the certificate's Talos `role`, such as os:reader")
 	return command
 }
 
-func newClientConfigCommand(a *app, name string, issue func(context.Context, *clusters.Cluster, time.Duration) ([]byte, error)) *cobra.Command {
+// issuer makes a client config whose certificate lives that long.
+type issuer func(context.Context, *clusters.Cluster, time.Duration) ([]byte, error)
+
+func newClientConfigCommand(a *app, name string, issue issuer) *cobra.Command {
 	var output string
 	var life time.Duration
 	command := &cobra.Command{
@@ -90,14 +95,20 @@ func kubeconfig(ctx context.Context, cluster *clusters.Cluster, life time.Durati
 	}
 	name, user := cluster.Folder, "admin@"+cluster.Folder
 	return clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: cluster.Kubernetes.Endpoint, CertificateAuthorityData: ca}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {ClientCertificateData: certificate, ClientKeyData: key}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			name: {Server: cluster.Kubernetes.Endpoint, CertificateAuthorityData: ca},
+		},
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{
+			user: {ClientCertificateData: certificate, ClientKeyData: key},
+		},
 		Contexts:       map[string]*clientcmdapi.Context{user: {Cluster: name, AuthInfo: user}},
 		CurrentContext: user,
 	})
 }
 
-func administrator(ctx context.Context, cluster *clusters.Cluster, life time.Duration) (ca, certificate, key []byte, err error) {
+func administrator(
+	ctx context.Context, cluster *clusters.Cluster, life time.Duration,
+) (ca, certificate, key []byte, err error) {
 	if cluster.K3s != nil {
 		return k3s.Administrator(ctx, cluster)
 	}

@@ -48,11 +48,16 @@ encrypted. Whatever is not carried over is listed. No connection is made.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.Folder, "name", "", "the cluster's `folder` (default: its clusterName, which is kept either way)")
-	flags.StringSliceVar(&options.Reveal, "reveal", nil, "write the encrypted `variable` unencrypted, as a name or an address needs")
-	flags.StringSliceVar(&options.EnvFiles, "env-file", nil, "read variables from this `file` instead of talenv.yaml and talenv.sops.yaml")
-	flags.StringVar(&options.SecretFile, "secret-file", "", "the cluster's secrets `file` (default: talsecret.sops.yaml or talsecret.yaml)")
-	flags.BoolVar(&options.IgnoreUnknown, "ignore-unknown", false, "list unknown keys and leave them out, instead of stopping")
+	flags.StringVar(&options.Folder, "name", "",
+		"the cluster's `folder` (default: its clusterName, which is kept either way)")
+	flags.StringSliceVar(&options.Reveal, "reveal", nil,
+		"write the encrypted `variable` unencrypted, as a name or an address needs")
+	flags.StringSliceVar(&options.EnvFiles, "env-file", nil,
+		"read variables from this `file` instead of talenv.yaml and talenv.sops.yaml")
+	flags.StringVar(&options.SecretFile, "secret-file", "",
+		"the cluster's secrets `file` (default: talsecret.sops.yaml or talsecret.yaml)")
+	flags.BoolVar(&options.IgnoreUnknown, "ignore-unknown", false,
+		"list unknown keys and leave them out, instead of stopping")
 	return cmd
 }
 
@@ -91,8 +96,10 @@ those in its configs, go straight into SOPS files. Nothing is written to a node.
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&talos.Folder, "name", "", "the cluster's `folder` (default: Talos's clusterName, which is kept either way, or k3s)")
-	flags.StringVar(&talos.Talosconfig, "talosconfig", "", "a `file` with the role os:admin (default: $TALOSCONFIG, or ~/.talos/config)")
+	flags.StringVar(&talos.Folder, "name", "",
+		"the cluster's `folder` (default: Talos's clusterName, which is kept either way, or k3s)")
+	flags.StringVar(&talos.Talosconfig, "talosconfig", "",
+		"a `file` with the role os:admin (default: $TALOSCONFIG, or ~/.talos/config)")
 	flags.StringVar(&talos.Context, "context", "", "the talosconfig's context `name` (default: its current one)")
 	flags.StringSliceVarP(&talos.Nodes, "nodes", "n", nil, "`addresses` to read, besides those that are found")
 	flags.StringSliceVar(&talos.Skip, "skip", nil, "Talos `nodes` to leave out, by name or address")
@@ -117,6 +124,7 @@ func (a *app) writeImport(draft *importer.Draft) error {
 	for _, note := range draft.Notes {
 		_, _ = fmt.Fprintln(a.stderr, "note:", note)
 	}
-	_, _ = fmt.Fprintf(a.stderr, "Imported %s. Check that \"gitopsctl plan %s\" is empty before you apply anything.\n", draft.Dir(), draft.Folder)
+	_, _ = fmt.Fprintf(a.stderr, "Imported %s. Check that \"gitopsctl plan %s\" is empty before you apply anything.\n",
+		draft.Dir(), draft.Folder)
 	return nil
 }

@@ -27,12 +27,15 @@ outside the repository. It never overwrites a file. For a cluster that already r
 				_, _ = fmt.Fprintln(a.stdout, note)
 			}
 			if err == nil {
-				_, _ = fmt.Fprintf(a.stderr, "Next, put your machines in clusters/%[1]s/cluster.yaml, and run \"gitopsctl validate %[1]s\".\n", args[0])
+				_, _ = fmt.Fprintf(a.stderr,
+					"Next, put your machines in clusters/%[1]s/cluster.yaml, and run \"gitopsctl validate %[1]s\".\n",
+					args[0])
 			}
 			return err
 		},
 	}
 	cmd.Flags().StringVar(&distribution, "distro", "talos", "talos or k3s")
-	_ = cmd.RegisterFlagCompletionFunc("distro", cobra.FixedCompletions([]string{"talos", "k3s"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("distro",
+		cobra.FixedCompletions([]string{"talos", "k3s"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }

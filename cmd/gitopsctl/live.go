@@ -117,14 +117,16 @@ func blocked(plans []*reconcile.Plan) error {
 
 func addFormatFlag(command *cobra.Command, format *string) {
 	command.Flags().StringVar(format, "format", "text", "text, json or markdown")
-	_ = command.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(report.Formats, cobra.ShellCompDirectiveNoFileComp))
+	_ = command.RegisterFlagCompletionFunc("format",
+		cobra.FixedCompletions(report.Formats, cobra.ShellCompDirectiveNoFileComp))
 	command.PreRunE = func(*cobra.Command, []string) error { return report.CheckFormat(*format) }
 }
 
 // addGateFlags adds the flags by which a person overrides the plan's caution.
 func addGateFlags(command *cobra.Command, request *reconcile.Request) {
 	command.Flags().StringSliceVar(&request.Allow, "allow", nil, "lift the blocker of this `name`, for this run")
-	command.Flags().BoolVar(&request.SkipGates, "skip-gates", false, "take no Lease and wait for no health, to mend a broken cluster")
+	command.Flags().BoolVar(&request.SkipGates, "skip-gates", false,
+		"take no Lease and wait for no health, to mend a broken cluster")
 }
 
 // addPlanFlags adds the flags that shape a plan, so that plan and apply agree on its ID.

@@ -103,10 +103,12 @@ func (a *app) showLock(c *clusters.Cluster, lock map[string]string) {
 			say("locked", url)
 		default:
 			say("changed", url)
-			_, _ = fmt.Fprintf(a.stderr, "warning: the content of %s was %s and is now %s\n", download.Display(url), c.Lock[url], lock[url])
+			_, _ = fmt.Fprintf(a.stderr, "warning: the content of %s was %s and is now %s\n",
+				download.Display(url), c.Lock[url], lock[url])
 		}
 		if slices.ContainsFunc(mirror.URLs(c.Mirrors, url), download.Plain) {
-			_, _ = fmt.Fprintf(a.stderr, "warning: %s may have come over plain HTTP: check its digest, %s\n", download.Display(url), lock[url])
+			_, _ = fmt.Fprintf(a.stderr, "warning: %s may have come over plain HTTP: check its digest, %s\n",
+				download.Display(url), lock[url])
 		}
 	}
 }

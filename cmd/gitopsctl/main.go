@@ -77,9 +77,12 @@ func newRootCommand(a *app) *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Write specs", newInitCommand(a), newImportCommand(a), newSecretsCommand(a), newLockCommand(a), newBumpCommand(a))
-	group("Read specs", newValidateCommand(a), newRenderCommand(a), newExplainCommand(a), newArtifactsCommand(a), newSchemaCommand(a))
-	group("Look at clusters", newDiffCommand(a), newPlanCommand(a), newStatusCommand(a), newKubeconfigCommand(a), newTalosconfigCommand(a))
+	group("Write specs", newInitCommand(a), newImportCommand(a), newSecretsCommand(a), newLockCommand(a),
+		newBumpCommand(a))
+	group("Read specs", newValidateCommand(a), newRenderCommand(a), newExplainCommand(a), newArtifactsCommand(a),
+		newSchemaCommand(a))
+	group("Look at clusters", newDiffCommand(a), newPlanCommand(a), newStatusCommand(a), newKubeconfigCommand(a),
+		newTalosconfigCommand(a))
 	group("Change clusters", newApplyCommand(a), newRebootCommand(a), newPauseCommand(a), newResumeCommand(a))
 	group("Automate", newServeCommand(a), newCICommand(a))
 	root.AddCommand(newVersionCommand(a))

@@ -17,7 +17,9 @@ func newPauseCommand(a *app) *cobra.Command {
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeClusters,
 		RunE: func(command *cobra.Command, args []string) error {
-			return a.setBrake(args[0], "paused", func(r *reconcile.Reconciler) error { return r.Pause(command.Context(), reason) })
+			return a.setBrake(args[0], "paused", func(r *reconcile.Reconciler) error {
+				return r.Pause(command.Context(), reason)
+			})
 		},
 	}
 	command.Flags().StringVar(&reason, "reason", "", "`text` that plans and refused runs show")
@@ -31,7 +33,9 @@ func newResumeCommand(a *app) *cobra.Command {
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeClusters,
 		RunE: func(command *cobra.Command, args []string) error {
-			return a.setBrake(args[0], "resumed", func(r *reconcile.Reconciler) error { return r.Resume(command.Context()) })
+			return a.setBrake(args[0], "resumed", func(r *reconcile.Reconciler) error {
+				return r.Resume(command.Context())
+			})
 		},
 	}
 }

@@ -57,7 +57,8 @@ func newSecretsEncryptCommand(a *app) *cobra.Command {
 			return errors.Join(failures...)
 		},
 	}
-	cmd.Flags().BoolVar(&rekey, "rekey", false, "encrypt SOPS files again, with a new data key, to the recipients now in .sops.yaml")
+	cmd.Flags().BoolVar(&rekey, "rekey", false,
+		"encrypt SOPS files again, with a new data key, to the recipients now in .sops.yaml")
 	return cmd
 }
 
@@ -78,7 +79,8 @@ func (a *app) editPlain(name string, plain []byte) ([]byte, error) {
 	}
 	for {
 		// As for git, the editor is a shell command with arguments of its own.
-		editor := exec.Command("sh", "-c", cmp.Or(os.Getenv("SOPS_EDITOR"), os.Getenv("EDITOR"), "vi")+` "$1"`, "sh", file)
+		editor := exec.Command("sh", "-c", cmp.Or(os.Getenv("SOPS_EDITOR"), os.Getenv("EDITOR"), "vi")+` "$1"`, "sh",
+			file)
 		editor.Stdin, editor.Stdout, editor.Stderr = a.stdin, a.stdout, a.stderr
 		if err := editor.Run(); err != nil {
 			return nil, fmt.Errorf("the editor failed, and nothing was saved: %w", err)

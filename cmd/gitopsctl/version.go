@@ -21,7 +21,8 @@ func newVersionCommand(a *app) *cobra.Command {
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(*cobra.Command, []string) error {
-			_, err := fmt.Fprintf(a.stdout, "gitopsctl %s (%s, %s/%s)\nTalos nodes v1.%d to v1.%d, contracts v1.%d to v1.%d\n",
+			_, err := fmt.Fprintf(a.stdout,
+				"gitopsctl %s (%s, %s/%s)\nTalos nodes v1.%d to v1.%d, contracts v1.%d to v1.%d\n",
 				ownVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH,
 				version.OldestManaged, version.NewestManaged, version.OldestContract, version.NewestContract)
 			return err

@@ -43,8 +43,10 @@ func (p *planner) checkOwners(s *source) {
 		hint = "take " + s.Name + " out of the spec to leave it to its owner"
 	}
 	for _, owner := range slices.Sorted(maps.Keys(owned)) {
-		p.Block(plan.Blocker{Name: "other-owner", Target: s.Name, Message: fmt.Sprintf("%s owns %s", owner, few(owned[owner], ", ")),
-			Hint: hint + "; or make the owner let go, and take it over with --allow other-owner"})
+		p.Block(plan.Blocker{
+			Name: "other-owner", Target: s.Name, Message: fmt.Sprintf("%s owns %s", owner, few(owned[owner], ", ")),
+			Hint: hint + "; or make the owner let go, and take it over with --allow other-owner",
+		})
 	}
 }
 
@@ -67,8 +69,11 @@ func (p *planner) checkRefusals(s *source, writes []*comparison) {
 		p.Warn("%s: cannot be checked until the steps before it have run: %s", s.Name, few(doubtful, "; "))
 	}
 	if len(refused) > 0 {
-		p.Block(plan.Blocker{Name: "manifest-refused", Target: s.Name, Message: "the API server refuses " + few(refused, "; "),
-			Hint: "correct the manifest; a CRD or namespace belongs in the same manifest as its objects, or in an earlier one"})
+		p.Block(plan.Blocker{
+			Name: "manifest-refused", Target: s.Name, Message: "the API server refuses " + few(refused, "; "),
+			Hint: "correct the manifest; " +
+				"a CRD or namespace belongs in the same manifest as its objects, or in an earlier one",
+		})
 	}
 }
 
@@ -88,10 +93,16 @@ func (p *planner) prerequisite(c *comparison) *comparison {
 // arrives reports whether this plan applies the object's prerequisite before the object.
 func (p *planner) arrives(c *comparison) bool {
 	needed := p.prerequisite(c)
-	if needed == nil || !needed.differs() || slices.Index(p.sources, needed.source) > slices.Index(p.sources, c.source) {
+	if needed == nil || !needed.differs() {
 		return false
 	}
-	return !objects.Is(needed.ref, objects.CRD) || slices.Contains(objects.Define(needed.want).Served, c.want.GroupVersionKind().Version)
+	if comesLater := slices.Index(p.sources, needed.source) > slices.Index(p.sources, c.source); comesLater {
+		return false
+	}
+	if !objects.Is(needed.ref, objects.CRD) {
+		return true
+	}
+	return slices.Contains(objects.Define(needed.want).Served, c.want.GroupVersionKind().Version)
 }
 
 // mayArrive reports whether an earlier step could mend the refusal: operators create CRDs and
@@ -99,7 +110,8 @@ func (p *planner) arrives(c *comparison) bool {
 func (p *planner) mayArrive(c *comparison) bool {
 	earlier := len(p.Tasks) > 0
 	if kube.IsWebhookDown(c.refused) {
-		return earlier || slices.ContainsFunc(c.source.compared, func(o *comparison) bool { return o.differs() && o.refused == nil })
+		applies := func(o *comparison) bool { return o.differs() && o.refused == nil }
+		return earlier || slices.ContainsFunc(c.source.compared, applies)
 	}
 	missing := apierrors.IsNotFound(c.refused) || (errors.Is(c.refused, errNotServed) && isCustom(c.ref))
 	return earlier && missing && p.prerequisite(c) == nil
@@ -107,8 +119,8 @@ func (p *planner) mayArrive(c *comparison) bool {
 
 // isCustom tells a CRD's kind from one of Kubernetes's own, well enough to order steps by.
 func isCustom(ref kube.Object) bool {
-	builtIn := !strings.Contains(ref.Group, ".") || (strings.HasSuffix(ref.Group, ".k8s.io") && ref.Group != gateway.Group)
-	return !builtIn
+	official := strings.HasSuffix(ref.Group, ".k8s.io") && ref.Group != gateway.Group
+	return strings.Contains(ref.Group, ".") && !official
 }
 
 // checkStoredVersions blocks a CRD that could no longer read what etcd holds.
@@ -119,11 +131,16 @@ func (p *planner) checkStoredVersions(s *source) {
 		}
 		live, wanted := objects.Define(c.live), objects.Define(c.want)
 		if lost := without(live.Stored, wanted.Listed); len(lost) > 0 {
-			p.Block(plan.Blocker{Name: "stored-version", Target: s.Name,
-				Message: fmt.Sprintf("%s has objects stored as %s, which the new CRD lacks", c.ref.Name, strings.Join(lost, ", ")),
-				Hint:    "first rewrite its objects in a version that stays, then remove the old one from the CRD's status.storedVersions"})
+			p.Block(plan.Blocker{
+				Name: "stored-version", Target: s.Name,
+				Message: fmt.Sprintf("%s has objects stored as %s, which the new CRD lacks",
+					c.ref.Name, strings.Join(lost, ", ")),
+				Hint: "first rewrite its objects in a version that stays, " +
+					"then remove the old one from the CRD's status.storedVersions",
+			})
 		} else if dropped := without(live.Served, wanted.Served); len(dropped) > 0 {
-			p.Warn("%s: %s will no longer be served as %s: whatever still asks for that version fails", s.Name, c.ref.Name, strings.Join(dropped, ", "))
+			p.Warn("%s: %s will no longer be served as %s: whatever still asks for that version fails",
+				s.Name, c.ref.Name, strings.Join(dropped, ", "))
 		}
 	}
 }
@@ -144,7 +161,8 @@ func (p *planner) checkGateway() {
 			continue
 		}
 		named, _ := gateway.Named(p.cluster.GatewayAPI)
-		if held, _ := gateway.Newest(s.wanted); held.Version.Compare(named.Version) != 0 && p.cluster.GatewayAPI.Version != "" {
+		held, _ := gateway.Newest(s.wanted)
+		if p.cluster.GatewayAPI.Version != "" && held.Version.Compare(named.Version) != 0 {
 			p.Warn("%s: the spec says %s, but the bundle that it names is %s", s.Name, named.Version, held.Version)
 		}
 	}
@@ -156,8 +174,8 @@ func (p *planner) blockDowngrade(manifest string, installed, wanted gateway.Bund
 	if older {
 		p.Block(plan.Blocker{
 			Name: "gateway-api-downgrade", Target: manifest,
-			Message: fmt.Sprintf("Gateway API %s is installed, and a downgrade to %s would drop fields from existing routes",
-				installed.Version, wanted.Version),
+			Message: fmt.Sprintf("Gateway API %s is installed, and a downgrade to %s would drop fields from "+
+				"existing routes", installed.Version, wanted.Version),
 			Hint: fmt.Sprintf("keep %s or later", installed.Version),
 		})
 	}

@@ -36,7 +36,12 @@ func changesOf(ref kube.Object, before, after *unstructured.Unstructured, r *red
 		if note == "" && !reflect.DeepEqual(old["spec"], wanted["spec"]) {
 			note = "schema changed"
 		}
-		return []plan.Change{{Op: plan.Changed, Path: name, Before: outline(before), After: outline(after), Note: cmp.Or(note, "metadata changed")}}
+		return []plan.Change{
+			{
+				Op: plan.Changed, Path: name, Before: outline(before), After: outline(after),
+				Note: cmp.Or(note, "metadata changed"),
+			},
+		}
 	case objects.Is(ref, objects.Secret):
 		masked := secretChanges(name, old["data"], wanted["data"])
 		delete(old, "data")

@@ -58,7 +58,8 @@ func readCilium(ctx context.Context, k *kube.Client) (state ciliumState, err err
 		return state, fmt.Errorf("list Cilium's Jobs: %w", err)
 	}
 	state.jobs = jobs.Items
-	secrets, err := k.Typed.CoreV1().Secrets(cilium.Namespace).List(ctx, metav1.ListOptions{LabelSelector: cilium.ReleaseSelector + ",status!=superseded"})
+	current := metav1.ListOptions{LabelSelector: cilium.ReleaseSelector + ",status!=superseded"}
+	secrets, err := k.Typed.CoreV1().Secrets(cilium.Namespace).List(ctx, current)
 	if err != nil {
 		return state, fmt.Errorf("read Cilium's Helm release: %w", err)
 	}
@@ -143,8 +144,9 @@ func (g ciliumGoal) runBy(agents *appsv1.DaemonSet) bool {
 
 // handsOffCilium is true once "sync: bootstrap" has done its part.
 func (p *planner) handsOffCilium(live ciliumState) bool {
-	installed := (live.running != nil && live.running.Status == cilium.Deployed) || (live.newest == nil && live.agents != nil)
-	return p.cluster.Cilium.Sync == clusters.Bootstrap && installed
+	deployed := live.running != nil && live.running.Status == cilium.Deployed
+	withoutHelm := live.newest == nil && live.agents != nil
+	return p.cluster.Cilium.Sync == clusters.Bootstrap && (deployed || withoutHelm)
 }
 
 func (p *planner) planCilium(live ciliumState) error {
@@ -234,15 +236,21 @@ func (p *planner) checkRelease(live ciliumState) {
 			owner = objects.Owner{Tool: "something other than the Helm release kube-system/cilium", Unit: owner.Unit}
 		}
 		if owner.Tool != "" && owner.Tool != objects.Helm {
-			p.Block(plan.Blocker{Name: "other-owner", Target: ciliumName, Message: owner.String() + " owns DaemonSet/kube-system/cilium",
-				Hint: `give cilium "sync: bootstrap" to leave it to its owner`})
+			p.Block(plan.Blocker{
+				Name: "other-owner", Target: ciliumName, Message: owner.String() + " owns DaemonSet/kube-system/cilium",
+				Hint: `give cilium "sync: bootstrap" to leave it to its owner`,
+			})
 		}
 	}
 	if live.pending() && live.busy() == "" {
-		p.Block(plan.Blocker{Name: "cilium-pending", Target: ciliumName, Final: true,
-			Message: fmt.Sprintf("revision %d of Cilium's Helm release is %s, so Helm takes no other operation", live.newest.Revision, live.newest.Status),
-			Hint: `if no helm or cilium command is still running, run "helm -n kube-system rollback cilium", or drop the revision with "kubectl -n kube-system delete secret ` +
-				live.newest.Secret + `"; then plan again`})
+		p.Block(plan.Blocker{
+			Name: "cilium-pending", Target: ciliumName, Final: true,
+			Message: fmt.Sprintf("revision %d of Cilium's Helm release is %s, so Helm takes no other operation",
+				live.newest.Revision, live.newest.Status),
+			Hint: `if no helm or cilium command is still running, run "helm -n kube-system rollback cilium", ` +
+				`or drop the revision with "kubectl -n kube-system delete secret ` + live.newest.Secret +
+				`"; then plan again`,
+		})
 	}
 }
 
@@ -305,11 +313,12 @@ func ciliumStep(running *cilium.Release, goal ciliumGoal, r *redact.Redactor) pl
 		step.Changes = []plan.Change{{Op: plan.Added, Path: "cilium.version", After: chart}}
 	case running.Version != goal.version:
 		step.Summary = fmt.Sprintf("Cilium %s to %s", cilium.Chart(running.Version), chart)
-		step.Changes = []plan.Change{{Op: plan.Changed, Path: "cilium.version", Before: cilium.Chart(running.Version), After: chart}}
+		step.Changes = []plan.Change{plan.NewChange("cilium.version", cilium.Chart(running.Version), chart)}
 		fallthrough
 	default:
 		old = running.Values
 	}
-	step.Changes = append(step.Changes, confdiff.Values("cilium.values", map[string]any(old), map[string]any(goal.values), r)...)
+	values := confdiff.Values("cilium.values", map[string]any(old), map[string]any(goal.values), r)
+	step.Changes = append(step.Changes, values...)
 	return step
 }

@@ -35,7 +35,8 @@ func (p *planner) runCilium(ctx context.Context, in session, goal ciliumGoal, re
 		return err
 	}
 	if live.pending() {
-		return fmt.Errorf("revision %d of the Helm release cilium is %s: plan again for the way out", live.newest.Revision, live.newest.Status)
+		return fmt.Errorf("revision %d of the Helm release cilium is %s: plan again for the way out",
+			live.newest.Revision, live.newest.Status)
 	}
 	if repair || !goal.releasedAs(live.newest) {
 		if err := p.runJob(ctx, in, goal, live); err != nil {
@@ -87,7 +88,8 @@ func (p *planner) runJob(ctx context.Context, in session, goal ciliumGoal, live 
 	// A Job that can never start, as with a wrong image, must not hold up the next one for good.
 	installer.Job.Spec.ActiveDeadlineSeconds = new(int64((in.timeout + time.Minute).Seconds()))
 	in.run.Say(fmt.Sprintf("running cilium %s in the Job %s/%s", verb, cilium.Namespace, name))
-	if err := in.retry(ctx, func(ctx context.Context, k *kube.Client) error { return create(ctx, k, installer) }); err != nil {
+	err = in.retry(ctx, func(ctx context.Context, k *kube.Client) error { return create(ctx, k, installer) })
+	if err != nil {
 		return fmt.Errorf("create the Job %s: %w", name, err)
 	}
 	err = in.await(ctx, func(ctx context.Context, k *kube.Client) (string, error) {
@@ -143,7 +145,8 @@ func create(ctx context.Context, k *kube.Client, installer *cilium.Installer) er
 // jobOutcome is empty until the Job has finished.
 func jobOutcome(job *batchv1.Job) batchv1.JobConditionType {
 	for _, condition := range job.Status.Conditions {
-		if condition.Status == corev1.ConditionTrue && (condition.Type == batchv1.JobComplete || condition.Type == batchv1.JobFailed) {
+		final := condition.Type == batchv1.JobComplete || condition.Type == batchv1.JobFailed
+		if final && condition.Status == corev1.ConditionTrue {
 			return condition.Type
 		}
 	}
@@ -161,9 +164,12 @@ func (s session) account(ctx context.Context, job string) string {
 	if err != nil || len(list.Items) == 0 {
 		return "; it has no Pod"
 	}
-	pod := slices.MaxFunc(list.Items, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	pod := slices.MaxFunc(list.Items, func(a, b corev1.Pod) int {
+		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+	})
 	text := ""
-	if log, err := pods.GetLogs(pod.Name, &corev1.PodLogOptions{TailLines: new(int64(logLines)), LimitBytes: new(int64(16 << 10))}).DoRaw(ctx); err == nil {
+	tail := &corev1.PodLogOptions{TailLines: new(int64(logLines)), LimitBytes: new(int64(16 << 10))}
+	if log, err := pods.GetLogs(pod.Name, tail).DoRaw(ctx); err == nil {
 		text = string(log)
 	}
 	// With the network broken the kubelet may be out of reach, but it has copied the log's end to the Pod.
@@ -191,7 +197,8 @@ func (s session) removeOldJobs(ctx context.Context, jobs []batchv1.Job) {
 	slices.SortFunc(jobs, func(a, b batchv1.Job) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
 	options := metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}
 	for _, job := range jobs[min(len(jobs), keptJobs-1):] {
-		if err := k.Typed.CoreV1().Secrets(cilium.Namespace).Delete(ctx, job.Name, options); err == nil || apierrors.IsNotFound(err) {
+		err := k.Typed.CoreV1().Secrets(cilium.Namespace).Delete(ctx, job.Name, options)
+		if err == nil || apierrors.IsNotFound(err) {
 			_ = k.Typed.BatchV1().Jobs(cilium.Namespace).Delete(ctx, job.Name, options)
 		}
 	}

@@ -36,7 +36,9 @@ type located struct {
 
 // locate finds an object's endpoint. k is nil before the cluster exists. defined holds the
 // CRDs that are yet to be applied.
-func locate(k *kube.Client, object *unstructured.Unstructured, defined map[schema.GroupKind]objects.Definition) (located, error) {
+func locate(
+	k *kube.Client, object *unstructured.Unstructured, defined map[schema.GroupKind]objects.Definition,
+) (located, error) {
 	kind := object.GroupVersionKind()
 	var mapping *meta.RESTMapping
 	found := located{}

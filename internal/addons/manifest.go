@@ -41,7 +41,8 @@ func (p *planner) planManifest(s *source, owesRestart bool) {
 			step.Drift = step.Drift || c.edited || (inventoried[c.ref] && (deleted || inventory.Digest == digest))
 		case !objects.IsManaged(c.live) || !inventoried[c.ref]:
 			step.Changes = append(step.Changes, plan.Change{
-				Op: plan.Changed, Path: objects.Name(c.ref), Before: "not in this manifest's inventory", After: "adopted as it is",
+				Op: plan.Changed, Path: objects.Name(c.ref), Before: "not in this manifest's inventory",
+				After: "adopted as it is",
 			})
 		case p.owner(c) == objects.Owner{}:
 			continue
@@ -125,7 +126,9 @@ func (p *planner) planOnce(s *source) {
 	})
 }
 
-func (p *planner) addManifest(s *source, step plan.Step, writes []*comparison, run func(context.Context, session) error) {
+func (p *planner) addManifest(
+	s *source, step plan.Step, writes []*comparison, run func(context.Context, session) error,
+) {
 	var before []string
 	for _, c := range writes {
 		if c.live != nil {
@@ -153,8 +156,10 @@ func (p *planner) unmoved(ctx context.Context, planned *comparison) error {
 	if owner := p.owner(now); owner != (objects.Owner{}) && owner != p.owner(planned) {
 		return fmt.Errorf("%s has come to belong to %s since the plan: plan again", objects.Name(now.ref), owner)
 	}
-	if planned.live != nil && planned.refused == nil &&
-		objects.Digest(objects.Content(now.concerned(live))) != objects.Digest(objects.Content(now.concerned(planned.live))) {
+	digest := func(object *unstructured.Unstructured) string {
+		return objects.Digest(objects.Content(now.concerned(object)))
+	}
+	if planned.live != nil && planned.refused == nil && digest(live) != digest(planned.live) {
 		return fmt.Errorf("%s has changed since the plan: plan again", objects.Name(now.ref))
 	}
 	return nil
@@ -185,5 +190,7 @@ func wants(compared []*comparison) []*unstructured.Unstructured {
 
 // changesCRDs reports whether the source adds or changes a CRD.
 func (s *source) changesCRDs() bool {
-	return slices.ContainsFunc(s.compared, func(c *comparison) bool { return c.differs() && objects.Is(c.ref, objects.CRD) })
+	return slices.ContainsFunc(s.compared, func(c *comparison) bool {
+		return c.differs() && objects.Is(c.ref, objects.CRD)
+	})
 }

@@ -171,7 +171,9 @@ func crd(plural, kind, versions string) string {
 	for i, version := range strings.Fields(versions) {
 		list = append(list,
 			fmt.Sprintf(
-				`{name: %s, served: true, storage: %t, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}`, version, i == 0))
+				`{name: %s, served: true, storage: %t, `+
+					`schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}`,
+				version, i == 0))
 	}
 	return fmt.Sprintf(`---
 apiVersion: apiextensions.k8s.io/v1

@@ -46,7 +46,8 @@ func (p *planner) planPrune(ctx context.Context) error {
 	}
 	// An operator has to outlive its resources, or their finalizers never finish.
 	slices.SortStableFunc(all, func(a, b leftovers) int {
-		return cmp.Or(deletionOrder(a.doomed[0], b.doomed[0]), deletionOrder(a.doomed[len(a.doomed)-1], b.doomed[len(b.doomed)-1]))
+		lastA, lastB := a.doomed[len(a.doomed)-1], b.doomed[len(b.doomed)-1]
+		return cmp.Or(deletionOrder(a.doomed[0], b.doomed[0]), deletionOrder(lastA, lastB))
 	})
 	for _, left := range all {
 		p.add(p.pruneTask(left))
@@ -145,7 +146,9 @@ func (p *planner) pruneTask(left leftovers) driver.Task {
 	})
 	task.Run = p.in(func(ctx context.Context, in session) error {
 		for stage := stageCustom; stage >= stageNamespaces; stage-- {
-			batch := slices.DeleteFunc(slices.Clone(left.doomed), func(c *comparison) bool { return stageOf(c.ref) != stage })
+			batch := slices.DeleteFunc(slices.Clone(left.doomed), func(c *comparison) bool {
+				return stageOf(c.ref) != stage
+			})
 			if err := in.delete(ctx, batch); err != nil {
 				return err
 			}

@@ -83,7 +83,8 @@ func (s session) awaitNamed(ctx context.Context, list []clusters.WaitFor) error 
 			case len(kinds) == 0:
 				return "the kind " + item.Kind + " to be served", nil
 			case len(kinds) > 1:
-				return "", fmt.Errorf("waitFor: %s and %s both have the kind %s: add apiVersion", kinds[0].Group, kinds[1].Group, item.Kind)
+				return "", fmt.Errorf("waitFor: %s and %s both have the kind %s: add apiVersion",
+					kinds[0].Group, kinds[1].Group, item.Kind)
 			}
 			ref := kube.Object{Group: kinds[0].Group, Kind: kinds[0].Kind, Namespace: item.Namespace, Name: item.Name}
 			return readiness(ctx, k, named(ref, kinds[0].Version))

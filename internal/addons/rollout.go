@@ -27,12 +27,15 @@ func (s session) awaitRollout(ctx context.Context, goal ciliumGoal) error {
 				return "", err
 			}
 			if !goal.releasedAs(live.newest) {
-				return "", errors.New("the Job has finished, but the Helm release cilium is not deployed with the spec's version and values")
+				return "", errors.New("the Job has finished, but the Helm release cilium is not deployed with the " +
+					"spec's version and values")
 			}
 			if awaiting, err = workloads(ctx, k, goal, live.agents); err != nil {
 				return "", err
 			}
-			if agents := live.agents; agents != nil && agents.Status.ObservedGeneration >= agents.Generation && agents.Status.UpdatedNumberScheduled > replaced {
+			agents := live.agents
+			current := agents != nil && agents.Status.ObservedGeneration >= agents.Generation
+			if current && agents.Status.UpdatedNumberScheduled > replaced {
 				replaced = agents.Status.UpdatedNumberScheduled
 				return "", nil
 			}
@@ -45,7 +48,9 @@ func (s session) awaitRollout(ctx context.Context, goal ciliumGoal) error {
 	return nil
 }
 
-func workloads(ctx context.Context, k *kube.Client, goal ciliumGoal, agents *appsv1.DaemonSet) (awaiting string, err error) {
+func workloads(
+	ctx context.Context, k *kube.Client, goal ciliumGoal, agents *appsv1.DaemonSet,
+) (awaiting string, err error) {
 	if agents == nil {
 		return "the DaemonSet " + agentsName + " to exist", nil
 	}
@@ -68,7 +73,8 @@ func workloads(ctx context.Context, k *kube.Client, goal ciliumGoal, agents *app
 func daemonSetRollout(set *appsv1.DaemonSet) (awaiting string) {
 	status := set.Status
 	wanted := status.DesiredNumberScheduled
-	if status.ObservedGeneration >= set.Generation && wanted > 0 && min(status.UpdatedNumberScheduled, status.NumberAvailable) >= wanted {
+	current := status.ObservedGeneration >= set.Generation
+	if current && wanted > 0 && min(status.UpdatedNumberScheduled, status.NumberAvailable) >= wanted {
 		return ""
 	}
 	return fmt.Sprintf("the DaemonSet %s to roll out (%d updated and %d available, of %d)",
@@ -81,7 +87,8 @@ func operatorRollout(ctx context.Context, k *kube.Client) (awaiting string, err 
 		return "the Deployment " + operatorName + " to exist", err
 	}
 	status, wanted := operator.Status, *operator.Spec.Replicas
-	if status.ObservedGeneration >= operator.Generation && status.Replicas == wanted && min(status.UpdatedReplicas, status.AvailableReplicas) >= wanted {
+	current := status.ObservedGeneration >= operator.Generation
+	if current && status.Replicas == wanted && min(status.UpdatedReplicas, status.AvailableReplicas) >= wanted {
 		return "", nil
 	}
 	return fmt.Sprintf("the Deployment %s to roll out (%d updated and %d available, of %d)",
@@ -89,18 +96,23 @@ func operatorRollout(ctx context.Context, k *kube.Client) (awaiting string, err 
 }
 
 func restartStep() plan.Step {
-	return plan.Step{Action: plan.Restart, Target: operatorName, Restart: true, Summary: "it looks for the Gateway API CRDs only as it starts"}
+	return plan.Step{
+		Action: plan.Restart, Target: operatorName, Restart: true,
+		Summary: "it looks for the Gateway API CRDs only as it starts",
+	}
 }
 
 func (p *planner) planRestart() {
 	task := driver.ClusterTask(restartStep())
 	task.Run = p.in(func(ctx context.Context, in session) error {
-		patch := fmt.Appendf(nil, `{"spec":{"template":{"metadata":{"annotations":{"kubectl.kubernetes.io/restartedAt":%q}}}}}`,
+		patch := fmt.Appendf(nil,
+			`{"spec":{"template":{"metadata":{"annotations":{"kubectl.kubernetes.io/restartedAt":%q}}}}}`,
 			time.Now().UTC().Format(time.RFC3339Nano))
 		var operator *appsv1.Deployment
 		err := in.retry(ctx, func(ctx context.Context, k *kube.Client) (err error) {
 			options := metav1.PatchOptions{FieldManager: kube.FieldManager}
-			operator, err = orNil(k.Typed.AppsV1().Deployments(cilium.Namespace).Patch(ctx, operatorName, types.MergePatchType, patch, options))
+			deployments := k.Typed.AppsV1().Deployments(cilium.Namespace)
+			operator, err = orNil(deployments.Patch(ctx, operatorName, types.MergePatchType, patch, options))
 			return err
 		})
 		if err == nil && operator != nil {

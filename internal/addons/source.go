@@ -82,12 +82,16 @@ func (p *planner) loadAll(ctx context.Context, sources []*source) error {
 	for i, s := range sources {
 		switch err := results[i]; {
 		case errors.Is(err, download.ErrMismatch):
-			p.Block(plan.Blocker{Name: "checksum-mismatch", Target: s.Name, Message: err.Error(), Final: true,
-				Hint: `find out why the file changed; if it is right, run "gitopsctl lock", or correct the manifest's sha256`})
+			p.Block(plan.Blocker{
+				Name: "checksum-mismatch", Target: s.Name, Message: err.Error(), Final: true,
+				Hint: "find out why the file changed; " +
+					`if it is right, run "gitopsctl lock", or correct the manifest's sha256`,
+			})
 		case err != nil:
 			failures = append(failures, err)
 		case s.URL != "" && !s.file.Locked:
-			p.Warn(`%s: %s is not locked, so its content may change: run "gitopsctl lock"`, s.Name, download.Display(s.URL))
+			p.Warn(`%s: %s is not locked, so its content may change: run "gitopsctl lock"`,
+				s.Name, download.Display(s.URL))
 			p.Inputs = append(p.Inputs, s.file.SHA256)
 		}
 	}

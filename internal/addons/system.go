@@ -13,7 +13,9 @@ import (
 )
 
 // System says what applying a distribution's own objects would change, by a dry run.
-func System(ctx context.Context, k *kube.Client, wanted []*unstructured.Unstructured, r *redact.Redactor) ([]plan.Change, error) {
+func System(
+	ctx context.Context, k *kube.Client, wanted []*unstructured.Unstructured, r *redact.Redactor,
+) ([]plan.Change, error) {
 	compared := make([]*comparison, len(wanted))
 	for i, object := range wanted {
 		target, err := locate(k, object, nil)
@@ -34,6 +36,8 @@ func System(ctx context.Context, k *kube.Client, wanted []*unstructured.Unstruct
 
 // ApplySystem applies a distribution's own objects and awaits them. They stay the
 // distribution's: they enter no inventory, and are never pruned.
-func ApplySystem(ctx context.Context, run driver.Run, wanted []*unstructured.Unstructured, timeout time.Duration) error {
+func ApplySystem(
+	ctx context.Context, run driver.Run, wanted []*unstructured.Unstructured, timeout time.Duration,
+) error {
 	return writer{session: session{run: run, timeout: timeout}}.sync(ctx, wanted, &source{})
 }

@@ -98,7 +98,8 @@ func (w writer) applyAll(ctx context.Context, pending []*unstructured.Unstructur
 			case err == nil:
 			case kube.IsOutage(err), kube.IsWebhookDown(err), apierrors.IsNotFound(err), errors.Is(err, errNotServed),
 				isCustom(target.ref) && time.Since(started) < schemaLag:
-				again, awaiting = append(again, target.want), cmp.Or(awaiting, "the API server to take "+refusal(target.ref, err))
+				again = append(again, target.want)
+				awaiting = cmp.Or(awaiting, "the API server to take "+refusal(target.ref, err))
 			default:
 				return "", errors.New("the API server refuses " + refusal(target.ref, err))
 			}
@@ -138,7 +139,8 @@ func (w writer) apply(ctx context.Context, target located) error {
 		maps.Copy(annotations, object.GetAnnotations())
 		object.SetAnnotations(annotations)
 	}
-	live, err := target.api.Apply(ctx, target.ref.Name, object, metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true})
+	options := metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true}
+	live, err := target.api.Apply(ctx, target.ref.Name, object, options)
 	if err != nil || !w.adopt {
 		return err
 	}
@@ -166,11 +168,13 @@ func takeOver(ctx context.Context, target located, live *unstructured.Unstructur
 		return nil
 	}
 	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{
-		"resourceVersion": live.GetResourceVersion(), "managedFields": kept, "labels": labels, "annotations": annotations,
+		"resourceVersion": live.GetResourceVersion(), "managedFields": kept, "labels": labels,
+		"annotations": annotations,
 	}})
 	if err != nil {
 		return fmt.Errorf("take over %s: %w", objects.Name(target.ref), err)
 	}
-	_, err = target.api.Patch(ctx, target.ref.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+	options := metav1.PatchOptions{FieldManager: kube.FieldManager}
+	_, err = target.api.Patch(ctx, target.ref.Name, types.MergePatchType, patch, options)
 	return err
 }

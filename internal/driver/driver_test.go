@@ -64,7 +64,8 @@ func TestOnlyWhatMayPassIsAwaited(t *testing.T) {
 	} {
 		connect := func(context.Context) (*kube.Client, error) { return &kube.Client{}, nil }
 		call := func(context.Context, *kube.Client) (string, error) { return "", err }
-		if awaiting, got := OverKube(connect, call)(t.Context()); (awaiting != "") != awaited || (got == nil) != awaited {
+		awaiting, got := OverKube(connect, call)(t.Context())
+		if (awaiting != "") != awaited || (got == nil) != awaited {
 			t.Errorf("%v: awaits %q, with the error %v", err, awaiting, got)
 		}
 	}

@@ -35,7 +35,8 @@ func Administrator(ctx context.Context, c *clusters.Cluster) (ca, certificate, k
 }
 
 func (d *Driver) observeServers(ctx context.Context) []*observed {
-	return d.observe(ctx, slices.DeleteFunc(slices.Clone(d.nodes), func(n *node) bool { return n.Role != clusters.ControlPlane }))
+	isAgent := func(n *node) bool { return n.Role != clusters.ControlPlane }
+	return d.observe(ctx, slices.DeleteFunc(slices.Clone(d.nodes), isAgent))
 }
 
 func (d *Driver) access(ctx context.Context) (kube.Access, error) {

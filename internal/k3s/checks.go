@@ -37,7 +37,8 @@ func (p *proposal) warnOfUpgrade(o *observed, running string) {
 	}
 	from, err := version.Parse(running)
 	bridge := version.MustParse("v1.33.7+k3s3")
-	if err == nil && o.survey.hasEtcd() && from.Compare(bridge) < 0 && version.MustParse(p.cluster.K3s.Version).Minor > bridge.Minor {
+	skipsBridge := from.Compare(bridge) < 0 && version.MustParse(p.cluster.K3s.Version).Minor > bridge.Minor
+	if err == nil && o.survey.hasEtcd() && skipsBridge {
 		p.Warn("K3s v1.34 brings etcd 3.6, which should follow etcd 3.5.26: upgrade to %s or later first", bridge)
 	}
 }
@@ -47,10 +48,13 @@ func (p *proposal) checkSkew() {
 	wanted := version.MustParse(p.cluster.K3s.Version)
 	for _, name := range slices.Sorted(maps.Keys(p.view.Nodes)) {
 		object := p.view.Nodes[name]
-		moves := slices.ContainsFunc(p.seen, func(o *observed) bool { return o.kubeName == name && o.State != clusters.Paused })
+		moves := slices.ContainsFunc(p.seen, func(o *observed) bool {
+			return o.kubeName == name && o.State != clusters.Paused
+		})
 		running, err := version.Parse(object.Status.NodeInfo.KubeletVersion)
 		upgrades := p.Has(func(t driver.Task) bool { return t.Action == plan.Upgrade })
-		if upgrades && !moves && err == nil && object.Labels[controlPlaneLabel] == "true" && running.CompareMinor(wanted) < 0 {
+		serverBehind := err == nil && object.Labels[controlPlaneLabel] == "true" && running.CompareMinor(wanted) < 0
+		if upgrades && !moves && serverBehind {
 			p.Block(plan.Blocker{
 				Name:    "version-step",
 				Message: fmt.Sprintf("the server %s stays on %s, and no kubelet may lead an API server", name, running),
@@ -69,9 +73,11 @@ func (p *proposal) warnOfForeignFiles(o *observed) {
 			continue
 		}
 		names := slices.Sorted(maps.Keys(keys))
-		text := fmt.Sprintf("%s has %s, which is not ours and is left alone; it sets %s", o.Name, name, strings.Join(names, ", "))
+		text := fmt.Sprintf("%s has %s, which is not ours and is left alone; it sets %s",
+			o.Name, name, strings.Join(names, ", "))
 		overridden := slices.DeleteFunc(names, func(key string) bool {
-			return !slices.ContainsFunc(o.spec.settings[key], func(item string) bool { return !slices.Contains(o.wanted.settings[key], item) })
+			lost := func(item string) bool { return !slices.Contains(o.wanted.settings[key], item) }
+			return !slices.ContainsFunc(o.spec.settings[key], lost)
 		})
 		if len(overridden) > 0 {
 			text += ", and overrides the spec's " + strings.Join(overridden, ", ")
@@ -102,7 +108,8 @@ func (p *proposal) checksum(ctx context.Context, arch k3sconf.Arch) string {
 			Hint:    "check k3s.version, the mirrors and the proxy",
 		})
 	case !locked:
-		p.Warn("K3s %s is not in gitopsctl.lock, so its binary is checked against the release's own checksums only; run gitopsctl lock", wanted)
+		p.Warn("K3s %s is not in gitopsctl.lock, so its binary is checked against the release's own checksums only; "+
+			"run gitopsctl lock", wanted)
 	}
 	p.Inputs = append(p.Inputs, sum)
 	return sum

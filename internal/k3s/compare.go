@@ -56,19 +56,20 @@ func configChanges(before, after config, r *redact.Redactor) []plan.Change {
 	}
 	for _, name := range before.broken {
 		if !slices.Contains(after.broken, name) {
-			changes = append(changes, plan.Change{Op: plan.Changed, Path: name, Before: "not valid YAML", After: "as in the spec"})
+			changes = append(changes, plan.NewChange(name, "not valid YAML", "as in the spec"))
 		}
 	}
 	if before.server != after.server {
 		role := map[bool]string{true: "server", false: "agent"}
-		changes = append(changes, plan.Change{Op: plan.Changed, Path: "role", Before: role[before.server], After: role[after.server]})
+		changes = append(changes, plan.NewChange("role", role[before.server], role[after.server]))
 	}
 	for _, name := range keysOfBoth(before.settings, after.settings) {
 		old, wanted := before.settings[name], after.settings[name]
 		if flag, _ := k3sconf.Lookup(name); flag.Secret {
 			secret("config."+name, strings.Join(old, "\n"), strings.Join(wanted, "\n"))
 		} else {
-			changes = append(changes, confdiff.Values("config."+name, settingTree(name, old), settingTree(name, wanted), r)...)
+			changes = append(changes,
+				confdiff.Values("config."+name, settingTree(name, old), settingTree(name, wanted), r)...)
 		}
 	}
 	secret("token", before.token, after.token)
@@ -83,7 +84,7 @@ func configChanges(before, after config, r *redact.Redactor) []plan.Change {
 	changes = append(changes, confdiff.Values("kubelet", before.kubelet, after.kubelet, r)...)
 	changes = append(changes, confdiff.Values("env", before.proxy, after.proxy, r)...)
 	if before.unitEdited && !after.unitEdited {
-		changes = append(changes, plan.Change{Op: plan.Changed, Path: "unit", Before: "edited on the host", After: "as rendered"})
+		changes = append(changes, plan.NewChange("unit", "edited on the host", "as rendered"))
 	}
 	return changes
 }
@@ -144,7 +145,9 @@ func excuse(live, wanted config, hostname string, c *clusters.Cluster, node clus
 	// K3s certifies its servers' addresses by itself.
 	if endpoint, err := url.Parse(c.Kubernetes.Endpoint); err == nil && live.server {
 		name := endpoint.Hostname()
-		isServer := slices.ContainsFunc(c.Nodes, func(n clusters.Node) bool { return n.Role == clusters.ControlPlane && n.Host() == name })
+		isServer := slices.ContainsFunc(c.Nodes, func(n clusters.Node) bool {
+			return n.Role == clusters.ControlPlane && n.Host() == name
+		})
 		if isServer && isIP(name) && !slices.Contains(c.Kubernetes.CertSANs, name) {
 			settings["tls-san"] = append(slices.Clone(settings["tls-san"]), name)
 		}
@@ -176,7 +179,9 @@ func configBlockers(node string, before, after config) []plan.Blocker {
 	}
 	const replace = "remove the node with state: absent, and add it anew"
 	if before.server != after.server {
-		return []plan.Blocker{{Name: "role", Target: node, Message: "the role of " + node + " would change", Hint: replace}}
+		return []plan.Blocker{
+			{Name: "role", Target: node, Message: "the role of " + node + " would change", Hint: replace},
+		}
 	}
 	if after.server && (before.token != after.token || before.agentToken != after.agentToken) {
 		block("token", "the cluster's token would change on "+node,
@@ -184,7 +189,8 @@ func configBlockers(node string, before, after config) []plan.Blocker {
 	}
 	for _, key := range slices.Sorted(maps.Keys(permanent)) {
 		if !slices.Equal(before.settings[key], after.settings[key]) {
-			block(permanent[key], fmt.Sprintf("%s would change on %s, which a running cluster does not survive", key, node),
+			block(permanent[key], fmt.Sprintf("%s would change on %s, which a running cluster does not survive",
+				key, node),
 				"restore the value, or build a new cluster")
 		}
 	}

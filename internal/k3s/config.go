@@ -160,6 +160,14 @@ func (c config) digest(version string) string {
 	return driver.Digest(parts...)
 }
 
+// startsK3s reports whether the unit runs K3s by its full path, or is ours and was broken by hand.
+func (c config) startsK3s() bool {
+	if !path.IsAbs(c.binary) {
+		return c.unitEdited
+	}
+	return path.Base(c.binary) == "k3s"
+}
+
 func (c config) kubeconfig() string {
 	if !c.server {
 		return ""

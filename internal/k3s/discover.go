@@ -32,7 +32,9 @@ func (v *visit) hostname() string { return clusters.Node{Address: v.address}.Hos
 // Discover reads a running cluster over SSH, and changes nothing. One server's address is
 // enough: the other nodes are visited at their Nodes' addresses, on the same SSH port. A host
 // must have login.HostKey, or a key in known_hosts.
-func Discover(ctx context.Context, addresses []string, login clusters.SSH, credentials host.Credentials) (*Found, error) {
+func Discover(
+	ctx context.Context, addresses []string, login clusters.SSH, credentials host.Credentials,
+) (*Found, error) {
 	dialer := &host.Dialer{Credentials: credentials}
 	var visits []*visit
 	defer func() {
@@ -67,8 +69,10 @@ func Discover(ctx context.Context, addresses []string, login clusters.SSH, crede
 	}
 	for i, v := range visits {
 		v.object = objects[v.name()]
-		if v.object == nil || slices.ContainsFunc(visits[:i], func(other *visit) bool { return other.name() == v.name() }) {
-			return nil, fmt.Errorf("%s: its K3s is %q, which is no Node of this cluster or was named twice", v.address, v.name())
+		repeated := slices.ContainsFunc(visits[:i], func(other *visit) bool { return other.name() == v.name() })
+		if v.object == nil || repeated {
+			return nil, fmt.Errorf("%s: its K3s is %q, which is no Node of this cluster or was named twice",
+				v.address, v.name())
 		}
 	}
 	return describe(visits), nil

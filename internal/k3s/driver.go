@@ -54,7 +54,9 @@ type Driver struct {
 }
 
 // Open returns the cluster's driver, with the SSH keys that the environment names. It does not connect.
-func Open(c *clusters.Cluster, rendered *machineconfig.Rendered, d *download.Client, r *redact.Redactor) (driver.Distribution, error) {
+func Open(
+	c *clusters.Cluster, rendered *machineconfig.Rendered, d *download.Client, r *redact.Redactor,
+) (driver.Distribution, error) {
 	return New(c, rendered, r, OverSSH(host.FromEnvironment(), d)), nil
 }
 

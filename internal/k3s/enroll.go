@@ -59,7 +59,8 @@ func (p *proposal) enrollmentPhase(open *journal) driver.Phase {
 // blank node joins, the spec's first server too.
 func (p *proposal) proposeEnrollments(ctx context.Context) {
 	blank := p.present(driver.Blank)
-	exists := p.view.HasAPI() || slices.ContainsFunc(p.seen, func(o *observed) bool { return o.presence == driver.Configured })
+	hasK3s := func(o *observed) bool { return o.presence == driver.Configured }
+	exists := p.view.HasAPI() || slices.ContainsFunc(p.seen, hasK3s)
 	if !exists && len(servers(blank)) > 0 {
 		p.proposeFounding(ctx, blank)
 		return
@@ -74,8 +75,9 @@ func (p *proposal) proposeEnrollments(ctx context.Context) {
 	anyServer := slices.ContainsFunc(servers(p.seen), func(o *observed) bool { return o.presence != driver.Blank })
 	if len(blank) > 0 && !anyServer && !p.view.HasAPI() {
 		p.Block(plan.Blocker{
-			Name: "no-server", Final: true, Message: "no server has K3s, but agents belong to a cluster, so none is founded",
-			Hint: "restore a snapshot on a server, or wipe the agents too",
+			Name: "no-server", Final: true,
+			Message: "no server has K3s, but agents belong to a cluster, so none is founded",
+			Hint:    "restore a snapshot on a server, or wipe the agents too",
 		})
 	}
 	if len(servers(blank)) > 0 {
@@ -113,20 +115,25 @@ func (p *proposal) proposeFounding(ctx context.Context, blank []*observed) {
 	for _, o := range servers(p.seen) {
 		if o.presence != driver.Blank && o.State != clusters.Absent {
 			p.Block(plan.Blocker{
-				Name: "bootstrap", Final: true, Message: o.Name + " has not proved that it holds no cluster: " + o.problem,
-				Hint: "a cluster is founded only once every server can be read",
+				Name: "bootstrap", Final: true,
+				Message: o.Name + " has not proved that it holds no cluster: " + o.problem,
+				Hint:    "a cluster is founded only once every server can be read",
 			})
 		}
 	}
 	if token := p.cluster.K3s.Token; k3sconf.Password(token) != strings.TrimSpace(token) {
 		p.Block(plan.Blocker{
-			Name: "token", Final: true, Message: "a token of the form K10... names a certificate authority, and a new cluster has none yet",
-			Hint: "keep only the password, which follows the token's last colon",
+			Name: "token", Final: true,
+			Message: "a token of the form K10... names a certificate authority, and a new cluster has none yet",
+			Hint:    "keep only the password, which follows the token's last colon",
 		})
 	}
 	first := servers(blank)[0]
 	planned := slices.DeleteFunc(servers(p.seen), func(o *observed) bool { return o.State == clusters.Absent })
-	how := enrollment{founds: len(planned) > 1 && !first.wanted.externalDatastore(), taints: decorationOf(p.cluster, first.Node).Taints}
+	how := enrollment{
+		founds: len(planned) > 1 && !first.wanted.externalDatastore(),
+		taints: decorationOf(p.cluster, first.Node).Taints,
+	}
 	datastore := "SQLite"
 	if how.founds {
 		datastore = "embedded etcd"
@@ -163,11 +170,15 @@ func (p *proposal) joinTask(ctx context.Context, o *observed, phase driver.Phase
 	return task
 }
 
-func (p *proposal) enrollTask(ctx context.Context, o *observed, action plan.Action, phase driver.Phase, how func(context.Context) (enrollment, error)) driver.Task {
+func (p *proposal) enrollTask(
+	ctx context.Context, o *observed, action plan.Action, phase driver.Phase,
+	how func(context.Context) (enrollment, error),
+) driver.Task {
 	p.warnOfForeignFiles(o)
 	task := p.taskOn(o, action)
 	task.Phase = phase
-	task.Changes = slices.Concat(versionChange("", p.cluster.K3s.Version), o.changes, decorationOf(p.cluster, o.Node).changesFrom(decoration{}, p.redactor))
+	labels := decorationOf(p.cluster, o.Node).changesFrom(decoration{}, p.redactor)
+	task.Changes = slices.Concat(versionChange("", p.cluster.K3s.Version), o.changes, labels)
 	c := p.newChange(ctx, o, action, "")
 	c.enroll = how
 	c.attach(&task)

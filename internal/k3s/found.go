@@ -55,16 +55,19 @@ func describe(visits []*visit) *Found {
 		return cmp.Or(strings.Join(first.config.settings[name], ","), k3sconf.Default(name))
 	}
 	f := &Found{
-		Version: first.facts.Version, Token: cmp.Or(first.clusterToken(), first.config.token), AgentToken: first.config.agentToken,
-		PodCIDRs: strings.Split(setting("cluster-cidr"), ","), ServiceCIDRs: strings.Split(setting("service-cidr"), ","),
-		DNSDomain: setting("cluster-domain"),
+		Version: first.facts.Version, Token: cmp.Or(first.clusterToken(), first.config.token),
+		AgentToken:   first.config.agentToken,
+		PodCIDRs:     strings.Split(setting("cluster-cidr"), ","),
+		ServiceCIDRs: strings.Split(setting("service-cidr"), ","),
+		DNSDomain:    setting("cluster-domain"),
 	}
 	shared := f.findEndpoint(visits)
 	f.findRegistries(visits)
 	if proxy := first.config.proxy; len(proxy) > 0 {
 		f.Proxy = &clusters.Proxy{HTTP: proxy["HTTP_PROXY"], HTTPS: proxy["HTTPS_PROXY"]}
 		f.Proxy.NoProxy = strings.FieldsFunc(proxy["NO_PROXY"], func(r rune) bool { return r == ',' || r == ' ' })
-		f.note("the first plan adds to NO_PROXY what it lacks of the nodes' addresses, the CIDRs and the cluster domain")
+		f.note(
+			"the first plan adds to NO_PROXY what it lacks of the nodes' addresses, the CIDRs and the cluster domain")
 	}
 	for _, v := range visits {
 		f.Nodes = append(f.Nodes, f.describeNode(v, shared))
@@ -96,7 +99,8 @@ func (f *Found) findEndpoint(visits []*visit) (shared []string) {
 	name := visits[0].hostname()
 	f.Endpoint = apiURL(name, visits[0].config.apiPort())
 	for _, v := range visits {
-		if joined, err := url.Parse(v.config.enrollment.Get("server")); err == nil && slices.Contains(shared, joined.Hostname()) {
+		joined, err := url.Parse(v.config.enrollment.Get("server"))
+		if err == nil && slices.Contains(shared, joined.Hostname()) {
 			name = joined.Hostname()
 			f.Endpoint = apiURL(name, cmp.Or(joined.Port(), "443"))
 			break
@@ -117,15 +121,19 @@ func (f *Found) findRegistries(visits []*visit) {
 		fields, _ := entry.(map[string]any)
 		endpoints, isList := fields["endpoint"].([]any)
 		found[registry] = k3sconf.Texts(endpoints)
-		plain = plain && isList && len(fields) == 1 && registry != "*" && !slices.ContainsFunc(found[registry], func(endpoint string) bool {
+		onlyEndpoints := isList && len(fields) == 1 && registry != "*"
+		plain = plain && onlyEndpoints && !slices.ContainsFunc(found[registry], func(endpoint string) bool {
 			return !strings.Contains(endpoint, "://") || redact.URLs(endpoint) != endpoint
 		})
 	}
-	alike := !slices.ContainsFunc(visits, func(v *visit) bool { return !reflect.DeepEqual(v.config.registries, registries) })
+	alike := !slices.ContainsFunc(visits, func(v *visit) bool {
+		return !reflect.DeepEqual(v.config.registries, registries)
+	})
 	if plain && alike {
 		f.Mirrors = found
 	} else if len(registries) > 0 || !alike {
-		f.note("registries.yaml holds more than mirrors or differs between nodes: it stays as it is while the spec names no registry under mirrors")
+		f.note("registries.yaml holds more than mirrors or differs between nodes: it stays as it is while the spec " +
+			"names no registry under mirrors")
 	}
 }
 
@@ -147,10 +155,14 @@ func (f *Found) describeNode(v *visit, sharedSANs []string) FoundNode {
 	}
 
 	settings := maps.Clone(v.config.settings)
-	for _, name := range []string{"node-name", "node-label", "node-taint", "cluster-cidr", "service-cidr", "cluster-domain"} {
+	for _, name := range []string{
+		"node-name", "node-label", "node-taint", "cluster-cidr", "service-cidr", "cluster-domain",
+	} {
 		delete(settings, name)
 	}
-	settings["tls-san"] = slices.DeleteFunc(slices.Clone(settings["tls-san"]), func(san string) bool { return slices.Contains(sharedSANs, san) })
+	settings["tls-san"] = slices.DeleteFunc(slices.Clone(settings["tls-san"]), func(san string) bool {
+		return slices.Contains(sharedSANs, san)
+	})
 	if args := settings["kubelet-arg"]; len(argsByName(args)) == len(args) && !slices.ContainsFunc(args, looksSecret) {
 		n.KubeletArgs, settings["kubelet-arg"] = argsByName(args), nil
 	}

@@ -25,13 +25,15 @@ func (p *proposal) protectGatewayCRDs(ctx context.Context) error {
 	}
 	for _, component := range keysOfBoth(crdReleases, nil) {
 		disables := slices.ContainsFunc(servers(p.seen), func(o *observed) bool {
-			return slices.Contains(o.wanted.settings["disable"], component) && !slices.Contains(o.live.settings["disable"], component)
+			wanted, live := o.wanted.settings["disable"], o.live.settings["disable"]
+			return slices.Contains(wanted, component) && !slices.Contains(live, component)
 		})
 		if !disables {
 			continue
 		}
 		if component == "traefik" && p.Has(func(t driver.Task) bool { return t.Restart }) {
-			p.Warn("gatewayAPI disables the packaged Traefik, whose chart would fight over the CRDs: its Ingresses need another controller")
+			p.Warn("gatewayAPI disables the packaged Traefik, whose chart would fight over the CRDs: " +
+				"its Ingresses need another controller")
 		}
 		if p.view.Offline {
 			continue
@@ -49,7 +51,8 @@ func (p *proposal) protectGatewayCRDs(ctx context.Context) error {
 }
 
 func helmRecords(ctx context.Context, client *kube.Client, release string) (names []string, err error) {
-	list, err := client.Typed.CoreV1().Secrets(kube.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "owner=helm,name=" + release})
+	options := metav1.ListOptions{LabelSelector: "owner=helm,name=" + release}
+	list, err := client.Typed.CoreV1().Secrets(kube.Namespace).List(ctx, options)
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +69,8 @@ func orphanTask(release string, records []string) driver.Task {
 	})
 	task.Rank, task.Before = -1, driver.Digest(records...)
 	for _, name := range records {
-		task.Changes = append(task.Changes, plan.Change{Op: plan.Removed, Path: "Secret/" + kube.Namespace + "/" + name})
+		task.Changes = append(task.Changes,
+			plan.Change{Op: plan.Removed, Path: "Secret/" + kube.Namespace + "/" + name})
 	}
 	task.Run = func(ctx context.Context, run driver.Run) error {
 		return driver.Persist(ctx, run, func(ctx context.Context, client *kube.Client) error {

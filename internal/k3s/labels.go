@@ -89,7 +89,8 @@ func (d decoration) on(object *corev1.Node, owned decoration) decoration {
 }
 
 func (d decoration) equal(other decoration) bool {
-	return maps.Equal(d.Labels, other.Labels) && maps.Equal(d.Annotations, other.Annotations) && maps.Equal(d.Taints, other.Taints)
+	return maps.Equal(d.Labels, other.Labels) && maps.Equal(d.Annotations, other.Annotations) &&
+		maps.Equal(d.Taints, other.Taints)
 }
 
 func (d decoration) changesFrom(before decoration, r *redact.Redactor) []plan.Change {

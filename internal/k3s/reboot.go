@@ -16,7 +16,10 @@ func (p *proposal) proposeReboots() {
 		switch {
 		case !slices.Contains(p.view.Reboot, o.Name):
 		case o.presence == driver.Blank:
-			p.Block(plan.Blocker{Name: "not-enrolled", Target: o.Name, Final: true, Message: o.Name + " has no K3s yet", Hint: "apply first"})
+			p.Block(plan.Blocker{
+				Name: "not-enrolled", Target: o.Name, Final: true, Message: o.Name + " has no K3s yet",
+				Hint: "apply first",
+			})
 		case o.presence == driver.Configured:
 			p.Add(p.rebootTask(o))
 		}

@@ -14,7 +14,8 @@ func (p *proposal) runningVersion(o *observed) string {
 	if s.open != nil {
 		// The Node may lag, so the journal decides. A version that never came up is no reason
 		// to refuse the way back.
-		if s.open.sent(s.status) && (s.facts.Version == p.cluster.K3s.Version || s.problem() == "") || s.open.From == "" {
+		wantedOrWorks := s.facts.Version == p.cluster.K3s.Version || s.problem() == ""
+		if s.open.From == "" || s.open.sent(s.status) && wantedOrWorks {
 			return s.facts.Version
 		}
 		return s.open.From

@@ -93,7 +93,9 @@ func dataPaths(dataDir string) []string {
 func (s *survey) readRest(ctx context.Context, h host.Host, asked []string) error {
 	more := slices.Concat(dataPaths(s.config.settings.DataDir()), s.config.tokenFiles, []string{s.config.kubeconfig()})
 	more = slices.DeleteFunc(more, func(name string) bool { return !path.IsAbs(name) || slices.Contains(asked, name) })
-	tested := []string{s.data(etcdDir), s.data(sqliteFile), "/usr/local", path.Dir(k3sconf.Binary), path.Dir(s.config.binary)}
+	tested := []string{
+		s.data(etcdDir), s.data(sqliteFile), "/usr/local", path.Dir(k3sconf.Binary), path.Dir(s.config.binary),
+	}
 
 	var files host.Files
 	var failures [3]error
@@ -162,7 +164,7 @@ func (s *survey) unmanageable() error {
 		return fmt.Errorf("it has K3s data in %s, and no K3s unit in /etc/systemd/system", s.data(""))
 	case !s.installed:
 		return nil
-	case !path.IsAbs(s.config.binary) && !s.config.unitEdited, path.IsAbs(s.config.binary) && path.Base(s.config.binary) != "k3s":
+	case !s.config.startsK3s():
 		return fmt.Errorf(`%s does not start K3s as "/path/to/k3s server" or "/path/to/k3s agent"`, s.unit)
 	case s.config.settings.Get("config") != "" && s.config.settings.Get("config") != k3sconf.ConfigFile,
 		serviceOf(s.files, s.unit).Env["K3S_CONFIG_FILE"] != "":
@@ -181,7 +183,9 @@ func (s *survey) foreign() []string {
 		// K3s writes this one at each start.
 		k3sconf.KubeletDir(dataDir) + "00-k3s-defaults.conf",
 	}
-	return slices.DeleteFunc(names, func(name string) bool { return len(s.files[name]) == 0 || slices.Contains(ours, name) })
+	return slices.DeleteFunc(names, func(name string) bool {
+		return len(s.files[name]) == 0 || slices.Contains(ours, name)
+	})
 }
 
 // own is the config without other people's files.

@@ -19,7 +19,9 @@ func newTransport(access Access, roots *x509.CertPool, serverName string) *http.
 		DialContext: dial,
 		TLSClientConfig: &tls.Config{
 			RootCAs: roots, ServerName: serverName, MinVersion: tls.VersionTLS12,
-			GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return access.Certificate() },
+			GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+				return access.Certificate()
+			},
 		},
 		TLSHandshakeTimeout: 10 * time.Second,
 		IdleConnTimeout:     time.Minute,

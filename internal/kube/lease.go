@@ -40,7 +40,9 @@ type Lease struct {
 
 // AcquireLease takes the Lease. It fails with a HeldError as soon as it sees a holder renew,
 // and outwaits one that has gone silent. lost is called if the Lease cannot be kept.
-func (c *Client) AcquireLease(ctx context.Context, name string, waiting func(holder string), lost func(error)) (*Lease, error) {
+func (c *Client) AcquireLease(
+	ctx context.Context, name string, waiting func(holder string), lost func(error),
+) (*Lease, error) {
 	witness := newWitness()
 	lease := &Lease{client: c, holder: name + " " + witness.id, witness: witness}
 	if err := lease.take(ctx, waiting); err != nil {

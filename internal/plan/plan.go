@@ -1,4 +1,7 @@
-// Package plan holds a plan and its outcome as plain, already redacted data.
+// Package plan holds a plan and its outcome as plain, already redacted data. Below it, confdiff
+// compares, redact masks, policy decides whether a plan may run, and report shows it.
+//
+// None of them touches a file, the network or a clock of its own.
 package plan
 
 import (
@@ -136,6 +139,11 @@ type Change struct {
 	Sensitive bool   `json:"sensitive,omitempty"`
 	// Note is a caveat, such as "takes effect at the next reinstall".
 	Note string `json:"note,omitempty"`
+}
+
+// NewChange returns the change of a field that is no secret from one value to another.
+func NewChange(path, before, after string) Change {
+	return Change{Op: Changed, Path: path, Before: before, After: after}
 }
 
 // Blocker is a reason not to apply a plan.

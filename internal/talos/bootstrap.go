@@ -25,7 +25,9 @@ func (p *planner) planBootstrap(ctx context.Context) bool {
 	if p.view.HasAPI() || len(p.view.Members) > 0 {
 		return false
 	}
-	founder := slices.IndexFunc(p.readings, func(r *reading) bool { return r.controlPlane() && r.State == clusters.Present })
+	founder := slices.IndexFunc(p.readings, func(r *reading) bool {
+		return r.controlPlane() && r.State == clusters.Present
+	})
 	if founder < 0 {
 		return false
 	}
@@ -39,7 +41,8 @@ func (p *planner) planBootstrap(ctx context.Context) bool {
 	}
 
 	if !p.view.Bootstrap {
-		p.forbid(nil, "bootstrap", "no control plane holds etcd data, so this plan founds a new cluster", "if that is meant, apply with --bootstrap")
+		p.forbid(nil, "bootstrap", "no control plane holds etcd data, so this plan founds a new cluster",
+			"if that is meant, apply with --bootstrap")
 	}
 	n := p.readings[founder].node
 	task := driver.NodeTask(plan.Bootstrap, n.Name)

@@ -128,7 +128,9 @@ func (c *change) run(ctx context.Context, run driver.Run) error {
 }
 
 // apply sends a config in a mode that is safe to repeat.
-func (n *node) apply(ctx context.Context, run driver.Run, config *config, mode machineapi.ApplyConfigurationRequest_Mode) error {
+func (n *node) apply(
+	ctx context.Context, run driver.Run, config *config, mode machineapi.ApplyConfigurationRequest_Mode,
+) error {
 	return n.writeSurely(ctx, run, writeTimeout, func(ctx context.Context, c *client.Client) error {
 		err := config.send(ctx, c, &machineapi.ApplyConfigurationRequest{Mode: mode})
 		return failed("apply the config", err)

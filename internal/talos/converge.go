@@ -86,7 +86,8 @@ func (r *reading) awaitedPod(ctx context.Context, c *client.Client, component ta
 		return "", err
 	}
 	awaiting := fmt.Sprintf("%s on %s to be ready on the new config", component.Name, r.Name)
-	pod, err := r.driver.kube.Typed.CoreV1().Pods(kube.Namespace).Get(ctx, component.Name+"-"+r.kubeName(), metav1.GetOptions{})
+	pods := r.driver.kube.Typed.CoreV1().Pods(kube.Namespace)
+	pod, err := pods.Get(ctx, component.Name+"-"+r.kubeName(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return awaiting, nil
 	}
@@ -98,7 +99,8 @@ func (r *reading) awaitedPod(ctx context.Context, c *client.Client, component ta
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})
 	image := r.stored.active.text(component.Image)
-	onImage := image == "" || slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Image == image })
+	onImage := image == "" ||
+		slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Image == image })
 	for annotation, wanted := range inputs {
 		if started, ok := pod.Annotations[annotation]; ok && started != wanted {
 			return awaiting, nil
@@ -112,7 +114,9 @@ func (r *reading) awaitedPod(ctx context.Context, c *client.Client, component ta
 
 // podInputs returns the version of each input of a static pod, by the annotation that says
 // which one the pod started with.
-func (r *reading) podInputs(ctx context.Context, c *client.Client, component talosdoc.Component) (map[string]string, error) {
+func (r *reading) podInputs(
+	ctx context.Context, c *client.Client, component talosdoc.Component,
+) (map[string]string, error) {
 	inputs := map[string]string{}
 	// From 1.14 a pod follows another resource, so its image and the settling have to do.
 	if r.booted.version.Minor < 14 {

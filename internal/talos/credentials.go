@@ -34,7 +34,8 @@ type Credentials struct {
 func NewCredentials(cluster *clusters.Cluster) (*Credentials, error) {
 	var bundle secrets.Bundle
 	// The parser's error would quote the bundle.
-	if yaml.Unmarshal(cluster.Talos.Secrets, &bundle) != nil || bundle.Certs == nil || bundle.Certs.OS == nil || bundle.Certs.K8s == nil {
+	err := yaml.Unmarshal(cluster.Talos.Secrets, &bundle)
+	if err != nil || bundle.Certs == nil || bundle.Certs.OS == nil || bundle.Certs.K8s == nil {
 		return nil, errors.New("talos.secrets is not a Talos secrets bundle")
 	}
 	if _, err := x509.NewCertificateAuthorityFromCertificateAndKey(bundle.Certs.OS); err != nil {

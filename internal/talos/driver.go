@@ -33,7 +33,10 @@ type Driver struct {
 var _ driver.Distribution = (*Driver)(nil)
 
 // Open prepares the driver. It connects to nothing yet.
-func Open(c *clusters.Cluster, rendered *machineconfig.Rendered, downloads *download.Client, redactor *redact.Redactor, network Network) (*Driver, error) {
+func Open(
+	c *clusters.Cluster, rendered *machineconfig.Rendered, downloads *download.Client, redactor *redact.Redactor,
+	network Network,
+) (*Driver, error) {
 	credentials, err := NewCredentials(c)
 	if err != nil {
 		return nil, err

@@ -185,7 +185,9 @@ func (n *node) missingLink(ctx context.Context, c *client.Client) (*plan.Blocker
 			physical = append(physical, link.Metadata().ID())
 		}
 	}
-	missing := slices.DeleteFunc(n.wanted.hardwareLinks(), func(name string) bool { return slices.Contains(names, name) })
+	missing := slices.DeleteFunc(n.wanted.hardwareLinks(), func(name string) bool {
+		return slices.Contains(names, name)
+	})
 	if len(missing) == 0 {
 		return nil, nil
 	}
@@ -199,7 +201,8 @@ func (n *node) enroll(ctx context.Context, run driver.Run) error {
 	run.Say("installing")
 	err := n.inMaintenance(ctx, func(ctx context.Context, c *client.Client) error {
 		// Maintenance mode refuses the other modes before Talos 1.13.
-		err := n.wanted.send(ctx, c, &machineapi.ApplyConfigurationRequest{Mode: machineapi.ApplyConfigurationRequest_AUTO})
+		request := &machineapi.ApplyConfigurationRequest{Mode: machineapi.ApplyConfigurationRequest_AUTO}
+		err := n.wanted.send(ctx, c, request)
 		return failed("apply the config", err)
 	})
 	if unanswered(err) {

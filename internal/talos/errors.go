@@ -12,7 +12,10 @@ import (
 
 // reasons are the parts of a node's replies that we recognise, and our words for them.
 var reasons = []struct{ part, reason string }{
-	{"can't be applied in immediate mode", "the node says that this change needs a reboot, which the plan did not foresee"},
+	{
+		"can't be applied in immediate mode",
+		"the node says that this change needs a reboot, which the plan did not foresee",
+	},
 	{"not registered", "its Talos does not know one of the config's document kinds"},
 	{"unknown keys found", "its Talos does not know one of the config's keys"},
 	{"etcd data directory is not empty", "its etcd already holds data"},
@@ -27,10 +30,11 @@ var reasons = []struct{ part, reason string }{
 }
 
 var meanings = map[codes.Code]string{
-	codes.Unavailable:        "the connection failed",
-	codes.DeadlineExceeded:   "no answer in time",
-	codes.Canceled:           "the connection was closed",
-	codes.InvalidArgument:    "the node rejects the request as invalid; talosctl apply-config --dry-run shows why, secrets included",
+	codes.Unavailable:      "the connection failed",
+	codes.DeadlineExceeded: "no answer in time",
+	codes.Canceled:         "the connection was closed",
+	codes.InvalidArgument: "the node rejects the request as invalid; talosctl apply-config --dry-run shows why, " +
+		"secrets included",
 	codes.PermissionDenied:   "not authorized",
 	codes.FailedPrecondition: "the node is not in a state to do that",
 	codes.Unimplemented:      "the node does not offer that",

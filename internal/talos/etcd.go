@@ -99,7 +99,8 @@ func (d *Driver) Members(ctx context.Context) ([]driver.Member, error) {
 			ID: listed.GetId(), Node: listed.GetHostname(),
 			Learner: listed.GetIsLearner(), Leader: listed.GetId() == best.status.GetLeader(),
 		}
-		if i := slices.IndexFunc(views, func(v etcdView) bool { return v.node.answersTo(listed.GetHostname()) }); i >= 0 {
+		i := slices.IndexFunc(views, func(v etcdView) bool { return v.node.answersTo(listed.GetHostname()) })
+		if i >= 0 {
 			member.Node = views[i].node.Name
 		}
 		if i := slices.IndexFunc(views, func(v etcdView) bool { return v.status.GetMemberId() == member.ID }); i >= 0 {

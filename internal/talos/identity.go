@@ -29,7 +29,8 @@ func (n *node) identify(ctx context.Context, c *client.Client) (string, error) {
 	if err != nil {
 		return "", failed("read the cluster ID", err)
 	}
-	if live, wanted := info.TypedSpec().ClusterID, n.wanted.text("cluster.id"); live != "" && wanted != "" && live != wanted {
+	live, wanted := info.TypedSpec().ClusterID, n.wanted.text("cluster.id")
+	if live != "" && wanted != "" && live != wanted {
 		return "", &strangerError{"its cluster ID is not the one in talos.secrets"}
 	}
 	nodename, err := safe.StateGetByID[*k8s.Nodename](ctx, c.COSI, k8s.NodenameID)
@@ -62,7 +63,8 @@ func (n *node) answersTo(name string) bool {
 func (n *node) probe(ctx context.Context, address string, callErr error) (driver.Presence, string) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout/3)
 	defer cancel()
-	rejected, ok := errors.AsType[*tls.CertificateVerificationError](n.driver.network.Handshake(ctx, address, n.driver.trust))
+	handshake := n.driver.network.Handshake(ctx, address, n.driver.trust)
+	rejected, ok := errors.AsType[*tls.CertificateVerificationError](handshake)
 	if !ok || len(rejected.UnverifiedCertificates) == 0 {
 		return driver.Unreachable, callErr.Error()
 	}
@@ -75,7 +77,8 @@ func (n *node) probe(ctx context.Context, address string, callErr error) (driver
 		return driver.Stranger, "its certificate is not from the CA in talos.secrets"
 	}
 	if _, misnamed := errors.AsType[x509.HostnameError](rejected.Err); misnamed {
-		return driver.Unreachable, fmt.Sprintf("its certificate does not name %s; use one of its own addresses, or add this one to machine.certSANs", hostOf(address))
+		return driver.Unreachable, fmt.Sprintf("its certificate does not name %s; "+
+			"use one of its own addresses, or add this one to machine.certSANs", hostOf(address))
 	}
 	return driver.Unreachable, "its certificate is not valid now; check its clock and ours"
 }

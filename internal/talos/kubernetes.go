@@ -77,7 +77,8 @@ func (p *planner) planKubernetesMove(ctx context.Context) {
 		p.warnOfRemovedAPIs(ctx)
 		for _, r := range p.readings {
 			if r.controlPlane() && r.State == clusters.Paused {
-				p.block(r, "version-skew", fmt.Sprintf("%s is paused, so its API server would fall behind the kubelets", r.Name),
+				p.block(r, "version-skew",
+					fmt.Sprintf("%s is paused, so its API server would fall behind the kubelets", r.Name),
 					"set its state to present or absent first")
 			}
 		}

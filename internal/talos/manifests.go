@@ -84,7 +84,8 @@ func listSystemManifests(ctx context.Context, c *client.Client) (objects []*unst
 		for _, item := range manifest.TypedSpec().Items {
 			object := &unstructured.Unstructured{}
 			if text, err := json.Marshal(item.Object); err != nil || object.UnmarshalJSON(text) != nil {
-				return nil, fmt.Errorf("manifest %s holds something that is no Kubernetes object", manifest.Metadata().ID())
+				return nil, fmt.Errorf("manifest %s holds something that is no Kubernetes object",
+					manifest.Metadata().ID())
 			}
 			objects = append(objects, object)
 		}

@@ -38,6 +38,9 @@ type node struct {
 	known      []*config
 }
 
+// calls is what is asked of a node on one connection.
+type calls func(context.Context, *client.Client) error
+
 type connection struct {
 	*client.Client
 	hangUp func()
@@ -117,7 +120,7 @@ func (c *connection) leave() {
 
 // read runs reads on the shared connection. One that fails is dropped, so that the next read
 // neither hangs on a rebooted peer nor sits out gRPC's backoff.
-func (n *node) read(ctx context.Context, do func(context.Context, *client.Client) error) error {
+func (n *node) read(ctx context.Context, do calls) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	c, err := n.borrow()
@@ -132,7 +135,7 @@ func (n *node) read(ctx context.Context, do func(context.Context, *client.Client
 }
 
 // reread is read with a second try, for an answer that no poll will ask for again.
-func (n *node) reread(ctx context.Context, do func(context.Context, *client.Client) error) error {
+func (n *node) reread(ctx context.Context, do calls) error {
 	started := time.Now()
 	err := n.read(ctx, do)
 	if unanswered(err) && time.Since(started) < readTimeout {
@@ -142,7 +145,7 @@ func (n *node) reread(ctx context.Context, do func(context.Context, *client.Clie
 }
 
 // write runs do once, on a new connection on which the node has just proved who it is.
-func (n *node) write(ctx context.Context, run driver.Run, timeout time.Duration, do func(context.Context, *client.Client) error) error {
+func (n *node) write(ctx context.Context, run driver.Run, timeout time.Duration, do calls) error {
 	var verified connection
 	err := run.Await(ctx, reconnectTimeout, func(ctx context.Context) (string, error) {
 		c, hangUp, err := n.driver.network.Dial(n.address(), n.driver.trust)
@@ -175,7 +178,7 @@ func (n *node) write(ctx context.Context, run driver.Run, timeout time.Duration,
 }
 
 // writeOnce sends what must not arrive twice. If the reply is lost, observing tells the rest.
-func (n *node) writeOnce(ctx context.Context, run driver.Run, timeout time.Duration, do func(context.Context, *client.Client) error) error {
+func (n *node) writeOnce(ctx context.Context, run driver.Run, timeout time.Duration, do calls) error {
 	err := n.write(ctx, run, timeout, do)
 	if unanswered(err) && ctx.Err() == nil {
 		run.Say("no reply came; watching whether the request arrived")
@@ -185,7 +188,7 @@ func (n *node) writeOnce(ctx context.Context, run driver.Run, timeout time.Durat
 }
 
 // writeSurely repeats what is safe to repeat, until a reply comes.
-func (n *node) writeSurely(ctx context.Context, run driver.Run, timeout time.Duration, do func(context.Context, *client.Client) error) (err error) {
+func (n *node) writeSurely(ctx context.Context, run driver.Run, timeout time.Duration, do calls) (err error) {
 	for range 3 {
 		if err = n.write(ctx, run, timeout, do); !unanswered(err) {
 			break

@@ -48,7 +48,9 @@ func (p *planner) removeTraces(r *reading) {
 	}
 	p.checkNotRunningElsewhere(r)
 	if r.state.Presence == driver.Unreachable {
-		p.Warn("%s does not answer, so it is not wiped: it keeps the cluster's secrets, and rejoins if it starts again", r.Name)
+		p.Warn(
+			"%s does not answer, so it is not wiped: it keeps the cluster's secrets, and rejoins if it starts again",
+			r.Name)
 	}
 	task := driver.NodeTask(plan.Remove, r.Name)
 	task.Disrupts, task.Drain, task.Snapshot = false, false, isMember
@@ -161,7 +163,8 @@ func (d *Driver) removeMember(ctx context.Context, run driver.Run, gone driver.M
 			return "", fmt.Errorf("the etcd member of %s is alive, so it is not removed", gone.Node)
 		}
 		if survivor := slices.IndexFunc(members, func(m driver.Member) bool { return m.Healthy }); survivor >= 0 {
-			n, request := d.node(members[survivor].Node), &machineapi.EtcdRemoveMemberByIDRequest{MemberId: members[i].ID}
+			n := d.node(members[survivor].Node)
+			request := &machineapi.EtcdRemoveMemberByIDRequest{MemberId: members[i].ID}
 			err = n.write(ctx, run, writeTimeout, func(ctx context.Context, c *client.Client) error {
 				return failed("remove the etcd member", c.EtcdRemoveMemberByID(ctx, request))
 			})
@@ -174,7 +177,9 @@ func (d *Driver) removeMember(ctx context.Context, run driver.Run, gone driver.M
 }
 
 func (n *node) deleteNode(ctx context.Context, run driver.Run) error {
-	return driver.Persist(ctx, run, func(ctx context.Context, c *kube.Client) error { return c.DeleteNode(ctx, n.kubeName()) })
+	return driver.Persist(ctx, run, func(ctx context.Context, c *kube.Client) error {
+		return c.DeleteNode(ctx, n.kubeName())
+	})
 }
 
 // checkMembership judges the etcd that the plan's removals and joins leave.
@@ -185,7 +190,9 @@ func (p *planner) checkMembership() {
 	planned := func(action plan.Action, name string) bool {
 		return p.Has(func(t driver.Task) bool { return t.Action == action && t.Node == name })
 	}
-	staying := slices.DeleteFunc(slices.Clone(p.view.Members), func(m driver.Member) bool { return planned(plan.Remove, m.Node) })
+	staying := slices.DeleteFunc(slices.Clone(p.view.Members), func(m driver.Member) bool {
+		return planned(plan.Remove, m.Node)
+	})
 	size := len(staying)
 	for _, r := range p.readings {
 		if !r.controlPlane() || !planned(plan.Enroll, r.Name) {
@@ -196,7 +203,8 @@ func (p *planner) checkMembership() {
 		}
 		for _, member := range staying {
 			if !member.Healthy {
-				p.block(r, "dead-member", fmt.Sprintf("%s would join etcd beside %s, which is not healthy", r.Name, member.Node),
+				p.block(r, "dead-member",
+					fmt.Sprintf("%s would join etcd beside %s, which is not healthy", r.Name, member.Node),
 					"mend that member, or list it with state: absent so that it is removed first")
 			}
 		}

@@ -40,7 +40,8 @@ func (r *route) moveTo(to condition, phase driver.Phase) error {
 	switch {
 	case !diff.BeforeUpgrade:
 	case diff.Reboot:
-		r.Warn("the upgrade runs before the new registry and install settings hold; if it needs them, apply them in a commit of their own")
+		r.Warn("the upgrade runs before the new registry and install settings hold; if it needs them, " +
+			"apply them in a commit of their own")
 	default:
 		if err := r.configure(condition{to.config, r.at.release}, phase, -1); err != nil {
 			return err

@@ -103,7 +103,8 @@ func TestInstallerFollowsTheVersion(t *testing.T) {
 func TestRemovedAPIs(t *testing.T) {
 	got := removedAPIs([]byte(`# TYPE apiserver_requested_deprecated_apis gauge
 apiserver_requested_deprecated_apis{group="",removed_release="",resource="endpoints",subresource="",version="v1"} 1
-apiserver_requested_deprecated_apis{group="flowcontrol.apiserver.k8s.io",removed_release="1.32",resource="flowschemas",subresource="",version="v1beta3"} 1
+apiserver_requested_deprecated_apis{group="flowcontrol.apiserver.k8s.io",removed_release="1.32",`+
+		`resource="flowschemas",subresource="",version="v1beta3"} 1
 `), "1.32")
 	if !slices.Equal(got, []string{"flowcontrol.apiserver.k8s.io/v1beta3 flowschemas"}) {
 		t.Errorf("got %v", got)

@@ -28,7 +28,8 @@ func (c *change) try(ctx context.Context, run driver.Run) error {
 	var until time.Time
 	err := c.writeOnce(ctx, run, timeout/2, func(call context.Context, talos *client.Client) error {
 		until = time.Now().Add(timeout)
-		if err := run.Mark(ctx, func(mark *kube.Mark) { mark.Trial, mark.TrialUntil = c.key(c.trial.digest), until }); err != nil {
+		onTrial := func(mark *kube.Mark) { mark.Trial, mark.TrialUntil = c.key(c.trial.digest), until }
+		if err := run.Mark(ctx, onTrial); err != nil {
 			return err
 		}
 		err := c.trial.send(call, talos, &machineapi.ApplyConfigurationRequest{
@@ -103,7 +104,8 @@ func (c *change) survives(ctx context.Context, run driver.Run, timeout time.Dura
 
 // heartbeat returns when the kubelet last renewed its Lease, or the zero time if that cannot be read.
 func (n *node) heartbeat(ctx context.Context) time.Time {
-	lease, err := n.driver.kube.Typed.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, n.kubeName(), metav1.GetOptions{})
+	leases := n.driver.kube.Typed.CoordinationV1().Leases(corev1.NamespaceNodeLease)
+	lease, err := leases.Get(ctx, n.kubeName(), metav1.GetOptions{})
 	if err != nil || lease.Spec.RenewTime == nil {
 		return time.Time{}
 	}
@@ -116,7 +118,8 @@ func (c *change) rollBack(ctx context.Context, run driver.Run, until time.Time, 
 		return cause
 	}
 	run.Say("the trial failed; waiting for the node to roll it back")
-	err := run.Await(ctx, time.Until(until)+c.driver.cluster.Rollout.NodeTimeout, func(ctx context.Context) (string, error) {
+	timeout := time.Until(until) + c.driver.cluster.Rollout.NodeTimeout
+	err := run.Await(ctx, timeout, func(ctx context.Context) (string, error) {
 		if now, err := c.now(ctx); err != nil || now.stored.active.digest != c.from.config.digest {
 			return c.Name + " to roll the trial back", nil
 		}
@@ -129,7 +132,8 @@ func (c *change) rollBack(ctx context.Context, run driver.Run, until time.Time, 
 	_ = run.Await(ctx, reconnectTimeout, func(ctx context.Context) (string, error) {
 		return c.health(ctx, false).Problem, nil
 	})
-	return errors.Join(fmt.Errorf("the network change failed its trial, and was rolled back: %w", cause), c.endTrial(ctx, run))
+	return errors.Join(fmt.Errorf("the network change failed its trial, and was rolled back: %w", cause),
+		c.endTrial(ctx, run))
 }
 
 func (c *change) endTrial(ctx context.Context, run driver.Run) error {

@@ -69,10 +69,11 @@ func describeUpgrade(from, to release) string {
 
 func releaseChanges(from, to release) (changes []plan.Change) {
 	if from.version != to.version {
-		changes = append(changes, plan.Change{Op: plan.Changed, Path: "talos.version", Before: from.version.String(), After: to.version.String()})
+		changes = append(changes, plan.NewChange("talos.version", from.version.String(), to.version.String()))
 	}
 	if from.schematic != to.schematic {
-		changes = append(changes, plan.Change{Op: plan.Changed, Path: "schematic", Before: cmp.Or(from.schematic, "none"), After: cmp.Or(to.schematic, "none")})
+		before, after := cmp.Or(from.schematic, "none"), cmp.Or(to.schematic, "none")
+		changes = append(changes, plan.NewChange("schematic", before, after))
 	}
 	return changes
 }
@@ -81,7 +82,8 @@ func releaseChanges(from, to release) (changes []plan.Change) {
 func (p *planner) checkRelease(ctx context.Context, r *reading, wanted release) {
 	from, to := r.booted.version, wanted.version
 	if !version.TalosManaged(from) && r.state.Live != r.state.Wanted {
-		p.block(r, "talos-version", fmt.Sprintf("%s runs Talos %s, and only v1.%d to v1.%d are known to work", r.Name, from, version.OldestManaged, version.NewestManaged),
+		p.block(r, "talos-version", fmt.Sprintf("%s runs Talos %s, and only v1.%d to v1.%d are known to work",
+			r.Name, from, version.OldestManaged, version.NewestManaged),
 			"move the node into that range with talosctl upgrade")
 	}
 	if r.booted == wanted {
@@ -96,7 +98,8 @@ func (p *planner) checkRelease(ctx context.Context, r *reading, wanted release) 
 	}
 	image := installer.Parse(r.installer())
 	if image.Version != "" && image.Version != p.cluster.Talos.Version {
-		p.forbid(r, "install-image", fmt.Sprintf("installImage names %s, so it cannot install Talos %s", image.Version, to),
+		p.forbid(r, "install-image",
+			fmt.Sprintf("installImage names %s, so it cannot install Talos %s", image.Version, to),
 			"leave the tag out of installImage, and it follows talos.version")
 	}
 	p.warnOfLosses(ctx, r, wanted, image)

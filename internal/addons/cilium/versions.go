@@ -8,7 +8,8 @@ import (
 )
 
 // SafeOrder is the way across the one step at which no standard bundle suits both sides.
-const SafeOrder = "the safe order is one apply each: reach Cilium 1.19 on Gateway API v1.4; move to Gateway API v1.6.1 " +
+const SafeOrder = "the safe order is one apply each: reach Cilium 1.19 on Gateway API v1.4; " +
+	"move to Gateway API v1.6.1 " +
 	`with "channel: experimental"; upgrade Cilium to 1.20; then, if you like, go back to "channel: standard"`
 
 var (
@@ -28,7 +29,8 @@ func Clash(cilium version.Version, bundle gateway.Bundle) string {
 		return fmt.Sprintf("Cilium %s needs Gateway API v1.6.1 or later, and is reported to break Gateway TLS on %s",
 			Chart(cilium), bundle.Version)
 	case !needsV1 && bundle.Channel != gateway.Experimental && bundle.Version.CompareMinor(gateway15) >= 0:
-		return fmt.Sprintf("the operator of Cilium %s is reported to crash on standard Gateway API %s, which no longer serves TLSRoute v1alpha2",
+		return fmt.Sprintf("the operator of Cilium %s is reported to crash on standard Gateway API %s, "+
+			"which no longer serves TLSRoute v1alpha2",
 			Chart(cilium), bundle.Version)
 	}
 	return ""

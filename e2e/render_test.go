@@ -176,9 +176,14 @@ func TestDiffAgainstARevision(t *testing.T) {
 		diff(t).wantText(t, "1 node changes, no reboots", "Secure Boot itself")
 	})
 	t.Run("nodes come and go", func(t *testing.T) {
-		o.replace(t, "name: w1,", "name: w1, state: absent,", "name: w2,", "name: w9,")
-		diff(t).wantText(t, "1 removal", "- node w1", "+ nodes.w9: worker at 198.18.2.2",
-			"w2 leaves the spec but stays in the cluster")
+		o.replace(t, "name: w1,", "name: w1, state: absent,", "name: w2,", "name: w9, enroll: {insecure: true},",
+			"198.18.2.2", "198.18.2.9")
+		diff(t).wantText(t, "1 removal", "- node w1", "+ nodes.w9: worker at 198.18.2.9", "- nodes.w2",
+			"Node w2 is not in the spec, and is left alone")
+	})
+	t.Run("a new name at an old address is a rename", func(t *testing.T) {
+		o.replace(t, "name: w2,", "name: w9,")
+		diff(t).wantText(t, "hostname on w9")
 	})
 	t.Run("clusters come and go", func(t *testing.T) {
 		o.git(t, "mv", "clusters/office", "clusters/shop")

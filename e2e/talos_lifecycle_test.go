@@ -175,7 +175,7 @@ func warnOfLosses(t *testing.T, f fleet) {
 	f.editNode(t, "worker1",
 		"{secureBoot: false, schematic: {customization: {systemExtensions: {officialExtensions: [siderolabs/drbd]}}}}")
 	f.ok(t, "plan").wantText(t, "worker1 loses its extensions iscsi-tools", "worker1 boots with Secure Boot")
-	f.run(t, "diff", "--base", "HEAD").wantCode(t, 1).wantText(t, "siderolabs/iscsi-tools", "not one for Secure Boot")
+	f.run(t, "diff", "--base", "HEAD").wantCode(t, 1).wantText(t, "siderolabs/iscsi-tools", "not a Secure Boot image")
 }
 
 func upgradeKubernetes(t *testing.T, f fleet) {

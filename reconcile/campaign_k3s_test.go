@@ -55,11 +55,11 @@ func (d *simulatedK3s) boot(s *simulation, node *specNode, config *machineconfig
 	if node.machine = machine; config == nil {
 		return
 	}
-	enrolment := "server: https://" + s.nodes[0].address + ":6443\n"
+	enrollment := "server: https://" + s.nodes[0].address + ":6443\n"
 	if node == s.nodes[0] {
-		enrolment = "cluster-init: true\n"
+		enrollment = "cluster-init: true\n"
 	}
-	s.must(machine.Install(s.spec.K3s.Version, config.Files, k3sconf.Header+enrolment))
+	s.must(machine.Install(s.spec.K3s.Version, config.Files, k3sconf.Header+enrollment))
 }
 
 func (*simulatedK3s) open(

@@ -142,6 +142,7 @@ func (c *config) takeSettings(files host.Files, settings k3sconf.Settings) {
 	}
 }
 
+// parseYAML uses the reader that K3s and the kubelet use, so that a file means here what it means there.
 func (c *config) parseYAML(files host.Files, name string) (tree map[string]any) {
 	if yaml.Unmarshal(files[name], &tree) != nil {
 		c.broken = append(c.broken, name)

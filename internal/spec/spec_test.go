@@ -71,9 +71,9 @@ func TestDecodeReportsEachMistakeOnce(t *testing.T) {
 
 func TestALayerIsCheckedForItsShapeAlone(t *testing.T) {
 	var reports strings.Builder
-	root, d := recording(t, "x-anchor: 1\nsync: {policy: '${{ vars.a }}'}\nnodes: [{}]\nvip: {adress: a}", &reports)
+	root, d := recording(t, "x-anchor: 1\nsync: {policy: '${{ vars.a }}'}\nnodes: [{}]\nvip: {addrss: a}", &reports)
 	d.CheckLayer(root)
-	if got := reports.String(); got != `4: unknown key "adress" in vip (did you mean "address"?)` {
+	if got := reports.String(); got != `4: unknown key "addrss" in vip (did you mean "address"?)` {
 		t.Errorf("got %s", got)
 	}
 }
@@ -102,7 +102,7 @@ func TestDescribe(t *testing.T) {
 		"vip.interface":     "true The link that announces it. Required on Talos.",
 		"kubelet.extraArgs": "true Flags, without their dashes.",
 		"sysctls.vm.any":    "true Kernel parameters. Talos only.",
-		"vip.adress":        `false did you mean "address"?`,
+		"vip.addrss":        `false did you mean "address"?`,
 		"sync.zzzzzzzzzz":   `false the nearest is "policy", of: drift, policy`,
 	} {
 		if text, ok := Describe(path); fmt.Sprint(ok, " ", text) != want {

@@ -148,11 +148,12 @@ $patch: delete`, more: "---\napiVersion: v1alpha1\nkind: HostnameConfig\nhostnam
 		"empty and yet present": {
 			running: running{
 				version: "v1.11.5", contract: "v1.11",
-				patch: `[{op: add, path: /machine/env, value: {}}, {op: add, path: /machine/files, value: []}]`,
+				patch: `[{op: add, path: /machine/env, value: {}}, {op: add, path: /machine/files, value: []},
+  {op: add, path: /machine/sysctls, value: {}}]`,
 			},
 			want: []string{"path: /machine/env, value: {}}", "path: /machine/files, value: []}"},
-			// Generated as {} too, but Talos takes no notice when it goes.
-			not: []string{"/machine/network", "/machine/registries"},
+			// Talos takes no notice when this one goes.
+			not: []string{"/machine/sysctls"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/lab"
 	"github.com/gitopsctl/gitopsctl/internal/lab/hosting"
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 )
 
 // hostedFleet is a lab of six nodes whose repository is on a real Gitea.
@@ -98,6 +99,16 @@ func (h *hostedFleet) setting(name string) string {
 	return strings.TrimPrefix(h.env[i], name+"=")
 }
 
+// job runs "gitopsctl ci" as Gitea Actions would for an event, and wants it to succeed.
+func (h *hostedFleet) job(t testing.TB, event, payload string) outcome {
+	t.Helper()
+	path := h.lab.Path("event.json")
+	check(t, os.WriteFile(path, []byte(payload), 0o600))
+	return h.with("GITEA_ACTIONS=true", "GITHUB_API_URL="+h.gitea.URL+"/api/v1",
+		"GITHUB_REPOSITORY="+h.setting("GITEA_REPOSITORY"),
+		"GITHUB_EVENT_NAME="+event, "GITHUB_EVENT_PATH="+path).ok(t, "ci")
+}
+
 var applyCommand = regexp.MustCompile(`gitopsctl apply --plan [0-9a-f]+`)
 
 func TestPullRequestsOnGitea(t *testing.T) {
@@ -154,7 +165,9 @@ func TestPullRequestsOnGitea(t *testing.T) {
 	h.command(t, hosting.Operator, other, "gitopsctl apply", "lab: applied")
 	check(t, h.gitea.Close(other))
 	h.awaitComment(t, other, "Unlocked")
-	h.controller.awaitText(t, "rollout succeeded")
+	h.controller.await(t, "the command's rollout, and then the branch's", func() bool {
+		return strings.Count(h.controller.output(), "rollout succeeded") == 2
+	})
 	if nodes := since().Nodes("configure"); len(nodes) != 9 {
 		t.Errorf("want each worker changed, and changed back, got %v", nodes)
 	}
@@ -166,11 +179,7 @@ func TestPullRequestsOnGitea(t *testing.T) {
 	check(t, h.gitea.Approve(hosting.Reviewer, last))
 	job := func(event, payload string) {
 		t.Helper()
-		path := h.lab.Path("event.json")
-		check(t, os.WriteFile(path, fmt.Appendf(nil, payload, last), 0o600))
-		h.with("GITEA_ACTIONS=true", "GITHUB_API_URL="+h.gitea.URL+"/api/v1",
-			"GITHUB_REPOSITORY="+h.setting("GITEA_REPOSITORY"),
-			"GITHUB_EVENT_NAME="+event, "GITHUB_EVENT_PATH="+path).ok(t, "ci")
+		h.job(t, event, fmt.Sprintf(payload, last))
 	}
 	job("pull_request_target", `{"pull_request": {"number": %d}}`)
 	_, err = h.gitea.Comment(hosting.Operator, last, applyCommand.FindString(h.botComment(t, last, "Plan ID")))
@@ -186,6 +195,25 @@ func TestPullRequestsOnGitea(t *testing.T) {
 		t.Errorf("held by %q, with %d steps left, after configuring %v",
 			p.HeldBy, len(p.Steps), since().Nodes("configure"))
 	}
+}
+
+func TestCIWaitsForAnUnhealthyEarlierCluster(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, lab.Options{Clusters: 2, MemoryAPI: true, Forge: "gitea"})
+	h, staging := &hostedFleet{fleet: f, gitea: f.lab.Gitea}, f.lab.Clusters[1]
+	check(t, staging.Inject("cp1", sim.NoKubelet))
+	before, since := h.git(t, "rev-parse", "HEAD"), h.lab.Events.FromNow()
+	h.pushChange(t, "main", "{after: ["+staging.Name+"], defaults: {sysctls: {net.core.somaxconn: '1000'}}}")
+
+	log := h.job(t, "push", fmt.Sprintf(`{"before": %q}`, before)).stderr
+	if !strings.Contains(log, "waiting for "+staging.Name+", which is not healthy: cp1") {
+		t.Errorf("the job does not say what it waits for:\n%s", log)
+	}
+	wantEvents(t, since(), sim.EventConfigure)
+
+	check(t, staging.Inject("cp1", sim.Heal))
+	h.job(t, "schedule", "")
+	wantEvents(t, since(), sim.EventConfigure, "cp1")
 }
 
 // BenchmarkWebhookToComment times a push's delivery until Gitea shows the live plan of six nodes.

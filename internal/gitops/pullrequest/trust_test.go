@@ -18,6 +18,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/git"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
 	"github.com/gitopsctl/gitopsctl/internal/plan/report"
+	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
 // reviewLive reviews a commit of the clone as if a listed user had asked for a live plan.
@@ -206,5 +207,27 @@ func TestReadPolicy(t *testing.T) {
 			(err == nil) != (len(policy.Apply) == 1) {
 			t.Errorf("%q: got %+v and %v, want %q", text, policy, err, want)
 		}
+	}
+}
+
+func TestTrustStartsFromNothing(t *testing.T) {
+	t.Parallel()
+	w := newClone(t)
+	s := &Service{host: w.fleet.host(t)}
+	if _, err := s.cluster(os.DirFS(w.clone), "c", trust{}).Plan(t.Context(), reconcile.Request{}); err == nil {
+		t.Error("a cluster that nobody examined was planned")
+	}
+
+	download := func(host string) map[string]string {
+		manifests := "manifests: [{name: m, url: 'https://" + host + "/m.yaml'}]\n"
+		return map[string]string{"clusters/c/cluster.yaml": spec("c", 3) + manifests}
+	}
+	refused := w.reviewLive(t, w.commit("unlisted", download("files.example.test"))).trust[0]
+	if refused.accepts != nil || refused.downloads != nil || w.fleet.state("c").opened > 0 {
+		t.Errorf("a cluster that failed the checks is left with some trust: %+v", refused)
+	}
+	passed := w.reviewLive(t, w.commit("listed", download("github.com"))).trust[0]
+	if !passed.downloads("github.com") || passed.downloads("files.example.test") {
+		t.Error("the downloads are not kept to the policy's hosts")
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/pullrequest"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
+	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
 // The defaults that the command's help shows.
@@ -181,8 +182,10 @@ func (c *Config) complete() error {
 		return nil
 	}
 	var err error
-	c.DataDir, err = defaultDataDir()
-	return err
+	if c.DataDir, err = reconcile.DefaultStateDir(); err != nil {
+		return fmt.Errorf("pass --data-dir: %w", err)
+	}
+	return nil
 }
 
 // Logger returns the logger that the configuration asks for.

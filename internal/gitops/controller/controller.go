@@ -216,14 +216,3 @@ func (c *Controller) stopRuns() {
 		}
 	}
 }
-
-func defaultDataDir() (string, error) {
-	if dir := os.Getenv("XDG_STATE_HOME"); dir != "" {
-		return filepath.Join(dir, "gitopsctl"), nil
-	}
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return "", fmt.Errorf("pass --data-dir: %w", err)
-	}
-	return filepath.Join(home, ".local", "state", "gitopsctl"), nil
-}

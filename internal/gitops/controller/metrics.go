@@ -80,7 +80,8 @@ var (
 	fetchedGauge = gauge("gitopsctl_git_last_fetch_timestamp_seconds", "When the branch was last fetched and accepted.")
 	inSyncGauge  = gauge("gitopsctl_cluster_in_sync", "1 if the cluster matches git.", "cluster")
 	driftGauge   = gauge("gitopsctl_cluster_drift", "1 if something in the cluster was changed outside git.", "cluster")
-	stateGauge   = gauge("gitopsctl_cluster_state", "1 for the cluster's state, 0 for each other one.", "cluster", "state")
+	stateGauge   = gauge("gitopsctl_cluster_state",
+		"1 for the cluster's state, 0 for each other one.", "cluster", "state")
 	checkedGauge = gauge("gitopsctl_cluster_last_check_timestamp_seconds",
 		"When the cluster was last checked.", "cluster")
 	sickGauge   = gauge("gitopsctl_cluster_unhealthy_nodes", "Nodes that should be healthy and are not.", "cluster")

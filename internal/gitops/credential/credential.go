@@ -1,4 +1,5 @@
 // Package credential reads the secrets that a configuration file names, and never holds.
+// It reads those files and environment variables, and touches nothing else.
 package credential
 
 import (

@@ -1,5 +1,5 @@
 // Package forge gives Gitea, Forgejo, GitHub and GitLab one small interface: the pull requests
-// of one repository, with their comments, approvals and commit statuses.
+// of one repository, with their comments, approvals and commit statuses. It touches only the forge's API.
 package forge
 
 import (

@@ -159,14 +159,16 @@ func (g *giteaForge) MergedAs(ctx context.Context, commit string) (PullRequest, 
 func (g *giteaForge) Approvers(ctx context.Context, pr PullRequest) ([]string, error) {
 	latest := verdicts{}
 	for r, err := range giteaPages(func(page gitea.ListOptions) ([]*gitea.PullReview, *gitea.Response, error) {
-		return g.api(ctx).ListPullReviews(g.owner, g.name, int64(pr.Number), gitea.ListPullReviewsOptions{ListOptions: page})
+		options := gitea.ListPullReviewsOptions{ListOptions: page}
+		return g.api(ctx).ListPullReviews(g.owner, g.name, int64(pr.Number), options)
 	}) {
 		if err != nil {
 			return nil, err
 		}
 		// Gitea's own "stale" comes late, and misses a force push with the same diff.
 		if r.State == gitea.ReviewStateApproved || r.State == gitea.ReviewStateRequestChanges {
-			latest[giteaLogin(r.Reviewer)] = r.State == gitea.ReviewStateApproved && !r.Dismissed && r.CommitID == pr.Head
+			current := !r.Dismissed && r.CommitID == pr.Head
+			latest[giteaLogin(r.Reviewer)] = current && r.State == gitea.ReviewStateApproved
 		}
 	}
 	return latest.approvers(), nil
@@ -188,7 +190,8 @@ func (g *giteaForge) Comments(ctx context.Context, number int) ([]Comment, error
 }
 
 func (g *giteaForge) CreateComment(ctx context.Context, number int, body string) (int64, error) {
-	c, resp, err := g.api(ctx).CreateIssueComment(g.owner, g.name, int64(number), gitea.CreateIssueCommentOption{Body: body})
+	comment := gitea.CreateIssueCommentOption{Body: body}
+	c, resp, err := g.api(ctx).CreateIssueComment(g.owner, g.name, int64(number), comment)
 	if err != nil {
 		return 0, giteaError(resp, err)
 	}

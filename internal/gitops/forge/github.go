@@ -79,7 +79,8 @@ func (g *githubForge) Self(ctx context.Context) (string, error) {
 		return app.GetSlug() + "[bot]", err
 	}
 	user, resp, err := g.api.Users.Get(ctx, "")
-	if _, refused := errors.AsType[*github.ErrorResponse](err); refused && resp.StatusCode == http.StatusForbidden && g.login != "" {
+	_, refused := errors.AsType[*github.ErrorResponse](err)
+	if refused && resp.StatusCode == http.StatusForbidden && g.login != "" {
 		return g.login, nil
 	}
 	return user.GetLogin(), err
@@ -87,7 +88,9 @@ func (g *githubForge) Self(ctx context.Context) (string, error) {
 
 func (g *githubForge) Repository(ctx context.Context) (Repository, error) {
 	repo, _, err := g.api.Repositories.Get(ctx, g.owner, g.name)
-	return Repository{ID: repo.GetID(), DefaultBranch: repo.GetDefaultBranch(), CloneURL: repo.GetCloneURL()}, githubError(err)
+	return Repository{
+		ID: repo.GetID(), DefaultBranch: repo.GetDefaultBranch(), CloneURL: repo.GetCloneURL(),
+	}, githubError(err)
 }
 
 func (g *githubForge) GitCredentials(ctx context.Context) (user, password string, err error) {
@@ -157,12 +160,13 @@ func (g *githubForge) Approvers(ctx context.Context, pr PullRequest) ([]string, 
 }
 
 func (g *githubForge) Comments(ctx context.Context, number int) ([]Comment, error) {
+	options := &github.IssueListCommentsOptions{ListOptions: githubPage}
 	return collect(func(c *github.IssueComment) Comment {
 		return Comment{
 			ID: c.GetID(), Author: c.GetUser().GetLogin(), Body: c.GetBody(),
 			Edited: !c.GetUpdatedAt().Equal(c.GetCreatedAt()),
 		}
-	}, g.api.Issues.ListCommentsIter(ctx, g.owner, g.name, number, &github.IssueListCommentsOptions{ListOptions: githubPage}))
+	}, g.api.Issues.ListCommentsIter(ctx, g.owner, g.name, number, options))
 }
 
 func (g *githubForge) CreateComment(ctx context.Context, number int, body string) (int64, error) {
@@ -183,8 +187,9 @@ func (g *githubForge) React(ctx context.Context, _ int, comment int64, r Reactio
 }
 
 func (g *githubForge) Reactors(ctx context.Context, _ int, comment int64) ([]string, error) {
+	options := &github.ListReactionOptions{ListOptions: githubPage}
 	return collect(func(r *github.Reaction) string { return r.GetUser().GetLogin() },
-		g.api.Reactions.ListIssueCommentReactionsIter(ctx, g.owner, g.name, comment, &github.ListReactionOptions{ListOptions: githubPage}))
+		g.api.Reactions.ListIssueCommentReactionsIter(ctx, g.owner, g.name, comment, options))
 }
 
 func (g *githubForge) SetStatus(ctx context.Context, commit string, s Status) error {

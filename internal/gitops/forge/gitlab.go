@@ -37,7 +37,9 @@ func gitlabError(err error) error {
 }
 
 // gitlabPages reads a list page by page.
-func gitlabPages[T any](ctx context.Context, list func(...gitlab.RequestOptionFunc) ([]T, *gitlab.Response, error)) iter.Seq2[T, error] {
+func gitlabPages[T any](
+	ctx context.Context, list func(...gitlab.RequestOptionFunc) ([]T, *gitlab.Response, error),
+) iter.Seq2[T, error] {
 	return gitlab.Scan2(func(page gitlab.PaginationOptionFunc) ([]T, *gitlab.Response, error) {
 		items, resp, err := list(gitlab.WithContext(ctx), page)
 		return items, resp, gitlabError(err)
@@ -66,9 +68,11 @@ func (g *gitlabForge) GitCredentials(context.Context) (user, password string, er
 
 // InTeam counts a group's developers and above, inherited ones included.
 func (g *gitlabForge) InTeam(ctx context.Context, team, user string) (bool, error) {
-	for member, err := range gitlabPages(ctx, func(o ...gitlab.RequestOptionFunc) ([]*gitlab.GroupMember, *gitlab.Response, error) {
-		return g.api.Groups.ListAllGroupMembers(team, &gitlab.ListGroupMembersOptions{ListOptions: gitlabPage, Query: &user}, o...)
-	}) {
+	options := &gitlab.ListGroupMembersOptions{ListOptions: gitlabPage, Query: &user}
+	members := func(o ...gitlab.RequestOptionFunc) ([]*gitlab.GroupMember, *gitlab.Response, error) {
+		return g.api.Groups.ListAllGroupMembers(team, options, o...)
+	}
+	for member, err := range gitlabPages(ctx, members) {
 		if err != nil {
 			return false, fmt.Errorf("group %s: %w", team, err)
 		}
@@ -109,7 +113,9 @@ func (g *gitlabForge) PullRequest(ctx context.Context, number int) (PullRequest,
 }
 
 func (g *gitlabForge) PullRequests(ctx context.Context, updatedSince time.Time) ([]PullRequest, error) {
-	options := &gitlab.ListProjectMergeRequestsOptions{ListOptions: gitlabPage, OrderBy: new("updated_at"), Sort: new("desc")}
+	options := &gitlab.ListProjectMergeRequestsOptions{
+		ListOptions: gitlabPage, OrderBy: new("updated_at"), Sort: new("desc"),
+	}
 	if updatedSince.IsZero() {
 		options.State = new("opened")
 	}
@@ -133,7 +139,8 @@ func (g *gitlabForge) MergedAs(ctx context.Context, commit string) (PullRequest,
 // Approvers compares times, because GitLab's approvals name no commit and may outlive a push.
 // An approval counts if its system note, which nobody can edit, is younger than the head.
 func (g *gitlabForge) Approvers(ctx context.Context, pr PullRequest) ([]string, error) {
-	approvals, _, err := g.api.MergeRequestApprovals.GetConfiguration(g.project, int64(pr.Number), gitlab.WithContext(ctx))
+	approvals, _, err := g.api.MergeRequestApprovals.GetConfiguration(g.project, int64(pr.Number),
+		gitlab.WithContext(ctx))
 	if err != nil {
 		return nil, gitlabError(err)
 	}
@@ -161,10 +168,11 @@ func (g *gitlabForge) Approvers(ctx context.Context, pr PullRequest) ([]string, 
 
 // pushedAt returns when the head last became what it is, or zero if GitLab has yet to record that.
 func (g *gitlabForge) pushedAt(ctx context.Context, pr PullRequest) (pushed time.Time, err error) {
-	// The newest version comes first.
-	for v, err := range gitlabPages(ctx, func(o ...gitlab.RequestOptionFunc) ([]*gitlab.MergeRequestDiffVersion, *gitlab.Response, error) {
+	versions := func(o ...gitlab.RequestOptionFunc) ([]*gitlab.MergeRequestDiffVersion, *gitlab.Response, error) {
 		return g.api.MergeRequests.GetMergeRequestDiffVersions(g.project, int64(pr.Number), nil, o...)
-	}) {
+	}
+	// The newest version comes first.
+	for v, err := range gitlabPages(ctx, versions) {
 		if err != nil || v.HeadCommitSHA != pr.Head || v.CreatedAt == nil {
 			return pushed, err
 		}
@@ -174,7 +182,9 @@ func (g *gitlabForge) pushedAt(ctx context.Context, pr PullRequest) (pushed time
 }
 
 func (g *gitlabForge) notes(ctx context.Context, number int) iter.Seq2[*gitlab.Note, error] {
-	options := &gitlab.ListMergeRequestNotesOptions{ListOptions: gitlabPage, OrderBy: new("created_at"), Sort: new("asc")}
+	options := &gitlab.ListMergeRequestNotesOptions{
+		ListOptions: gitlabPage, OrderBy: new("created_at"), Sort: new("asc"),
+	}
 	return gitlabPages(ctx, func(o ...gitlab.RequestOptionFunc) ([]*gitlab.Note, *gitlab.Response, error) {
 		return g.api.Notes.ListMergeRequestNotes(g.project, int64(number), options, o...)
 	})
@@ -229,7 +239,9 @@ func (g *gitlabForge) Reactors(ctx context.Context, number int, comment int64) (
 }
 
 func (g *gitlabForge) SetStatus(ctx context.Context, commit string, s Status) error {
-	states := map[StatusState]gitlab.BuildStateValue{Pending: gitlab.Running, Success: gitlab.Success, Failure: gitlab.Failed}
+	states := map[StatusState]gitlab.BuildStateValue{
+		Pending: gitlab.Running, Success: gitlab.Success, Failure: gitlab.Failed,
+	}
 	options := &gitlab.SetCommitStatusOptions{State: states[s.State], Name: &s.Name, Description: new(s.description())}
 	if s.URL != "" {
 		options.TargetURL = &s.URL

@@ -48,10 +48,12 @@ func Webhook(kind Kind, repository, secret string, wake func(Event)) (http.Handl
 		case !signed(kind, secret, r.Header, body):
 			http.Error(w, "the signature is missing or wrong", http.StatusUnauthorized)
 		case json.Unmarshal(body, &p) != nil:
-			http.Error(w, "the payload is not a JSON event; set the webhook's content type to application/json", http.StatusBadRequest)
+			http.Error(w, "the payload is not a JSON event; set the webhook's content type to application/json",
+				http.StatusBadRequest)
 		default:
 			// Events that are ignored get 202 too: GitLab disables a hook that keeps failing.
-			if name := cmp.Or(p.Project.Path, p.Repository.FullName); name == "" || repository == "" || strings.EqualFold(name, repository) {
+			name := cmp.Or(p.Project.Path, p.Repository.FullName)
+			if name == "" || repository == "" || strings.EqualFold(name, repository) {
 				wake(p.event())
 			}
 			w.WriteHeader(http.StatusAccepted)
@@ -70,10 +72,13 @@ func signed(kind Kind, secret string, h http.Header, body []byte) bool {
 		if !isSigningToken || err != nil || len(key) == 0 {
 			return same(h.Get("X-Gitlab-Token"), secret)
 		}
-		want := "v1," + base64.StdEncoding.EncodeToString(mac(key, h.Get("Webhook-Id")+"."+h.Get("Webhook-Timestamp")+".", body))
-		return slices.ContainsFunc(strings.Fields(h.Get("Webhook-Signature")), func(got string) bool { return same(got, want) })
+		prefix := h.Get("Webhook-Id") + "." + h.Get("Webhook-Timestamp") + "."
+		want := "v1," + base64.StdEncoding.EncodeToString(mac(key, prefix, body))
+		signatures := strings.Fields(h.Get("Webhook-Signature"))
+		return slices.ContainsFunc(signatures, func(got string) bool { return same(got, want) })
 	default:
-		return same(cmp.Or(h.Get("X-Forgejo-Signature"), h.Get("X-Gitea-Signature")), hex.EncodeToString(mac([]byte(secret), "", body)))
+		signature := cmp.Or(h.Get("X-Forgejo-Signature"), h.Get("X-Gitea-Signature"))
+		return same(signature, hex.EncodeToString(mac([]byte(secret), "", body)))
 	}
 }
 

@@ -1,5 +1,5 @@
-// Package history keeps each cluster's latest runs in one file. Nothing depends on it but
-// the status page, so a file that cannot be read is replaced.
+// Package history keeps each cluster's latest runs in one file, and touches no other. Nothing depends
+// on it but the status page, so a file that cannot be read is replaced.
 package history
 
 import (
@@ -46,7 +46,8 @@ type Store struct {
 // later release wrote is refused.
 func Open(path string) (*Store, error) {
 	store, err := open(path)
-	for _, damage := range []error{errDamaged, bolterrors.ErrInvalid, bolterrors.ErrChecksum, bolterrors.ErrVersionMismatch} {
+	damages := []error{errDamaged, bolterrors.ErrInvalid, bolterrors.ErrChecksum, bolterrors.ErrVersionMismatch}
+	for _, damage := range damages {
 		if errors.Is(err, damage) && os.Rename(path, path+".damaged") == nil {
 			store, err = open(path)
 			break

@@ -84,8 +84,10 @@ func gitlabJob(getenv func(string) string) (job Job, err error) {
 func actionsJob(getenv func(string) string) (job Job, err error) {
 	// The other two set GitHub's variables as well as their own.
 	get := func(name string) string { return cmp.Or(getenv("FORGEJO_"+name), getenv("GITHUB_"+name)) }
-	job.Config = Config{Forge: string(forge.GitHub), URL: cmp.Or(get("API_URL"), get("SERVER_URL")), Repository: get("REPOSITORY")}
-	if cmp.Or(getenv("FORGEJO_ACTIONS"), getenv("GITEA_ACTIONS")) != "" || strings.HasSuffix(strings.TrimRight(job.Config.URL, "/"), "/api/v1") {
+	api := cmp.Or(get("API_URL"), get("SERVER_URL"))
+	job.Config = Config{Forge: string(forge.GitHub), URL: api, Repository: get("REPOSITORY")}
+	hasGiteaAPI := strings.HasSuffix(strings.TrimRight(api, "/"), "/api/v1")
+	if hasGiteaAPI || cmp.Or(getenv("FORGEJO_ACTIONS"), getenv("GITEA_ACTIONS")) != "" {
 		job.Config.Forge = string(forge.Gitea)
 	} else {
 		job.Config.login = "github-actions[bot]"
@@ -93,7 +95,8 @@ func actionsJob(getenv func(string) string) (job Job, err error) {
 			job.URL = fmt.Sprintf("%s/%s/actions/runs/%s", get("SERVER_URL"), get("REPOSITORY"), id)
 		}
 	}
-	if job.Config.TokenEnv, err = tokenVariable(getenv, "GITOPSCTL_TOKEN", "FORGEJO_TOKEN", "GITEA_TOKEN", "GITHUB_TOKEN"); err != nil {
+	job.Config.TokenEnv, err = tokenVariable(getenv, "GITOPSCTL_TOKEN", "FORGEJO_TOKEN", "GITEA_TOKEN", "GITHUB_TOKEN")
+	if err != nil {
 		return job, err
 	}
 	name := get("EVENT_NAME")

@@ -13,7 +13,9 @@ const maxLookups = 30
 
 // mergedSince returns the pull requests whose changes a run brings to its cluster.
 // With them comes forge.ErrNotFound, if some change belongs to none.
-func (s *Service) mergedSince(ctx context.Context, key runKey, since string) (merged []forge.PullRequest, unexplained error) {
+func (s *Service) mergedSince(
+	ctx context.Context, key runKey, since string,
+) (merged []forge.PullRequest, unexplained error) {
 	// since may be the head of a pull request, and so not on the branch itself.
 	stop, _ := s.host.Repo.MergeBase(since, key.revision)
 	var walked []string

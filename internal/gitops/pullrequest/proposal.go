@@ -135,7 +135,8 @@ func (s *Service) affected(before, after *git.Tree) ([]string, error) {
 // differs reports whether a cluster reads differently in two trees. If all that one tree's spec
 // reads is the same in the other, so is the list of what it reads.
 func differs(before, after *git.Tree, name string) bool {
-	return slices.ContainsFunc(clusters.Files(after, name), func(file string) bool { return before.ID(file) != after.ID(file) })
+	changed := func(file string) bool { return before.ID(file) != after.ID(file) }
+	return slices.ContainsFunc(clusters.Files(after, name), changed)
 }
 
 // selected goes by the branch's labels, so that a pull request cannot choose its controller.
@@ -162,8 +163,9 @@ func exists(tree *git.Tree, cluster string) bool {
 // uses reports whether a file matters to an affected cluster.
 func (p *proposal) uses(file string) bool {
 	return slices.ContainsFunc(p.affected, func(name string) bool {
+		files := union(clusters.Files(p.before, name), clusters.Files(p.after, name))
 		// Comparing content finds a file that is reached through a link.
-		return slices.ContainsFunc(union(clusters.Files(p.before, name), clusters.Files(p.after, name)), func(used string) bool {
+		return slices.ContainsFunc(files, func(used string) bool {
 			return used == file || (p.after.ID(used) == p.after.ID(file) && p.before.ID(used) == p.before.ID(file))
 		})
 	})

@@ -140,7 +140,8 @@ func checkDestinations(p *proposal, before, after *clusters.Cluster) []string {
 		}
 		if !hostMatches(p.policy.Addresses, d.address) {
 			refused = append(refused, fmt.Sprintf(
-				"the %s at %s is new or has a new identity, and is not among the policy's addresses", d.what, d.address))
+				"the %s at %s is new or has a new identity, and is not among the policy's addresses",
+				d.what, d.address))
 			continue
 		}
 		if owners == nil {

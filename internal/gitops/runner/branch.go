@@ -55,7 +55,7 @@ func (c *Cluster) decide(ctx context.Context, b Branch, p *plan.Plan) error {
 		known.Overtaken = !b.At.sameFiles(tip, c.spec.Files)
 	case !b.OutlastOutage:
 		return err
-	default:
+	case p.AppliedRevision != "":
 		if _, err := b.At.repo.Commit(p.AppliedRevision); err != nil {
 			known.Unfetched = report.ShortCommit(p.AppliedRevision)
 		}

@@ -192,7 +192,7 @@ func TestAPanicInAStepIsThatStepsFailure(t *testing.T) {
 	}})
 	var seen []Record
 	got := cluster.ApplyAsked(t.Context(), at, reconcile.Request{}, func(r Record) { seen = append(seen, r) })
-	if got.Result != status.RunFailed || got.Steps[1].Outcome != plan.Failed || got.Steps[2].Outcome != plan.NotReached {
+	if got.Result != status.RunFailed || fmt.Sprint(got.ForReport().Outcomes[1:]) != "[failed not-reached]" {
 		t.Errorf("got %+v", got)
 	}
 	if got.PlanID != "1a2b" || got.Commit.Subject != "Change the fleet" || !strings.Contains(got.Error, "internal") {

@@ -1,5 +1,5 @@
 // Package status holds what the controller knows of its fleet, as plain data without secrets.
-// The status page shows it, and its JSON form is a contract.
+// The status page shows it, and its JSON form is a contract. It touches nothing.
 package status
 
 import (

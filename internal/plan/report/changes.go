@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -46,7 +47,7 @@ func Groups(p *plan.Plan, layout Layout) []Group {
 	var changes []plan.Change
 	var addOns []Group
 	for _, s := range p.Steps {
-		if s.Action == plan.Prune || len(s.Changes) == 0 {
+		if prunes(s) || len(s.Changes) == 0 {
 			continue
 		}
 		if s.Role == "" {
@@ -146,7 +147,8 @@ func changeLines(c plan.Change, layout Layout) []Line {
 			return []Line{{mark, path + ": " + both}}
 		}
 	}
-	return slices.Concat([]Line{{mark, path + ":"}}, valueOf("-", before, layout.ValueLines), valueOf("+", after, layout.ValueLines))
+	removed, added := valueOf("-", before, layout.ValueLines), valueOf("+", after, layout.ValueLines)
+	return slices.Concat([]Line{{mark, path + ":"}}, removed, added)
 }
 
 var valueParts = regexp.MustCompile(`[/: ,@]|[^/: ,@]+`)
@@ -182,6 +184,8 @@ func valueOf(mark, value string, limit int) []Line {
 // unexplained returns the part of a plan that no change and no removal shows.
 func unexplained(p *plan.Plan) *plan.Plan {
 	return &plan.Plan{Steps: slices.DeleteFunc(slices.Clone(p.Steps), func(s plan.Step) bool {
-		return len(s.Changes) > 0 || s.Action == plan.Remove || s.Action == plan.Prune || s.Action == plan.Wait
+		traits := driver.TraitsOf(s.Action)
+		onlyWaits := traits.Phase == driver.Ready
+		return len(s.Changes) > 0 || traits.Deletes || onlyWaits
 	})}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -50,7 +51,7 @@ func phraseOf(run []plan.Step, names bool) phrase {
 	}
 	first := run[0]
 	p := phrase{
-		head:    verb(first.Action) + " " + strings.Join(targets, ", then "),
+		head:    verb(first) + " " + strings.Join(targets, ", then "),
 		subject: first.Summary, risks: strings.Join(risksOf(run), ", "),
 	}
 	if first.Move != (plan.Move{}) {
@@ -76,16 +77,7 @@ func alike(a, b plan.Step) bool {
 		a.Reboot == b.Reboot && a.Restart == b.Restart && a.Drain == b.Drain && a.Trial == b.Trial
 }
 
-func verb(action plan.Action) string {
-	switch action {
-	case plan.UpgradeKubernetes:
-		return "upgrade Kubernetes on"
-	case plan.Wait:
-		return "wait for"
-	default:
-		return string(action)
-	}
-}
+func verb(s plan.Step) string { return driver.TraitsOf(s.Action).Verb }
 
 func targetPhrase(steps []plan.Step, names bool) string {
 	targets := make([]string, len(steps))

@@ -43,7 +43,7 @@ func stepsWith(r *plan.Result, outcome plan.Outcome) (phrases []string, count in
 		for i, s := range run {
 			targets[i] = s.Target
 		}
-		phrases = append(phrases, verb(run[0].Action)+" "+nameList(targets))
+		phrases = append(phrases, verb(run[0])+" "+nameList(targets))
 	}
 	return phrases, len(steps)
 }

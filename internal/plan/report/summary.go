@@ -2,9 +2,9 @@ package report
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
+	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -16,13 +16,9 @@ func Verdict(plans []*plan.Plan) string {
 	var nodes, addOns, reboots, restarts, upgrades, removals, blockers int
 	for _, p := range plans {
 		nodes += countTargets(p, func(s plan.Step) bool { return s.Role != "" })
-		addOns += countTargets(p, func(s plan.Step) bool {
-			return s.Role == "" && slices.Contains([]plan.Action{plan.Apply, plan.Install, plan.Upgrade}, s.Action)
-		})
+		addOns += countTargets(p, changesAddOn)
 		restarts += countTargets(p, func(s plan.Step) bool { return s.Role != "" && s.Restart && !s.Reboot })
-		upgrades += countTargets(p, func(s plan.Step) bool {
-			return s.Action == plan.Upgrade || s.Action == plan.UpgradeKubernetes
-		})
+		upgrades += countTargets(p, func(s plan.Step) bool { return driver.TraitsOf(s.Action).Upgrades })
 		removals += len(Removals(p))
 		blockers += len(Blockers(p))
 		for _, s := range p.Steps {
@@ -61,6 +57,14 @@ func Verdict(plans []*plan.Plan) string {
 	return strings.Join(parts, ", ")
 }
 
+func changesAddOn(s plan.Step) bool {
+	traits := driver.TraitsOf(s.Action)
+	return s.Role == "" && (traits.Phase == driver.AddOns || traits.Upgrades)
+}
+
+// prunes is true for a step whose changes are the objects that it deletes.
+func prunes(s plan.Step) bool { return driver.TraitsOf(s.Action).Phase == driver.Prune }
+
 func countTargets(p *plan.Plan, counts func(plan.Step) bool) int {
 	targets := map[string]bool{}
 	for _, s := range p.Steps {
@@ -90,11 +94,12 @@ func Removals(p *plan.Plan) []string {
 	var removals []string
 	for _, s := range p.Steps {
 		switch {
-		case s.Action == plan.Remove && s.Role != "":
+		case !driver.TraitsOf(s.Action).Deletes:
+		case s.Role != "":
 			removals = append(removals, "node "+s.Target)
-		case s.Action == plan.Remove, s.Action == plan.Prune && len(s.Changes) == 0:
+		case !prunes(s) || len(s.Changes) == 0:
 			removals = append(removals, s.Target)
-		case s.Action == plan.Prune:
+		default:
 			for _, c := range s.Changes {
 				if c.Note != "" {
 					c.Path += " (" + c.Note + ")"

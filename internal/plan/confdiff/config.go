@@ -22,27 +22,37 @@ type Config struct {
 	text []byte
 	// normal maps each document's ID to its normalised content. It shares its parts with other configs.
 	normal *tree
+	// parts are held so that other configs can find them.
 	parts  []*part
 	digest string
 }
 
 // Parse reads a multi-document config. It refuses only what a node would refuse for its shape, and quotes no value.
 func Parse(text []byte) (*Config, error) {
-	documents, err := talosdoc.Parse(text)
+	documents, first, err := readInTwo(text)
+	if err != nil || checkShape(documents) != nil {
+		// Only the whole text has the right lines for an error, and the anchors that a later document may use.
+		if documents, err = talosdoc.Parse(text); err == nil {
+			err = checkShape(documents)
+		}
+	}
 	if err != nil {
 		return nil, fmt.Errorf("reading a Talos config: %w", err)
 	}
+	c := configOf(documents)
+	c.text, c.parts = text, append(c.parts, first)
+	return c, nil
+}
+
+func checkShape(documents talosdoc.Config) error {
 	seen := map[string]bool{}
 	for _, d := range documents {
 		if !yamlnode.IsMap(d.Node) || seen[d.ID()] {
-			const message = "reading a Talos config: line %d: not a mapping, or a repeated document"
-			return nil, fmt.Errorf(message, d.Node.Line)
+			return fmt.Errorf("line %d: not a mapping, or a repeated document", d.Node.Line)
 		}
 		seen[d.ID()] = true
 	}
-	c := configOf(documents)
-	c.text = text
-	return c, nil
+	return nil
 }
 
 func configOf(documents talosdoc.Config) *Config {

@@ -2,12 +2,14 @@ package confdiff
 
 import (
 	"math/rand/v2"
+	"reflect"
 	"runtime"
 	"strings"
 	"testing"
 	"weak"
 
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // Clusters' records hold digests. These are the first release's, cut short.
@@ -63,6 +65,22 @@ func TestSharingChangesNoConfig(t *testing.T) {
 	}
 }
 
+func TestLaterDocumentsAreReadAsPartOfTheWhole(t *testing.T) {
+	const main = "machine:\n  token: &name |\n    eth0\n---\n"
+	c := mustParse(t, []byte(main+"{kind: FutureConfig, link: *name}"))
+	if token, link := c.documents.Text("machine.token"), c.documents.Text("FutureConfig.link"); link != token {
+		t.Errorf("got %q and %q", token, link)
+	}
+	if token := mustParse(t, []byte(main)).documents.Text("machine.token"); token != "eth0\n" {
+		t.Errorf("got %q", token)
+	}
+	for _, rest := range []string{"a: b: c", "debug: true", "[a]"} {
+		if _, err := Parse([]byte(main + rest)); err == nil || !strings.Contains(err.Error(), "line 5:") {
+			t.Errorf("%s gives %v", rest, err)
+		}
+	}
+}
+
 func TestASharedSecretGoesWithItsLastConfig(t *testing.T) {
 	text := sample("machine: {token: only-here}")
 	first, second := mustParse(t, text), mustParse(t, text)
@@ -78,6 +96,7 @@ func TestASharedSecretGoesWithItsLastConfig(t *testing.T) {
 func TestWithEqualsItsOwnText(t *testing.T) {
 	text := append([]byte("# note\n"), sample("machine: {kubelet: {image: a}}", "LinkConfig/eth0 {mtu: 1500}")...)
 	c := mustParse(t, text)
+	nodes := yamlnode.Clone(c.documents[0].Node)
 	changed, err := c.With(map[talosdoc.Path]string{"machine.kubelet.image": "", "cluster.proxy.image": "1"})
 	if err != nil {
 		t.Fatal(err)
@@ -90,6 +109,9 @@ func TestWithEqualsItsOwnText(t *testing.T) {
 	}
 	if sent, _ := c.Bytes(); string(sent) != string(text) || !c.WasReadFrom(text) || changed.WasReadFrom(nil) {
 		t.Errorf("the original became\n%s", sent)
+	}
+	if !reflect.DeepEqual(yamlnode.Clone(c.documents[0].Node), nodes) {
+		t.Error("the nodes that other configs share have changed")
 	}
 	if _, err := c.With(map[talosdoc.Path]string{"HostnameConfig.hostname": "a"}); err == nil {
 		t.Error("a document came from nowhere")

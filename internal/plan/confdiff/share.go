@@ -1,9 +1,11 @@
 package confdiff
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"runtime"
+	"slices"
 	"sync"
 	"weak"
 
@@ -13,11 +15,12 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
-// Normalising is most of the cost of reading a config, and the configs of a cluster, old and new, differ in little.
-// So each distinct document, and each distinct setting of a main document, is normalised once.
+// The configs of a cluster, old and new, differ in little. So each distinct main document is parsed once, and each
+// distinct document, and each distinct setting of a main document, is normalised once.
 
-// part is a normalised document or setting. Nothing may change it.
+// part is a parsed text, or a normalised document or setting. Nothing may change it.
 type part struct {
+	parsed talosdoc.Config
 	// tree is nil for a setting that amounts to nothing.
 	tree       *tree
 	understood bool
@@ -56,13 +59,31 @@ func fingerprintOf(nodes ...*yaml.Node) fingerprint {
 	return sha256.Sum256(text)
 }
 
+// readInTwo parses a text's first document apart from the others, unless another config has the same. It is most of
+// the text, and often all that two nodes' configs differ in comes after it.
+func readInTwo(text []byte) (documents talosdoc.Config, first *part, err error) {
+	end := len(text)
+	if i := bytes.Index(text, []byte("\n---\n")); i >= 0 {
+		end = i + 1
+	}
+	key := fingerprintOf(&yaml.Node{Kind: yaml.DocumentNode, Value: string(text[:end])})
+	if first = recall(key); first == nil {
+		if documents, err = talosdoc.Parse(text[:end]); err != nil {
+			return nil, nil, err
+		}
+		first = remember(key, &part{parsed: documents})
+	}
+	documents, err = talosdoc.Parse(text[end:])
+	return slices.Concat(first.parsed, documents), first, err
+}
+
 // share normalises a document, unless another config has the same.
 func (c *Config) share(d talosdoc.Document) *part {
 	key := fingerprintOf(d.Node)
 	p := recall(key)
 	if p == nil {
 		t, understood := normalise(d)
-		p = remember(key, &part{t, understood})
+		p = remember(key, &part{tree: t, understood: understood})
 	}
 	c.parts = append(c.parts, p)
 	return p

@@ -1,7 +1,6 @@
 // Package inspect is the subject of the commands that read specs and change nothing. It holds no code, and its
 // packages contact no cluster.
 //
-//   - preview compares two revisions of a fleet.
 //   - explain tells which line set a value.
 //   - artifacts lists what a cluster downloads. It alone may use the network, and only when told to fetch.
 package inspect

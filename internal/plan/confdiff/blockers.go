@@ -30,7 +30,7 @@ func blockers(before, after *Config, r *redact.Redactor) []plan.Blocker {
 		switch guard := row.Guard; {
 		case guard == nil:
 		case !guard.Secret:
-			if old, wanted := before.setting(row), after.setting(row); old != wanted {
+			if old, wanted := before.setting(row), after.setting(row); !old.equal(wanted) {
 				found = append(found, blocker(guard, describeSetting(guard, old, wanted, r)))
 			}
 		case secretChanges(before, after, row.Path):
@@ -50,32 +50,33 @@ func blocker(guard *talosdoc.Guard, message string) plan.Blocker {
 	return plan.Blocker{Name: guard.Blocker, Message: message, Hint: guard.Hint}
 }
 
-// setting returns the value that a guarded setting has for the node, however it is written.
-func (c *Config) setting(row *talosdoc.Row) string {
+// setting returns as one text the value that a guarded setting has for the node, however it is written.
+func (c *Config) setting(row *talosdoc.Row) *tree {
 	for _, home := range row.Path.Homes() {
 		var values []string
+		secret := false
 		c.at(home).walk(func(t *tree) {
-			if t.is(text) {
+			if secret = secret || t.secret; t.is(text) {
 				values = append(values, t.value)
 			}
 		})
 		if value := strings.Join(values, ", "); value != "" {
-			return cmp.Or(row.Guard.Synonyms[value], value)
+			return &tree{shape: text, value: cmp.Or(row.Guard.Synonyms[value], value), secret: secret}
 		}
 	}
-	return row.Guard.Default
+	return fromGo(row.Guard.Default)
 }
 
-func describeSetting(guard *talosdoc.Guard, old, wanted string, r *redact.Redactor) string {
-	if d := (differ{redactor: r}); d.sensitive(fromGo(old)) || d.sensitive(fromGo(wanted)) {
+func describeSetting(guard *talosdoc.Guard, old, wanted *tree, r *redact.Redactor) string {
+	if d := (differ{redactor: r}); d.sensitive(old) || d.sensitive(wanted) {
 		return guard.What + " changes"
 	}
-	return guard.What + redact.URLs(fmt.Sprintf(" changes from %s to %s", old, wanted))
+	return guard.What + redact.URLs(fmt.Sprintf(" changes from %s to %s", old.value, wanted.value))
 }
 
 func secretChanges(before, after *Config, path talosdoc.Path) bool {
 	old, wanted := before.at(path), after.at(path)
-	if role := talosdoc.Role.Row(); before.setting(role) != after.setting(role) {
+	if role := talosdoc.Role.Row(); !before.setting(role).equal(after.setting(role)) {
 		// A worker holds no keys, and that is not a second reason.
 		if old == nil || wanted == nil {
 			return false

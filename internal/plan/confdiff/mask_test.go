@@ -34,6 +34,7 @@ var secretPlaces = []string{
 	"machine: {baseRuntimeSpecOverrides: {process: {env: [A=@]}}}",
 	"machine: {install: {extraKernelArgs: ['siderolink.api=https://omni?jointoken=@', 'rd.luks.password=@']}}",
 	"machine: {nodeAnnotations: {example.test/api-key: @}}",
+	"machine: {type: [@], network: {hostname: {a: @}}}",
 	"machine: {fieldOfTheFuture: {any: [@]}}",
 	"machine: {features: {kubePrism: {port: @}}}",
 	"cluster: {id: @, secret: @, token: @, secretboxEncryptionSecret: @, aescbcEncryptionSecret: @}",

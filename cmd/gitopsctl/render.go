@@ -3,13 +3,15 @@ package main
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )
 
@@ -83,19 +85,17 @@ func writeAll(dir string, files map[string][]byte) error {
 	}
 	defer os.RemoveAll(staging)
 
-	var writes errgroup.Group
-	writes.SetLimit(parallelWrites)
 	folders := map[string]bool{}
-	for name, content := range files {
-		if folder := filepath.Dir(name); !folders[folder] {
-			folders[folder] = true
-			if err := os.MkdirAll(filepath.Join(staging, folder), 0o700); err != nil {
-				return errors.Join(err, writes.Wait())
-			}
-		}
-		writes.Go(func() error { return os.WriteFile(filepath.Join(staging, name), content, 0o600) })
+	for name := range files {
+		folders[filepath.Dir(name)] = true
 	}
-	if err := writes.Wait(); err != nil {
+	for folder := range folders {
+		if err := os.MkdirAll(filepath.Join(staging, folder), 0o700); err != nil {
+			return err
+		}
+	}
+	write := func(name string) error { return os.WriteFile(filepath.Join(staging, name), files[name], 0o600) }
+	if err := parallel.Each(parallelWrites, slices.Collect(maps.Keys(files)), write); err != nil {
 		return err
 	}
 	return moveInto(staging, dir)

@@ -8,7 +8,7 @@ import (
 	"strconv"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 const idLength = 16
@@ -27,15 +27,15 @@ func (r *Reconciler) planID(d *draft) string {
 	parts := slices.Clone(d.Inputs)
 	for _, task := range d.Tasks {
 		if !task.Traits().Resumes {
-			parts = append(parts, driver.Digest(string(task.Action), task.Target, task.Before, task.After,
+			parts = append(parts, plan.Digest(string(task.Action), task.Target, task.Before, task.After,
 				strconv.FormatBool(task.Reboot), strconv.FormatBool(task.Disrupts)))
 		}
 	}
 	for _, n := range d.nodes {
 		if n.State != clusters.Paused {
-			parts = append(parts, driver.Digest(n.Name, n.Address, n.live.Live, n.live.Wanted))
+			parts = append(parts, plan.Digest(n.Name, n.Address, n.live.Live, n.live.Wanted))
 		}
 	}
 	slices.Sort(parts)
-	return r.keyed(driver.Digest(append(parts, d.clusterUID)...))[:idLength]
+	return r.keyed(plan.Digest(append(parts, d.clusterUID)...))[:idLength]
 }

@@ -45,7 +45,7 @@ func (p *planner) checkOwners(s *source) {
 	for _, owner := range slices.Sorted(maps.Keys(owned)) {
 		p.Block(plan.Blocker{
 			Name: "other-owner", Target: s.Name, Message: fmt.Sprintf("%s owns %s", owner, few(owned[owner], ", ")),
-			Hint: hint + "; or make the owner let go, and take it over with --allow other-owner",
+			Hint: hint + "; or make the owner let go, and then take it over",
 		})
 	}
 }

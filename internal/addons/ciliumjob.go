@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gitopsctl/gitopsctl/internal/addons/cilium"
-	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 const (
@@ -79,7 +79,7 @@ func (p *planner) runJob(ctx context.Context, in session, goal ciliumGoal, live 
 		verb = cilium.Install
 	}
 	// The hash is keyed, as the values may hold secrets, and hashed again to fit a name.
-	hash := driver.Digest(p.view.Key(goal.digest()), cilium.CLIImage(p.cluster))[:10]
+	hash := plan.Digest(p.view.Key(goal.digest()), cilium.CLIImage(p.cluster))[:10]
 	name := nextName(fmt.Sprintf("cilium-%s-%s-", verb, hash), live.jobs)
 	installer, err := cilium.NewInstaller(p.cluster, name, verb)
 	if err != nil {

@@ -23,6 +23,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/lab/ciliumjob"
 	"github.com/gitopsctl/gitopsctl/internal/lab/labtest"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 )
 
@@ -99,7 +100,7 @@ func (b *bench) view(t testing.TB) driver.View {
 	record, err := b.Client.Record(t.Context())
 	check(t, err)
 	return driver.View{
-		Kube: b.Client, Record: record, Key: func(digest string) string { return driver.Digest("key", digest) },
+		Kube: b.Client, Record: record, Key: func(digest string) string { return plan.Digest("key", digest) },
 	}
 }
 

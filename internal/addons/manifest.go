@@ -136,7 +136,7 @@ func (p *planner) addManifest(
 		}
 	}
 	task := driver.ClusterTask(step)
-	task.Before, task.After, task.Run = driver.Digest(before...), s.digest, p.in(run)
+	task.Before, task.After, task.Run = plan.Digest(before...), s.digest, p.in(run)
 	task.Check = p.in(func(ctx context.Context, in session) error {
 		return in.retry(ctx, func(ctx context.Context, _ *kube.Client) error {
 			return inParallel(writes, func(c *comparison) error { return p.unmoved(ctx, c) })

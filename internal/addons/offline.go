@@ -128,7 +128,7 @@ func outlineOf(c *clusters.Cluster) (o specOutline, err error) {
 			continue
 		}
 		if s.Sealed {
-			o.sealed[s.Name] = driver.Digest(string(s.Content))
+			o.sealed[s.Name] = plan.Digest(string(s.Content))
 			continue
 		}
 		if err := s.parse(s.Content); err != nil {

@@ -138,7 +138,7 @@ func (p *planner) pruneTask(left leftovers) driver.Task {
 		task.Changes = append(task.Changes, changes...)
 		before = append(before, objects.Digest(objects.Content(c.live)))
 	}
-	task.Before = driver.Digest(before...)
+	task.Before = plan.Digest(before...)
 	task.Check = p.in(func(ctx context.Context, in session) error {
 		return in.retry(ctx, func(ctx context.Context, k *kube.Client) error {
 			return inParallel(left.doomed, func(c *comparison) error { return c.stillOurs(ctx, k) })

@@ -11,7 +11,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/addons/gateway"
 	"github.com/gitopsctl/gitopsctl/internal/addons/kubevip"
 	"github.com/gitopsctl/gitopsctl/internal/download"
-	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube/objects"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
@@ -71,7 +70,7 @@ func (s *source) parse(content []byte) (err error) {
 		}
 		return fmt.Errorf("manifest %s: %s: %w", s.Name, origin, err)
 	}
-	s.digest = driver.Digest(objects.Digest(s.wanted), objects.Digest(s.WaitFor))
+	s.digest = plan.Digest(objects.Digest(s.wanted), objects.Digest(s.WaitFor))
 	return nil
 }
 

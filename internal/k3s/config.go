@@ -11,9 +11,9 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // config is what a node's files amount to. Nodes are compared by it and not by their bytes,
@@ -158,7 +158,7 @@ func (c config) digest(version string) string {
 		text, _ := json.Marshal(tree)
 		parts = append(parts, string(text))
 	}
-	return driver.Digest(parts...)
+	return plan.Digest(parts...)
 }
 
 // startsK3s reports whether the unit runs K3s by its full path, or is ours and was broken by hand.

@@ -214,7 +214,7 @@ func (p *proposal) proposeEtcd(ctx context.Context, phase driver.Phase) {
 		p.Block(plan.Blocker{
 			Name: "datastore", Final: busy,
 			Message: fmt.Sprintf("%s keeps the cluster in SQLite, and a second server needs etcd", o.Name),
-			Hint:    "apply this server's other changes first; then --allow datastore moves it to etcd, for good",
+			Hint:    "apply this server's other changes first; going ahead then moves it to etcd, for good",
 		})
 		task := p.taskOn(o, plan.Configure)
 		task.Phase, task.Rank, task.Summary = phase, -1, "move the datastore from SQLite to embedded etcd"

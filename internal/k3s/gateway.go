@@ -67,7 +67,7 @@ func orphanTask(release string, records []string) driver.Task {
 		Action: plan.Apply, Target: release,
 		Summary: "make Helm forget this release, so that its CRDs and all routes outlive it",
 	})
-	task.Rank, task.Before = -1, driver.Digest(records...)
+	task.Rank, task.Before = -1, plan.Digest(records...)
 	for _, name := range records {
 		task.Changes = append(task.Changes,
 			plan.Change{Op: plan.Removed, Path: "Secret/" + kube.Namespace + "/" + name})

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-
-	"github.com/agnivade/levenshtein"
 )
 
 // field is what the tags of a struct field say.
@@ -66,35 +64,17 @@ func parseField(t reflect.Type, f reflect.StructField) field {
 	return out
 }
 
-// Suggest returns a hint that names the valid word nearest to a wrong one or, if none is near, lists them.
-func Suggest(wrong string, valid []string) string {
-	const longest, mostListed = 100, 40
-	if len(valid) == 0 {
-		return ""
-	}
-	wrong = strings.ToLower(wrong[:min(len(wrong), longest)])
-	nearest, least := "", longest+1
-	for _, word := range valid {
-		distance := levenshtein.ComputeDistance(wrong, strings.ToLower(word[:min(len(word), longest)]))
-		if distance < least {
-			nearest, least = word, distance
-		}
-	}
-	if least <= max(2, len(wrong)/2) || len(valid) > mostListed {
-		return `did you mean "` + nearest + `"?`
-	}
-	all := slices.Compact(slices.Sorted(slices.Values(valid)))
-	return `the nearest is "` + nearest + `", of: ` + strings.Join(all, ", ")
-}
-
 // Describe returns the description of the field at a dotted path of File or, failing that, of Node.
-// If there is no such field, it returns a hint instead.
+// If there is no such field, it returns the field that may be meant as a hint, or else "".
 func Describe(path string) (text string, ok bool) {
 	fields := slices.Concat(fieldsOf(reflect.TypeFor[Node]()), fieldsOf(reflect.TypeFor[File]()))
 	for key := range strings.SplitSeq(path, ".") {
 		i := slices.IndexFunc(fields, func(f field) bool { return f.key == key })
 		if i < 0 {
-			return Suggest(key, keysOf(fields)), false
+			if hint, guessed := suggest(key, keysOf(fields)); guessed {
+				return hint, false
+			}
+			return "", false
 		}
 		text = fields[i].description()
 		t := fields[i].goType

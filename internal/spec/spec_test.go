@@ -103,10 +103,16 @@ func TestDescribe(t *testing.T) {
 		"kubelet.extraArgs": "true Flags, without their dashes.",
 		"sysctls.vm.any":    "true Kernel parameters. Talos only.",
 		"vip.addrss":        `false did you mean "address"?`,
-		"sync.zzzzzzzzzz":   `false the nearest is "policy", of: drift, policy`,
+		"sync.zzzzzzzzzz":   "false ",
 	} {
 		if text, ok := Describe(path); fmt.Sprint(ok, " ", text) != want {
 			t.Errorf("%s: got %t %q", path, ok, text)
 		}
+	}
+}
+
+func TestSuggestListsTheWordsWhenNoneIsNear(t *testing.T) {
+	if got := Suggest("zzzzzzzzzz", []string{"policy", "drift"}); got != `the nearest is "policy", of: drift, policy` {
+		t.Errorf("got %s", got)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"google.golang.org/grpc"
 
+	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 )
 
@@ -69,7 +70,4 @@ func withPort(address string) string {
 	return net.JoinHostPort(strings.Trim(address, "[]"), strconv.Itoa(constants.ApidPort))
 }
 
-func hostOf(address string) string {
-	host, _, _ := net.SplitHostPort(withPort(address))
-	return host
-}
+func hostOf(address string) string { return clusters.Node{Address: address}.Host() }

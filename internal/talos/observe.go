@@ -9,6 +9,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // condition is all that a node is brought to: a config and a build of Talos.
@@ -18,7 +19,7 @@ type condition struct {
 }
 
 func (c condition) digest() string {
-	return driver.Digest(c.config.digest, c.version.String(), c.schematic)
+	return plan.Digest(c.config.digest, c.version.String(), c.schematic)
 }
 
 // reading is one node at one moment. Only state is set unless the node is Configured.

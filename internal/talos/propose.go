@@ -92,7 +92,7 @@ func (p *planner) checkUnsaved(r *reading) bool {
 
 func (p *planner) blockUnsaved(r *reading) {
 	p.block(r, "staged-config", r.Name+" holds a config that was staged, or is on trial, and is not the spec's",
-		"let a trial run out; --allow staged-config discards a staged config")
+		"let a trial run out; going ahead discards a staged config")
 }
 
 // block adds a blocker that a person can lift. r is nil for one on the whole cluster.

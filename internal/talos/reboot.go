@@ -26,7 +26,7 @@ func (p *planner) reboots() {
 		}
 		c := &change{node: r.node, key: p.view.Key, seen: r.stored, from: r.live(), to: r.live(), reboots: true}
 		task := c.task(plan.Reboot)
-		task.Before = driver.Digest(task.Before, r.state.Health.Boot)
+		task.Before = plan.Digest(task.Before, r.state.Health.Boot)
 		task.Check = func(ctx context.Context, run driver.Run) error {
 			if health := r.health(ctx, false); health.Reachable && health.Boot != r.state.Health.Boot {
 				return errors.New("it has rebooted since the plan")

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
@@ -90,7 +91,7 @@ func TestInstallerFollowsTheVersion(t *testing.T) {
 	for configured, want := range map[string][2]string{
 		factory + ":v1.12.7":         {factory + ":v1.12.7", id},
 		factory + ":v1.10.0":         {factory + ":v1.12.7", id},
-		stockRepository + ":v1.10.0": {stockRepository + ":v1.12.7", ""},
+		installer.Stock + ":v1.10.0": {installer.Stock + ":v1.12.7", ""},
 		"own.test/talos:v1.12.7":     {"own.test/talos:v1.12.7", "booted"},
 	} {
 		n := &node{driver: d, wanted: mustParse(t, "machine: {install: {image: '"+configured+"'}}")}

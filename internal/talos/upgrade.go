@@ -41,7 +41,7 @@ func (n *node) installer() string {
 	switch named := installer.Parse(image); {
 	case image != "" && (named.Version == "" || named.Version == talos.Version):
 		return image
-	case image == "" || specChooses || named.Repository == stockRepository:
+	case image == "" || specChooses || named.Repository == installer.Stock:
 		return installer.Image(talos, n.Node)
 	default:
 		return named.Repository + ":" + talos.Version
@@ -52,13 +52,11 @@ func (n *node) installer() string {
 func (n *node) wantedRelease(booted release) release {
 	wanted := release{version: version.MustParse(n.driver.cluster.Talos.Version), schematic: booted.schematic}
 	image := installer.Parse(n.installer())
-	if stock := n.InstallImage == "" && image.Repository == stockRepository; stock || image.Schematic != "" {
+	if stock := n.InstallImage == "" && image.Repository == installer.Stock; stock || image.Schematic != "" {
 		wanted.schematic = schematicOf(image.Schematic)
 	}
 	return wanted
 }
-
-const stockRepository = "ghcr.io/siderolabs/installer"
 
 func describeUpgrade(from, to release) string {
 	if from.version == to.version {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/agnivade/levenshtein"
+	"github.com/gitopsctl/gitopsctl/internal/spec"
 )
 
 // KeysVersion is the chart that the known keys are from.
@@ -26,6 +26,7 @@ var knownPaths = sync.OnceValue(func() []string {
 
 var knownKeys = sync.OnceValue(func() keyTree {
 	root := keyTree{}
+	best := ""
 	for _, path := range knownPaths() {
 		at := root
 		for key := range strings.SplitSeq(path, ".") {
@@ -71,15 +72,10 @@ func unknownKeys(prefix string, values map[string]any, known keyTree) []UnknownK
 
 // nearest prefers a similar key in the same place, and then the same key at the shortest other path.
 func nearest(prefix, key string, siblings keyTree) string {
-	best, limit := "", len(key)/3+2
-	for _, sibling := range slices.Sorted(maps.Keys(siblings)) {
-		if distance := levenshtein.ComputeDistance(strings.ToLower(key), strings.ToLower(sibling)); distance < limit {
-			best, limit = prefix+sibling, distance
-		}
+	if sibling, distance := spec.Nearest(key, slices.Sorted(maps.Keys(siblings))); distance < len(key)/3+2 {
+		return prefix + sibling
 	}
-	if best != "" {
-		return best
-	}
+	best := ""
 	for _, path := range knownPaths() {
 		parent, _, hasKey := strings.Cut("."+path+".", "."+key+".")
 		if elsewhere := strings.TrimPrefix(parent+"."+key, "."); hasKey && (best == "" || len(elsewhere) < len(best)) {

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/netip"
 	"path"
 	"slices"
 	"strings"
 
+	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
@@ -143,9 +143,4 @@ func hostMatches(patterns []string, address string) bool {
 	})
 }
 
-func hostOf(address string) string {
-	if host, _, err := net.SplitHostPort(address); err == nil {
-		return host
-	}
-	return strings.Trim(address, "[]")
-}
+func hostOf(address string) string { return clusters.Node{Address: address}.Host() }

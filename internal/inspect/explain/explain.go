@@ -55,7 +55,7 @@ func Explain(c *clusters.Cluster, node, path string) ([]Answer, error) {
 	if known {
 		return []Answer{{Path: path, Value: "(not set)", Reasons: []string{text}}}, nil
 	}
-	if !strings.HasSuffix(text, "?") || strings.HasPrefix(path, "machine.") || strings.HasPrefix(path, "cluster.") {
+	if text == "" || strings.HasPrefix(path, "machine.") || strings.HasPrefix(path, "cluster.") {
 		text = "write a path of the spec, such as kubelet.extraArgs, or of the config as diff shows it"
 	}
 	return nil, fmt.Errorf("neither the spec nor the config of %s has %s\n  hint: %s", node, path, text)

@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // Managed is the annotation on each object that we keep in sync. Nothing without it is pruned.
@@ -109,5 +109,5 @@ func Within(live, wanted any) any {
 // Digest hashes a value that was decoded from JSON, and so can always be encoded again.
 func Digest(value any) string {
 	text, _ := json.Marshal(value)
-	return driver.Digest(string(text))
+	return plan.Digest(string(text))
 }

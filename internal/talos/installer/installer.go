@@ -18,7 +18,8 @@ const (
 	EmptySchematic = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"
 
 	publicFactory = "factory.talos.dev"
-	stock         = "ghcr.io/siderolabs/installer"
+	// Stock is the repository of the installer that no factory has built.
+	Stock = "ghcr.io/siderolabs/installer"
 )
 
 // Image returns a node's installer at the spec's version, before any patch.
@@ -32,7 +33,7 @@ func Image(talos *clusters.Talos, node clusters.Node) string {
 	platform := cmp.Or(node.Platform, "metal")
 	needsFactory := node.Schematic != nil || node.SecureBoot || platform != "metal"
 	if !needsFactory && hasStock(talos.Version) {
-		return stock + ":" + talos.Version
+		return Stock + ":" + talos.Version
 	}
 	id, flavour := EmptySchematic, platform+"-installer"
 	if node.Schematic != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"go.yaml.in/yaml/v4"
 
+	"github.com/gitopsctl/gitopsctl/internal/spec"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -154,7 +155,7 @@ func (c *checker) checkMapping(t reflect.Type, node *yaml.Node, path string) {
 			c.check(fieldsOf(t)[key.Value], node, key, value, at)
 		default:
 			hint := ""
-			if best, _ := nearest(key.Value, slices.Sorted(maps.Keys(fieldsOf(t)))); best != "" {
+			if best, _ := spec.Nearest(key.Value, slices.Sorted(maps.Keys(fieldsOf(t)))); best != "" {
 				hint = fmt.Sprintf("the nearest valid key is %q", best)
 			}
 			where := cmp.Or(path, "the main document")

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
+	"github.com/gitopsctl/gitopsctl/internal/spec"
 )
 
 // Rows is the table, in its order. It must not be changed.
@@ -112,18 +112,8 @@ var Components = func() (components []Component) {
 
 // SimilarKind returns the known kind that name may be a misspelling of, or "".
 func SimilarKind(name string) string {
-	if best, distance := nearest(name, slices.Sorted(maps.Keys(rowsByKind))); distance <= 2 {
+	if best, distance := spec.Nearest(name, slices.Sorted(maps.Keys(rowsByKind))); distance <= 2 {
 		return best
 	}
 	return ""
-}
-
-func nearest(name string, candidates []string) (best string, distance int) {
-	for i, candidate := range candidates {
-		d := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate))
-		if i == 0 || d < distance {
-			best, distance = candidate, d
-		}
-	}
-	return best, distance
 }

@@ -26,15 +26,6 @@ func List(items ...*Node) *Node {
 	return list
 }
 
-// Strings returns a sequence of strings.
-func Strings(values ...string) *Node {
-	list := List()
-	for _, value := range values {
-		list.Content = append(list.Content, String(value))
-	}
-	return list
-}
-
 // Map returns an empty mapping.
 func Map() *Node { return &Node{Kind: yaml.MappingNode, Tag: "!!map"} }
 

@@ -23,7 +23,7 @@ func TestEditsKeepOrderAndComments(t *testing.T) {
 	Set(root, String("2"), "a")
 	Set(root, nil, "a")
 	Set(root, Bool(true), "b", "x", "z")
-	Append(root, Items(Strings("i")), "list")
+	Append(root, Items(List(String("i"))), "list")
 	Append(root, nil, "nothing")
 	Delete(root, "c", "d", "e")
 	Delete(root, "kept", "absent")

@@ -1,6 +1,7 @@
 package talhelper
 
 import (
+	"cmp"
 	"encoding"
 	"fmt"
 	"maps"
@@ -8,13 +9,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/block"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/runtime/extensions"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/nethelpers"
 
+	"github.com/gitopsctl/gitopsctl/internal/spec"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -205,17 +206,8 @@ var linuxNames = map[string]string{"slaves": "interfaces", "members": "interface
 
 // nearest suggests the known key that name was probably meant to be.
 func nearest(name string, known keys) string {
-	best, least := "", len(name)/3+2
-	for _, candidate := range slices.Sorted(maps.Keys(known)) {
-		distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate))
-		if linuxNames[name] == candidate {
-			distance = 0
-		}
-		if distance < least {
-			best, least = candidate, distance
-		}
-	}
-	if best == "" {
+	best, distance := spec.Nearest(cmp.Or(linuxNames[name], name), slices.Sorted(maps.Keys(known)))
+	if distance >= len(name)/3+2 {
 		return ""
 	}
 	return fmt.Sprintf("did you mean %q? ", best)

@@ -26,7 +26,6 @@ var knownPaths = sync.OnceValue(func() []string {
 
 var knownKeys = sync.OnceValue(func() keyTree {
 	root := keyTree{}
-	best := ""
 	for _, path := range knownPaths() {
 		at := root
 		for key := range strings.SplitSeq(path, ".") {

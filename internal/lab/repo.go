@@ -47,8 +47,8 @@ func (c *Cluster) secretsPath() string {
 // WriteSpec writes the cluster's spec and, encrypted, its secrets.sops.yaml. Settings are the
 // distribution's top-level keys, and nodeSettings returns more lines for a node's entry.
 func (c *Cluster) WriteSpec(settings string, plainSecrets []byte, nodeSettings func(*Machine) []string) error {
-	spec := "apiVersion: gitopsctl/v1\nkind: Cluster\n\n" + settings + "\n" + fmt.Sprintf(sharedSpec, c.VIP,
-		c.Lab.Web.URL) + "\nnodes:\n"
+	shared := fmt.Sprintf(sharedSpec, c.VIP, c.Lab.Web.URL)
+	spec := "apiVersion: gitopsctl/v1\nkind: Cluster\n\n" + settings + "\n" + shared + "\nnodes:\n"
 	for _, m := range c.Machines {
 		if m.Role != "" {
 			lines := append([]string{"name: " + m.Name, "address: " + m.Address, "role: " + string(m.Role)},

@@ -17,8 +17,8 @@ import (
 
 // checkGatewayClass fails as Helm does on a kind that the cluster lacks.
 func (c *cli) checkGatewayClass(ctx context.Context, config values) error {
-	if config.at("gatewayAPI", "enabled") != true ||
-		fmt.Sprint(config.at("gatewayAPI", "gatewayClass", "create")) != "true" {
+	wantsClass := fmt.Sprint(config.at("gatewayAPI", "gatewayClass", "create")) == "true"
+	if config.at("gatewayAPI", "enabled") != true || !wantsClass {
 		return nil
 	}
 	crds := schema.GroupVersionResource{

@@ -85,8 +85,8 @@ func (p *player) round(ctx context.Context) {
 		return
 	}
 	waiting := slices.DeleteFunc(jobs.Items, func(job batchv1.Job) bool {
-		return len(job.Status.Conditions) > 0 ||
-			!strings.Contains(job.Spec.Template.Spec.Containers[0].Image, "cilium-cli")
+		ended := len(job.Status.Conditions) > 0
+		return ended || !strings.Contains(job.Spec.Template.Spec.Containers[0].Image, "cilium-cli")
 	})
 	for i := range waiting {
 		// A Job whose turn failed stays waiting.
@@ -136,8 +136,8 @@ func (p *player) schedule(ctx context.Context, pod corev1.PodSpec) (*corev1.Node
 	if len(nodes.Items) == 0 || !pod.HostNetwork {
 		return nil, errors.New("no node fits")
 	}
-	if _, err := p.kube.Typed.CoreV1().ServiceAccounts(namespace).Get(ctx, pod.ServiceAccountName,
-		metav1.GetOptions{}); err != nil {
+	accounts := p.kube.Typed.CoreV1().ServiceAccounts(namespace)
+	if _, err := accounts.Get(ctx, pod.ServiceAccountName, metav1.GetOptions{}); err != nil {
 		return nil, err
 	}
 	return &nodes.Items[0], nil

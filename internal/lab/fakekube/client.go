@@ -74,8 +74,8 @@ func (s *Server) reactUntyped(action clienttesting.Action) (reply runtime.Object
 	case clienttesting.GetActionImpl:
 		object, err = s.react(action)
 	case clienttesting.CreateActionImpl:
-		if err = runtime.DefaultUnstructuredConverter.FromUnstructured(
-			action.Object.(*unstructured.Unstructured).Object, object); err == nil {
+		sent := action.Object.(*unstructured.Unstructured).Object
+		if err = runtime.DefaultUnstructuredConverter.FromUnstructured(sent, object); err == nil {
 			object, err = s.react(clienttesting.NewCreateAction(resource, namespace, object))
 		}
 	case clienttesting.PatchActionImpl:

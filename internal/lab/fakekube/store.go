@@ -130,8 +130,8 @@ func (s *Server) evict(namespace, name string) error {
 		return err
 	}
 	for _, budget := range list.(*policyv1.PodDisruptionBudgetList).Items {
-		if selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector); err != nil ||
-			!selector.Matches(labels.Set(pod.Labels)) {
+		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
+		if err != nil || !selector.Matches(labels.Set(pod.Labels)) {
 			continue
 		}
 		if budget.Status.DisruptionsAllowed--; budget.Status.DisruptionsAllowed < 0 {

@@ -107,8 +107,8 @@ func (g *github) isApp(r *http.Request) bool {
 	var claims jwt.RegisteredClaims
 	_, err := jwt.ParseWithClaims(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), &claims,
 		func(*jwt.Token) (any, error) { return g.app, nil }, jwt.WithValidMethods([]string{"RS256"}))
-	return err == nil && claims.Issuer == fmt.Sprint(AppID) && claims.ExpiresAt != nil &&
-		time.Until(claims.ExpiresAt.Time) <= 10*time.Minute
+	shortLived := claims.ExpiresAt != nil && time.Until(claims.ExpiresAt.Time) <= 10*time.Minute
+	return err == nil && claims.Issuer == fmt.Sprint(AppID) && shortLived
 }
 
 func (g *github) user(call) (int, any) {
@@ -170,8 +170,8 @@ func (*github) react(c call) (int, any) {
 
 func (g *github) status(c call) (int, any) {
 	f := c.fields
-	if !slices.Contains(strings.Fields("error failure pending success"), f["state"]) ||
-		utf8.RuneCountInString(f["description"]) > 140 {
+	knownState := slices.Contains([]string{"error", "failure", "pending", "success"}, f["state"])
+	if !knownState || utf8.RuneCountInString(f["description"]) > 140 {
 		return refusal(http.StatusUnprocessableEntity, "Validation Failed")
 	}
 	g.setStatus(c.PathValue("sha"), f["context"],
@@ -187,8 +187,8 @@ func (g *github) event(p *pull, n *note) object {
 	case n == nil || n.system:
 		e["pull_request"] = g.showPull(p)
 	default:
-		e["issue"], e["comment"], e["action"] = object{"number": p.number, "pull_request": object{}}, g.showNote(n),
-			"created"
+		e["issue"] = object{"number": p.number, "pull_request": object{}}
+		e["comment"], e["action"] = g.showNote(n), "created"
 		if n.updated != n.created {
 			e["action"] = "edited"
 		}

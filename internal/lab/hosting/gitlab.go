@@ -40,11 +40,12 @@ func (g *gitlab) routes() map[string]func(call) (int, any) {
 		},
 		"GET /groups/" + url.PathEscape(Team) + "/members/all": func(c call) (int, any) {
 			return page(c, []string{Operator, Reviewer, Stranger}, func(user string) object {
-				// The stranger is a guest.
-				return object{
-					"username": user, "state": "active",
-					"access_level": map[bool]int{true: 30, false: 10}[inTeam(user)],
+				const guest, developer = 10, 30
+				level := guest
+				if inTeam(user) {
+					level = developer
 				}
+				return object{"username": user, "state": "active", "access_level": level}
 			})
 		},
 		"GET ~/merge_requests": func(c call) (int, any) {
@@ -159,9 +160,12 @@ func (g *gitlab) event(p *pull, n *note) object {
 	case n == nil || n.system:
 		e["object_kind"], e["object_attributes"] = "merge_request", g.showPull(p)
 	default:
-		action := map[bool]string{true: "create", false: "update"}[n.updated.Equal(n.created)]
-		e["object_kind"], e["merge_request"], e["object_attributes"] = "note", g.showPull(p),
-			object{"id": n.ID, "action": action}
+		action := "update"
+		if n.updated.Equal(n.created) {
+			action = "create"
+		}
+		e["object_kind"], e["merge_request"] = "note", g.showPull(p)
+		e["object_attributes"] = object{"id": n.ID, "action": action}
 	}
 	return e
 }

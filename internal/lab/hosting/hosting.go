@@ -66,9 +66,8 @@ type Repository interface {
 func git(dir string, args ...string) (string, error) {
 	command := exec.Command("git",
 		append([]string{"-c", "user.name=" + Operator, "-c", "user.email=operator@example.test"}, args...)...)
-	command.Dir, command.Env = dir, []string{
-		"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_TERMINAL_PROMPT=0",
-	}
+	command.Dir = dir
+	command.Env = []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_TERMINAL_PROMPT=0"}
 	output, err := command.CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("git %s: %w: %s", args[0], err, output)

@@ -238,8 +238,9 @@ func (s *StandIn) Merge(number int) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if p.mergeCommit, err = git(s.bare, "commit-tree", tree, "-p", "main", "-p", p.head(), "-m",
-		fmt.Sprint("Merge ", number)); err != nil {
+	message := fmt.Sprint("Merge ", number)
+	p.mergeCommit, err = git(s.bare, "commit-tree", tree, "-p", "main", "-p", p.head(), "-m", message)
+	if err != nil {
 		return "", err
 	}
 	_, err = git(s.bare, "update-ref", "refs/heads/main", p.mergeCommit)

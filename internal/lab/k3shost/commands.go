@@ -54,8 +54,11 @@ func (h *Host) systemctl(verb, unit string, now bool) (string, error) {
 	case verb == "show" && unit != h.unit:
 		return "ActiveState=inactive\nInvocationID=\nJob=", nil
 	case verb == "show":
-		return fmt.Sprintf("ActiveState=%s\nInvocationID=%s\nJob=%s",
-			h.state, h.invocation, map[bool]string{true: "42"}[h.busy]), nil
+		job := ""
+		if h.busy {
+			job = "42"
+		}
+		return fmt.Sprintf("ActiveState=%s\nInvocationID=%s\nJob=%s", h.state, h.invocation, job), nil
 	case verb == "reboot":
 		h.after(h.site.RebootTime/10, h.reboot)
 	case !exists:

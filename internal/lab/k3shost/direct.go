@@ -80,8 +80,8 @@ func (d Direct) Inspect(ctx context.Context, binary string, paths []string) (fac
 		}
 		for _, name := range paths {
 			_, found := d.Host.Disk.Read(name)
-			facts.Exists[name] = found || len(d.Host.Disk.List(name)) > 0 || name == "/usr/local" ||
-				name == "/usr/local/bin"
+			onEveryHost := name == "/usr/local" || name == "/usr/local/bin"
+			facts.Exists[name] = found || onEveryHost || len(d.Host.Disk.List(name)) > 0
 			facts.Writable[name] = facts.Exists[name] && !d.readOnly(name)
 		}
 		return nil
@@ -101,8 +101,8 @@ func (d Direct) Status(ctx context.Context, unit, _, kubeconfig string) (status 
 		defer h.mu.Unlock()
 		status = host.Status{BootID: h.bootID(), State: "inactive"}
 		if unit == h.unit {
-			status.Invocation, status.State, status.Busy, status.Ready = h.invocation, h.state, h.busy,
-				kubeconfig != "" && h.ready()
+			status.Invocation, status.State, status.Busy = h.invocation, h.state, h.busy
+			status.Ready = kubeconfig != "" && h.ready()
 		}
 		return nil
 	})

@@ -159,8 +159,8 @@ func (h *Host) Install(version string, files []machineconfig.File, enrollment st
 		if file.Path != "" {
 			failures = append(failures, h.Disk.Write(file.Path, file.Content, file.Mode))
 		}
-		if unit, isUnit := strings.CutPrefix(file.Path, "/etc/systemd/system/"); isUnit &&
-			strings.HasSuffix(unit, ".service") {
+		unit, inUnitFolder := strings.CutPrefix(file.Path, "/etc/systemd/system/")
+		if inUnitFolder && strings.HasSuffix(unit, ".service") {
 			h.enabled = unit
 		}
 	}

@@ -70,8 +70,8 @@ func readProcess(disk Disk, unit string) (*process, error) {
 	for _, line := range envLine.FindAllStringSubmatch(string(read("/etc/systemd/system/"+unit+".env")), -1) {
 		p.env[line[1]] = line[2]
 	}
-	for _, name := range append([]string{"/etc/rancher/k3s/config.yaml"},
-		disk.List("/etc/rancher/k3s/config.yaml.d")...) {
+	const config = "/etc/rancher/k3s/config.yaml"
+	for _, name := range append([]string{config}, disk.List(config+".d")...) {
 		if ending := path.Ext(name); ending == ".yaml" || ending == ".yml" {
 			if err := p.addFile(read(name)); err != nil {
 				return nil, fmt.Errorf("%s is not valid YAML", name)
@@ -144,9 +144,8 @@ func (p *process) check() error {
 		if flag, _ := k3sconf.Lookup(name); !p.server && !flag.Agent {
 			return fmt.Errorf("flag provided but not defined: -%s", name)
 		}
-		if strings.HasSuffix(name, "-arg") && slices.ContainsFunc(values, func(v string) bool {
-			return strings.HasPrefix(v, "bogus")
-		}) {
+		bogus := slices.ContainsFunc(values, func(v string) bool { return strings.HasPrefix(v, "bogus") })
+		if strings.HasSuffix(name, "-arg") && bogus {
 			return fmt.Errorf("unknown flag in %s", name)
 		}
 	}
@@ -162,7 +161,10 @@ func (p *process) critical() string {
 
 // args is the k3s.io/node-args annotation.
 func (p *process) args() []string {
-	args := []string{map[bool]string{true: "server", false: "agent"}[p.server]}
+	args := []string{"agent"}
+	if p.server {
+		args[0] = "server"
+	}
 	for _, name := range slices.Sorted(maps.Keys(p.flags)) {
 		for _, value := range p.flags[name] {
 			if flag, _ := k3sconf.Lookup(name); flag.Secret {

@@ -126,8 +126,8 @@ func (s *Site) builtInCNI() bool {
 
 // ready is the answer of the host's own /readyz.
 func (h *Host) ready() bool {
-	return h.state == "active" &&
-		(h.apart || !h.faults[sim.EtcdAlarm] && slices.Contains(h.site.Cluster.Serving(), h.Name))
+	datastoreWorks := h.apart || !h.faults[sim.EtcdAlarm] && slices.Contains(h.site.Cluster.Serving(), h.Name)
+	return h.state == "active" && datastoreWorks
 }
 
 // enter founds the cluster, joins it or returns to it, as the disk and the flags decide.
@@ -183,10 +183,9 @@ func (h *Host) mayJoin(p *process) error {
 	serving := s.Cluster.Serving()
 	_, known := h.Disk.Read(p.data("agent/server-ca.crt"))
 	// An agent that has been here before remembers all servers.
-	answers := known && !p.server || address.Hostname() == s.Cluster.VIP ||
-		slices.ContainsFunc(serving, func(name string) bool {
-			return s.addresses[name] == address.Hostname()
-		})
+	remembers := known && !p.server
+	namesOne := slices.ContainsFunc(serving, func(name string) bool { return s.addresses[name] == address.Hostname() })
+	answers := remembers || namesOne || address.Hostname() == s.Cluster.VIP
 	members := s.Cluster.Etcd().Members
 	switch {
 	case len(serving) == 0 || !answers || !h.reachable():

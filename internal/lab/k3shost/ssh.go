@@ -136,15 +136,18 @@ func (d *door) serve(conn net.Conn) {
 		conn = delay(conn)
 	}
 	defer conn.Close()
-	config := &ssh.ServerConfig{PublicKeyCallback: func(
-		_ ssh.ConnMetadata, key ssh.PublicKey,
-	) (*ssh.Permissions, error) {
+	config := &ssh.ServerConfig{}
+	config.PublicKeyCallback = func(_ ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
 		if !bytes.Equal(key.Marshal(), d.authorized.Marshal()) {
 			return nil, errors.New("not the lab's key")
 		}
 		return nil, nil
-	}}
-	config.AddHostKey(map[bool]ssh.Signer{false: d.key, true: d.wrongKey}[d.host.has(sim.WrongHostKey)])
+	}
+	shown := d.key
+	if d.host.has(sim.WrongHostKey) {
+		shown = d.wrongKey
+	}
+	config.AddHostKey(shown)
 	_, channels, requests, err := ssh.NewServerConn(conn, config)
 	if err != nil {
 		return
@@ -171,8 +174,8 @@ func (d *door) session(conn net.Conn, request ssh.NewChannel) {
 		_ = request.Reply(runs, nil)
 		if runs {
 			go ssh.DiscardRequests(requests)
-			_, _ = channel.SendRequest("exit-status", false,
-				ssh.Marshal(struct{ Status uint32 }{d.run(conn, channel, payload.Command)}))
+			exit := struct{ Status uint32 }{d.run(conn, channel, payload.Command)}
+			_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(exit))
 			return
 		}
 	}

@@ -108,8 +108,9 @@ func (c *controllers) syncNode(ctx context.Context, name string, node *corev1.No
 	changed := node.DeepCopy()
 	if !kubelet.OnlyAtRegistration {
 		decorate(changed, memory.applied, kubelet)
-		if !maps.Equal(node.Labels, changed.Labels) || !maps.Equal(node.Annotations, changed.Annotations) ||
-			!slices.EqualFunc(node.Spec.Taints, changed.Spec.Taints, sameTaint) {
+		same := maps.Equal(node.Labels, changed.Labels) && maps.Equal(node.Annotations, changed.Annotations) &&
+			slices.EqualFunc(node.Spec.Taints, changed.Spec.Taints, sameTaint)
+		if !same {
 			if c.ok(c.client.CoreV1().Nodes().Update(ctx, changed, metav1.UpdateOptions{})) {
 				memory.applied = kubelet
 			}

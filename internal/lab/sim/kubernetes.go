@@ -73,9 +73,8 @@ func newKubernetes(dir string, subnet *Subnet, ca KeyPair) (*Kubernetes, error) 
 }
 
 func (k *Kubernetes) writeCertificates(dir string, subnet *Subnet) (err error) {
-	if k.Admin, err = k.CA.Issue(pkix.Name{
-		CommonName: adminName, Organization: []string{"system:masters"},
-	}); err != nil {
+	admin := pkix.Name{CommonName: adminName, Organization: []string{"system:masters"}}
+	if k.Admin, err = k.CA.Issue(admin); err != nil {
 		return err
 	}
 	hosts := []string{"localhost", "127.0.0.1"}

@@ -159,8 +159,8 @@ func (s *memoryStore) watch(ctx context.Context, at target, after string, send f
 		s.mu.Unlock()
 		seen += len(events)
 		for _, event := range events {
-			if version, _ := strconv.Atoi(event.Object.GetResourceVersion()); version > since &&
-				at.matches(event.Object) {
+			version, _ := strconv.Atoi(event.Object.GetResourceVersion())
+			if version > since && at.matches(event.Object) {
 				send(event)
 			}
 		}

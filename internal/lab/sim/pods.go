@@ -144,13 +144,11 @@ func (c *controllers) postPodStatus(ctx context.Context, pod *corev1.Pod, ready 
 	if pod.Status.Phase == corev1.PodRunning && podReady(pod) == ready {
 		return
 	}
-	status, state := corev1.ConditionTrue, corev1.ContainerState{
-		Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()},
-	}
+	status := corev1.ConditionTrue
+	state := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}}
 	if !ready {
-		status, state = corev1.ConditionFalse, corev1.ContainerState{
-			Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"},
-		}
+		status = corev1.ConditionFalse
+		state = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}
 	}
 	pod = pod.DeepCopy()
 	pod.Status.Phase = corev1.PodRunning

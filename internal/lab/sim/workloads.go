@@ -35,8 +35,8 @@ type owner struct{ kind, namespace, name string }
 func (c *controllers) syncWorkloads(ctx context.Context) {
 	orphans := map[owner][]*corev1.Pod{}
 	for _, pod := range c.pods() {
-		if ref := metav1.GetControllerOf(pod); ref != nil && pod.Annotations[revisionAnnotation] != "" &&
-			pod.DeletionTimestamp == nil {
+		ref, madeHere := metav1.GetControllerOf(pod), pod.Annotations[revisionAnnotation] != ""
+		if ref != nil && madeHere && pod.DeletionTimestamp == nil {
 			key := owner{ref.Kind, pod.Namespace, ref.Name}
 			orphans[key] = append(orphans[key], pod)
 		}
@@ -82,8 +82,8 @@ func (w *workload) podsOn(node string) int {
 // addPod names a pod by its place, so that a pass on a stale cache does not add a second one.
 func (c *controllers) addPod(ctx context.Context, w *workload, node string) {
 	pod := &corev1.Pod{ObjectMeta: *w.template.ObjectMeta.DeepCopy(), Spec: *w.template.Spec.DeepCopy()}
-	for i := 0; pod.Name == "" ||
-		slices.ContainsFunc(w.pods, func(p *corev1.Pod) bool { return p.Name == pod.Name }); i++ {
+	sameName := func(other *corev1.Pod) bool { return other.Name == pod.Name }
+	for i := 0; pod.Name == "" || slices.ContainsFunc(w.pods, sameName); i++ {
 		pod.Name = fmt.Sprintf("%s-%s-%s-%d", w.GetName(), w.revision, node, i)
 	}
 	pod.Namespace, pod.Spec.NodeName = w.GetNamespace(), node
@@ -196,15 +196,15 @@ func budgetStatus(budget *policyv1.PodDisruptionBudget, pods []*corev1.Pod) poli
 	}
 	for _, pod := range pods {
 		// The API server lists a pod here just before it deletes it.
-		if granted, found := budget.Status.DisruptedPods[pod.Name]; found && podReady(pod) &&
-			!granted.Before(&pod.CreationTimestamp) {
+		granted, listed := budget.Status.DisruptedPods[pod.Name]
+		if isThisPod := listed && !granted.Before(&pod.CreationTimestamp); isThisPod && podReady(pod) {
 			status.DisruptedPods[pod.Name] = granted
 			healthy--
 		}
 	}
 	desired, _ := intstr.GetScaledValueFromIntOrPercent(budget.Spec.MinAvailable, int(total), true)
-	if unavailable, err := intstr.GetScaledValueFromIntOrPercent(budget.Spec.MaxUnavailable, int(total),
-		true); err == nil {
+	unavailable, err := intstr.GetScaledValueFromIntOrPercent(budget.Spec.MaxUnavailable, int(total), true)
+	if err == nil {
 		desired = max(0, int(total)-unavailable)
 	}
 	status.CurrentHealthy, status.DesiredHealthy = healthy, int32(desired)

@@ -27,8 +27,8 @@ var factoryImage = regexp.MustCompile(`installer(-secureboot)?/([0-9a-f]{64}):`)
 func parseImage(reference string) (image, error) {
 	parsed := image{version: tagOf(reference)}
 	var err error
-	if parsed.minor, err = minorOf(parsed.version); err != nil || parsed.minor < oldestMinor ||
-		parsed.minor > newestMinor {
+	parsed.minor, err = minorOf(parsed.version)
+	if err != nil || parsed.minor < oldestMinor || parsed.minor > newestMinor {
 		return image{}, fmt.Errorf("failed to pull image %q: not found", reference)
 	}
 	if match := factoryImage.FindStringSubmatch(reference); match != nil {

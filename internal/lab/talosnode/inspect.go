@@ -118,9 +118,8 @@ func (machineAPI) List(request *machine.ListRequest, stream grpc.ServerStreaming
 		}
 	})
 	for _, name := range names {
-		if err := stream.Send(&machine.FileInfo{
-			Name: path.Join(request.Root, name), RelativeName: name, IsDir: true,
-		}); err != nil {
+		folder := &machine.FileInfo{Name: path.Join(request.Root, name), RelativeName: name, IsDir: true}
+		if err := stream.Send(folder); err != nil {
 			return err
 		}
 	}

@@ -141,10 +141,8 @@ func (n *Node) reset(request *machine.ResetRequest) {
 	}
 	wholeDisk := len(request.SystemPartitionsToWipe) == 0
 	wipes := func(label string) bool {
-		return wholeDisk || slices.ContainsFunc(request.SystemPartitionsToWipe,
-			func(p *machine.ResetPartitionSpec) bool {
-				return p.Label == label && p.Wipe
-			})
+		named := func(p *machine.ResetPartitionSpec) bool { return p.Label == label && p.Wipe }
+		return wholeDisk || slices.ContainsFunc(request.SystemPartitionsToWipe, named)
 	}
 	n.goDown()
 	if wipes(constants.StatePartitionLabel) {
@@ -173,8 +171,9 @@ func drain(ctx context.Context, cluster *sim.Cluster, name string) {
 		return
 	}
 	for _, pod := range pods.Items {
-		if owner := metav1.GetControllerOf(&pod); pod.Spec.NodeName == name && owner != nil &&
-			owner.Kind != "DaemonSet" && owner.Kind != "Node" {
+		owner := metav1.GetControllerOf(&pod)
+		movable := owner != nil && owner.Kind != "DaemonSet" && owner.Kind != "Node"
+		if pod.Spec.NodeName == name && movable {
 			_ = core.Pods(pod.Namespace).EvictV1(ctx,
 				&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace}})
 		}

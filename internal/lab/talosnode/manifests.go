@@ -138,9 +138,8 @@ func (n *Node) convergeManifests() {
 				objects, ids = n.publishManifests()
 			}
 		})
-		if ids != nil && persist(ctx, n.site.Cluster, func() error {
-			return n.site.createMissing(ctx, objects, once)
-		}) {
+		create := func() error { return n.site.createMissing(ctx, objects, once) }
+		if ids != nil && persist(ctx, n.site.Cluster, create) {
 			n.during(b, func() {
 				status := k8s.NewManifestStatus(k8s.ControlPlaneNamespaceName)
 				status.TypedSpec().ManifestsApplied = ids
@@ -207,6 +206,9 @@ func (n *Node) Settled() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	b := n.boot
-	return b != nil && b.active != nil && !n.leaving() && len(n.unmetConditions()) == 0 &&
-		(b.manifestsApplied || !b.active.controlPlane())
+	if b == nil || b.active == nil || n.leaving() {
+		return false
+	}
+	owesManifests := b.active.controlPlane() && !b.manifestsApplied
+	return len(n.unmetConditions()) == 0 && !owesManifests
 }

@@ -100,8 +100,8 @@ func (n *Node) admits(port uint16) bool {
 			continue
 		}
 		// Rules are exceptions to the default: one that accepts by default drops all that a rule does not list.
-		if listed := slices.ContainsFunc(rule.Subnets(), covers) &&
-			!slices.ContainsFunc(rule.ExceptSubnets(), covers); listed != open {
+		listed := slices.ContainsFunc(rule.Subnets(), covers) && !slices.ContainsFunc(rule.ExceptSubnets(), covers)
+		if listed != open {
 			return listed
 		}
 	}

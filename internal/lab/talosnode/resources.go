@@ -99,9 +99,8 @@ func (n *Node) putAll(kind resource.Type, all []resource.Resource) {
 		resource.NewMetadata(definitions[kind].DefaultNamespace, kind, "", resource.VersionUndefined))
 	must(err)
 	for _, item := range old.Items {
-		if !slices.ContainsFunc(all, func(r resource.Resource) bool {
-			return r.Metadata().ID() == item.Metadata().ID()
-		}) {
+		sameID := func(r resource.Resource) bool { return r.Metadata().ID() == item.Metadata().ID() }
+		if !slices.ContainsFunc(all, sameID) {
 			must(n.boot.state.Destroy(ctx, item.Metadata()))
 		}
 	}

@@ -117,10 +117,10 @@ func testNoSecretShows(t *testing.T, f fleet) {
 }
 
 func testMendedWithoutAPI(t *testing.T, f fleet) {
-	f.patchByHand(t, "no-reboot", "cluster: {apiServer: {extraArgs: {bogus-flag: x}}}")
+	f.patchByHand(t, "no-reboot", "cluster: {apiServer: {extraArgs: {bogus-flag: x}}, proxy: {mode: ipvs}}")
 	api := f.cluster.Machine("cp1").Address + ":6443"
 	labtest.Eventually(t, "the API server to crash", func() bool { return !answers(api) })
 	f.run(t, "apply", "--yes").wantCode(t, 2).wantText(t, "the Kubernetes API does not answer", "--skip-gates")
-	f.ok(t, "apply", "--yes", "--node", "cp1", "--skip-gates")
+	f.ok(t, "apply", "--yes", "--node", "cp1", "--skip-gates").wantText(t, "own manifests stay as they are")
 	f.wantEmptyPlan(t)
 }

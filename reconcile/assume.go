@@ -48,7 +48,8 @@ func matchMachines(before, after []clusters.Node) map[string]int {
 }
 
 // assume returns the survey of a cluster that is healthy, and in sync with the earlier revision.
-func assume(before, after revision, formers map[string]int, redactor *redact.Redactor) (_ *survey, err error) {
+func assume(before, after revision, redactor *redact.Redactor) (_ *survey, err error) {
+	formers := matchMachines(before.nodes(), after.nodes())
 	objects := make([]*corev1.Node, len(before.nodes()))
 	for i, n := range before.nodes() {
 		if n.State != clusters.Absent {

@@ -125,15 +125,21 @@ func compare(folder string, before, after revision) (*Plan, error) {
 	return d.publish(redactor), nil
 }
 
-func draftBetween(before, after revision, redactor *redact.Redactor) (*draft, error) {
-	formers := matchMachines(before.nodes(), after.nodes())
-	s, err := assume(before, after, formers, redactor)
+func draftAssuming(before, after revision, redactor *redact.Redactor) (*draft, error) {
+	s, err := assume(before, after, redactor)
 	if err != nil {
 		return nil, err
 	}
 	addOns := addons.Between(before.spec, after.spec, redactor)
 	// Whether a new cluster may be founded is for its apply to say.
-	d, err := newDraft(context.Background(), after.spec, s, addOns, Request{Bootstrap: true})
+	return newDraft(context.Background(), after.spec, s, addOns, Request{Bootstrap: true})
+}
+
+func draftBetween(before, after revision, redactor *redact.Redactor) (*draft, error) {
+	d, err := draftAssuming(before, after, redactor)
+	if err == nil {
+		err = d.noteHeldBack(before, after, redactor)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +153,7 @@ func draftBetween(before, after revision, redactor *redact.Redactor) (*draft, er
 	case before.spec == nil:
 		d.Warn("the cluster is new")
 	default:
-		d.noteNodes(before.spec.Nodes, formers)
+		d.noteNodes(before.spec.Nodes)
 		d.warnOfSettings(before.spec, redactor)
 	}
 	d.warnOfSpec(slices.DeleteFunc(after.warnings, func(now clusters.Problem) bool {
@@ -158,8 +164,8 @@ func draftBetween(before, after revision, redactor *redact.Redactor) (*draft, er
 }
 
 // noteNodes says what only two revisions tell of the nodes.
-func (d *draft) noteNodes(before []clusters.Node, formers map[string]int) {
-	stays := map[string]bool{}
+func (d *draft) noteNodes(before []clusters.Node) {
+	formers, stays := matchMachines(before, d.cluster.Nodes), map[string]bool{}
 	for _, n := range d.nodes {
 		i, existed := formers[n.Name]
 		if !existed {
@@ -167,17 +173,59 @@ func (d *draft) noteNodes(before []clusters.Node, formers map[string]int) {
 		}
 		old := before[i]
 		stays[old.Name] = true
+		if old.Name != n.Name {
+			d.Warn("the machine at %s was %s, and is now %s", old.Address, old.Name, n.Name)
+		}
 		if old.Address != n.Address {
 			d.Warn("%s is now reached at %s, no longer at %s", n.Name, n.Address, old.Address)
 		}
 		switch {
-		case n.State == clusters.Paused && (old.State != clusters.Paused || n.live.Live != n.live.Wanted):
+		case n.State == clusters.Paused && old.State != clusters.Paused:
 			d.Warn("%s is paused, and takes no change until it is present again", n.Name)
 		case n.State == clusters.Present && old.State == clusters.Paused:
 			d.Warn("%s is no longer paused, and catches up with what it has missed", n.Name)
 		}
 	}
 	d.forgetNodes(slices.DeleteFunc(slices.Clone(before), func(n clusters.Node) bool { return stays[n.Name] }))
+}
+
+// noteHeldBack names what the revision changes on paused nodes. No step shows it, and the commit
+// that ends the pause will not either, so this is the only review that it gets offline.
+func (d *draft) noteHeldBack(before, after revision, redactor *redact.Redactor) error {
+	paused := slices.DeleteFunc(slices.Clone(d.nodes), func(n *node) bool { return n.State != clusters.Paused })
+	if len(paused) == 0 {
+		return nil
+	}
+	resumed := *after.spec
+	resumed.Nodes = slices.Clone(resumed.Nodes)
+	for i, n := range resumed.Nodes {
+		if n.State == clusters.Paused {
+			resumed.Nodes[i].State = clusters.Present
+		}
+	}
+	after.spec = &resumed
+	later, err := draftAssuming(before, after, redactor)
+	if err != nil {
+		return err
+	}
+	waiting := map[string][]string{}
+	for _, task := range later.Tasks {
+		for _, change := range task.Changes {
+			waiting[task.Node] = append(waiting[task.Node], change.Path)
+		}
+	}
+	for _, n := range paused {
+		if paths := waiting[n.Name]; len(paths) > 0 {
+			slices.Sort(paths)
+			d.Warn("%s is paused, and these changes wait for it: %s", n.Name, strings.Join(slices.Compact(paths), ", "))
+		}
+	}
+	for _, blocker := range later.Blockers {
+		if n := d.byName[blocker.Target]; n != nil && n.State == clusters.Paused {
+			d.Warn("%s is paused, and will be blocked once it is present: %s", n.Name, blocker.Message)
+		}
+	}
+	return nil
 }
 
 // forgetNodes shows the nodes that only leave the spec. No plan does anything to their machines.

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -163,4 +164,85 @@ func TestAPatchedImageHidesNoUpgrade(t *testing.T) {
 			t.Errorf("got %+v", steps)
 		}
 	})
+}
+
+// Some commits lead to no step, or to one that looks harmless. A reviewer must still see what they do.
+func TestCompareHidesNoChange(t *testing.T) {
+	paused := func(s *simulation) { s.node("worker1").state = clusters.Paused }
+	layer := func(text string) func(*simulation) {
+		return func(s *simulation) { s.layers = append(s.layers, text) }
+	}
+	nothing := func(*simulation) {}
+	for _, c := range []struct {
+		name           string
+		distribution   simulatedDistribution
+		prepare, edit  func(*simulation)
+		want, unwanted string
+	}{
+		{
+			name: "a patch for a paused node", distribution: &simulatedTalos{}, prepare: paused,
+			edit: layer("workers: {patches: [{machine: {sysctls: {a: b}}}]}"),
+			want: "worker1 is paused, and these changes wait for it: machine.sysctls.a",
+		},
+		{
+			name: "a label for a paused node", distribution: &simulatedK3s{}, prepare: paused,
+			edit: layer("workers: {labels: {rack: a}}"), want: "these changes wait for it: labels.rack",
+		},
+		{
+			name: "another role for a paused node", distribution: &simulatedTalos{}, prepare: paused,
+			edit: func(s *simulation) { s.node("worker1").role = clusters.ControlPlane },
+			want: "worker1 is paused, and will be blocked once it is present",
+		},
+		{
+			name: "a new node that is paused", distribution: &simulatedTalos{}, prepare: nothing,
+			edit: func(s *simulation) { s.addNode("worker2").state = clusters.Paused },
+			want: "these changes wait for it: nodes.worker2",
+		},
+		{
+			name: "a change beside a paused node", distribution: &simulatedTalos{}, prepare: paused,
+			edit: layer("controlPlanes: {labels: {rack: a}}"), want: "machine.nodeLabels.rack", unwanted: "is paused",
+		},
+		{
+			name: "a name that reaches no config", distribution: &simulatedTalos{},
+			prepare: layer("defaults: {setHostname: false}"),
+			edit:    func(s *simulation) { s.node("worker1").name = "worker9" },
+			want:    "was worker1, and is now worker9",
+		},
+		{
+			name: "Secure Boot is switched off", distribution: &simulatedTalos{},
+			prepare: layer("defaults: {secureBoot: true}"), edit: layer("defaults: {secureBoot: false}"),
+			want: "not a Secure Boot image",
+		},
+		{
+			name: "an older patch release of Kubernetes", distribution: &simulatedTalos{}, prepare: nothing,
+			edit: layer("kubernetes: {version: v1.34.0}"), want: "to v1.34.0 is a downgrade",
+		},
+		{
+			name: "an upgrade from another registry", distribution: &simulatedTalos{}, prepare: nothing,
+			edit: layer("talos: {version: v1.12.7}\ndefaults: {installImage: other.test/installer}"),
+			want: "other.test/installer:v1.12.7",
+		},
+		{
+			name: "an upgrade from the same registry", distribution: &simulatedTalos{}, prepare: nothing,
+			edit: layer("talos: {version: v1.12.7}"), want: "talos.version", unwanted: "machine.install.image",
+		},
+	} {
+		s := &simulation{t: t, distribution: c.distribution}
+		base, _ := s.distribution.base()
+		s.layers = []string{campaignLayer, base}
+		s.addNode("cp1")
+		s.addNode("worker1")
+		c.prepare(s)
+		before := s.tree()
+		c.edit(s)
+		plans, err := Compare(before, s.tree(), []string{"lab"})
+		if err != nil {
+			t.Errorf("%s: %v", c.name, err)
+			continue
+		}
+		shown := fmt.Sprint(plans[0].Steps, plans[0].Warnings)
+		if !strings.Contains(shown, c.want) || c.unwanted != "" && strings.Contains(shown, c.unwanted) {
+			t.Errorf("%s: want %q and not %q in\n%s", c.name, c.want, c.unwanted, shown)
+		}
+	}
 }

@@ -65,17 +65,20 @@ func (d *draft) checkLastControlPlane() {
 	}
 	members := voters(d.view.Members)
 	if len(members) == 0 {
-		// With etcd out of reach, the spec has to do.
+		// With etcd out of reach, only a control plane that answers as ours is known to be there.
 		for _, n := range d.nodes {
-			if n.Role == clusters.ControlPlane && n.State != clusters.Absent {
+			if n.Role == clusters.ControlPlane && n.live.Presence == driver.Configured {
 				members = append(members, driver.Member{Node: n.Name})
 			}
 		}
 	}
 	stays := func(m driver.Member) bool {
-		n := d.byName[m.Node]
-		gone := n != nil && (n.live.Presence == driver.Blank || n.live.Presence == driver.Stranger)
-		return !gone && !slices.Contains(leaving, m.Node)
+		n, listed := d.byName[m.Node]
+		if !listed {
+			return m.Healthy
+		}
+		gone := n.live.Presence == driver.Blank || n.live.Presence == driver.Stranger
+		return !gone && n.State != clusters.Absent
 	}
 	if d.view.Founding || slices.ContainsFunc(members, stays) {
 		return

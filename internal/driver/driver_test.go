@@ -51,6 +51,7 @@ func TestOnlyWhatMayPassIsAwaited(t *testing.T) {
 		&url.Error{Op: "Get", Err: syscall.ECONNREFUSED}:                                 true,
 		context.DeadlineExceeded:                                                         true,
 		errors.New("http2: client connection lost"):                                      true,
+		errors.New("stream error when reading response body"):                            true,
 		apierrors.NewConflict(nodes, "cp1", errors.New("modified")):                      true,
 		apierrors.NewInternalError(errors.New("failed calling webhook")):                 true,
 		apierrors.NewForbidden(nodes, "", errors.New("not yet ready to handle request")): true,

@@ -19,6 +19,8 @@ var storageFault = regexp.MustCompile(`etcdserver:|rpc error|context (deadline e
 const (
 	webhookDown = "failed calling webhook"
 	starting    = "not yet ready to handle request"
+	// brokenReply is how the client library names any failure after the reply's headers.
+	brokenReply = "error when reading response body"
 )
 
 // IsOutage reports whether an error says nothing about the request. Many mistakes in an object are
@@ -27,7 +29,8 @@ func IsOutage(err error) bool {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	if !answered {
 		_, network := errors.AsType[net.Error](err)
-		cutShort := errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
+		cutShort := errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) ||
+			err != nil && strings.Contains(err.Error(), brokenReply)
 		return network || cutShort || utilnet.IsHTTP2ConnectionLost(err) || utilnet.IsProbableEOF(err)
 	}
 	switch status.ErrStatus.Code {

@@ -16,11 +16,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
-const (
-	kubelet   = "kubelet"
-	kubeProxy = "kube-proxy"
-)
-
 // kubernetesMove is the range of versions that run, and the one they move to.
 type kubernetesMove struct {
 	moving                  bool
@@ -35,7 +30,7 @@ func (p *planner) tags(r *reading, c talosdoc.Component) (live, wanted string) {
 	if object := p.view.Nodes[r.kubeName()]; live == "" && wanted != "" && object != nil {
 		live = object.Status.NodeInfo.KubeletVersion
 	}
-	if !r.controlPlane() && c.Name != kubelet {
+	if !r.controlPlane() && c.Name != talosdoc.Kubelet {
 		return "", ""
 	}
 	return live, wanted
@@ -66,11 +61,13 @@ func (p *planner) planKubernetesMove(ctx context.Context) {
 	move.lowest, move.highest = slices.MinFunc(seen, version.Compare), slices.MaxFunc(seen, version.Compare)
 
 	skipped, skips := driver.SkippedMinor("Kubernetes", "kubernetes.version", move.lowest, move.wanted)
+	downgrade := fmt.Sprintf("Kubernetes %s to %s is a downgrade", move.lowest, move.wanted)
 	switch direction := move.wanted.CompareMinor(move.lowest); {
 	case direction < 0:
-		downgrade := fmt.Sprintf("Kubernetes %s to %s is a downgrade", move.lowest, move.wanted)
 		p.block(nil, "version-step", downgrade+", which Kubernetes does not support",
 			"restore an etcd snapshot from before the upgrade instead")
+	case move.wanted.Compare(move.lowest) < 0:
+		p.Warn("%s", downgrade)
 	case skips:
 		p.Block(skipped)
 	case direction > 0:
@@ -147,7 +144,7 @@ func (r *route) moveKubernetes(final *config) error {
 			task.Summary = fmt.Sprintf("%s %s to %s", move.Component, move.From, move.To)
 			task.Snapshot = r.kubernetes.lowest.Minor != r.kubernetes.wanted.Minor
 			task.Prepare = n.prepareComponent(c, image)
-			if c.Name == kubelet {
+			if c.Name == talosdoc.Kubelet {
 				task.Done = both(task.Done, n.kubeletReports(wanted))
 			}
 		})
@@ -164,9 +161,9 @@ func (n *node) prepareComponent(c talosdoc.Component, image string) driver.Stage
 			return err
 		}
 		switch {
-		case n.wanted.text(c.Disabled) == "true" || c.Name == kubeProxy:
+		case n.wanted.text(c.Disabled) == "true" || c.Name == talosdoc.Proxy:
 			return nil
-		case c.Name == kubelet:
+		case c.Name == talosdoc.Kubelet:
 			return n.pull(ctx, run, common.ContainerdNamespace_NS_SYSTEM, image)
 		default:
 			return n.pull(ctx, run, common.ContainerdNamespace_NS_CRI, image)

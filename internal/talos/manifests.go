@@ -23,6 +23,9 @@ import (
 // never updates. It follows only a change that moves them, so that an adopted cluster whose
 // owner edited them has an empty first plan.
 func (p *planner) systemManifests(ctx context.Context) error {
+	if p.movesManifests && !p.view.HasAPI() {
+		p.Warn("without the Kubernetes API, Talos's own manifests stay as they are")
+	}
 	if due := p.movesManifests || p.view.Record.SystemManifestsDue; !due || !p.view.HasAPI() {
 		return nil
 	}

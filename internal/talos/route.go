@@ -7,6 +7,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
+	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
@@ -91,8 +92,10 @@ func (r *route) step(action plan.Action, to condition, adapt func(*driver.Task))
 	task.Changes = diff.Changes
 	switch {
 	case c.upgrades():
-		task.Changes = slices.Concat(
-			releaseChanges(r.at.release, to.release), r.reading.assumed.extensions, diff.WithoutInstallImage())
+		if installer.SameSource(r.at.config.text(talosdoc.InstallImage), to.config.text(talosdoc.InstallImage)) {
+			task.Changes = diff.WithoutInstallImage()
+		}
+		task.Changes = slices.Concat(releaseChanges(r.at.release, to.release), r.reading.assumed.extensions, task.Changes)
 	case len(diff.Changes) == 0 && r.resave:
 		task.Summary = "save the active config over a staged or tried one"
 	}

@@ -84,6 +84,13 @@ func (p *planner) checkRelease(ctx context.Context, r *reading, wanted release) 
 			r.Name, from, version.OldestManaged, version.NewestManaged),
 			"move the node into that range with talosctl upgrade")
 	}
+	image := installer.Parse(r.installer())
+	// The node is asked only when the answer could matter to this plan.
+	hadSecureImage := installer.Parse(r.stored.active.text(talosdoc.InstallImage)).SecureBoot
+	if (r.booted != wanted || hadSecureImage) && !image.SecureBoot && p.bootsSecurely(ctx, r) {
+		p.Warn("%s boots with Secure Boot, and its new installer is not a Secure Boot image; set secureBoot: true",
+			r.Name)
+	}
 	if r.booted == wanted {
 		return
 	}
@@ -94,16 +101,15 @@ func (p *planner) checkRelease(ctx context.Context, r *reading, wanted release) 
 	} else if to.Compare(from) < 0 {
 		p.Warn("Talos %s to %s is a downgrade", from, to)
 	}
-	image := installer.Parse(r.installer())
 	if image.Version != "" && image.Version != p.cluster.Talos.Version {
 		p.forbid(r, "install-image",
 			fmt.Sprintf("installImage names %s, so it cannot install Talos %s", image.Version, to),
 			"leave the tag out of installImage, and it follows talos.version")
 	}
-	p.warnOfLosses(ctx, r, wanted, image)
+	p.warnOfLostExtensions(r, wanted)
 }
 
-func (p *planner) warnOfLosses(ctx context.Context, r *reading, wanted release, image installer.Reference) {
+func (p *planner) warnOfLostExtensions(r *reading, wanted release) {
 	kept := extensionsOf(r.node)
 	lost := slices.DeleteFunc(slices.Clone(r.extensions), func(name string) bool {
 		return slices.ContainsFunc(kept, func(full string) bool { return strings.HasPrefix(path.Base(full), name) })
@@ -116,11 +122,6 @@ func (p *planner) warnOfLosses(ctx context.Context, r *reading, wanted release, 
 		p.Warn("%s loses its extensions %s", r.Name, strings.Join(lost, ", "))
 	default:
 		p.Warn("%s keeps its extensions %s only if the new image has them", r.Name, strings.Join(lost, ", "))
-	}
-
-	if !image.SecureBoot && p.bootsSecurely(ctx, r) {
-		p.Warn("%s boots with Secure Boot, and its new installer is not a Secure Boot image; set secureBoot: true",
-			r.Name)
 	}
 }
 

@@ -76,3 +76,13 @@ func Parse(image string) Reference {
 	}
 	return ref
 }
+
+// SameSource reports whether a version and a schematic say all that is new in an image: it comes
+// from where the old one did, and no digest picks its content.
+func SameSource(oldImage, newImage string) bool {
+	source := func(image string) string {
+		ref := Parse(image)
+		return strings.TrimSuffix(ref.Repository, ref.Schematic)
+	}
+	return source(oldImage) == source(newImage) && !strings.Contains(newImage, "@")
+}

@@ -214,3 +214,8 @@ func (r *Repository) keep(hash plumbing.Hash, content []byte) {
 		r.files.Put(kept)
 	}
 }
+
+// SameAs reports whether each of the files reads the same in another tree, or is missing from both.
+func (t *Tree) SameAs(other *Tree, files []string) bool {
+	return !slices.ContainsFunc(files, func(file string) bool { return t.ID(file) != other.ID(file) })
+}

@@ -13,7 +13,7 @@ import (
 )
 
 // stateOf names what the policy holds against a cluster's plan, which may be nil, or else how its run ended.
-// What a person has to know of most comes first.
+// The state is what a person has to know of most. Where that is not the policy's first reason, all are given.
 func stateOf(p *plan.Plan, record runner.Record, failedBefore bool) (_ status.State, message string) {
 	reasons := policy.Reasons(cmp.Or(p, &plan.Plan{}), policy.Circumstances{FailedBefore: failedBefore})
 	reason := func(cause error) string {
@@ -24,13 +24,13 @@ func stateOf(p *plan.Plan, record runner.Record, failedBefore bool) (_ status.St
 	}
 	switch {
 	case failedBefore:
-		return status.Failed, reason(policy.ErrFailedBefore)
+		return status.Failed, errors.Join(reasons...).Error()
 	case p == nil:
 		return status.Error, record.Error
 	case reason(policy.ErrPaused) != "":
-		return status.Paused, reason(policy.ErrPaused)
+		return status.Paused, errors.Join(reasons...).Error()
 	case reason(policy.ErrHeld) != "":
-		return status.Held, reason(policy.ErrHeld)
+		return status.Held, errors.Join(reasons...).Error()
 	case reason(policy.ErrBlocked) != "":
 		return status.Blocked, reason(policy.ErrBlocked) + "; " + blockerMessages(p)
 	case record.Ending == runner.Waits, record.Ending == runner.Interrupted:

@@ -28,6 +28,8 @@ func TestAStateComesWithThePolicysReason(t *testing.T) {
 		{&plan.Plan{Steps: step}, errors.New("no gate"), false, status.Error, "no gate"},
 		{&plan.Plan{Paused: "storage"}, nil, false, status.Paused, "paused (storage); gitopsctl resume"},
 		{&plan.Plan{HeldBy: "r#1", Blockers: blockers}, policy.ErrBlocked, false, status.Held, "pull request: r#1"},
+		{&plan.Plan{HeldBy: "r#1", Blockers: blockers}, policy.ErrBlocked, false, status.Held, "blocked: cni"},
+		{&plan.Plan{Steps: step, Paused: "storage"}, policy.ErrPaused, true, status.Failed, "paused (storage)"},
 		{&plan.Plan{Blockers: blockers}, policy.ErrBlocked, false, status.Blocked, "blocked: cni; n0: it changes"},
 		{&plan.Plan{Steps: step}, policy.ErrWindow, false, status.Waiting, "no rollout window"},
 		{&plan.Plan{Steps: step}, reconcile.ErrLocked, false, status.Waiting, "Lease"},

@@ -55,7 +55,7 @@ func (s *Service) apply(ctx context.Context, t *thread, p *proposal, posted post
 	return succeeded, nil
 }
 
-// inRolloutOrder commands clusters by their specs in a tree. One whose spec is broken comes after no other.
+// inRolloutOrder sorts clusters by their specs in a tree. One whose spec is broken comes after no other.
 func inRolloutOrder(tree *git.Tree, names []string) (ordered []string) {
 	specs := make([]*clusters.Cluster, len(names))
 	for i, name := range names {

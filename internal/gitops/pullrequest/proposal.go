@@ -135,8 +135,7 @@ func (s *Service) affected(before, after *git.Tree) ([]string, error) {
 // differs reports whether a cluster reads differently in two trees. If all that one tree's spec
 // reads is the same in the other, so is the list of what it reads.
 func differs(before, after *git.Tree, name string) bool {
-	changed := func(file string) bool { return before.ID(file) != after.ID(file) }
-	return slices.ContainsFunc(clusters.Files(after, name), changed)
+	return !before.SameAs(after, clusters.Files(after, name))
 }
 
 // selected goes by the branch's labels, so that a pull request cannot choose its controller.

@@ -42,8 +42,12 @@ func (r *Revision) sameFiles(commit string, files []string) bool {
 	if commit == r.Commit.Hash {
 		return true
 	}
+	// Most clusters have no failed commit, and a search that misses makes the repository read its packs again.
+	if commit == "" {
+		return false
+	}
 	tree, err := r.repo.Tree(commit)
-	return err == nil && !slices.ContainsFunc(files, func(file string) bool { return tree.ID(file) != r.Tree.ID(file) })
+	return err == nil && tree.SameAs(r.Tree, files)
 }
 
 // Repeats reports whether a rollout of this revision would only repeat one that failed, at any of the

@@ -245,8 +245,8 @@ func TestBootstrap(t *testing.T) {
 
 func TestDestructiveDefaults(t *testing.T) {
 	upgrade := func(b *bench, c *client.Client, image string) error {
-		_, err := c.MachineClient.Upgrade(b.Context(),
-			&machine.UpgradeRequest{Image: image}) //nolint:staticcheck // the call that all versions have
+		//nolint:staticcheck // It is the call that all versions have.
+		_, err := c.MachineClient.Upgrade(b.Context(), &machine.UpgradeRequest{Image: image})
 		return err
 	}
 	onBench(t, "upgrades", "v1.11.6", func(b *bench) {

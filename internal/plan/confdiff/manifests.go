@@ -16,6 +16,7 @@ func openManifests(before, after *tree, r *redact.Redactor) {
 		after.each(hide, talosdoc.Any, "contents")
 		return
 	}
+	reader := manifestReader()
 	for _, name := range keysOf(before, after) {
 		sides := []*tree{before.field(name), after.field(name)}
 		if sides[0].equal(sides[1]) {
@@ -25,7 +26,7 @@ func openManifests(before, after *tree, r *redact.Redactor) {
 		opaque := false
 		for i, manifest := range sides {
 			if manifest != nil {
-				objects[i] = objectsOf(manifest.text("contents"), r)
+				objects[i] = objectsOf(reader, manifest.text("contents"), r)
 				opaque = opaque || objects[i] == nil
 			}
 		}
@@ -45,10 +46,13 @@ func openManifests(before, after *tree, r *redact.Redactor) {
 	}
 }
 
+// manifestReader reads the inline manifests of one config. They stand in one file, so they share its limit on aliases.
+func manifestReader() yamlnode.Reader { return yamlnode.Reader{Expansion: new(int)} }
+
 // objectsOf returns a manifest's objects by kind, namespace and name. It returns nil if the
 // text is anything else, or if parsing it breaks up a secret.
-func objectsOf(contents string, r *redact.Redactor) *tree {
-	documents, err := talosdoc.Parse([]byte(contents))
+func objectsOf(reader yamlnode.Reader, contents string, r *redact.Redactor) *tree {
+	documents, err := talosdoc.ParseWith(reader, []byte(contents))
 	if err != nil {
 		return nil
 	}

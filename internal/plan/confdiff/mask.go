@@ -116,8 +116,9 @@ func Secrets(config []byte) ([]string, error) {
 			collect(child, secret)
 		}
 	}
+	reader := manifestReader()
 	markManifest := func(contents *tree) {
-		objects := objectsOf(contents.value, nil)
+		objects := objectsOf(reader, contents.value, nil)
 		contents.secret = objects == nil || d.holdsSecret(objects)
 	}
 	for id, document := range c.normal.copyBeside(nil).fields {

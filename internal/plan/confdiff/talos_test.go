@@ -314,3 +314,18 @@ func TestGuardsSecret(t *testing.T) {
 		}
 	}
 }
+
+func TestInlineManifestsShareOneLimitOnAliases(t *testing.T) {
+	aliases := func(size, uses int) string {
+		return fmt.Sprintf("{kind: A, metadata: {name: a}, a: &a %s, b: [%s]}",
+			strings.Repeat("x", size), strings.Repeat("*a,", uses))
+	}
+	for first, masked := range map[string]bool{aliases(1, 1): false, aliases(1<<16, 1100): true} {
+		config := fmt.Sprintf("cluster: {inlineManifests: [{name: m, contents: %q}, {name: n, contents: %q}]}",
+			first, aliases(1, 1))
+		changes := mustDiff(t, sample(""), sample(config), redact.New()).Changes
+		if len(changes) != 2 || changes[1].Sensitive != masked {
+			t.Errorf("the second is to be masked: %t; got %.500s", masked, told(changes))
+		}
+	}
+}

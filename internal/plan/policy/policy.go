@@ -38,6 +38,9 @@ var (
 	ErrAfter        = newCause(Wait, "waiting")
 )
 
+var errFailedWithAdvice = fmt.Errorf(
+	"%w: to try again, commit a change to this cluster or an empty commit, or run apply", ErrFailedBefore)
+
 type cause struct {
 	verdict Verdict
 	text    string
@@ -107,9 +110,8 @@ func Reasons(p *plan.Plan, c Circumstances) (reasons []error) {
 	add(p.Paused != "", "%w (%s); gitopsctl resume lifts that", ErrPaused, p.Paused)
 	add(heldByAnother && !c.IgnoreHold,
 		"%w: %s; merge or close it, or comment gitopsctl unlock there", ErrHeld, p.HeldBy)
+	add(unattended && c.FailedBefore, "%w", errFailedWithAdvice)
 	add(unattended && len(p.NeedsPerson) > 0, "%w: %s", ErrNeedsPerson, strings.Join(p.NeedsPerson, "; "))
-	add(unattended && c.FailedBefore,
-		"%w: to try again, commit a change to this cluster or an empty commit, or run apply", ErrFailedBefore)
 	add(windowClosed,
 		"%w until %s; --allow window overrides that", ErrWindow, p.NotBefore.Format("Mon 2006-01-02 15:04 MST"))
 	add(unattended && c.Overtaken, "%w", ErrOvertaken)
@@ -144,7 +146,7 @@ func ForPerson(p *plan.Plan, sync Sync) (reasons []string) {
 		reasons = append(reasons, "sync.policy is manual")
 	}
 	if p.Revision != "" && p.Revision == p.FailedRevision {
-		reasons = append(reasons, "this revision has failed once; push a fix, or apply it again yourself")
+		reasons = append(reasons, errFailedWithAdvice.Error())
 	}
 	if !sync.CorrectDrift {
 		for _, target := range p.DriftedTargets() {

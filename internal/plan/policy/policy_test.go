@@ -57,6 +57,10 @@ func TestDecide(t *testing.T) {
 			plan.Plan{Steps: step}, Circumstances{FailedBefore: true}, NeedsPerson, ErrFailedBefore, "",
 		},
 		"a person retries": {plan.Plan{Steps: step}, Circumstances{Attended: true, FailedBefore: true}, Run, nil, ""},
+		"a failure that the plan lists too": {
+			plan.Plan{Steps: step, NeedsPerson: []string{"failed"}}, Circumstances{FailedBefore: true},
+			NeedsPerson, ErrFailedBefore, "empty commit",
+		},
 		"a failure is no mere wait": {
 			plan.Plan{Steps: inWindow, NotBefore: opens}, Circumstances{FailedBefore: true, After: sick},
 			NeedsPerson, ErrFailedBefore, "",

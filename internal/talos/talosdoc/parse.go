@@ -28,9 +28,14 @@ func (d Document) ID() string {
 
 // Parse splits data into its documents, leaving out the empty ones. Its error is a *yamlnode.Error.
 func Parse(data []byte) (Config, error) {
-	nodes, err := yamlnode.Read(data)
+	return ParseWith(yamlnode.Reader{}, data)
+}
+
+// ParseWith is Parse for a caller that sets the reader's options.
+func ParseWith(reader yamlnode.Reader, data []byte) (Config, error) {
+	file, err := reader.Read(data)
 	var documents Config
-	for _, node := range nodes {
+	for _, node := range file.Values() {
 		yamlnode.StripComments(node)
 		yamlnode.Each(node, func(n *yaml.Node) {
 			// Machinery panics when it copies a date.

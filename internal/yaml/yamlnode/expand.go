@@ -1,11 +1,18 @@
 package yamlnode
 
-import "go.yaml.in/yaml/v4"
+import (
+	"cmp"
+
+	"go.yaml.in/yaml/v4"
+)
 
 // Expand is the second half of Read, for documents from Parse. It resolves their aliases and merge keys in place,
 // and reports whether there were any. It copies nothing until it knows that all of them are within the limits.
 func (r Reader) Expand(documents []*Node) (aliased bool, _ error) {
-	l := linker{Reader: r, open: map[*Node]bool{}}
+	spent := cmp.Or(r.Expansion, new(int))
+	l := linker{Reader: r, open: map[*Node]bool{}, limit: MaxExpansion - *spent}
+	// A text that is refused has cost its work too.
+	defer func() { *spent += max(l.lent*ValueSize, l.expanded-l.written) }()
 	for _, document := range documents {
 		if r.Strict {
 			if err := checkStrictly(document); err != nil {
@@ -19,9 +26,8 @@ func (r Reader) Expand(documents []*Node) (aliased bool, _ error) {
 	if !l.aliased {
 		return false, nil
 	}
-	budget := l.written + MaxExpansion
 	for _, document := range documents {
-		if err := checkExpanded(document, 0, 0, &budget); err != nil {
+		if err := l.checkExpanded(document, 0, 0); err != nil {
 			return false, err
 		}
 	}
@@ -39,8 +45,10 @@ type linker struct {
 	aliased bool
 	// open holds the anchored values that are still being linked.
 	open map[*Node]bool
-	// written is the size of the text's own values, and lent counts the entries that merge keys offered.
-	written, lent int
+	// written is the size of the text's own values, and expanded their size with each alias as a copy.
+	written, expanded int
+	// limit bounds what aliases add, and also the entries that merge keys offer, which lent counts.
+	limit, lent int
 }
 
 func (l *linker) link(n *Node) *Error {
@@ -99,7 +107,7 @@ func (l *linker) merge(n *Node) *Error {
 			return &Error{Line: source.Line, Message: "<< takes a map, or a list of maps"}
 		}
 		// An empty source costs a step too.
-		if l.lent += max(1, len(source.Content)/2); l.lent*ValueSize > MaxExpansion {
+		if l.lent += max(1, len(source.Content)/2); l.lent*ValueSize > l.limit {
 			return tooLarge(source.Line)
 		}
 		for key, value := range Fields(source) {

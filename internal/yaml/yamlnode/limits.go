@@ -27,18 +27,18 @@ func checkDepth(n *Node, level int) *Error {
 	return nil
 }
 
-// checkExpanded walks linked nodes as if each use were a copy, and stops as soon as the budget is spent.
-func checkExpanded(n *Node, level, line int, budget *int) *Error {
+// checkExpanded walks linked nodes as if each use were a copy, and stops as soon as the limit is passed.
+func (l *linker) checkExpanded(n *Node, level, line int) *Error {
 	// An alias comes after its anchor, so the last line on the way down is that of the outermost alias.
 	line = max(line, n.Line)
 	if level > MaxDepth+1 {
 		return tooDeep(line)
 	}
-	if *budget -= ownSize(n); *budget < 0 {
+	if l.expanded += ownSize(n); l.expanded > l.written+l.limit {
 		return tooLarge(line)
 	}
 	for _, child := range n.Content {
-		if err := checkExpanded(child, level+1, line, budget); err != nil {
+		if err := l.checkExpanded(child, level+1, line); err != nil {
 			return err
 		}
 	}

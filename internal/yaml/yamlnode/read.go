@@ -74,6 +74,8 @@ type Reader struct {
 	// KeepAnchors leaves the anchors' names, and gives an alias's copy its anchor's name and line.
 	// Otherwise the copy has the line of the alias.
 	KeepAnchors bool
+	// Expansion, if set, adds up what aliases add to several texts, which then share one limit.
+	Expansion *int
 }
 
 // File is a stream that has been read.

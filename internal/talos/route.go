@@ -95,7 +95,8 @@ func (r *route) step(action plan.Action, to condition, adapt func(*driver.Task))
 		if installer.SameSource(r.at.config.text(talosdoc.InstallImage), to.config.text(talosdoc.InstallImage)) {
 			task.Changes = diff.WithoutInstallImage()
 		}
-		task.Changes = slices.Concat(releaseChanges(r.at.release, to.release), r.reading.assumed.extensions, task.Changes)
+		task.Changes = slices.Concat(
+			releaseChanges(r.at.release, to.release), r.reading.assumed.extensions, task.Changes)
 	case len(diff.Changes) == 0 && r.resave:
 		task.Summary = "save the active config over a staged or tried one"
 	}

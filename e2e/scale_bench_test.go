@@ -32,10 +32,18 @@ func (c served) metric(b *testing.B, name string) float64 {
 // of its last garbage collection, so this scrapes until the scrapes have caused fresh ones.
 func (c served) liveHeapMiB(b *testing.B) float64 {
 	const collections = "go_gc_duration_seconds_count"
-	before := c.metric(b, collections)
-	c.await(b, "garbage collections", func() bool { return c.metric(b, collections) >= before+3 })
-	// The next collection is due at twice the live heap.
-	return c.metric(b, "go_memstats_next_gc_bytes") / 2 / (1 << 20)
+	// Single collections differ by several MiB either way, which is more than the growth that counts as a leak.
+	const settling, counted = 2, 10
+	var sum float64
+	for i := range settling + counted {
+		before := c.metric(b, collections)
+		c.await(b, "a garbage collection", func() bool { return c.metric(b, collections) > before })
+		if i >= settling {
+			// The next collection is due at twice the live heap.
+			sum += c.metric(b, "go_memstats_next_gc_bytes") / 2
+		}
+	}
+	return sum / counted / (1 << 20)
 }
 
 // bigFleet is the real controller and engine, with 100 clusters of 10 simulated Talos nodes.

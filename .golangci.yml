@@ -164,7 +164,8 @@ linters:
     presets:
       - std-error-handling
     rules:
-      - path: (_test\.go$|^internal/(lab|parallel)/)
+      # Not anchored: run without make, the linter shares its cache, and a path may lead into another checkout.
+      - path: (_test\.go$|internal/(lab|parallel)/)
         linters: [forbidigo]
 
 formatters:

@@ -1,6 +1,8 @@
 # The binaries are static, and one setting for all targets lets them share the build cache.
 export CGO_ENABLED := 0
 export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin
+# The linter caches findings with their absolute paths. From a shared cache it would report another checkout's files.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 
 TEST_PROGRAMS := git etcd kube-apiserver kubectl talosctl sops gitea actionlint sshd ssh-keygen chromium
 FUZZ_TIME ?= 20s

@@ -105,13 +105,17 @@ func Reasons(p *plan.Plan, c Circumstances) (reasons []error) {
 	heldByAnother := p.HeldBy != "" && p.HeldBy != c.PullRequest
 	// A later step's window is no reason to hold back the steps before it.
 	windowClosed := len(p.Steps) > 0 && p.Steps[0].Window && !p.NotBefore.IsZero()
+	// The plan names a failure for its reviewer too, and once is enough here.
+	forPerson := slices.DeleteFunc(slices.Clone(p.NeedsPerson), func(reason string) bool {
+		return c.FailedBefore && reason == errFailedWithAdvice.Error()
+	})
 
 	add(len(p.Blockers) > 0, "%w: %s", ErrBlocked, blockerNames(p))
 	add(p.Paused != "", "%w (%s); gitopsctl resume lifts that", ErrPaused, p.Paused)
 	add(heldByAnother && !c.IgnoreHold,
 		"%w: %s; merge or close it, or comment gitopsctl unlock there", ErrHeld, p.HeldBy)
 	add(unattended && c.FailedBefore, "%w", errFailedWithAdvice)
-	add(unattended && len(p.NeedsPerson) > 0, "%w: %s", ErrNeedsPerson, strings.Join(p.NeedsPerson, "; "))
+	add(unattended && len(forPerson) > 0, "%w: %s", ErrNeedsPerson, strings.Join(forPerson, "; "))
 	add(windowClosed,
 		"%w until %s; --allow window overrides that", ErrWindow, p.NotBefore.Format("Mon 2006-01-02 15:04 MST"))
 	add(unattended && c.Overtaken, "%w", ErrOvertaken)

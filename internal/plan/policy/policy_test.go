@@ -99,6 +99,29 @@ func TestReasonsListsAllEvenWithoutSteps(t *testing.T) {
 	}
 }
 
+func TestAFailedRolloutIsOneReason(t *testing.T) {
+	for _, c := range []struct {
+		sync         Sync
+		failedBefore bool
+		want         []error
+	}{
+		{Sync{}, true, []error{ErrFailedBefore}},
+		{Sync{Manual: true}, true, []error{ErrFailedBefore, ErrNeedsPerson}},
+		// The engine knows of the failure from the plan alone.
+		{Sync{}, false, []error{ErrNeedsPerson}},
+	} {
+		p := &plan.Plan{Steps: []plan.Step{{}}, Revision: "a", FailedRevision: "a"}
+		p.NeedsPerson = ForPerson(p, c.sync)
+		got := Reasons(p, Circumstances{FailedBefore: c.failedBefore})
+		if !slices.EqualFunc(got, c.want, errors.Is) || strings.Count(errors.Join(got...).Error(), "has failed") != 1 {
+			t.Errorf("%+v: got %q", c, got)
+		}
+		if !slices.Equal(p.NeedsPerson, ForPerson(p, c.sync)) {
+			t.Errorf("%+v: the plan now says %q", c, p.NeedsPerson)
+		}
+	}
+}
+
 func TestReadiness(t *testing.T) {
 	node := func(state string, healthy bool) []plan.Node {
 		return []plan.Node{{Name: "cp1", State: state, InSync: true, Healthy: healthy, Problem: "no etcd"}}

@@ -39,6 +39,8 @@ type Draft struct {
 	KeepReferences bool
 	// Notes tell the user what was not carried over, or not as it was.
 	Notes []string
+
+	marks []*mark
 }
 
 // New returns an empty draft of clusters/folder.

@@ -46,6 +46,7 @@ func (d *Draft) Write(root string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	d.placeMarks(folder)
 	if err := d.checkLeaks(folder); err != nil {
 		return nil, err
 	}

@@ -20,6 +20,8 @@ import (
 type env struct {
 	values    map[string]string
 	encrypted map[string]bool
+	// files maps each variable to the file that gave its value.
+	files map[string]string
 	// locked are the variables of a file that no key opens.
 	locked map[string]error
 	// versions maps a variable that holds a version to how the spec spells that.
@@ -38,6 +40,7 @@ func (s *source) readEnv() error {
 	s.env = &env{
 		values: map[string]string{}, encrypted: map[string]bool{}, locked: map[string]error{},
 		versions: map[string]string{}, used: map[string]bool{}, typed: map[string]bool{},
+		files: map[string]string{},
 	}
 	paths := s.options.EnvFiles
 	if len(paths) == 0 {
@@ -101,7 +104,7 @@ func (e *env) add(path string, file *importer.File, decryptErr error) error {
 		return fmt.Errorf("%s: every line must be NAME: VALUE, with the value on that line", path)
 	}
 	for name, value := range values {
-		e.values[name] = value
+		e.values[name], e.files[name] = value, path
 		delete(e.locked, name)
 		delete(e.encrypted, name)
 		// SOPS may be set to encrypt some keys only.
@@ -115,20 +118,21 @@ func (e *env) add(path string, file *importer.File, decryptErr error) error {
 	return nil
 }
 
-// tieToVersion has a variable that gives a version field stand for that field everywhere.
-func (e *env) tieToVersion(text, field string) {
+// tieToVersion has a variable that gives a version field stand for that field everywhere, and returns its name.
+func (e *env) tieToVersion(text, field string) string {
 	x := e.expand(text)
 	if len(x.names) != 1 || len(x.secrets) > 0 {
-		return
+		return ""
 	}
 	name := x.names[0]
 	if whole := strings.TrimPrefix(x.value, "v") == strings.TrimPrefix(e.values[name], "v"); !whole {
-		return
+		return ""
 	}
 	e.versions[name] = e.values[name]
 	if strings.HasPrefix(e.values[name], "v") {
 		e.versions[name] = importer.Reference(field)
 	}
+	return name
 }
 
 // expansion is a text with its variables replaced.

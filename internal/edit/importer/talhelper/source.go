@@ -100,6 +100,7 @@ func (s *source) open(path string) (*importer.File, error) {
 	if !sops.IsEncrypted(data) {
 		s.draft.Vars.Public = append(s.draft.Vars.Public, string(data))
 		s.checkReferences(path, data)
+		s.draft.ReadMarks(path, data)
 		return &importer.File{Plain: data}, nil
 	}
 	file := &importer.File{Secret: true, Sealed: data, Recipients: sops.Recipients(data)}
@@ -155,8 +156,12 @@ func (s *source) read() error {
 func (s *source) substitute() {
 	literals := map[string]bool{}
 	yamlnode.Walk(s.root, func(_ string, n *yamlnode.Node) { literals[n.Value] = true })
-	s.env.tieToVersion(yamlnode.Text(s.root, "talosVersion"), "talos.version")
-	s.env.tieToVersion(yamlnode.Text(s.root, "kubernetesVersion"), "kubernetes.version")
+	for _, section := range []string{"talos", "kubernetes"} {
+		s.draft.MoveMarks(s.options.Path, section+"Version", section, "version")
+		if name := s.env.tieToVersion(yamlnode.Text(s.root, section+"Version"), section+".version"); name != "" {
+			s.draft.MoveMarks(s.env.files[name], name, section, "version")
+		}
+	}
 
 	done := map[*yamlnode.Node]bool{}
 	replace := func(key string, n *yamlnode.Node) {

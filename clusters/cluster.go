@@ -57,6 +57,7 @@ type Cluster struct {
 
 // Talos holds the settings of a Talos cluster.
 type Talos struct {
+	// Version is the release of the nodes that have none of their own. See Cluster.VersionOf.
 	Version  string
 	Contract string
 	Factory  string
@@ -66,6 +67,7 @@ type Talos struct {
 
 // K3s holds the settings of a K3s cluster.
 type K3s struct {
+	// Version is the release of the nodes that have none of their own. See Cluster.VersionOf.
 	Version    string
 	Token      string
 	AgentToken string

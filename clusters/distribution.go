@@ -57,13 +57,7 @@ func (l *loader) talos(c *Cluster, file *spec.File, tree *yamltree.Node) {
 	l.checkURL(section.Get("factory"), "talos.factory", "https", "http")
 	l.talosSecrets(c, section.Get("secrets"))
 
-	talos, talosOK := l.release(section.Get("version"), "talos.version", "v1.12.6")
-	oldest, newest, known := version.KubernetesRange(talos)
-	if talosOK && !known {
-		talosOK = false
-		l.fail(section.Get("version"), "", "Talos %s is not supported: this gitopsctl knows v1.%d to v1.%d",
-			talos, version.OldestContract, version.NewestManaged)
-	}
+	talos, talosOK := l.talosRelease(section.Get("version"), "talos.version")
 	c.Talos.Version = talos.String()
 
 	if contract, ok := l.contract(section.Get("contract")); ok {
@@ -80,7 +74,23 @@ func (l *loader) talos(c *Cluster, file *spec.File, tree *yamltree.Node) {
 	}
 	kubernetes, ok := l.release(at, "kubernetes.version", "v1.34.3")
 	c.Kubernetes.Version = kubernetes.String()
-	if ok && talosOK && !version.TalosRuns(talos, kubernetes) {
+	if ok && talosOK {
+		l.checkTalosRuns(at, talos, kubernetes)
+	}
+}
+
+func (l *loader) talosRelease(n *yamltree.Node, path string) (version.Version, bool) {
+	talos, ok := l.release(n, path, "v1.12.6")
+	if _, _, known := version.KubernetesRange(talos); ok && !known {
+		l.reject(n, "", "Talos %s is not supported: this gitopsctl knows v1.%d to v1.%d",
+			talos, version.OldestContract, version.NewestManaged)
+		return talos, false
+	}
+	return talos, ok
+}
+
+func (l *loader) checkTalosRuns(at *yamltree.Node, talos, kubernetes version.Version) {
+	if oldest, newest, _ := version.KubernetesRange(talos); !version.TalosRuns(talos, kubernetes) {
 		l.fail(at, fmt.Sprintf("Talos %s runs Kubernetes %s to %s",
 			talos.MinorString(), oldest.MinorString(), newest.MinorString()),
 			"Kubernetes %s is not supported by Talos %s", kubernetes, talos)
@@ -102,12 +112,17 @@ func (l *loader) contract(n *yamltree.Node) (version.Version, bool) {
 
 var k3sBuildPattern = regexp.MustCompile(`^k3s\d+$`)
 
-func (l *loader) k3s(c *Cluster, file *spec.File, tree *yamltree.Node) {
-	at := tree.Get("k3s").Get("version")
-	v, ok := l.release(at, "k3s.version", "v1.32.0+k3s1")
+func (l *loader) k3sRelease(n *yamltree.Node, path string) (version.Version, bool) {
+	v, ok := l.release(n, path, "v1.32.0+k3s1")
 	if ok && !k3sBuildPattern.MatchString(v.Build) {
-		l.fail(at, "write it as K3s names its releases, such as v1.32.0+k3s1", "k3s.version %s has no +k3s number", v)
+		l.reject(n, "write it as K3s names its releases, such as v1.32.0+k3s1", "%s %s has no +k3s number", path, v)
+		return v, false
 	}
+	return v, ok
+}
+
+func (l *loader) k3s(c *Cluster, file *spec.File, tree *yamltree.Node) {
+	v, _ := l.k3sRelease(tree.Get("k3s").Get("version"), "k3s.version")
 	c.K3s = &K3s{Version: v.String(), EmbeddedEtcd: file.K3s.EmbeddedEtcd}
 	c.K3s.Registries = l.registries(file.Registries, tree.Get("registries"))
 	l.k3sSecrets(c, tree.Get("k3s").Get("secrets"))

@@ -36,6 +36,13 @@ type Node struct {
 	State           State
 	Enroll          *Enroll
 
+	// TalosVersion or K3sVersion is the release that the node should run: its own, or else the cluster's.
+	// Cluster.VersionOf reads them, also where they were left empty.
+	TalosVersion string
+	K3sVersion   string
+	// inherited is the release that Load filled in from the cluster's.
+	inherited string
+
 	InstallDisk  string
 	InstallImage string
 	Schematic    *Schematic

@@ -33,12 +33,14 @@ func (l *loader) nodes(c *Cluster, root *yamltree.Node) *yamltree.Node {
 			l.fail(entry, "", "nodes has an empty item")
 			continue
 		}
-		variables := l.nodeVariables(entry)
-		tree := l.substitute(l.settingsOf(root, entry, groups), variables)
+		settings := l.settingsOf(root, entry, groups)
+		variables := l.nodeVariables(settings)
+		tree := l.substituteSettings(settings, variables)
 		if !l.spend(entry, tree.Size) {
 			break
 		}
 		node, tree := l.node(tree, variables)
+		l.nodeVersion(c, &node, tree)
 		c.Nodes, trees = append(c.Nodes, node), append(trees, tree)
 	}
 	return list.WithEntries(nil).WithItems(trees)
@@ -55,22 +57,7 @@ func groupsOf(root *yamltree.Node) map[string]*yamltree.Node {
 	return groups
 }
 
-func (l *loader) nodeVariables(entry *yamltree.Node) nodeVariables {
-	// A stand-in for what is missing keeps one mistake from being reported at each use.
-	missing := entry.WithEntries(nil).WithText(yamltree.String, "missing")
-	variables := nodeVariables{"node.name": missing, "node.address": missing}
-	name := l.substitute(entry.Get("name"), nil)
-	if name.Text() != "" && !l.rejected[name] {
-		variables["node.name"] = name.WithText(yamltree.String, name.Value)
-	}
-	address := l.substitute(entry.Get("address"), nodeVariables{"node.name": variables["node.name"]})
-	if address.Text() != "" && !l.rejected[address] {
-		variables["node.address"] = address.WithText(yamltree.String, Node{Address: address.Value}.Host())
-	}
-	return variables
-}
-
-func (l *loader) node(tree *yamltree.Node, variables nodeVariables) (Node, *yamltree.Node) {
+func (l *loader) node(tree *yamltree.Node, variables *nodeVariables) (Node, *yamltree.Node) {
 	var in spec.Node
 	l.decoder.Decode(tree, "node", &in)
 	n := Node{

@@ -23,7 +23,7 @@ var (
 )
 
 // patch resolves an item of patches. It also returns the patch's tree, for Position.
-func (l *loader) patch(item *yamltree.Node, node nodeVariables) (Patch, *yamltree.Node) {
+func (l *loader) patch(item *yamltree.Node, node *nodeVariables) (Patch, *yamltree.Node) {
 	switch {
 	case !item.IsSet() || l.rejected[item]:
 		return Patch{}, item
@@ -92,7 +92,7 @@ func (l *loader) checkNoSecretNames(document *yamltree.Node, places *regexp.Rege
 }
 
 // schematic resolves a node's schematic: inline, a file, or a bare ID.
-func (l *loader) schematic(n *yamltree.Node, node nodeVariables) *Schematic {
+func (l *loader) schematic(n *yamltree.Node, node *nodeVariables) *Schematic {
 	if !n.IsSet() || l.rejected[n] {
 		return nil
 	}

@@ -65,7 +65,7 @@ func TestOneMistakeOneProblem(t *testing.T) {
 		"k3s: {version: x, secrets: y}":     `not both`,
 		"talos: {contract: null}":           `talos.contract is required`,
 		"talos: {contract: v1.13}":          `talos.contract v1.13 is newer than talos.version v1.12.6`,
-		"talos: {contract: 1.8}":            `use v1.9 to v1.13`,
+		"talos: {contract: 1.8}":            `use v1.9 to v1.14`,
 		"talos: {version: 1.12}":            `write it in full`,
 		"talos: {version: v1.15.0}":         `Talos v1.15.0 is not supported`,
 		"talos: {secrets: missing.yaml}":    `missing.yaml does not exist…never made up`,
@@ -74,7 +74,7 @@ func TestOneMistakeOneProblem(t *testing.T) {
 		"kubernetes: {version: null}":       `kubernetes.version is required`,
 		"kubernetes: {endpoint: a.example}": `must be a URL that starts with https://`,
 
-		"talos: {version: v1.14.0, contract: v1.14}": `talos.contract "v1.14" is not supported`,
+		"talos: {version: v1.14.0, contract: v1.15}": `talos.contract "v1.15" is not supported`,
 		"kubernetes: {podCIDRs: [10.96.0.0/16]}":     `overlaps`,
 		"vip: {address: 192.0.2.21}": `cluster.yaml:1: vip.address 192.0.2.21 ` +
 			`is also the address of node worker1`,

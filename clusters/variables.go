@@ -1,6 +1,7 @@
 package clusters
 
 import (
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -20,8 +21,8 @@ type variables struct {
 	secretsUnread bool
 	// resolving holds the variables being replaced, which may use each other.
 	resolving []string
-	// replaced holds the results that are the same for every node.
-	replaced map[*yamltree.Node]*yamltree.Node
+	// replaced holds the results that are the same for every node of a release.
+	replaced map[replacement]*yamltree.Node
 	// holdsSecret holds the scalars into which a secret was put.
 	holdsSecret map[*yamltree.Node]bool
 	// bareWords holds the scalars that stand for an unquoted word such as no. See oldBool.
@@ -30,15 +31,18 @@ type variables struct {
 	nodeUses int
 }
 
-// nodeVariables is nil outside a node's settings.
-type nodeVariables map[string]*yamltree.Node
+// replacement identifies a result that nodes share, since talos.version is the same for them.
+type replacement struct {
+	written  *yamltree.Node
+	ownTalos string
+}
 
 func (l *loader) defineVariables(root *yamltree.Node) {
 	v := &l.variables
-	v.values, v.replaced = map[string]*yamltree.Node{}, map[*yamltree.Node]*yamltree.Node{}
+	v.values, v.replaced = map[string]*yamltree.Node{}, map[replacement]*yamltree.Node{}
 	v.holdsSecret, v.bareWords = map[*yamltree.Node]bool{}, map[*yamltree.Node]bool{}
 	if vars := root.Get("vars"); l.isMap(vars, "vars") {
-		l.define("vars", vars)
+		l.define(v.values, "vars", vars)
 	}
 	v.values["cluster.name"] = root.WithEntries(nil).WithText(yamltree.String, l.folder)
 	if name := root.Get("name"); name.Text() != "" {
@@ -50,24 +54,28 @@ func (l *loader) defineVariables(root *yamltree.Node) {
 	if at := l.substitute(root.Get("secretVars"), nil); at.IsSet() {
 		file := l.onlyMap(l.open(at, asSecrets))
 		v.secretsUnread = file == nil
-		l.define("secrets", file)
+		l.define(v.values, "secrets", file)
 	}
 	for _, section := range []string{"talos", "kubernetes"} {
-		n := l.substitute(root.Get(section).Get("version"), nil)
-		if n.IsSet() {
-			if parsed, err := version.Parse(n.Value); err == nil && !n.Secret {
-				n = n.WithText(yamltree.String, parsed.String())
-			}
-			v.values[section+".version"] = n
+		if n := l.substitute(root.Get(section).Get("version"), nil); n.IsSet() {
+			v.values[section+".version"] = asVersion(n)
 		}
 	}
 }
 
-func (l *loader) define(prefix string, n *yamltree.Node) {
+// asVersion gives a release its "v".
+func asVersion(n *yamltree.Node) *yamltree.Node {
+	if parsed, err := version.Parse(n.Value); err == nil && !n.Secret {
+		return n.WithText(yamltree.String, parsed.String())
+	}
+	return n
+}
+
+func (l *loader) define(values map[string]*yamltree.Node, prefix string, n *yamltree.Node) {
 	for _, e := range n.Fields() {
 		if name := prefix + "." + e.Key; e.Value.IsSet() && l.spend(e.Value, len(name)) {
-			l.variables.values[name] = e.Value
-			l.define(name, e.Value)
+			values[name] = e.Value
+			l.define(values, name, e.Value)
 		}
 	}
 }
@@ -81,12 +89,12 @@ func (l *loader) isMap(n *yamltree.Node, path string) bool {
 }
 
 // substitute replaces the variables in scalars and keys. It shares whatever holds none.
-func (l *loader) substitute(n *yamltree.Node, node nodeVariables) *yamltree.Node {
+func (l *loader) substitute(n *yamltree.Node, node *nodeVariables) *yamltree.Node {
 	if n == nil || !n.Templated {
 		return n
 	}
-	v := &l.variables
-	if out, ok := v.replaced[n]; ok {
+	v, key := &l.variables, replacement{n, node.ownTalos().Text()}
+	if out, ok := v.replaced[key]; ok {
 		return out
 	}
 	uses := v.nodeUses
@@ -107,20 +115,20 @@ func (l *loader) substitute(n *yamltree.Node, node nodeVariables) *yamltree.Node
 		l.rejected[out] = true
 	}
 	if v.nodeUses == uses {
-		v.replaced[n] = out
+		v.replaced[key] = out
 	}
 	return out
 }
 
 // substituteAll replaces the variables of a file, and reports whether it had any.
-func (l *loader) substituteAll(s *source, node nodeVariables) (documents []*yamltree.Node, changed bool) {
+func (l *loader) substituteAll(s *source, node *nodeVariables) (documents []*yamltree.Node, changed bool) {
 	for _, document := range s.documents {
 		documents, changed = append(documents, l.substitute(document, node)), changed || document.Templated
 	}
 	return documents, changed
 }
 
-func (l *loader) substituteMap(n *yamltree.Node, node nodeVariables) *yamltree.Node {
+func (l *loader) substituteMap(n *yamltree.Node, node *nodeVariables) *yamltree.Node {
 	entries := slices.Clone(n.Entries)
 	renamed := false
 	for i := range entries {
@@ -157,7 +165,7 @@ var reference = regexp.MustCompile(`\$\$\{\{|\$\{\{(?:\s*([\w.-]+)\s*\}\})?`)
 
 const literalHint = `write $${{ for the text itself, or start the file with "# gitopsctl: no-substitution"`
 
-func (l *loader) substituteText(n *yamltree.Node, node nodeVariables) *yamltree.Node {
+func (l *loader) substituteText(n *yamltree.Node, node *nodeVariables) *yamltree.Node {
 	var text strings.Builder
 	tag, bareWord, borrowed, failed, end := yamltree.String, false, false, false, 0
 	for _, match := range reference.FindAllStringSubmatchIndex(n.Value, -1) {
@@ -204,24 +212,26 @@ func (l *loader) substituteText(n *yamltree.Node, node nodeVariables) *yamltree.
 }
 
 // lookUp returns a variable's value, or nil once there is a problem that says why it has none.
-func (l *loader) lookUp(at *yamltree.Node, name string, node nodeVariables) *yamltree.Node {
+func (l *loader) lookUp(at *yamltree.Node, name string, node *nodeVariables) *yamltree.Node {
 	v := &l.variables
 	shown := "${{ " + name[:min(len(name), 80)] + " }}"
 	if at.Secret {
 		shown = "in an encrypted value"
 	}
 	value := v.values[name]
-	if name == "node.name" || name == "node.address" {
+	if own := node.ownTalos(); own != nil && name == "talos.version" {
+		value = own
+	}
+	if name == "node.name" || name == "node.address" || strings.HasPrefix(name, nodeVars+".") {
 		v.nodeUses++
-		if value = node[name]; value == nil {
-			l.fail(at, "it works in node settings and patches", "the variable %s has no value here", shown)
+		if value = l.lookUpInNode(at, name, shown, node); value == nil {
 			return nil
 		}
 	}
 	switch {
 	case value == nil && v.secretsUnread && strings.HasPrefix(name, "secrets."):
 	case value == nil:
-		l.fail(at, l.variableHint(name), "unknown variable %s", shown)
+		l.fail(at, l.variableHint(name, node), "unknown variable %s", shown)
 	case value.Kind != yamltree.Scalar:
 		l.fail(at, "a variable can never become structure; use an anchor or a patch",
 			"the variable %s is %s, not a single value", shown, value.Kind)
@@ -238,14 +248,28 @@ func (l *loader) lookUp(at *yamltree.Node, name string, node nodeVariables) *yam
 	return nil
 }
 
-func (l *loader) variableHint(name string) string {
+func (l *loader) variableHint(name string, node *nodeVariables) string {
 	const mostSearched = 1_000
-	if len(l.problems) >= maxProblems || len(l.variables.values) > mostSearched {
+	var own map[string]*yamltree.Node
+	if node != nil {
+		own = node.values
+	}
+	if len(l.problems) >= maxProblems || len(l.variables.values)+len(own) > mostSearched {
 		return ""
 	}
-	known := append(slices.Sorted(maps.Keys(l.variables.values)), "node.name", "node.address")
+	known := slices.Concat(slices.Sorted(maps.Keys(l.variables.values)), []string{"node.name", "node.address"},
+		slices.Sorted(maps.Keys(own)))
+	// The cluster's vars and a node's are apart, and easy to take for each other.
+	for _, other := range []string{"node." + name, strings.TrimPrefix(name, "node.")} {
+		if slices.Contains(known, other) {
+			return fmt.Sprintf("did you mean %q?", other)
+		}
+	}
 	if hint := spec.Suggest(name, known); strings.HasSuffix(hint, "?") {
 		return hint
+	}
+	if strings.HasPrefix(name, nodeVars+".") {
+		return "define it under the vars of the node, of its group or role, or of defaults"
 	}
 	switch prefix, _, _ := strings.Cut(name, "."); prefix {
 	case "vars":

@@ -85,7 +85,7 @@ type File struct {
 
 // Talos is the talos section.
 type Talos struct {
-	// The Talos release that the nodes run, such as v1.12.6.
+	// The Talos release that the nodes run, such as v1.12.6, unless they have a talosVersion.
 	Version string `yaml:"version" spec:"required"`
 	// The Talos minor whose config defaults are generated, such as v1.12. It never follows version.
 	Contract string `yaml:"contract" spec:"required"`
@@ -97,7 +97,7 @@ type Talos struct {
 
 // K3s is the k3s section.
 type K3s struct {
-	// The K3s release, such as v1.32.0+k3s1.
+	// The K3s release that the nodes run, such as v1.32.0+k3s1, unless they have a k3sVersion.
 	Version string `yaml:"version" spec:"required"`
 	// The path of a file with token and, optionally, agentToken.
 	Secrets string `yaml:"secrets" spec:"required"`

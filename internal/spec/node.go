@@ -21,6 +21,12 @@ type Node struct {
 
 // Settings is one layer of a node's settings.
 type Settings struct {
+	// Values for ${{ node.vars.x }}, in the node's settings and patches.
+	Vars Any `yaml:"vars" spec:"secret" jsonschema:"type=object"`
+	// The Talos release that the node runs, in place of talos.version. Talos only.
+	TalosVersion string `yaml:"talosVersion" spec:"talos"`
+	// The K3s release that the node runs, in place of k3s.version. K3s only.
+	K3sVersion string `yaml:"k3sVersion" spec:"k3s"`
 	// The disk to install on, such as /dev/sda. Talos only.
 	InstallDisk string `yaml:"installDisk" spec:"talos"`
 	// An installer image, in place of the image factory's. Talos only.

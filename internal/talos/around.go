@@ -44,11 +44,11 @@ func (r *route) surelyAccepts(c *confdiff.Config) bool {
 		_, mistakes := d.Decode()
 		return len(mistakes) > 0
 	}
-	return r.at.version.Minor == version.NewestContract && !slices.ContainsFunc(c.Documents(), misfit)
+	return r.at.version.Minor == version.Machinery && !slices.ContainsFunc(c.Documents(), misfit)
 }
 
 func (r *route) tooNew(kind string, target version.Version) bool {
-	pastOurTable := target.Minor > max(r.at.version.Minor, version.NewestContract)
+	pastOurTable := target.Minor > max(r.at.version.Minor, version.Machinery)
 	unknown := talosdoc.RowsOf(kind) == nil && pastOurTable && !r.at.config.hasKind(kind)
 	return talosdoc.Since(kind) > r.at.version.Minor || unknown
 }

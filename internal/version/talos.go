@@ -2,9 +2,11 @@ package version
 
 // The minors of Talos 1.x that can be rendered and managed.
 const (
-	// OldestContract and NewestContract bound the configs that machinery generates.
+	// OldestContract and NewestContract bound the contracts that a spec may name.
 	OldestContract = 9
-	NewestContract = 13
+	NewestContract = 14
+	// Machinery is the Talos whose config types and generator are linked in.
+	Machinery = 13
 	// OldestManaged and NewestManaged bound the running nodes whose API is known.
 	OldestManaged = 11
 	NewestManaged = 14

@@ -24,25 +24,26 @@ const (
 	Stock = "ghcr.io/siderolabs/installer"
 )
 
-// Image returns a node's installer at the spec's version, before any patch.
+// Image returns a node's installer at the version that it should run, before any patch.
 func Image(talos *clusters.Talos, node clusters.Node) string {
+	release := (&clusters.Cluster{Talos: talos}).VersionOf(node)
 	if node.InstallImage != "" {
 		if strings.ContainsAny(path.Base(node.InstallImage), ":@") {
 			return node.InstallImage
 		}
-		return node.InstallImage + ":" + talos.Version
+		return node.InstallImage + ":" + release
 	}
 	platform := cmp.Or(node.Platform, "metal")
 	needsFactory := node.Schematic != nil || node.SecureBoot || platform != "metal"
-	if !needsFactory && hasStock(talos.Version) {
-		return Stock + ":" + talos.Version
+	if !needsFactory && hasStock(release) {
+		return Stock + ":" + release
 	}
 	id := EmptySchematic
 	if node.Schematic != nil {
 		id = node.Schematic.ID
 	}
 	_, factory, _ := strings.Cut(talos.Factory, "://")
-	return FromFactory(cmp.Or(factory, talos.Factory), platform, id, node.SecureBoot) + ":" + talos.Version
+	return FromFactory(cmp.Or(factory, talos.Factory), platform, id, node.SecureBoot) + ":" + release
 }
 
 // FromFactory returns the repository of a factory's build. An empty factory is the public one.

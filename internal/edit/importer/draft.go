@@ -2,7 +2,8 @@
 //
 // An importer fills a Draft. Whether a typed field or a layout is right is never reasoned about:
 // the draft is loaded and rendered like any spec, and the result is compared with the wanted configs.
-// Only [Draft.Write] and [Vacant] touch files: the fleet's folder and, through package sops, the user's age keys.
+// Only [Reader], [Draft.Write] and [Vacant] touch files: those that are imported, the fleet's folder and, through
+// package sops, the user's age keys.
 package importer
 
 import (

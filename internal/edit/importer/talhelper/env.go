@@ -47,7 +47,7 @@ func (s *source) readEnv() error {
 		paths = s.existing("talenv")
 	}
 	for _, path := range paths {
-		file, err := s.open(path)
+		file, err := s.Open(path)
 		if file == nil {
 			return err
 		}

@@ -4,12 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 
-	"github.com/siderolabs/talos/pkg/machinery/config"
 	talossecrets "github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
-	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
@@ -18,7 +15,7 @@ import (
 
 // openContent is open for a file of any format, which SOPS tells by its name.
 func (s *source) openContent(path string) (*importer.File, error) {
-	file, err := s.open(path)
+	file, err := s.Open(path)
 	extension := filepath.Ext(path)
 	switch {
 	case err != nil || extension == ".yaml" || extension == ".yml":
@@ -46,7 +43,7 @@ func (s *source) expandFile(path string, data []byte) expansion {
 		data, err = yamlnode.Write(documents...)
 	}
 	if err != nil {
-		s.failYAML(path, err)
+		s.FailYAML(path, err)
 		return expansion{}
 	}
 	x := s.env.expand(string(data))
@@ -59,7 +56,6 @@ func (s *source) expandFile(path string, data []byte) expansion {
 }
 
 // readBundle carries the secrets file over as it is, and returns its content.
-// If no key opens it and nothing needs its values, a throwaway bundle stands in while the spec is checked.
 func (s *source) readBundle(needed bool) *talossecrets.Bundle {
 	path := s.options.SecretFile
 	if found := s.existing("talsecret"); path == "" && len(found) > 0 {
@@ -70,40 +66,17 @@ func (s *source) readBundle(needed bool) *talossecrets.Bundle {
 			"name the file that holds this cluster's secrets with --secret-file; new ones would lock you out")
 		return nil
 	}
-	file, err := s.open(path)
-	if err != nil && file != nil && !needed && !bytes.Contains(file.Sealed, []byte("aescbcencryptionsecret")) {
-		file.Plain, err = throwawayBundle()
-	}
+	file, err := s.OpenBundle(path, needed)
 	if err != nil {
 		s.fail(nil, err.Error(), "")
 		return nil
-	}
-	if !file.Secret {
-		file.Secret, file.Sealed = true, file.Plain
-		s.draft.Vars.Public = slices.DeleteFunc(s.draft.Vars.Public, func(text string) bool {
-			return text == string(file.Plain)
-		})
 	}
 	if x := s.expandFile(path, file.Plain); len(x.names) > 0 {
 		file.Plain, file.Sealed, file.Recipients = []byte(x.value), nil, s.draft.Vars.File.Recipients
 		s.draft.Note("%s holds variables; it was encrypted with their values", path)
 	}
-	name := filepath.Base(path)
-	if name == importer.SpecFile || name == importer.VarsFile {
-		name = "talsecret.sops.yaml"
-	}
-	s.draft.Files[name] = file
-	yamlnode.Set(s.draft.Spec, yamlnode.String(name), "talos", "secrets")
-
-	if _, err := yamlnode.Read(file.Plain); err != nil {
-		s.failYAML(path, err)
-		return nil
-	}
-	bundle := &talossecrets.Bundle{Clock: talossecrets.NewClock()}
-	err = yaml.Unmarshal(file.Plain, bundle)
-	complete := bundle.Cluster != nil && bundle.Secrets != nil && bundle.TrustdInfo != nil && bundle.Certs != nil
-	if err != nil || !complete {
-		s.failAt(clusters.Position{File: path}, "this is not a Talos secrets bundle", "")
+	bundle := s.CarryBundle(path, file)
+	if bundle == nil {
 		return nil
 	}
 	// talhelper gives the older encryption key to workers too, which takes a patch.
@@ -111,13 +84,4 @@ func (s *source) readBundle(needed bool) *talossecrets.Bundle {
 		s.draft.Vars.Hide("aescbcEncryptionSecret", "", key)
 	}
 	return bundle
-}
-
-func throwawayBundle() ([]byte, error) {
-	// This contract's service account key is ECDSA, which is quick to make.
-	bundle, err := talossecrets.NewBundle(talossecrets.NewClock(), config.TalosVersion1_6)
-	if err != nil {
-		return nil, err
-	}
-	return yaml.Marshal(bundle)
 }

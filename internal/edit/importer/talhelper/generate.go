@@ -43,14 +43,14 @@ func (s *source) generate(nodes []node, bundle *secrets.Bundle) ([]importer.Conf
 		}
 		s.setTemplatedMaps(c, n)
 		s.setCluster(c.Main(), bundle)
-		if err := s.err(); err != nil {
+		if err := s.Err(); err != nil {
 			return nil, err
 		}
 		if configs[i], err = append(c, serviceDocuments(n)...).Normal(); err != nil {
 			s.fail(n.entry, err.Error(), "")
 		}
 	}
-	return configs, s.err()
+	return configs, s.Err()
 }
 
 func (s *source) input(bundle *secrets.Bundle) (*generate.Input, error) {

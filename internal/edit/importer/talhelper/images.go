@@ -55,7 +55,7 @@ func (s *source) chooseImages(nodes []node) ([]string, error) {
 				"this schematic is not carried over, because talosImageURL or installerURLTmpl names the image")
 		}
 	}
-	return images, s.err()
+	return images, s.Err()
 }
 
 // followPatchedImages names in the spec any image that a patch puts in place of the generated one,

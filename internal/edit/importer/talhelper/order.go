@@ -74,7 +74,7 @@ func (s *source) applyInOrder(st stages, configs []importer.Config) ([][]*form, 
 			}
 		}
 	}
-	if err := s.err(); err != nil {
+	if err := s.Err(); err != nil {
 		return nil, nil, err
 	}
 	configs, err := s.draft.Configs()

@@ -77,7 +77,7 @@ func (s *source) readPatch(p *patch) *patch {
 	if p.verbatim = p.verbatim || bare; p.verbatim || strings.HasPrefix(text, "@") {
 		p.path = s.path(text)
 		s.needsRevealing(p.entry, "is part of a file's name")
-		file, err := s.open(p.path)
+		file, err := s.Open(p.path)
 		if err != nil {
 			s.fail(p.entry, "patch "+err.Error(), "")
 			file = &importer.File{}

@@ -39,7 +39,7 @@ func Import(options Options, root string) (*importer.Draft, error) {
 	s := &source{
 		options: options, draft: importer.New(options.Folder, options.Path), hidden: map[*yamlnode.Node][]string{},
 	}
-	s.draft.KeepReferences = options.KeepReferences
+	s.Reader, s.draft.KeepReferences = importer.NewReader(s.draft), options.KeepReferences
 	if err := s.convert(root); err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (s *source) convert(root string) error {
 	nodes := s.describeNodes()
 	patches := s.readPatches(nodes)
 	bundle := s.readBundle(patches.needSecrets())
-	if err := s.err(); err != nil {
+	if err := s.Err(); err != nil {
 		return err
 	}
 	if err := importer.Vacant(root, s.draft.Folder); err != nil {

@@ -47,7 +47,7 @@ func (s *source) execute(text string, data any) (output string, secret bool, err
 type boundedText struct{ strings.Builder }
 
 func (b *boundedText) Write(p []byte) (int, error) {
-	if b.Len()+len(p) > maxFileSize {
+	if b.Len()+len(p) > importer.MaxFileSize {
 		return 0, errors.New("the template's output is too large")
 	}
 	return b.Builder.Write(p)

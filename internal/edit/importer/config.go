@@ -94,6 +94,15 @@ func (c Config) Find(id string) *yamlnode.Node {
 	return nil
 }
 
+// OldForm returns the config with what Talos 1.14's documents say in the v1alpha1 fields that they replace.
+// It is for reading values, wherever they stand.
+func (c Config) OldForm() Config { return c }
+
+// InstallImage returns the installer that the config names, or "".
+func (c Config) InstallImage() string {
+	return yamlnode.Text(c.OldForm().Main(), "machine", "install", "image")
+}
+
 // OfKind returns the documents of one kind.
 func (c Config) OfKind(kind string) []*yamlnode.Node {
 	return slices.DeleteFunc(slices.Clone(c), func(document *yamlnode.Node) bool {

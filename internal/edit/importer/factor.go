@@ -110,14 +110,16 @@ func (d *Draft) addGenerated(b *batch, name string, documents []*yamlnode.Node) 
 	yamlnode.Each(yamlnode.List(documents...), func(n *yamlnode.Node) {
 		secret = secret || slices.Contains(d.Vars.Whole, n.Value)
 	})
+	seen := d.seenBy(b.nodes)
 	for i, document := range documents {
-		documents[i] = d.spell(document)
+		documents[i] = seen.spell(document)
 	}
 	text, err := yamlnode.Write(documents...)
 	if err != nil {
 		return err
 	}
 	patch := &Patch{Layer: d.layerOf(b), File: File{Plain: text, Secret: secret}}
+	patch.Recipients = d.Vars.File.Recipients
 	switch {
 	case patch.Layer == RoleNodes:
 		name = string(b.nodes[0].Role) + "/" + name

@@ -57,12 +57,6 @@ func (f *fitting) remaining() ([][]edit, error) {
 	return edits, err
 }
 
-// Distance tells how much a Talos draft would have to change to render the wanted configs.
-func (d *Draft) Distance(wanted []Config) (int, error) {
-	edits, err := (&fitting{Draft: d, wanted: wanted}).remaining()
-	return measure(slices.Concat(edits...)).size, err
-}
-
 // tryOnNodes sets a field on the nodes that it brings closer.
 func (f *fitting) tryOnNodes(field nodeField) {
 	var candidates []int

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
+	"github.com/gitopsctl/gitopsctl/internal/version"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -59,13 +60,27 @@ var versionedImages = [][2]string{
 
 // NotePinnedImages lists the images that a change of the spec's versions will not reach.
 func (d *Draft) NotePinnedImages(configs []Config) {
-	for _, c := range configs {
+	for i, c := range configs {
+		main, spec := c.OldForm().Main(), d.seenBy(d.Nodes[i:i+1]).Spec
 		for _, place := range versionedImages {
-			image := yamlnode.Text(c.Main(), strings.Split(place[0], ".")...)
-			hasVersion := strings.HasPrefix(installer.Parse(image).Version, yamlnode.Text(d.Spec, place[1], "version"))
+			image := yamlnode.Text(main, strings.Split(place[0], ".")...)
+			hasVersion := strings.HasPrefix(installer.Parse(image).Version, yamlnode.Text(spec, place[1], "version"))
 			if image != "" && (strings.Contains(image, "@") || !hasVersion) {
 				d.Note("a patch pins %s, which will not follow %s.version until you take it out", place[0], place[1])
 			}
 		}
 	}
 }
+
+// InstallerRelease returns the release of Talos that the installer's tag names, if it names one.
+func (c Config) InstallerRelease() (version.Version, bool) {
+	image := installer.Parse(c.InstallImage())
+	release, named := image.Release()
+	// Any other suffix tells someone's own build of the release.
+	if tag, err := version.Parse(image.Version); err == nil && preRelease.MatchString(tag.Pre) {
+		release.Pre = tag.Pre
+	}
+	return release, named
+}
+
+var preRelease = regexp.MustCompile(`^(alpha|beta|rc)\.\d+$`)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/adopt"
 	"github.com/gitopsctl/gitopsctl/internal/k3s"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
@@ -110,7 +111,7 @@ func adoptK3s(d *importer.Draft, found *k3s.Found, login clusters.SSH) (err erro
 	tokens := fields{yamlnode.Map(), &err}
 	tokens.set("token", found.Token)
 	tokens.set("agentToken", found.AgentToken)
-	return cmp.Or(err, addSecrets(d, "k3s", tokens.node))
+	return cmp.Or(err, adopt.Secrets(d, "k3s", tokens.node))
 }
 
 // tokenLength is that from which a user's name may be a token, which some registries take in its place.

@@ -13,6 +13,13 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/k3s"
 )
 
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
 func loneServer(k3sConfig map[string]any) *k3s.Found {
 	return &k3s.Found{
 		Version: "v1.33.7+k3s1", Token: "the-clusters-token", EmbeddedEtcd: true, Endpoint: "https://127.0.0.2:6443",

@@ -21,9 +21,8 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
-	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/adopt"
 	"github.com/gitopsctl/gitopsctl/internal/talos"
-	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // callTimeout bounds the reading of one node, and each way of listing the others.
@@ -31,26 +30,10 @@ const callTimeout = 20 * time.Second
 
 // machine is what a Talos node says about itself.
 type machine struct {
-	// name is the one for the spec. aliases are all that it goes by.
-	name     string
-	aliases  []string
-	address  string
-	version  string
-	platform string
-	// schematic is that of the running image, if the image factory built it.
-	schematic string
-	raw       []byte
-	config    importer.Config
+	adopt.Machine
+	// aliases are all the names that it goes by.
+	aliases []string
 }
-
-func (m *machine) role() clusters.Role {
-	if role := yamlnode.Text(m.config.Main(), "machine", "type"); role == "worker" || role == "join" {
-		return clusters.Worker
-	}
-	return clusters.ControlPlane
-}
-
-func (m *machine) clusterID() string { return yamlnode.Text(m.config.Main(), "cluster", "id") }
 
 // readTalosconfig returns a context of a talosconfig. Talos's own loader would create a missing file.
 func readTalosconfig(path, name string) (*clientconfig.Context, error) {
@@ -96,7 +79,7 @@ func (s *survey) read(ctx context.Context, address string) (*machine, error) {
 		return nil, fmt.Errorf("%s: %w", address, err)
 	}
 	defer c.Close()
-	m := &machine{address: address}
+	m := &machine{Machine: adopt.Machine{Address: address}}
 	if err := m.read(ctx, c); err != nil {
 		return nil, fmt.Errorf("%s: %w", address, err)
 	}
@@ -109,13 +92,13 @@ func (m *machine) read(ctx context.Context, c *client.Client) error {
 		return err
 	}
 	for _, message := range reply.GetMessages() {
-		m.version, m.platform = message.GetVersion().GetTag(), message.GetPlatform().GetName()
+		m.Version, m.Platform = message.GetVersion().GetTag(), message.GetPlatform().GetName()
 	}
 	raw, err := talos.ReadConfig(ctx, c)
 	if err != nil {
 		return err
 	}
-	if err := m.setConfig(raw); err != nil {
+	if err := m.SetConfig(raw); err != nil {
 		return err
 	}
 	extensions, err := safe.StateListAll[*runtime.ExtensionStatus](ctx, c.COSI)
@@ -124,14 +107,11 @@ func (m *machine) read(ctx context.Context, c *client.Client) error {
 	}
 	for extension := range extensions.All() {
 		if metadata := extension.TypedSpec().Metadata; metadata.Name == "schematic" {
-			m.schematic = metadata.Version
+			m.Schematic = metadata.Version
 		}
 	}
 
-	m.aliases = []string{
-		yamlnode.Text(m.config.Find("HostnameConfig"), "hostname"),
-		yamlnode.Text(m.config.Main(), "machine", "network", "hostname"),
-	}
+	m.aliases = []string{m.Hostname()}
 	if nodename, err := safe.StateGetByID[*k8s.Nodename](ctx, c.COSI, k8s.NodenameID); err == nil {
 		m.aliases = append(m.aliases, nodename.TypedSpec().Nodename)
 	}
@@ -141,18 +121,8 @@ func (m *machine) read(ctx context.Context, c *client.Client) error {
 	if m.aliases = slices.DeleteFunc(m.aliases, func(name string) bool { return name == "" }); len(m.aliases) == 0 {
 		return errors.New("the node has no hostname yet")
 	}
-	m.name = m.aliases[0]
+	m.Name = m.aliases[0]
 	return nil
-}
-
-func (m *machine) setConfig(raw []byte) error {
-	config, err := importer.ParseConfig(raw)
-	if err != nil {
-		return err
-	}
-	m.raw = raw
-	m.config, err = config.Normal()
-	return err
 }
 
 func (m *machine) goesBy(name string) bool {
@@ -161,21 +131,11 @@ func (m *machine) goesBy(name string) bool {
 
 func hostOf(address string) string { return clusters.Node{Address: address}.Host() }
 
-// isVIP reports whether the address is one that the control planes share.
-func (m *machine) isVIP(address string) (shared bool) {
-	address = hostOf(address)
-	yamlnode.Walk(m.config.Main(), func(key string, n *yamlnode.Node) {
-		shared = shared || key == "vip" && yamlnode.Text(n, "ip") == address
-	})
-	hasDocument := func(kind string) bool { return m.config.Find(kind+"/"+address) != nil }
-	return shared || hasDocument("Layer2VIPConfig") || hasDocument("HCloudVIPConfig")
-}
-
 // mayMove reports whether the address that the node was read by could lead to another node next time.
 func (m *machine) mayMove() bool {
-	_, err := netip.ParseAddr(hostOf(m.address))
-	first, _, _ := strings.Cut(hostOf(m.address), ".")
-	return m.isVIP(m.address) || err != nil && !m.goesBy(first) && !m.goesBy(hostOf(m.address))
+	_, err := netip.ParseAddr(hostOf(m.Address))
+	first, _, _ := strings.Cut(hostOf(m.Address), ".")
+	return m.IsVIP(m.Address) || err != nil && !m.goesBy(first) && !m.goesBy(hostOf(m.Address))
 }
 
 // withPortOf gives a bare address the port of another, if that has one.

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/adopt"
 	"github.com/gitopsctl/gitopsctl/internal/talos"
 )
 
@@ -15,8 +16,8 @@ func (s *survey) readThroughRelay(ctx context.Context, addresses []string) *mach
 	}
 	for _, address := range addresses {
 		// Talos forwards only to its own port, so the spec names no other.
-		m := &machine{address: hostOf(address)}
-		if s.readForwarded(ctx, m) == nil && m.role() == clusters.Worker {
+		m := &machine{Machine: adopt.Machine{Address: hostOf(address)}}
+		if s.readForwarded(ctx, m) == nil && m.Role() == clusters.Worker {
 			return m
 		}
 	}
@@ -26,7 +27,7 @@ func (s *survey) readThroughRelay(ctx context.Context, addresses []string) *mach
 func (s *survey) readForwarded(ctx context.Context, m *machine) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	c, err := s.dial(ctx, s.relay, talos.ForwardedTo(m.address)...)
+	c, err := s.dial(ctx, s.relay, talos.ForwardedTo(m.Address)...)
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/adopt"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/talos"
@@ -57,7 +58,7 @@ func (s *survey) run(ctx context.Context, named []string) error {
 		asked[address] = []string{withPortOf(port, strings.TrimPrefix(address, "https://"))}
 	}
 	failures := s.readAll(ctx, asked)
-	i := slices.IndexFunc(s.machines, func(m *machine) bool { return m.role() == clusters.ControlPlane })
+	i := slices.IndexFunc(s.machines, func(m *machine) bool { return m.Role() == clusters.ControlPlane })
 	if i < 0 {
 		return joined(failures, "no control plane could be read, and only they hold the cluster's secrets",
 			"the talosconfig needs the role os:admin, and a control plane among its endpoints or in --nodes")
@@ -69,7 +70,7 @@ func (s *survey) run(ctx context.Context, named []string) error {
 
 	first := s.machines[i]
 	// What did not answer may be a worker that only the control planes reach.
-	s.relay = first.address
+	s.relay = first.Address
 	for name := range failures {
 		if m := s.readThroughRelay(ctx, asked[name]); m != nil {
 			s.add(m)
@@ -80,8 +81,8 @@ func (s *survey) run(ctx context.Context, named []string) error {
 	for name, addresses := range listed {
 		listed[name] = nil
 		for _, address := range addresses {
-			address = withPortOf(first.address, address)
-			if !first.isVIP(address) && !slices.Contains(listed[name], address) {
+			address = withPortOf(first.Address, address)
+			if !first.IsVIP(address) && !slices.Contains(listed[name], address) {
 				listed[name] = append(listed[name], address)
 			}
 		}
@@ -90,7 +91,7 @@ func (s *survey) run(ctx context.Context, named []string) error {
 		}
 	}
 	for name, err := range s.readAll(ctx, listed) {
-		if m := s.find(name); m == nil || m.isVIP(m.address) {
+		if m := s.find(name); m == nil || m.IsVIP(m.Address) {
 			failures[name] = fmt.Errorf("%s: %w", name, err)
 		}
 	}
@@ -111,19 +112,17 @@ func joined(failures map[string]error, summary, hint string) error {
 // finish puts the control planes first, and refuses what a spec cannot describe.
 func (s *survey) finish() error {
 	s.machines = slices.DeleteFunc(s.machines, func(m *machine) bool { return slices.ContainsFunc(s.skip, m.goesBy) })
-	slices.SortFunc(s.machines, func(a, b *machine) int {
-		return cmp.Or(cmp.Compare(a.role(), b.role()), len(a.name)-len(b.name), cmp.Compare(a.name, b.name))
-	})
-	if len(s.machines) == 0 || s.machines[0].role() != clusters.ControlPlane {
+	slices.SortFunc(s.machines, func(a, b *machine) int { return adopt.Compare(&a.Machine, &b.Machine) })
+	if len(s.machines) == 0 || s.machines[0].Role() != clusters.ControlPlane {
 		return errors.New("--skip leaves no control plane")
 	}
 	for _, m := range s.machines {
-		if m.isVIP(m.address) {
+		if m.IsVIP(m.Address) {
 			return fmt.Errorf("%s answered only on the VIP, which moves\n  hint: give its own address with --nodes",
-				m.name)
+				m.Name)
 		}
-		if m.clusterID() != s.machines[0].clusterID() {
-			return fmt.Errorf("%s and %s belong to different clusters", s.machines[0].name, m.name)
+		if !m.SameCluster(&s.machines[0].Machine) {
+			return fmt.Errorf("%s and %s belong to different clusters", s.machines[0].Name, m.Name)
 		}
 	}
 	return nil
@@ -175,10 +174,10 @@ func (s *survey) readAll(ctx context.Context, all members) map[string]error {
 }
 
 func (s *survey) add(m *machine) {
-	if known := s.find(m.name); known == nil {
+	if known := s.find(m.Name); known == nil {
 		s.machines = append(s.machines, m)
-	} else if known.mayMove() && !m.isVIP(m.address) {
-		known.address = m.address
+	} else if known.mayMove() && !m.IsVIP(m.Address) {
+		known.Address = m.Address
 	}
 }
 
@@ -187,7 +186,7 @@ func (s *survey) list(ctx context.Context, m *machine) members {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	all := members{}
-	c, err := s.dial(ctx, m.address)
+	c, err := s.dial(ctx, m.Address)
 	if err != nil {
 		return all
 	}
@@ -242,7 +241,7 @@ func etcdMembers(ctx context.Context, c *client.Client) members {
 }
 
 func kubernetesMembers(ctx context.Context, m *machine) (members, error) {
-	bundle, err := yamlnode.Write(bundleOf(m))
+	bundle, err := yamlnode.Write(m.Bundle())
 	if err != nil {
 		return nil, err
 	}
@@ -254,11 +253,11 @@ func kubernetesMembers(ctx context.Context, m *machine) (members, error) {
 	if err != nil {
 		return nil, err
 	}
-	controlPlane := yamlnode.Get(m.config.Main(), "cluster", "controlPlane")
+	controlPlane := yamlnode.Get(m.Config.OldForm().Main(), "cluster", "controlPlane")
 	port := cmp.Or(yamlnode.Text(controlPlane, "localAPIServerPort"), "6443")
 	k, err := kube.Connect(kube.Access{
 		Servers: []string{
-			"https://" + net.JoinHostPort(hostOf(m.address), port), yamlnode.Text(controlPlane, "endpoint"),
+			"https://" + net.JoinHostPort(hostOf(m.Address), port), yamlnode.Text(controlPlane, "endpoint"),
 		},
 		CA: ca,
 		Certificate: func() (*tls.Certificate, error) {

@@ -1,4 +1,4 @@
-package live
+package adopt
 
 import (
 	"fmt"
@@ -14,7 +14,7 @@ const emptiesComment = "# These fields are empty on the node, and Talos reboots 
 	"# Until then it must stay the last patch, and it empties whatever the spec puts in these fields.\n"
 
 // keepEmpties keeps fields such as "machine.env: {}". Only a JSON patch can write one.
-func keepEmpties(d *importer.Draft, machines []*machine) error {
+func keepEmpties(d *importer.Draft, machines []*Machine) error {
 	rendered, err := d.Configs()
 	if err != nil {
 		return err
@@ -22,7 +22,7 @@ func keepEmpties(d *importer.Draft, machines []*machine) error {
 	for i, m := range machines {
 		operations, err := addEmpties(m.raw, rendered[i])
 		if err != nil {
-			return fmt.Errorf("%s: %w", m.name, err)
+			return fmt.Errorf("%s: %w", m.Name, err)
 		}
 		if operations != "" {
 			patch := &importer.Patch{Layer: importer.OneNode, Path: "patches/empty-fields.yaml"}
@@ -70,7 +70,7 @@ func digestWith(section, key string, value *yamlnode.Node) string {
 }
 
 // noteChanges compares as a plan does, and lists whatever the first one will show after all.
-func noteChanges(d *importer.Draft, machines []*machine) error {
+func noteChanges(d *importer.Draft, machines []*Machine) error {
 	_, rendered, err := d.Try()
 	if err != nil {
 		return err
@@ -78,10 +78,10 @@ func noteChanges(d *importer.Draft, machines []*machine) error {
 	for i, m := range machines {
 		diff, err := confdiff.Talos(m.raw, rendered.Nodes[i].Files[0].Content, nil)
 		if err != nil {
-			return fmt.Errorf("%s: %w", m.name, err)
+			return fmt.Errorf("%s: %w", m.Name, err)
 		}
 		for _, change := range diff.Changes {
-			d.Note("%s: a spec cannot say %s as the node has it, so the first plan changes it", m.name, change.Path)
+			d.Note("%s: a spec cannot say %s as the node has it, so the first plan changes it", m.Name, change.Path)
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-package live
+package adopt
 
 import (
 	"fmt"
@@ -35,26 +35,26 @@ type running struct {
 	patch, more string
 }
 
-func (r running) machines(bundle *secrets.Bundle) []*machine {
+func (r running) machines(bundle *secrets.Bundle) []*Machine {
 	input := must(generate.NewInput("attic", "https://192.0.2.10:6443", "1.33.4",
 		generate.WithSecretsBundle(bundle),
 		generate.WithVersionContract(must(config.ParseContractFromVersion(r.contract))),
 		generate.WithInstallDisk("/dev/sda"), generate.WithInstallImage("ghcr.io/siderolabs/installer:"+r.version)))
-	var machines []*machine
+	var machines []*Machine
 	for i, role := range []talosmachine.Type{
 		talosmachine.TypeControlPlane, talosmachine.TypeWorker, talosmachine.TypeWorker,
 	} {
-		m := &machine{
-			name: fmt.Sprint("node", i), address: fmt.Sprint("192.0.2.1", i+1), version: r.version,
-			schematic: r.schematic, platform: r.platform,
+		m := &Machine{
+			Name: fmt.Sprint("node", i), Address: fmt.Sprint("192.0.2.1", i+1), Version: r.version,
+			Schematic: r.schematic, Platform: r.platform,
 		}
 		c := configpatcher.WithConfig(must(input.Config(role)))
 		if r.patch != "" {
 			c = must(configpatcher.Apply(c, []configpatcher.Patch{
-				must(configpatcher.LoadPatch([]byte(strings.ReplaceAll(r.patch, "NODE", m.name)))),
+				must(configpatcher.LoadPatch([]byte(strings.ReplaceAll(r.patch, "NODE", m.Name)))),
 			}))
 		}
-		if err := m.setConfig(append(must(c.Bytes()), strings.ReplaceAll(r.more, "NODE", m.name)...)); err != nil {
+		if err := m.SetConfig(append(must(c.Bytes()), strings.ReplaceAll(r.more, "NODE", m.Name)...)); err != nil {
 			panic(err)
 		}
 		machines = append(machines, m)
@@ -63,10 +63,10 @@ func (r running) machines(bundle *secrets.Bundle) []*machine {
 }
 
 // adopted writes the machines' spec, checks that it renders their configs, and returns all its files and notes.
-func adopted(t *testing.T, machines []*machine) (text string) {
+func adopted(t *testing.T, machines []*Machine) (text string) {
 	t.Helper()
 	d, root := importer.New("attic", "the live cluster"), t.TempDir()
-	if err := adopt(d, machines); err != nil {
+	if err := Cluster(d, machines); err != nil {
 		t.Fatal(err)
 	}
 	paths, err := d.Write(root)
@@ -77,10 +77,10 @@ func adopted(t *testing.T, machines []*machine) (text string) {
 	rendered := must(machineconfig.Render(c))
 	for i, m := range machines {
 		if elsewhere := nodemeta.ThroughAPI(c, c.Nodes[i]); !elsewhere.Empty() {
-			t.Errorf("the spec changes the Node %s: %v", m.name, elsewhere)
+			t.Errorf("the spec changes the Node %s: %v", m.Name, elsewhere)
 		}
 		if changes := must(confdiff.Talos(m.raw, rendered.Nodes[i].Files[0].Content, nil)).Changes; len(changes) > 0 {
-			t.Errorf("the spec changes %s: %v", m.name, changes)
+			t.Errorf("the spec changes %s: %v", m.Name, changes)
 		}
 	}
 	for _, path := range paths {

@@ -1,4 +1,4 @@
-package live
+package adopt
 
 import (
 	"cmp"
@@ -15,26 +15,27 @@ import (
 var namingKeys = []string{"name", "hostname", "endpoint", "extraManifests", "manifests", "urls"}
 
 // hideSecrets moves each value that a diff would mask to the encrypted variables, unless the spec renders it anyway.
-func hideSecrets(d *importer.Draft, machines []*machine) error {
+func hideSecrets(d *importer.Draft, machines []*Machine) error {
 	generated, err := d.Configs()
 	if err != nil {
 		return err
 	}
 	for i, m := range machines {
-		normal, err := yamlnode.Write(m.config...)
+		normal, err := yamlnode.Write(m.Config...)
 		if err != nil {
 			return err
 		}
 		masked, err := confdiff.Secrets(normal)
 		if err != nil {
-			return fmt.Errorf("%s: %w", m.name, err)
+			return fmt.Errorf("%s: %w", m.Name, err)
 		}
 		// A secret of the cluster may also have been pasted into a file or a manifest.
 		bundle := redact.New(d.ClusterSecrets()...)
-		for _, document := range m.config {
+		for _, document := range m.Config {
 			base := generated[i].Find(importer.DocumentID(document))
 			walk(document, base, yamlnode.Text(document, "kind"), "", func(hint, key string, n *yamlnode.Node) {
-				secret := slices.Contains(masked, n.Value) || bundle.Holds(n.Value)
+				secret := slices.Contains(masked, n.Value) || bundle.Holds(n.Value) ||
+					slices.Contains(m.Encrypted, n.Value)
 				switch {
 				case !secret, slices.Contains(d.Vars.Public, n.Value):
 				case slices.Contains(namingKeys, key), n.ShortTag() != "!!str" && !importer.Typed(n.Value):

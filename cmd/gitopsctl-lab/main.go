@@ -60,6 +60,8 @@ The lab needs git, etcd, kube-apiserver, kube-controller-manager and kube-schedu
 	flags.BoolVar(&options.Blank, "blank", false, "leave the machines unconfigured, for \"apply --bootstrap\"")
 	flags.IntVar(&options.Spares, "spares", 0, "blank machines in each cluster that the spec does not name")
 	flags.StringVar(&options.TalosVersion, "talos-version", "", "the Talos `version` to start on, v1.11 to v1.14")
+	flags.StringVar(&options.TalosContract, "talos-contract", "",
+		"the `version` of the Talos config contract (default that of Talos, and at most v1.12)")
 	flags.StringVar(&options.KubernetesVersion, "kubernetes-version", "",
 		"the Kubernetes `version` that Talos machines report")
 	flags.StringVar(&options.K3sVersion, "k3s-version", "", "the K3s `version` to start on")

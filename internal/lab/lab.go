@@ -50,6 +50,8 @@ type Options struct {
 	TalosVersion      string
 	KubernetesVersion string
 	K3sVersion        string
+	// TalosContract is the spec's talos.contract. The default is that of TalosVersion, and at most v1.12.
+	TalosContract string
 	// K3sInstaller sets K3s hosts up as its install script would, and not as gitopsctl does.
 	K3sInstaller bool
 	// RebootTime is how long a machine stays dark. The other delays follow from it.

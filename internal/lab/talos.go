@@ -28,7 +28,7 @@ import (
 
 const talosSpec = `talos:
   version: %s
-  contract: v1.%d
+  contract: %s
   secrets: secrets.sops.yaml
   factory: %s
 kubernetes:
@@ -98,7 +98,8 @@ func (c *Cluster) writeTalosSpec(talos version.Version, bundle *secrets.Bundle) 
 		return err
 	}
 	kubernetes := cmp.Or(c.Lab.Options.KubernetesVersion, "v1.34.3")
-	settings := fmt.Sprintf(talosSpec, talos, min(talos.Minor, 12), c.Lab.Web.URL, kubernetes)
+	contract := cmp.Or(c.Lab.Options.TalosContract, fmt.Sprint("v1.", min(talos.Minor, 12)))
+	settings := fmt.Sprintf(talosSpec, talos, contract, c.Lab.Web.URL, kubernetes)
 	return c.WriteSpec(settings, plain, func(m *Machine) []string {
 		if !m.Blank {
 			return nil

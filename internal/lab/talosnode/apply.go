@@ -3,7 +3,6 @@ package talosnode
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -76,7 +75,10 @@ func (n *Node) applyConfigured(request *machine.ApplyConfigurationRequest) (*mac
 			"the applied machine configuration doesn't contain v1alpha1 config, did you mean to patch the machine "+
 				"config instead?")
 	}
-	warnings, err := next.validate(n.image.minor, false)
+	warnings, err := next.validate(n.image.minor, n.boot.uninstalled)
+	if err == nil {
+		err = n.checkVolumes(next)
+	}
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
@@ -140,7 +142,10 @@ func (n *Node) resolveMode(mode applyMode, next *machineConfig) (resolved applyM
 
 func (n *Node) diff(next *machineConfig) string {
 	encode := func(c *machineConfig) []byte {
-		text, err := c.Clone().EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))
+		text, err := c.written.Clone().EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))
+		if c.before14 != nil {
+			text, err = c.Bytes()
+		}
 		must(err)
 		return text
 	}
@@ -163,9 +168,13 @@ func (n *Node) activate(c *machineConfig) {
 	n.put(config.NewMachineConfigWithID(c.Provider, config.ActiveID))
 	n.publishIdentity(c)
 	n.openVolumes(c)
+	n.loadModules(c)
 	n.configureRuntime(c)
 	n.configureComponents(c)
 	n.configureManifests(c)
+	if b.uninstalled && c.newer.install != nil {
+		n.after(n.site.moment(), func() { n.install(c) })
+	}
 	// The reply gets out before the network follows.
 	n.after(n.site.moment()/2, func() { b.networked, b.tls = b.active, nil })
 }
@@ -216,26 +225,6 @@ func (n *Node) applyFirst(request *machine.ApplyConfigurationRequest) (*machine.
 	n.record(sim.EventConfigure, modeName(request.Mode))
 	n.boot.stage = runtime.MachineStageInstalling
 	n.publishStage(nil)
-	n.after(n.site.moment(), func() {
-		if err := n.install(first); err != nil {
-			n.record("install-failed", err.Error())
-		}
-		n.cycle()
-	})
+	n.after(n.site.moment(), func() { n.install(first) })
 	return &machine.ApplyConfiguration{Warnings: warnings}, nil
-}
-
-func (n *Node) install(c *machineConfig) error {
-	disk := c.Machine().Install().Disk()
-	exists := slices.ContainsFunc(disks, func(name string) bool {
-		return disk == "/dev/"+name || disk == "/dev/disk/by-id/lab-"+name
-	})
-	if selector, _ := c.Machine().Install().DiskMatchExpression(); !exists && selector == nil {
-		return fmt.Errorf("specified install disk does not exist: %q", disk)
-	}
-	installed, err := n.site.pullInstaller(c.Machine().Install().Image())
-	if err == nil {
-		n.installFirst(installed, c)
-	}
-	return err
 }

@@ -44,7 +44,7 @@ func (n *Node) denies(name string, args map[string][]string) bool {
 func (n *Node) builds(name string) bool {
 	c := n.boot.active
 	if name == kubelet {
-		return !n.denies(name, c.Machine().Kubelet().ExtraArgs())
+		return !n.denies(name, c.Machine().Kubelet().ExtraArgs()) && (n.image.minor < 14 || c.describesKubelet())
 	}
 	args := map[string]map[string][]string{
 		apiServer:         c.Cluster().APIServer().ExtraArgs(),

@@ -24,6 +24,8 @@ const (
 	apiServer         = "kube-apiserver"
 	controllerManager = "kube-controller-manager"
 	scheduler         = "kube-scheduler"
+	kubeProxy         = "kube-proxy"
+	coreDNS           = "coredns"
 )
 
 var staticPods = []string{apiServer, controllerManager, scheduler}
@@ -33,7 +35,9 @@ type launch struct {
 	image string
 	// version is that of the component's config resource. files and secrets are those of its other inputs.
 	version, files, secrets string
-	crashes                 bool
+	// providers and issuer are the API server's. The first has a line for each way to read a Secret.
+	providers, issuer string
+	crashes           bool
 }
 
 // component is the kubelet or a static pod. It runs on for a while after its config has changed.
@@ -43,6 +47,8 @@ type component struct {
 	since           time.Time
 	// busy is true while a start or a restart is under way.
 	busy bool
+	// synced is true once an API server has listed the Secrets.
+	synced bool
 }
 
 func (c *component) works() bool {
@@ -52,15 +58,23 @@ func (c *component) works() bool {
 // configureComponents publishes each component's config, whose version rises only if it differs.
 func (n *Node) configureComponents(c *machineConfig) {
 	settings := c.Machine().Kubelet()
+	image := c.image(kubelet, n.image.minor)
 	spec := k8s.NewKubeletSpec(k8s.NamespaceName, k8s.KubeletID)
 	*spec.TypedSpec() = k8s.KubeletSpecSpec{
-		Image: settings.Image(), Args: flags(settings.ExtraArgs()), ExtraMounts: settings.ExtraMounts(),
+		Image: image, Args: flags(settings.ExtraArgs()), ExtraMounts: settings.ExtraMounts(),
 		ExpectedNodename: n.name, Config: settings.ExtraConfig(),
 	}
 	for _, subnet := range settings.NodeIP().ValidSubnets() {
 		spec.TypedSpec().Args = append(spec.TypedSpec().Args, "--node-ip="+subnet)
 	}
-	n.want(kubelet, spec, launch{image: settings.Image(), crashes: badFlags(settings.ExtraArgs(), nil)})
+	wanted := launch{image: image, crashes: badFlags(settings.ExtraArgs(), nil)}
+	if n.image.minor >= 14 {
+		spec.TypedSpec().Config, wanted.secrets = c.kubeletFile(), n.publishKubeletSecrets(c)
+		if providers := settings.CredentialProviderConfig(); len(providers) > 0 {
+			spec.TypedSpec().CredentialProviderConfig = providers
+		}
+	}
+	n.want(kubelet, spec, wanted)
 	if c.controlPlane() {
 		n.configureStaticPods(c)
 	}
@@ -79,47 +93,65 @@ func (n *Node) configureStaticPods(c *machineConfig) {
 	files.TypedSpec().Ready = true
 	secrets := k8s.NewSecretsStatus(k8s.ControlPlaneNamespaceName, k8s.StaticPodSecretsStaticPodID)
 	*secrets.TypedSpec() = k8s.SecretsStatusSpec{Ready: true, Version: checksum(cluster.CertSANs())}
+	minor, exits := n.image.minor, false
+	managerArgs := map[string][]string{}
+	if minor >= 14 {
+		files.TypedSpec().Version, secrets.TypedSpec().Version = c.serverFiles(minor), c.podSecrets()
+		exits = !c.describesAPIServer()
+		for i, size := range new(orZero(c.newer.network)).masks() {
+			managerArgs[fmt.Sprint("node-cidr-mask-size-ipv", 4+2*i)] = []string{strconv.Itoa(size)}
+		}
+	}
+	maps.Copy(managerArgs, manager.ExtraArgs())
 	n.put(files)
 	n.put(secrets)
 
 	serverConfig := k8s.NewAPIServerConfig()
 	*serverConfig.TypedSpec() = k8s.APIServerConfigSpec{
-		Image: server.Image(), ControlPlaneEndpoint: cluster.Endpoint().String(),
+		Image: c.image(apiServer, minor), ControlPlaneEndpoint: cluster.Endpoint().String(),
 		LocalPort:    cluster.LocalAPIServerPort(),
 		ServiceCIDRs: cluster.Network().ServiceCIDRs(), ExtraArgs: argValues(server.ExtraArgs()),
 		EnvironmentVariables: server.Env(),
 		ExtraVolumes:         volumes(server.ExtraVolumes()), Resources: resources(server.Resources()),
 	}
 	n.want(apiServer, serverConfig, launch{
-		image: server.Image(), files: files.TypedSpec().Version, secrets: secrets.TypedSpec().Version,
-		crashes: badFlags(server.ExtraArgs(), n.site.APIServerFlags),
+		image: serverConfig.TypedSpec().Image, files: files.TypedSpec().Version, secrets: secrets.TypedSpec().Version,
+		providers: strings.Join(c.providers(), "\n"), issuer: c.tokenIssuer(),
+		crashes: exits || badFlags(server.ExtraArgs(), n.site.APIServerFlags),
 	})
 
 	managerConfig := k8s.NewControllerManagerConfig()
 	*managerConfig.TypedSpec() = k8s.ControllerManagerConfigSpec{
-		Enabled: true, Image: manager.Image(), PodCIDRs: cluster.Network().PodCIDRs(),
-		ServiceCIDRs: cluster.Network().ServiceCIDRs(),
-		ExtraArgs:    argValues(manager.ExtraArgs()), EnvironmentVariables: manager.Env(),
+		Enabled: c.enabled(controllerManager), Image: c.image(controllerManager, minor),
+		PodCIDRs: cluster.Network().PodCIDRs(), ServiceCIDRs: cluster.Network().ServiceCIDRs(),
+		ExtraArgs: argValues(managerArgs), EnvironmentVariables: manager.Env(),
 		ExtraVolumes: volumes(manager.ExtraVolumes()), Resources: resources(manager.Resources()),
 	}
 	n.want(controllerManager, managerConfig, launch{
-		image: manager.Image(), secrets: secrets.TypedSpec().Version, crashes: badFlags(manager.ExtraArgs(), nil),
+		image: managerConfig.TypedSpec().Image, secrets: secrets.TypedSpec().Version,
+		crashes: badFlags(manager.ExtraArgs(), nil),
 	})
 
 	placerConfig := k8s.NewSchedulerConfig()
 	*placerConfig.TypedSpec() = k8s.SchedulerConfigSpec{
-		Enabled: true, Image: placer.Image(), ExtraArgs: argValues(placer.ExtraArgs()),
+		Enabled: c.enabled(scheduler), Image: c.image(scheduler, minor), ExtraArgs: argValues(placer.ExtraArgs()),
 		EnvironmentVariables: placer.Env(),
 		ExtraVolumes:         volumes(placer.ExtraVolumes()), Resources: resources(placer.Resources()),
 		Config: placer.Config(),
 	}
-	n.want(scheduler, placerConfig,
-		launch{image: placer.Image(), secrets: secrets.TypedSpec().Version, crashes: badFlags(placer.ExtraArgs(), nil)})
+	n.want(scheduler, placerConfig, launch{
+		image: placerConfig.TypedSpec().Image, secrets: secrets.TypedSpec().Version,
+		crashes: badFlags(placer.ExtraArgs(), nil),
+	})
 }
 
 func (n *Node) want(name string, config resource.Resource, wanted launch) {
 	wanted.version = n.put(config).String()
 	wanted.crashes = wanted.crashes || sim.BrokenImage(wanted.image)
+	if !n.boot.active.enabled(name) {
+		delete(n.boot.components, name)
+		return
+	}
 	c := n.boot.components[name]
 	if c == nil {
 		c = &component{}
@@ -180,6 +212,9 @@ func (n *Node) convergeComponents() {
 			n.drive(name)
 		}
 	}
+	if server := b.components[apiServer]; server.works() && etcdHealthy && !server.synced {
+		server.synced = n.site.secrets.open(strings.Split(server.current.providers, "\n"))
+	}
 	address := ""
 	if port := b.active.Cluster().LocalAPIServerPort(); n.podReady(apiServer) && n.admits(uint16(port)) {
 		address = net.JoinHostPort(n.host(), strconv.Itoa(port))
@@ -214,13 +249,14 @@ func (n *Node) drive(name string) {
 		return
 	}
 	n.after(4*n.site.moment(), func() {
-		c.busy, c.running = false, false
+		c.busy, c.running, c.synced = false, false, false
 		n.record(sim.EventRestart, name)
 	})
 }
 
 func (n *Node) podReady(name string) bool {
-	return n.boot.components[name].works() && (name != apiServer || n.etcdHealthy())
+	c := n.boot.components[name]
+	return c.works() && (name != apiServer || c.synced && n.etcdHealthy())
 }
 
 func (n *Node) describeKubelet() sim.Kubelet {
@@ -231,14 +267,10 @@ func (n *Node) describeKubelet() sim.Kubelet {
 		Annotations: c.Machine().NodeAnnotations(), Administrator: c.controlPlane(),
 	}
 	maps.Copy(k.Labels, c.Machine().NodeLabels())
-	if c.controlPlane() {
+	if c.controlPlane() && c.newer.node == nil {
 		k.Labels[constants.LabelNodeRoleControlPlane] = ""
-		if !c.Cluster().ScheduleOnControlPlanes() {
-			k.Taints = append(k.Taints,
-				corev1.Taint{Key: constants.LabelNodeRoleControlPlane, Effect: corev1.TaintEffectNoSchedule})
-		}
 	}
-	taints := c.Machine().NodeTaints()
+	taints := c.taints()
 	for _, key := range slices.Sorted(maps.Keys(taints)) {
 		value, effect, found := strings.Cut(taints[key], ":")
 		if !found {

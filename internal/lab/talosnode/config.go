@@ -5,14 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/crypto/x509"
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/container"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"k8s.io/utils/lru"
 
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
@@ -23,9 +24,19 @@ const (
 	newestMinor = 14
 )
 
-// machineConfig is a config that keeps the bytes that it came as.
+// machineConfig is a config that keeps the bytes that it came as. It is read-only, and the same for every Talos.
 type machineConfig struct {
+	// Provider has the settings of the documents of 1.14 folded into the main one.
 	config.Provider
+	// written is the part that machinery can read, as it came, and newer is the rest.
+	written config.Provider
+	newer   documents
+	// before14 is the error with which an older Talos refuses to load the config.
+	before14 error
+	// images holds those that the config names, by component.
+	images map[string]string
+	// hasEndpoint and hasNetwork are false for a config from which Talos 1.14 sets up no Kubernetes.
+	hasEndpoint, hasNetwork bool
 }
 
 // kindsSince lists the kinds of document that each minor brought.
@@ -42,29 +53,53 @@ var kindsSince = map[int][]string{
 	},
 }
 
-var documentSeparator = regexp.MustCompile(`(?m)^---\s*$`)
-
-// loaded spares the fault campaign most of its parsing. A loaded config is read-only.
+// loaded spares the fault campaign most of its parsing.
 var loaded = lru.New(1024)
 
-func load(raw []byte) (config.Provider, error) {
-	if parsed, found := loaded.Get(string(raw)); found {
-		return parsed.(config.Provider), nil
+func load(raw []byte) (*machineConfig, error) {
+	if known, found := loaded.Get(string(raw)); found {
+		return known.(*machineConfig), nil
 	}
-	parsed, err := configloader.NewFromBytes(raw)
-	if err == nil {
-		loaded.Add(string(raw), parsed)
+	c := &machineConfig{}
+	if c.written, c.before14 = configloader.NewFromBytes(raw); c.before14 != nil {
+		rest, err := c.newer.read(raw)
+		if err != nil {
+			return nil, err
+		}
+		if c.written, err = configloader.NewFromBytes(rest); err != nil {
+			return nil, err
+		}
 	}
-	return parsed, err
+	folded := c.written.Clone()
+	if main := folded.RawV1Alpha1(); main != nil && main.MachineConfig != nil && main.ClusterConfig != nil {
+		cluster := main.ClusterConfig
+		c.hasEndpoint = cluster.ControlPlane != nil || c.newer.cluster != nil
+		c.newer.fold(main)
+		c.hasNetwork = cluster.ClusterNetwork != nil
+		c.images = map[string]string{
+			kubelet:           orZero(main.MachineConfig.MachineKubelet).KubeletImage,
+			apiServer:         orZero(cluster.APIServerConfig).ContainerImage,
+			controllerManager: orZero(cluster.ControllerManagerConfig).ContainerImage,
+			scheduler:         orZero(cluster.SchedulerConfig).ContainerImage,
+			kubeProxy:         orZero(cluster.ProxyConfig).ContainerImage,
+			coreDNS:           orZero(cluster.CoreDNSConfig).CoreDNSImage,
+		}
+	}
+	var err error
+	if c.Provider, err = container.NewReadonly(raw, folded.Documents()...); err != nil {
+		return nil, err
+	}
+	loaded.Add(string(raw), c)
+	return c, nil
 }
 
 func parseConfig(raw []byte, minor int) (*machineConfig, error) {
 	parsed, err := load(raw)
-	if unknownKind(err) && minor >= 14 {
-		parsed, err = parseKnownKinds(raw)
-	}
 	if err != nil {
 		return nil, err
+	}
+	if minor < 14 && parsed.before14 != nil {
+		return nil, parsed.before14
 	}
 	for _, document := range parsed.Documents() {
 		for since, kinds := range kindsSince {
@@ -78,25 +113,14 @@ func parseConfig(raw []byte, minor int) (*machineConfig, error) {
 			return nil, errors.New("unknown keys found during decoding: machine.install.grubUseUKICmdline")
 		}
 	}
-	return &machineConfig{parsed}, nil
+	return parsed, nil
 }
 
-func unknownKind(err error) bool {
-	return err != nil && strings.Contains(err.Error(), "not registered")
-}
-
-// parseKnownKinds stands in for 1.14, whose new kinds machinery cannot read: it keeps any
-// unknown kind but a "Bogus" one, and acts on none.
-func parseKnownKinds(raw []byte) (config.Provider, error) {
-	known := slices.DeleteFunc(documentSeparator.Split(string(raw), -1), func(document string) bool {
-		_, err := configloader.NewFromBytes([]byte(document))
-		return unknownKind(err) && !strings.Contains(err.Error(), "Bogus")
-	})
-	parsed, err := configloader.NewFromBytes([]byte(strings.Join(known, "---")))
-	if err != nil {
-		return nil, err
-	}
-	return container.NewReadonly(raw, parsed.Documents()...)
+// readAs reads the config again, as another Talos does.
+func (c *machineConfig) readAs(minor int) (*machineConfig, error) {
+	raw, err := c.Bytes()
+	must(err)
+	return parseConfig(raw, minor)
 }
 
 // metal is the runtime mode of a machine, which needs an install disk until it is installed.
@@ -108,21 +132,59 @@ func (metal) InContainer() bool       { return false }
 
 // validate checks what Talos checks, with this machine's range of Kubernetes versions.
 func (c *machineConfig) validate(minor int, blank bool) (warnings []string, err error) {
-	if warnings, err = c.Validate(metal{blank}); err != nil {
+	if minor >= 14 {
+		warnings, err = c.validateFrom14(blank)
+	} else {
+		warnings, err = c.written.Validate(metal{blank})
+	}
+	if err != nil {
 		return nil, err
 	}
-	images := map[string]string{kubelet: c.Machine().Kubelet().Image()}
+	checked := []string{kubelet}
 	if c.controlPlane() {
-		images[apiServer] = c.Cluster().APIServer().Image()
-		images[controllerManager] = c.Cluster().ControllerManager().Image()
-		images[scheduler] = c.Cluster().Scheduler().Image()
+		checked = append(checked, staticPods...)
 	}
-	for name, image := range images {
-		if problem := checkKubernetes(tagOf(image), minor); problem != nil {
+	if c.newer.proxy != nil {
+		checked = append(checked, kubeProxy)
+	}
+	for _, name := range checked {
+		if problem := checkKubernetes(tagOf(c.image(name, minor)), minor); problem != nil && c.enabled(name) {
 			err = errors.Join(err, fmt.Errorf("%s image is not valid: %w", name, problem))
 		}
 	}
 	return warnings, err
+}
+
+// image returns a component's. Where the config names none, it is the one that came with the machine's Talos.
+func (c *machineConfig) image(name string, minor int) string {
+	switch {
+	case c.images[name] != "":
+		return c.images[name]
+	case name == coreDNS && minor >= 14:
+		return constants.CoreDNSImage + ":v1.14.6"
+	case name == coreDNS:
+		return constants.CoreDNSImage + ":" + constants.DefaultCoreDNSVersion
+	}
+	repository, version := "registry.k8s.io/"+name, constants.DefaultKubernetesVersion
+	if name == kubelet {
+		repository = constants.KubeletImage
+	}
+	if minor >= 14 {
+		version = "1.37.0"
+	}
+	return repository + ":v" + version
+}
+
+func (c *machineConfig) enabled(name string) bool {
+	switch name {
+	case controllerManager:
+		return !c.Machine().Controlplane().ControllerManager().Disabled()
+	case scheduler:
+		return !c.Machine().Controlplane().Scheduler().Disabled()
+	case kubeProxy:
+		return c.Cluster().Proxy().Enabled()
+	}
+	return true
 }
 
 // checkKubernetes knows that Talos 1.12 runs Kubernetes 1.30 to 1.35, and that each minor moves both ends by one.
@@ -169,6 +231,31 @@ func (c *machineConfig) ca() sim.KeyPair {
 		return sim.KeyPair{Cert: ca.Crt, Key: ca.Key}
 	}
 	return sim.KeyPair{}
+}
+
+// kubernetesCA returns the API server's authority, in either form. The issuing one is the first that is accepted.
+func (c *machineConfig) kubernetesCA() (ca authorityDocument) {
+	if c.newer.serverCA != nil {
+		if ca = *c.newer.serverCA; ca.Issuing != nil {
+			ca.Accepted = append([]string{ca.Issuing.Cert}, ca.Accepted...)
+		}
+		return ca
+	}
+	ca = authorityOf(c.Cluster().IssuingCA())
+	for _, accepted := range c.Cluster().AcceptedCAs() {
+		ca.Accepted = append(ca.Accepted, string(accepted.Crt))
+	}
+	return ca
+}
+
+func authorityOf(pair *x509.PEMEncodedCertificateAndKey) (ca authorityDocument) {
+	if pair != nil && len(pair.Crt) > 0 {
+		ca.Accepted = []string{string(pair.Crt)}
+	}
+	if pair != nil && len(pair.Key) > 0 {
+		ca.Issuing = &struct{ Cert, Key string }{string(pair.Crt), string(pair.Key)}
+	}
+	return ca
 }
 
 func (c *machineConfig) hostname(fromDHCP string) string {

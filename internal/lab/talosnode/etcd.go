@@ -89,6 +89,7 @@ func (n *Node) found() {
 		n.record("split-brain", "")
 		n.member = strayMember
 	default:
+		n.site.secrets.clear()
 		n.member = n.site.Cluster.AddMember(n.name, n.host(), false)
 	}
 }

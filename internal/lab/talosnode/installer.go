@@ -151,16 +151,14 @@ func (n *Node) runInstaller(target image, extraKernelArgs []string) error {
 		return fmt.Errorf("pre-flight checks failed: host version %s cannot be upgraded to %s",
 			n.image.version, target.version)
 	}
-	raw, err := n.boot.active.Bytes()
-	must(err)
-	config, err := parseConfig(raw, target.minor)
+	config, err := n.boot.active.readAs(target.minor)
 	if err != nil {
 		return fmt.Errorf("error loading machine configuration: %w", err)
 	}
-	waived := target.minor >= 14 && config.RawV1Alpha1().MachineConfig.MachineInstall == nil
-	needsDisk := n.image.platform == "metal" && !waived
-	if _, err = config.Validate(metal{needsDisk}); err == nil && target.minor >= 14 {
+	if needsDisk := n.image.platform == "metal"; target.minor >= 14 {
 		_, err = config.validate(target.minor, needsDisk)
+	} else {
+		_, err = config.written.Validate(metal{needsDisk})
 	}
 	if err != nil {
 		return fmt.Errorf("machine configuration is invalid: %w", err)
@@ -195,7 +193,7 @@ func (n *Node) Fallback() string {
 	return n.fallback.version
 }
 
-// load picks the build that boots. It reports false if the firmware refuses the boot loader.
+// load picks the build that boots. It reports false if the firmware refuses the boot loader, or Talos its config.
 func (n *Node) load() bool {
 	if n.trustedSigner != "" && n.installed.signer != n.trustedSigner {
 		n.record("no-boot", "the firmware refuses the boot loader")
@@ -207,6 +205,12 @@ func (n *Node) load() bool {
 		n.installed, n.fallback = n.fallback, n.installed
 	}
 	n.image = n.installed
+	if n.stored != nil {
+		if _, err := n.stored.readAs(n.image.minor); err != nil {
+			n.record("no-boot", "Talos "+n.image.version+" cannot load the config")
+			return false
+		}
+	}
 	return true
 }
 

@@ -1,7 +1,9 @@
 package talosnode
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +17,7 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	"go.yaml.in/yaml/v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -54,9 +57,15 @@ spec:
       containers: [{name: %[2]s, image: %[3]q%[4]s}]
 `
 
-// kubeconfigMount ends kube-proxy's pod. kubeconfigManifest is what it mounts, and reads only when it starts.
+// proxyVolumes ends kube-proxy's pod. The two others are what it mounts, and reads only when it starts.
 const (
-	kubeconfigMount    = "      volumes: [{name: kubeconfig, configMap: {name: kubeconfig-in-cluster}}]\n"
+	proxyVolumes        = "      volumes: [{name: kubeconfig, configMap: {name: kubeconfig-in-cluster}}%s]\n"
+	proxyConfigManifest = `apiVersion: v1
+kind: ConfigMap
+metadata: {name: %s, namespace: kube-system}
+data: {config.conf: %q}
+---
+`
 	kubeconfigManifest = `apiVersion: v1
 kind: ConfigMap
 metadata: {name: kubeconfig-in-cluster, namespace: kube-system}
@@ -72,6 +81,7 @@ func (n *Node) configureManifests(c *machineConfig) {
 	inline := map[string]string{
 		"00-kubelet-bootstrapping-token": fmt.Sprintf(tokenManifest, cluster.Token().ID(), cluster.Token().Secret()),
 	}
+	minor := n.image.minor
 	server, environment := cluster.Endpoint().String(), ""
 	if prism := c.Machine().Features().KubePrism(); prism.Enabled() {
 		server = fmt.Sprintf("https://127.0.0.1:%d", prism.Port())
@@ -81,24 +91,35 @@ func (n *Node) configureManifests(c *machineConfig) {
 	if cluster.Network().CNI().Name() == constants.FlannelCNI {
 		// Each Talos minor brings its own flannel.
 		inline["05-flannel"] = fmt.Sprintf(workloadManifest, "DaemonSet", "kube-flannel",
-			fmt.Sprintf("ghcr.io/siderolabs/flannel:v0.%d.0", n.image.minor+15), environment)
+			fmt.Sprintf("ghcr.io/siderolabs/flannel:v0.%d.0", minor+15), environment)
 	}
 	if cluster.Proxy().Enabled() {
-		inline["10-kube-proxy"] = fmt.Sprintf(workloadManifest+kubeconfigMount, "DaemonSet", "kube-proxy",
-			cluster.Proxy().Image(), "")
+		inline["10-kube-proxy"] = proxyManifest(c, minor)
 	}
 	if cluster.CoreDNS().Enabled() {
 		// Unlike the others, it waits for a Ready node, and leaves one that is drained.
 		manifest := strings.Replace(workloadManifest, "{operator: Exists}",
 			"{key: "+constants.LabelNodeRoleControlPlane+", operator: Exists, effect: NoSchedule}", 1)
-		inline["11-core-dns"] = fmt.Sprintf(manifest, "Deployment", "coredns", cluster.CoreDNS().Image(), "")
+		inline["11-core-dns"] = fmt.Sprintf(manifest, "Deployment", coreDNS, c.image(coreDNS, minor), "")
+	}
+	if minor >= 14 && !(c.hasEndpoint && c.hasNetwork) {
+		clear(inline)
+	}
+	for _, manifest := range c.newer.inline {
+		inline["99-"+manifest.Name] = manifest.Manifest
 	}
 	for _, manifest := range cluster.InlineManifests() {
 		inline["99-"+manifest.Name()] = manifest.Contents()
 	}
-	urls := map[string]string{}
+	urls, cniRank := map[string]string{}, "05-"
+	if minor >= 14 {
+		cniRank = "99-"
+	}
 	for _, address := range cluster.Network().CNI().URLs() {
-		urls["05-"+address] = address
+		urls[cniRank+address] = address
+	}
+	for _, manifest := range c.newer.external {
+		urls["99-"+manifest.Name] = manifest.URL
 	}
 	for _, address := range cluster.ExtraManifestURLs() {
 		urls["99-"+address] = address
@@ -113,6 +134,24 @@ func (n *Node) configureManifests(c *machineConfig) {
 	}
 	*work = manifestWork{inline: inline, urls: urls}
 	n.publishManifests()
+}
+
+// proxyManifest has, for a KubeProxyConfig, a ConfigMap that gets a new name with each change.
+func proxyManifest(c *machineConfig, minor int) string {
+	workload := fmt.Sprintf(workloadManifest, "DaemonSet", kubeProxy, c.image(kubeProxy, minor), "")
+	proxy := c.newer.proxy
+	if proxy == nil {
+		return workload + fmt.Sprintf(proxyVolumes, "")
+	}
+	settings := map[string]any{
+		"mode": cmp.Or(proxy.Mode, "nftables"), "clusterCIDR": strings.Join(c.Cluster().Network().PodCIDRs(), ","),
+	}
+	maps.Copy(settings, proxy.Config)
+	text, err := yaml.Marshal(settings)
+	must(err)
+	name := fmt.Sprintf("kube-proxy-config-%.8x", sha256.Sum256(text))
+	return fmt.Sprintf(proxyConfigManifest, name, text) + workload +
+		fmt.Sprintf(proxyVolumes, ", {name: config, configMap: {name: "+name+"}}")
 }
 
 // publishManifests returns the objects in the order in which Talos creates them, and the manifests' IDs.

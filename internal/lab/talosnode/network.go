@@ -44,7 +44,7 @@ func (n *Node) addresses() []string {
 
 // cabledAddressing takes any link but the spare one, such as a bond or an alias, for the cabled one.
 func (c *machineConfig) cabledAddressing() (dhcp bool, static []netip.Addr) {
-	byDefault := c.RunDefaultDHCPOperators()
+	byDefault := c.RunDefaultDHCPOperators() && !c.newer.has("VethConfig")
 	for _, device := range c.Machine().Network().Devices() {
 		if device.Interface() == spareLink || device.Dummy() {
 			continue
@@ -118,7 +118,9 @@ func (n *Node) reachesAPI() bool {
 	for _, p := range n.site.allPeers() {
 		if p.config.controlPlane() {
 			found = true
-			reaches = n.site.connect(self, p, uint16(p.config.Cluster().LocalAPIServerPort())) || reaches
+			issuer := orZero(p.config.kubernetesCA().Issuing).Cert
+			trusted := n.image.minor < 14 || slices.Contains(n.boot.active.kubernetesCA().Accepted, issuer)
+			reaches = trusted && n.site.connect(self, p, uint16(p.config.Cluster().LocalAPIServerPort())) || reaches
 		}
 	}
 	return reaches || !found

@@ -31,6 +31,8 @@ type Node struct {
 	name string
 	// These are on disk.
 	stored *machineConfig
+	// systemDisk is known only for a machine that the lab has installed.
+	systemDisk string
 	// image is the build that runs, or last ran. installed boots next, and fallback is in the other slot.
 	image, installed, fallback image
 	member                     uint64
@@ -96,6 +98,11 @@ type boot struct {
 	stuck      bool
 	opened     []string
 	extensions []string
+	// uninstalled is true while the machine has its config in memory only.
+	uninstalled bool
+	// isolated and modules are what a later config cannot take back.
+	isolated bool
+	modules  map[string][]string
 	// images maps a store and a name in it to the reference that was pulled.
 	images     map[string]string
 	installing bool
@@ -153,6 +160,9 @@ func (n *Node) StartConfigured(raw []byte) error {
 	if err != nil {
 		return err
 	}
+	if booted.minor < 14 && config.before14 != nil {
+		return config.before14
+	}
 	n.change(func() {
 		booted.platform = cmp.Or(n.hardware.Platform, booted.platform)
 		n.image = booted
@@ -172,6 +182,9 @@ func (n *Node) installFirst(build image, config *machineConfig) {
 	n.stored, n.trustedSigner = config, build.signer
 	n.installed, n.fallback = n.withCmdline(build, config, config.Machine().Install().ExtraKernelArgs()), image{}
 	n.lastActive = config
+	if dedicated := config.dedicatedVolumes(); dedicated != nil {
+		n.dedicated = dedicated
+	}
 	clear(n.headers)
 }
 
@@ -284,6 +297,7 @@ func (n *Node) powerOn() {
 		id: uuid.NewString(), ctx: ctx, end: end, stage: runtime.MachineStageMaintenance, state: n.newState(),
 		networked: n.stored, listeners: map[string]*sim.Listener{},
 		components: map[string]*component{}, services: map[string]*service{}, images: map[string]string{},
+		modules: map[string][]string{},
 	}
 	n.publishHardware()
 	if n.stored == nil {
@@ -291,6 +305,7 @@ func (n *Node) powerOn() {
 		return
 	}
 	n.boot.stage = runtime.MachineStageBooting
+	n.boot.isolated = orZero(n.stored.newer.security).Isolation
 	n.activate(n.stored)
 	n.after(n.site.moment(), func() { n.boot.started = !n.boot.stuck })
 }
@@ -298,6 +313,9 @@ func (n *Node) powerOn() {
 func (n *Node) powerOff() {
 	if n.boot == nil {
 		return
+	}
+	if n.boot.uninstalled {
+		n.stored = nil
 	}
 	n.boot.end()
 	for _, listener := range n.boot.listeners {

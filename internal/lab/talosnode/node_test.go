@@ -32,6 +32,7 @@ type bench struct {
 	site   *Site
 	nodes  []*Node
 	config string
+	bundle *secrets.Bundle
 	trust  *tls.Config
 }
 
@@ -71,6 +72,7 @@ func (b *bench) must(err error) {
 func (b *bench) generate(version string) {
 	bundle, err := secrets.NewBundle(secrets.NewClock(), config.TalosVersion1_6)
 	b.must(err)
+	b.bundle = bundle
 	input, err := generate.NewInput("lab", "https://127.0.0.10:6443", "1.34.3", generate.WithSecretsBundle(bundle),
 		generate.WithVersionContract(config.TalosVersion1_11), generate.WithInstallDisk("/dev/vda"),
 		generate.WithInstallImage("factory.test/installer/"+emptySchematic+":"+version))
@@ -212,7 +214,7 @@ func TestVersions(t *testing.T) {
 		b.wantError(b.apply(c, modeNoReboot, b.config), codes.FailedPrecondition, "reboot")
 	})
 	onBench(t, "1.14", "v1.14.0", func(b *bench) {
-		c, newer := b.running(1), b.with("env: {A: b}")+document+"KubeletConfig\n"
+		c, newer := b.running(1), b.with("env: {A: b}")+document+"SysctlConfig\n"
 		b.wantError(b.apply(c, modeReboot, b.config), codes.Unimplemented, "")
 		b.must(b.apply(c, modeAuto, newer))
 		time.Sleep(time.Minute)

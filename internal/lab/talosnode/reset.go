@@ -38,12 +38,13 @@ func (n *Node) checkLabels(partitions []*machine.ResetPartitionSpec) error {
 	for _, p := range partitions {
 		switch p.Label {
 		case constants.StatePartitionLabel, constants.EphemeralPartitionLabel, constants.MetaPartitionLabel:
-		case etcdVolume, kubeletVolume, "CRI", "LOG":
+		default:
+			if !slices.Contains(movableVolumes, p.Label) {
+				return fmt.Errorf("volume %q does not exist", p.Label)
+			}
 			if n.image.minor < 14 || !withEphemeral && !slices.Contains(n.dedicated, p.Label) {
 				return fmt.Errorf("volume %q has no partition to wipe", p.Label)
 			}
-		default:
-			return fmt.Errorf("volume %q does not exist", p.Label)
 		}
 	}
 	return nil

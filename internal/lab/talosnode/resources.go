@@ -30,6 +30,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	"github.com/siderolabs/talos/pkg/machinery/resources/network"
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+	"github.com/siderolabs/talos/pkg/machinery/resources/secrets"
 	"github.com/siderolabs/talos/pkg/machinery/resources/v1alpha1"
 )
 
@@ -46,7 +47,7 @@ var definitions = func() map[resource.Type]meta.ResourceDefinitionSpec {
 		&network.HostnameStatus{}, &network.AddressStatus{}, &network.LinkStatus{}, &network.NodeAddress{},
 		&k8s.Nodename{}, &k8s.Manifest{}, &k8s.ManifestStatus{}, &k8s.KubeletSpec{}, &k8s.ConfigStatus{},
 		&k8s.SecretsStatus{}, &runtime.PlatformMetadata{}, &runtime.KernelCmdline{},
-		&block.VolumeStatus{}, &files.EtcFileStatus{},
+		&block.VolumeStatus{}, &files.EtcFileStatus{}, &secrets.Kubelet{},
 		&k8s.APIServerConfig{}, &k8s.ControllerManagerConfig{}, &k8s.SchedulerConfig{},
 	} {
 		byType[kind.ResourceDefinition().Type] = kind.ResourceDefinition()
@@ -250,7 +251,7 @@ func (n *Node) unmetConditions() (unmet []runtime.UnmetCondition) {
 		}
 	}
 	for _, name := range staticPods {
-		if n.boot.active.controlPlane() && n.member != 0 && !n.podReady(name) {
+		if n.boot.active.controlPlane() && n.boot.active.enabled(name) && n.member != 0 && !n.podReady(name) {
 			pods = append(pods, fmt.Sprintf("kube-system/%s-%s not ready", name, n.name))
 		}
 	}

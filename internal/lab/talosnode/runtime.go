@@ -2,7 +2,6 @@ package talosnode
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/config"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
@@ -24,13 +23,11 @@ func (n *Node) configureRuntime(c *machineConfig) {
 			inputs = append(inputs, file.FileContent)
 		}
 	}
-	raw, err := c.Bytes()
-	must(err)
-	for _, document := range documentSeparator.Split(string(raw), -1) {
-		if strings.Contains(document, "kind: CRI") {
-			inputs = append(inputs, strings.TrimSpace(document))
-		}
+	parts := map[string]string{}
+	for _, part := range c.newer.customizations {
+		parts[part.Name] = part.Content
 	}
+	inputs = append(inputs, parts)
 	written := files.NewEtcFileStatus(files.NamespaceName, constants.CRIConfig)
 	written.TypedSpec().SpecVersion = checksum(inputs...)
 	b, version := n.boot, n.put(written).Value()

@@ -39,6 +39,7 @@ type Site struct {
 	// joining lets one machine at a time look at etcd's members and add itself.
 	joining sync.Mutex
 	storage etcdStorage
+	secrets storedSecrets
 }
 
 // moment is the time that a service takes to start or to stop.

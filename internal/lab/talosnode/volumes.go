@@ -1,6 +1,7 @@
 package talosnode
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -8,6 +9,31 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/resources/block"
 )
+
+// movableVolumes are folders in EPHEMERAL, unless the first config of a Talos from 1.14 on gives them partitions.
+var movableVolumes = []string{etcdVolume, kubeletVolume, "CRI", "LOG"}
+
+func (c *machineConfig) dedicatedVolumes() (names []string) {
+	for _, name := range movableVolumes {
+		volume, found := c.Volumes().ByName(name)
+		if !found {
+			continue
+		}
+		if p := volume.Provisioning(); p.DiskSelector().IsPresent() || p.Grow().IsPresent() ||
+			p.MinSize().IsPresent() || p.MaxSize().IsPresent() || p.RelativeMaxSize().IsPresent() {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// checkVolumes refuses to move a volume between a folder and a partition.
+func (n *Node) checkVolumes(next *machineConfig) error {
+	if !n.boot.uninstalled && !slices.Equal(n.boot.active.dedicatedVolumes(), next.dedicatedVolumes()) {
+		return errors.New("the backing of a system volume cannot be changed after creation")
+	}
+	return nil
+}
 
 // encryptedVolumes returns the keys of each system or user volume that has some, by the volume's ID.
 func (c *machineConfig) encryptedVolumes() map[string][]talosconfig.EncryptionKey {
@@ -17,7 +43,8 @@ func (c *machineConfig) encryptedVolumes() map[string][]talosconfig.EncryptionKe
 			volumes[id] = encryption.Keys()
 		}
 	}
-	for _, id := range []string{constants.StatePartitionLabel, constants.EphemeralPartitionLabel} {
+	system := []string{constants.StatePartitionLabel, constants.EphemeralPartitionLabel}
+	for _, id := range append(system, c.dedicatedVolumes()...) {
 		add(id, c.Machine().SystemDiskEncryption().Get(id))
 		if volume, found := c.Volumes().ByName(id); found {
 			add(id, volume.Encryption())

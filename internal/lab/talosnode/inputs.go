@@ -1,6 +1,7 @@
 package talosnode
 
 import (
+	"fmt"
 	"maps"
 	"net"
 	"net/url"
@@ -58,9 +59,10 @@ func (c *machineConfig) kubeletFile() map[string]any {
 		dns = network.ServiceCIDRs()
 	}
 	file := map[string]any{
-		"clusterDomain": network.DNSDomain(), "clusterDNS": checksum(dns), "registerWithTaints": checksum(c.taints()),
-		"seccompDefault": settings.DefaultRuntimeSeccompProfileEnabled(),
-		"registerNode":   !settings.SkipNodeRegistration(),
+		"clusterDomain": network.DNSDomain(), "clusterDNS": fmt.Sprint(dns),
+		"registerWithTaints": fmt.Sprint(c.taints()),
+		"seccompDefault":     settings.DefaultRuntimeSeccompProfileEnabled(),
+		"registerNode":       !settings.SkipNodeRegistration(),
 	}
 	if !settings.DisableManifestsDirectory() {
 		file["staticPodPath"] = constants.ManifestsDirectory

@@ -37,7 +37,8 @@ func installOn(match string) string {
 }
 
 func (b *bench) secretbox(name string) string {
-	return fmt.Sprintf("{secretbox: {keys: [{name: %s, secret: %q}]}}", name, b.bundle.Secrets.SecretboxEncryptionSecret)
+	key := b.bundle.Secrets.SecretboxEncryptionSecret
+	return fmt.Sprintf("{secretbox: {keys: [{name: %s, secret: %q}]}}", name, key)
 }
 
 func encryptWith(providers ...string) string {
@@ -51,7 +52,7 @@ func (b *bench) inDocuments(role string, changes edits) string {
 		"KubeClusterConfig":       "clusterName: lab, endpoint: 'https://127.0.0.10:6443'",
 		"KubeNetworkConfig":       "podSubnets: [10.244.0.0/16], serviceSubnets: [10.96.0.0/12]",
 		"KubeNodeConfig":          "nodeIP: {}",
-		"KubeletConfig":           "image: 'ghcr.io/siderolabs/kubelet:v1.34.3', defaultRuntimeSeccompProfileEnabled: true",
+		"KubeletConfig":           imageOf(kubelet) + ", defaultRuntimeSeccompProfileEnabled: true",
 		"KubePrismConfig":         "port: 7445",
 		"KubeAPIServerCAConfig":   fmt.Sprintf("acceptedCAs: [%q]", certs.K8s.Crt),
 		"DiscoveryIdentityConfig": fmt.Sprintf("clusterID: own, clusterSecret: %q", b.bundle.Cluster.Secret),
@@ -86,7 +87,8 @@ func (b *bench) inDocuments(role string, changes edits) string {
 		b.bundle.Secrets.BootstrapToken, etcd, all["cluster"])
 	for _, id := range slices.Sorted(maps.Keys(all)) {
 		if all[id] != without && id != "machine" && id != "cluster" {
-			text += fmt.Sprintf("---\n{apiVersion: v1alpha1, kind: %s, %s}\n", strings.Replace(id, "/", ", name: ", 1), all[id])
+			kind := strings.Replace(id, "/", ", name: ", 1)
+			text += fmt.Sprintf("---\n{apiVersion: v1alpha1, kind: %s, %s}\n", kind, all[id])
 		}
 	}
 	return text
@@ -132,7 +134,8 @@ func TestOnlyTalos14TakesItsKindsAndFields(t *testing.T) {
 	} {
 		for version, code := range map[string]codes.Code{"v1.13.7": codes.InvalidArgument, talos14: codes.OK} {
 			onBench(t, version+" "+document, version, func(b *bench) {
-				b.wantError(b.apply(b.running(1), modeAuto, b.config+"---\n{apiVersion: v1alpha1, "+document+"}"), code, "")
+				config := b.config + "---\n{apiVersion: v1alpha1, " + document + "}"
+				b.wantError(b.apply(b.running(1), modeAuto, config), code, "")
 			})
 		}
 	}
@@ -142,28 +145,28 @@ func TestTalos14Refuses(t *testing.T) {
 	onBench(t, "", talos14, func(b *bench) {
 		c := b.runningDocuments(nil)
 		for reason, changes := range map[string]edits{
-			"not registered":           {"KubeletsConfig": ""},
-			"extraConfig":              {"KubeletConfig": imageOf(kubelet) + ", extraConfig: {}"},
-			"unknown keys":             {"ResolverConfig": "hostDNS: {enable: true}"},
-			"KubeletConfig holds":      {"machine": "kubelet: {}"},
-			"KubeNodeConfig holds":     {"cluster": "allowSchedulingOnControlPlanes: false"},
-			"KubeFlannelCNIConfig":     {"cluster": "network: {}", "KubeNetworkConfig": without},
-			"hostDNS is already set":   {"machine": "features: {hostDNS: {}}"},
-			"nameservers is already":   {"machine": "network: {nameservers: [127.0.0.53]}"},
-			"encryption config":        {"KubeEtcdEncryptionConfig": without},
-			"match is required":        {"UnattendedInstallConfig": "installer: {image: a}"},
-			"undeclared":               {"UnattendedInstallConfig": installOn("drive.size > 1")},
-			`"oidc-client-id"`:         {"KubeAPIServerConfig": imageOf(apiServer) + ", extraArgs: {oidc-client-id: a}"},
-			"image cannot be empty":    {"KubeSchedulerConfig": "config: {}"},
-			"kube-proxy image is not":  {"KubeProxyConfig": "image: 'proxy:v1.31.0'"},
-			"can't be overridden":      {"KubeletConfig": imageOf(kubelet) + ", config: {port: 1}"},
-			"no PEM certificate":       {"KubeAPIServerCAConfig": "acceptedCAs: [LS0tLS1CRUdJTg==]"},
-			"10.96.0.0/11 is too":      {"KubeNetworkConfig": "podSubnets: [10.0.0.0/16], serviceSubnets: [10.96.0.0/11]"},
-			`name "A_b" is invalid`:    {"KubeInlineManifestConfig/A_b": ""},
-			"backing of a system":      {"VolumeConfig/ETCD": "provisioning: {maxSize: 8GiB}"},
-			"KubeSpan requires":        {"KubeSpanConfig": "enabled: true"},
-			"endpoint is required":     {"cluster": "controlPlane: {}"},
-			"duplicate document is no": {"KubeAuthorizerConfig, name: rbac": "type: RBAC"},
+			"not registered":      {"KubeletsConfig": ""},
+			"extraConfig":         {"KubeletConfig": imageOf(kubelet) + ", extraConfig: {}"},
+			"unknown keys":        {"ResolverConfig": "hostDNS: {enable: true}"},
+			"KubeletConfig holds": {"machine": "kubelet: {}"},
+			"NodeConfig holds":    {"cluster": "allowSchedulingOnControlPlanes: false"},
+			"FlannelCNIConfig":    {"cluster": "network: {}", "KubeNetworkConfig": without},
+			"hostDNS is already":  {"machine": "features: {hostDNS: {}}"},
+			"nameservers is":      {"machine": "network: {nameservers: [127.0.0.53]}"},
+			"encryption config":   {"KubeEtcdEncryptionConfig": without},
+			"match is required":   {"UnattendedInstallConfig": "installer: {image: a}"},
+			"undeclared":          {"UnattendedInstallConfig": installOn("drive.size > 1")},
+			`"oidc-client-id"`:    {"KubeAPIServerConfig": imageOf(apiServer) + ", extraArgs: {oidc-client-id: a}"},
+			"cannot be empty":     {"KubeSchedulerConfig": "config: {}"},
+			"kube-proxy image":    {"KubeProxyConfig": "image: 'proxy:v1.31.0'"},
+			"can't be overridden": {"KubeletConfig": imageOf(kubelet) + ", config: {port: 1}"},
+			"no PEM certificate":  {"KubeAPIServerCAConfig": "acceptedCAs: [LS0tLS1CRUdJTg==]"},
+			"10.96.0.0/11 is too": {"KubeNetworkConfig": "podSubnets: [10.0.0.0/16], serviceSubnets: [10.96.0.0/11]"},
+			`"A_b" is invalid`:    {"KubeInlineManifestConfig/A_b": ""},
+			"backing of a system": {"VolumeConfig/ETCD": "provisioning: {maxSize: 8GiB}"},
+			"KubeSpan requires":   {"KubeSpanConfig": "enabled: true"},
+			"endpoint is":         {"cluster": "controlPlane: {}"},
+			"duplicate document":  {"KubeAuthorizerConfig, name: rbac": "type: RBAC"},
 		} {
 			b.wantError(b.apply(c, modeAuto, b.inDocuments("controlplane", changes)), codes.InvalidArgument, reason)
 		}
@@ -202,7 +205,9 @@ func TestWhatADocumentRestarts(t *testing.T) {
 
 func TestTheAPIServerAloneNoticesItsNewForm(t *testing.T) {
 	onBench(t, "", talos14, func(b *bench) {
-		c := b.runningDocuments(edits{"KubeAPIServerConfig": without, "cluster": "apiServer: {" + imageOf(apiServer) + "}"})
+		c := b.runningDocuments(edits{
+			"KubeAPIServerConfig": without, "cluster": "apiServer: {" + imageOf(apiServer) + "}",
+		})
 		if got := b.edit(c, nil); !slices.Equal(got, []string{apiServer}) {
 			b.Errorf("got %v", got)
 		}
@@ -313,7 +318,8 @@ func TestManifestsFromDocuments(t *testing.T) {
 			"KubeExternalManifestConfig/far": "url: '" + address + "'",
 			"KubeProxyConfig":                imageOf(kubeProxy) + ", mode: ipvs",
 		})
-		list, err := b.site.Cluster.Kube.Typed.CoreV1().ConfigMaps("kube-system").List(b.Context(), metav1.ListOptions{})
+		core := b.site.Cluster.Kube.Typed.CoreV1()
+		list, err := core.ConfigMaps("kube-system").List(b.Context(), metav1.ListOptions{})
 		b.must(err)
 		var names string
 		for _, item := range list.Items {

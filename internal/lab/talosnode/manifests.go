@@ -102,7 +102,7 @@ func (n *Node) configureManifests(c *machineConfig) {
 			"{key: "+constants.LabelNodeRoleControlPlane+", operator: Exists, effect: NoSchedule}", 1)
 		inline["11-core-dns"] = fmt.Sprintf(manifest, "Deployment", coreDNS, c.image(coreDNS, minor), "")
 	}
-	if minor >= 14 && !(c.hasEndpoint && c.hasNetwork) {
+	if minor >= 14 && (!c.hasEndpoint || !c.hasNetwork) {
 		clear(inline)
 	}
 	for _, manifest := range c.newer.inline {

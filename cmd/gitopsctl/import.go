@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/configs"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer/live"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer/talhelper"
 )
@@ -23,7 +24,7 @@ result is what the cluster has. It never overwrites a folder.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newImportTalhelperCommand(a), newImportLiveCommand(a))
+	cmd.AddCommand(newImportTalhelperCommand(a), newImportConfigsCommand(a), newImportLiveCommand(a))
 	return cmd
 }
 
@@ -60,6 +61,44 @@ encrypted. Whatever is not carried over is listed. No connection is made.`,
 		"the cluster's secrets `file` (default: talsecret.sops.yaml or talsecret.yaml)")
 	flags.BoolVar(&options.IgnoreUnknown, "ignore-unknown", false,
 		"list unknown keys and leave them out, instead of stopping")
+	flags.BoolVar(&options.KeepReferences, "keep-references", false, keepReferencesUsage)
+	return cmd
+}
+
+func newImportConfigsCommand(a *app) *cobra.Command {
+	var options configs.Options
+	cmd := &cobra.Command{
+		Use:   "configs DIR",
+		Short: "Convert a folder of whole Talos machine configs",
+		Long: `Convert whole machine configs into a spec that renders the same ones.
+
+They may come from "talosctl gen config", "talosctl get machineconfig -o yaml"
+or a template tool, and may be encrypted with SOPS. Other files are skipped.
+
+A node's address comes from its config, its file's name or a talosconfig in DIR.
+Where none of them tells, pass --node. The cluster's secrets, and those in its
+configs, go straight into SOPS files. No connection is made.`,
+		Example: `  gitopsctl import configs talos/clusterconfig --name home
+  gitopsctl import configs _out --node controlplane.yaml=192.0.2.11 \
+    --node worker.yaml=192.0.2.21,192.0.2.22`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			options.Dir = args[0]
+			draft, err := configs.Import(options, a.root)
+			if err != nil {
+				return err
+			}
+			return a.writeImport(draft)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Folder, "name", "",
+		"the cluster's `folder` (default: its clusterName, which is kept either way)")
+	flags.StringArrayVar(&options.Nodes, "node", nil,
+		"the nodes that have a config, as `FILE=[NAME@]ADDRESS[,…]`; repeat it for each file")
+	flags.StringSliceVar(&options.Skip, "skip", nil, "`files` or folders of DIR to leave out")
+	flags.StringVar(&options.TalosVersion, "talos-version", "",
+		"the `version` that the nodes run (default: the tag of each config's installer)")
 	flags.BoolVar(&options.KeepReferences, "keep-references", false, keepReferencesUsage)
 	return cmd
 }

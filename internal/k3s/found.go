@@ -37,6 +37,7 @@ type Found struct {
 // FoundNode is one of its nodes.
 type FoundNode struct {
 	Name, Address, HostKey string
+	Version                string
 	Role                   clusters.Role
 	// K3sConfig holds JSON types, and leaves out what a spec says by other fields.
 	K3sConfig map[string]any
@@ -79,10 +80,9 @@ func describe(visits []*visit) *Found {
 			"the first plan adds to NO_PROXY what it lacks of the nodes' addresses, the CIDRs and the cluster domain")
 	}
 	for _, v := range visits {
-		f.Nodes = append(f.Nodes, f.describeNode(v, shared))
-		if v.facts.Version != f.Version {
-			f.note("%s has K3s %s, and %s has %s", v.name(), v.facts.Version, first.name(), f.Version)
-		}
+		node := f.describeNode(v, shared)
+		node.Version = v.facts.Version
+		f.Nodes = append(f.Nodes, node)
 		for _, name := range v.foreign() {
 			f.note("%s keeps %s, which gitopsctl shows and never changes", v.name(), name)
 		}

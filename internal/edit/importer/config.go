@@ -94,6 +94,18 @@ func (c Config) Find(id string) *yamlnode.Node {
 	return nil
 }
 
+// Documents returns the config in the form that package talosdoc reads. The two share their nodes.
+func (c Config) Documents() talosdoc.Config {
+	documents := make(talosdoc.Config, len(c))
+	for i, n := range c {
+		documents[i] = talosdoc.Document{
+			APIVersion: yamlnode.Text(n, "apiVersion"), Kind: yamlnode.Text(n, "kind"), Name: yamlnode.Text(n, "name"),
+			Node: n,
+		}
+	}
+	return documents
+}
+
 // OldForm returns the config with what Talos 1.14's documents say in the v1alpha1 fields that they replace.
 // It is for reading values, wherever they stand.
 func (c Config) OldForm() Config { return c }

@@ -150,6 +150,22 @@ func (f *fitting) guessCertSANs() bool {
 	return false
 }
 
+// mirrors returns the URLs that a control plane has for each registry. The factory's stay in a patch: in the field
+// they would serve for its API too.
+func (f *fitting) mirrors() *yamlnode.Node {
+	c, mirrors := f.wanted[f.controlPlane()], yamlnode.Map()
+	for registry, mirror := range yamlnode.Fields(machine("registries", "mirrors")(c)) {
+		yamlnode.Append(mirrors, yamlnode.Items(mirror, "endpoints"), registry.Value)
+	}
+	for _, mirror := range c.OfKind("RegistryMirrorConfig") {
+		for _, endpoint := range yamlnode.Items(mirror, "endpoints") {
+			yamlnode.Append(mirrors, yamlnode.List(yamlnode.Get(endpoint, "url")).Content, yamlnode.Text(mirror, "name"))
+		}
+	}
+	yamlnode.Delete(mirrors, f.factory())
+	return mirrors
+}
+
 func (f *fitting) guessVIP() bool {
 	vip := f.vipOf(f.wanted[f.controlPlane()])
 	for i, node := range f.Nodes {

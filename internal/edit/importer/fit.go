@@ -32,6 +32,12 @@ func (d *Draft) Fit(wanted []Config, extent Extent) error {
 		f.tryOnCluster(field)
 	}
 	f.tryOnNodes(interfacesField)
+	for registry, urls := range yamlnode.Fields(f.mirrors()) {
+		f.tryOnCluster(func(f *fitting) bool {
+			yamlnode.Set(f.Spec, urls, "mirrors", registry.Value)
+			return true
+		})
+	}
 	if err := d.factor(f.edits); err != nil {
 		return err
 	}

@@ -28,12 +28,8 @@ func (d *Draft) SetImage(node *Node, repository string, schematics map[string]*y
 	if repository == StockInstaller {
 		return ""
 	}
-	factory := cmp.Or(yamlnode.Text(d.Spec, "talos", "factory"), DefaultFactory)
-	if _, host, ok := strings.Cut(factory, "://"); ok {
-		factory = host
-	}
 	parts := factoryImage.FindStringSubmatch(repository)
-	if parts == nil || parts[1] != factory {
+	if parts == nil || parts[1] != d.factory() {
 		yamlnode.Set(node.Settings, yamlnode.String(repository), "installImage")
 		return ""
 	}
@@ -46,6 +42,15 @@ func (d *Draft) SetImage(node *Node, repository string, schematics map[string]*y
 		yamlnode.Set(node.Settings, yamlnode.Bool(true), "secureBoot")
 	}
 	return id
+}
+
+// factory returns the image factory's host.
+func (d *Draft) factory() string {
+	factory := cmp.Or(yamlnode.Text(d.Spec, "talos", "factory"), DefaultFactory)
+	if _, host, ok := strings.Cut(factory, "://"); ok {
+		return host
+	}
+	return factory
 }
 
 // versionedImages maps the place of each image to the section whose version it normally has.

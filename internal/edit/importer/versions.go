@@ -12,7 +12,8 @@ import (
 
 // SetVersions takes what each node runs of a distribution, "talos" or "k3s". The cluster gets the commonest
 // version, or the oldest of those, since a canary is ahead. Every other node gets one of its own.
-func (d *Draft) SetVersions(distribution string, running []string) error {
+// If check then fails, as it does for versions too far apart, all get the newest.
+func (d *Draft) SetVersions(distribution string, running []string, check func() error) error {
 	versions, count := make([]version.Version, len(running)), map[version.Version]int{}
 	for i, text := range running {
 		var err error
@@ -23,8 +24,18 @@ func (d *Draft) SetVersions(distribution string, running []string) error {
 	}
 	usual := slices.MinFunc(versions, func(a, b version.Version) int { return cmp.Or(count[b]-count[a], a.Compare(b)) })
 	yamlnode.Set(d.Spec, yamlnode.String(usual.String()), distribution, "version")
-	d.noteOwnVersions(distribution, d.setOwnVersions(distribution, versions))
-	return nil
+	restore := d.snapshot()
+	names := d.setOwnVersions(distribution, versions)
+	if err := check(); err == nil || len(names) == 0 {
+		d.noteOwnVersions(distribution, names)
+		return err
+	}
+	restore()
+	newest := slices.MaxFunc(versions, version.Compare)
+	yamlnode.Set(d.Spec, yamlnode.String(newest.String()), distribution, "version")
+	d.Note("a spec may not have the nodes' versions side by side; %s.version is the newest, "+
+		"so the first plan upgrades the others", distribution)
+	return check()
 }
 
 // setOwnVersions sets the versions that are not the cluster's, and returns the names of their nodes.

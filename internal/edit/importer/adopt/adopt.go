@@ -33,16 +33,13 @@ func Cluster(d *importer.Draft, machines []*Machine) error {
 		// The type "init" bootstraps etcd by itself, and is never rendered.
 		yamlnode.Set(m.Config.Main(), yamlnode.String(string(m.Role())), "machine", "type")
 	}
-	if err := d.SetVersions("talos", versions); err != nil {
-		return err
-	}
 	if err := describeCluster(d, machines[0]); err != nil {
 		return err
 	}
 	if err := Secrets(d, "talos", machines[0].Bundle()); err != nil {
 		return err
 	}
-	if err := d.ChooseContract(wanted); err != nil {
+	if err := d.SetVersions("talos", versions, func() error { return d.ChooseContract(wanted) }); err != nil {
 		return err
 	}
 	if err := hideSecrets(d, machines); err != nil {

@@ -91,11 +91,17 @@ func adopted(t *testing.T, machines []*Machine) (text string) {
 	return text + strings.Join(d.Notes, "\n")
 }
 
-func TestAdopt(t *testing.T) {
+// setUp gives the test an age key, and returns a bundle whose keys are quick to make.
+func setUp(t *testing.T) *secrets.Bundle {
+	t.Helper()
 	t.Setenv("SOPS_AGE_KEY", must(age.GenerateX25519Identity()).String())
 	t.Setenv("HOME", t.TempDir())
 	t.Setenv("XDG_CONFIG_HOME", "")
-	bundle := must(secrets.NewBundle(secrets.NewClock(), config.TalosVersion1_6))
+	return must(secrets.NewBundle(secrets.NewClock(), config.TalosVersion1_6))
+}
+
+func TestAdopt(t *testing.T) {
+	bundle := setUp(t)
 	schematic := strings.Repeat("ab", 32)
 
 	for name, c := range map[string]struct {
@@ -160,6 +166,12 @@ $patch: delete`, more: "---\napiVersion: v1alpha1\nkind: HostnameConfig\nhostnam
   nodeTaints: {NODE: NoSchedule}`},
 			want: []string{"rack: a"},
 		},
+		"mirrors": {
+			running: running{version: "v1.11.5", contract: "v1.11", patch: `machine: {registries: {mirrors: {
+  docker.io: {endpoints: ["https://hub.example.com"]}, factory.talos.dev: {endpoints: ["https://f.example.com"]},
+  ghcr.io: {endpoints: ["https://NODE.example.com"]}}}}`},
+			want: []string{"\nmirrors:\n  docker.io:\n    - https://hub.example.com\n\n", "https://node2.example.com"},
+		},
 		"empty and yet present": {
 			running: running{
 				version: "v1.11.5", contract: "v1.11",
@@ -184,5 +196,17 @@ $patch: delete`, more: "---\napiVersion: v1alpha1\nkind: HostnameConfig\nhostnam
 				}
 			}
 		})
+	}
+}
+
+// "talosctl upgrade" leaves the config's installer at the version that the other nodes run.
+func TestANodeThatIsAheadKeepsItsVersionAndItsConfig(t *testing.T) {
+	machines := running{version: "v1.12.6", contract: "v1.12"}.machines(setUp(t))
+	machines[2].Version = "v1.13.2"
+	text := adopted(t, machines)
+	for _, want := range []string{"  version: v1.12.6\n", "talosVersion: v1.13.2", "installer:v1.12.6"} {
+		if strings.Count(text, want) != 1 {
+			t.Errorf("want %q once in:\n%s", want, text)
+		}
 	}
 }

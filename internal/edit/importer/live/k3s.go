@@ -77,7 +77,6 @@ func (f fields) set(path string, value any) {
 func adoptK3s(d *importer.Draft, found *k3s.Found, login clusters.SSH) (err error) {
 	d.Notes = found.Notes
 	spec := fields{d.Spec, &err}
-	spec.set("k3s.version", found.Version)
 	if found.EmbeddedEtcd {
 		spec.set("k3s.embeddedEtcd", true)
 	}
@@ -104,14 +103,25 @@ func adoptK3s(d *importer.Draft, found *k3s.Found, login clusters.SSH) (err erro
 		}
 		spec.set("proxy.noProxy", proxy.NoProxy)
 	}
+	var versions []string
 	for _, n := range found.Nodes {
 		addHost(d, n, login, &err)
+		versions = append(versions, cmp.Or(n.Version, found.Version))
 	}
 
 	tokens := fields{yamlnode.Map(), &err}
 	tokens.set("token", found.Token)
 	tokens.set("agentToken", found.AgentToken)
-	return cmp.Or(err, adopt.Secrets(d, "k3s", tokens.node))
+	if err := cmp.Or(err, adopt.Secrets(d, "k3s", tokens.node)); err != nil {
+		return err
+	}
+	return d.SetVersions("k3s", versions, func() error {
+		// A value that loads and does not render is written all the same, with a note.
+		if loaded, _, err := d.Try(); loaded == nil {
+			return err
+		}
+		return nil
+	})
 }
 
 // tokenLength is that from which a user's name may be a token, which some registries take in its place.

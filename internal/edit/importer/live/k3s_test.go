@@ -46,6 +46,23 @@ func importK3s(t *testing.T, found *k3s.Found) (c *clusters.Cluster, text string
 	return c, string(spec) + strings.Join(d.Notes, "\n"), err
 }
 
+func TestAK3sNodeKeepsItsOwnVersion(t *testing.T) {
+	found := loneServer(nil)
+	for _, agent := range [][2]string{{"3", "v1.32.5+k3s1"}, {"4", found.Version}} {
+		found.Nodes = append(found.Nodes, k3s.FoundNode{
+			Name: "a" + agent[0], Address: "127.0.0." + agent[0], Role: clusters.Worker, Version: agent[1],
+		})
+	}
+	c, text, err := importK3s(t, found)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if c.K3s.Version != found.Version || c.VersionOf(c.Nodes[1]) != "v1.32.5+k3s1" ||
+		strings.Count(text, "k3sVersion:") != 1 {
+		t.Errorf("got\n%s", text)
+	}
+}
+
 func TestAK3sValueThatIsRefusedIsImportedWithANote(t *testing.T) {
 	for key, value := range map[string]string{
 		"etcd-s3-endpoint": "https://s3.test", "etcd-snapshot-schedule-cron": "0 0 */6 * * *",

@@ -62,12 +62,9 @@ func (s *source) chooseImages(nodes []node) ([]string, error) {
 // so that an upgrade installs that image and keeps its extensions.
 func (s *source) followPatchedImages(generated, patched []importer.Config) {
 	for i, n := range s.draft.Nodes {
-		path := []string{"machine", "install", "image"}
-		before := installer.Parse(yamlnode.Text(generated[i].Main(), path...))
-		after := installer.Parse(yamlnode.Text(patched[i].Main(), path...))
+		before, after := installer.Parse(generated[i].InstallImage()), installer.Parse(patched[i].InstallImage())
 		if after.Repository != "" && after.Repository != before.Repository {
 			s.draft.SetImage(n, after.Repository, nil)
 		}
 	}
-	s.draft.NotePinnedImages(patched)
 }

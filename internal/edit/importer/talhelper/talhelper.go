@@ -71,6 +71,12 @@ func (s *source) convert(root string) error {
 	if err := s.addPatches(patches, wanted); err != nil {
 		return err
 	}
+	patched, err := s.draft.Configs()
+	if err != nil {
+		return err
+	}
+	s.draft.FollowInstallers(patched)
+	s.draft.NotePinnedImages(patched)
 	return s.noteRepeats()
 }
 

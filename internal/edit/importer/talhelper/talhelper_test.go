@@ -379,3 +379,13 @@ func TestARepeatInASetIsDroppedAndNoted(t *testing.T) {
 	m.convert(t, Options{}, "cp1: its patches repeat an item")
 	m.renderFields(t)["cp1"].want(t, "cluster.apiServer.admissionControl[0].configuration.exemptions.namespaces[1]")
 }
+
+func TestANodeWithAnotherInstallerGetsItsVersion(t *testing.T) {
+	m := newMigration(t, `  - hostname: canary
+    ipAddress: 192.0.2.21
+    installDisk: /dev/sda
+    patches: ['machine: {install: {image: "ghcr.io/siderolabs/installer:v1.13.2"}}']
+`)
+	m.convert(t, Options{}, "follow talos.version: canary")
+	m.wantOnce(t, "clusters/new/cluster.yaml", "talosVersion", "talosVersion: v1.13.2", "  version: v1.12.6")
+}

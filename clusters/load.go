@@ -136,6 +136,7 @@ func (l *loader) load() *Cluster {
 	c := l.cluster(&file, wide)
 	c.origin = l.origin(root, wide, l.nodes(c, root))
 	l.checkNodes(c)
+	l.checkSkew(c)
 	l.network(c, &file)
 	l.rollout(c, file.Rollout)
 	return c

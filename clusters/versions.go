@@ -1,6 +1,10 @@
 package clusters
 
 import (
+	"cmp"
+	"maps"
+	"slices"
+
 	"github.com/gitopsctl/gitopsctl/internal/version"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
@@ -19,6 +23,36 @@ func (c *Cluster) VersionOf(n Node) string {
 		return shared
 	}
 	return own
+}
+
+// VersionField names the field to change for a node's release: the node's setting if that differs from the cluster's.
+func (c *Cluster) VersionField(n Node) string {
+	section := "talos"
+	if c.K3s != nil {
+		section = "k3s"
+	}
+	if c.VersionOf(n) != c.VersionOf(Node{}) {
+		return section + "Version"
+	}
+	return section + ".version"
+}
+
+// Versions returns each release that VersionOf gives a node which is not absent, oldest first. With roles, only their
+// nodes count. Without any such node, it returns the cluster's.
+func (c *Cluster) Versions(roles ...Role) []string {
+	releases := map[string]version.Version{}
+	for _, n := range c.Nodes {
+		release := c.VersionOf(n)
+		if _, seen := releases[release]; !seen && n.State != Absent && (roles == nil || slices.Contains(roles, n.Role)) {
+			releases[release], _ = version.Parse(release)
+		}
+	}
+	if len(releases) == 0 {
+		return []string{c.VersionOf(Node{})}
+	}
+	return slices.SortedFunc(maps.Keys(releases), func(a, b string) int {
+		return cmp.Or(releases[a].Compare(releases[b]), cmp.Compare(a, b))
+	})
 }
 
 // nodeVersion resolves the release of one node.

@@ -21,7 +21,8 @@ import (
 
 // k3sRenderer renders one K3s cluster, and gathers its mistakes.
 type k3sRenderer struct {
-	cluster  *clusters.Cluster
+	cluster *clusters.Cluster
+	// version is the release of the node that is being rendered.
 	version  version.Version
 	problems clusters.Problems
 	warnings clusters.Problems
@@ -39,15 +40,11 @@ type k3sRenderer struct {
 type k3sKeys map[string]any
 
 func renderK3s(c *clusters.Cluster, finished bool) (*Rendered, error) {
-	parsed, err := version.Parse(c.K3s.Version)
-	if err != nil {
-		return nil, clusters.Problems{{Position: c.Position("k3s.version"), Message: err.Error()}}
-	}
 	kubeVIP, err := kubevip.Manifest(c)
 	if err != nil {
 		return nil, clusters.Problems{{Position: c.Position("vip.address"), Message: err.Error()}}
 	}
-	r := &k3sRenderer{cluster: c, version: parsed, nodeIPs: map[netip.Addr]string{}}
+	r := &k3sRenderer{cluster: c, nodeIPs: map[netip.Addr]string{}}
 	if r.registriesText, err = r.registriesFile(); err != nil {
 		return nil, clusters.Problems{{Position: c.Position("registries"), Message: err.Error()}}
 	}
@@ -55,6 +52,9 @@ func renderK3s(c *clusters.Cluster, finished bool) (*Rendered, error) {
 	rendered := &Rendered{}
 	configs := make([]k3sKeys, len(c.Nodes))
 	for i, node := range c.Nodes {
+		if r.version, err = version.Parse(c.VersionOf(node)); err != nil {
+			return nil, clusters.Problems{{Position: c.Position("k3s.version"), Message: err.Error()}}
+		}
 		configs[i] = r.config(node)
 		files, err := r.files(node, configs[i])
 		if err != nil {

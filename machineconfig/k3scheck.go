@@ -123,8 +123,8 @@ func (r *k3sRenderer) checkKey(node clusters.Node, name string) (flag k3sconf.Fl
 	case node.Role == clusters.ControlPlane && !flag.Server:
 		r.fail(field, fmt.Sprintf("k3sConfig key %q is for agents only", name), "move it under workers")
 	case r.firstWith(flag) != "":
-		const message = "k3sConfig key %q needs K3s v%s or later, and k3s.version is %s"
-		r.fail(field, fmt.Sprintf(message, name, r.firstWith(flag), r.cluster.K3s.Version), "")
+		const message = "k3sConfig key %q needs K3s v%s or later, and %s is %s"
+		r.fail(field, fmt.Sprintf(message, name, r.firstWith(flag), r.cluster.VersionField(node), r.version), "")
 	default:
 		if typed, has := map[string]string{"node-label": "labels", "node-taint": "taints"}[name]; has {
 			r.warn(field, fmt.Sprintf("K3s never removes what %q once set", name),
@@ -135,7 +135,7 @@ func (r *k3sRenderer) checkKey(node clusters.Node, name string) (flag k3sconf.Fl
 	return flag, false
 }
 
-// firstWith returns the next release that has the flag, or "" if the cluster's own has it.
+// firstWith returns the next release that has the flag, or "" if the node's own has it.
 func (r *k3sRenderer) firstWith(flag k3sconf.Flag) string {
 	for _, text := range flag.Since {
 		first, err := version.Parse(text)

@@ -11,9 +11,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
-// kubeletLag is how many minor versions Kubernetes lets a kubelet trail its API servers by.
-const kubeletLag = 3
-
 // Downgraded returns the loss in a product's move, if that is to an older minor version.
 func Downgraded(product string, from, to version.Version) []plan.Loss {
 	if to.CompareMinor(from) >= 0 {
@@ -46,7 +43,8 @@ func MoverOf(n clusters.Node, kubeName string, presence Presence) Mover {
 
 // Skew returns a blocker for each node that a move of Kubernetes would leave on a version that the rest
 // does not support. The nodes are those that the cluster has, whichever of them the spec lists.
-func (v View) Skew(from, to version.Version, listed []Mover) (blockers []plan.Blocker) {
+// oldest and newest bound the versions that the spec gives the API servers.
+func (v View) Skew(from, oldest, newest version.Version, listed []Mover) (blockers []plan.Blocker) {
 	nodes := map[string]Mover{}
 	unlisted := func(name string) { nodes[name] = Mover{Name: name, KubeName: name, Stays: "is not in the spec"} }
 	for name := range v.Nodes {
@@ -64,7 +62,7 @@ func (v View) Skew(from, to version.Version, listed []Mover) (blockers []plan.Bl
 	}
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		if n := nodes[name]; n.Stays != "" {
-			if problem := v.skewOf(n, from, to); problem != "" {
+			if problem := v.skewOf(n, from, oldest, newest); problem != "" {
 				blockers = append(blockers, plan.Blocker{
 					Name: "version-skew", Target: name, Message: fmt.Sprintf("%s %s, so %s", name, n.Stays, problem),
 					Hint: "list it with state: present so that it moves too, or with state: absent",
@@ -76,7 +74,7 @@ func (v View) Skew(from, to version.Version, listed []Mover) (blockers []plan.Bl
 }
 
 // skewOf says what is wrong with a node that stays as it is, or "".
-func (v View) skewOf(n Mover, from, to version.Version) string {
+func (v View) skewOf(n Mover, from, oldest, newest version.Version) string {
 	controlPlane := slices.ContainsFunc(v.Members, func(m Member) bool { return m.Node == n.Name })
 	// A node that reports no version is taken to run what the others do.
 	runs := from
@@ -87,12 +85,12 @@ func (v View) skewOf(n Mover, from, to version.Version) string {
 			runs = reported
 		}
 	}
-	switch lag := to.Minor - runs.Minor; {
-	case lag < 0:
+	switch lag := newest.Minor - runs.Minor; {
+	case lag < 0, runs.Minor > oldest.Minor && !controlPlane:
 		return fmt.Sprintf("its kubelet %s would lead the API servers", runs.MinorString())
-	case lag > 0 && controlPlane:
+	case runs.Minor < oldest.Minor && controlPlane:
 		return fmt.Sprintf("its API server %s would fall behind the kubelets", runs.MinorString())
-	case lag > kubeletLag:
+	case lag > version.KubeletLag:
 		return fmt.Sprintf("its kubelet %s would trail the API servers by %d minor versions", runs.MinorString(), lag)
 	}
 	return ""

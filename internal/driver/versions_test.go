@@ -58,7 +58,7 @@ func TestSkewIsCountedFromTheCluster(t *testing.T) {
 		}
 		var blocked []string
 		to := version.MustParse(cmp.Or(c.to, "v1.35.2"))
-		for _, b := range view.Skew(version.MustParse("v1.34.3"), to, c.listed) {
+		for _, b := range view.Skew(version.MustParse("v1.34.3"), to, to, c.listed) {
 			blocked = append(blocked, b.Target)
 		}
 		if got := strings.Join(blocked, " "); got != c.want {

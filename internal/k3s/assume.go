@@ -41,7 +41,7 @@ func Assume(
 func assumeHost(c *clusters.Cluster, n *node) *survey {
 	s := &survey{
 		unit: unitFor(n.Role), installed: true, files: n.rendered, config: n.spec,
-		facts:  host.Facts{Hostname: n.kubeName, Version: c.K3s.Version, Exists: map[string]bool{}},
+		facts:  host.Facts{Hostname: n.kubeName, Version: n.version, Exists: map[string]bool{}},
 		status: host.Status{State: "active", Ready: true},
 	}
 	s.files[s.data(clusterCA)] = []byte("the cluster's CA")
@@ -53,7 +53,7 @@ func assumeHost(c *clusters.Cluster, n *node) *survey {
 }
 
 func assumeObject(c *clusters.Cluster, n *node, object *corev1.Node) error {
-	object.Name, object.Status.NodeInfo.KubeletVersion = n.kubeName, c.K3s.Version
+	object.Name, object.Status.NodeInfo.KubeletVersion = n.kubeName, n.version
 	if n.spec.server {
 		object.Labels = map[string]string{nodemeta.ControlPlaneLabel: "true"}
 	}

@@ -52,7 +52,7 @@ type change struct {
 func (p *proposal) newChange(ctx context.Context, o *observed, action plan.Action, from string) *change {
 	c := &change{Driver: p.Driver, seen: o, peers: p.seen, action: action, from: from}
 	c.losses = append(p.lostComponents(o), p.lostByWriting(o)...)
-	if o.survey.facts.Version == p.cluster.K3s.Version || p.view.Offline {
+	if o.survey.facts.Version == o.version || p.view.Offline {
 		return c
 	}
 	var err error
@@ -60,7 +60,7 @@ func (p *proposal) newChange(ctx context.Context, o *observed, action plan.Actio
 		p.Block(plan.Blocker{Name: "architecture", Target: o.Name, Message: err.Error(), Final: true})
 		return c
 	}
-	c.checksum = p.checksum(ctx, c.arch)
+	c.checksum = p.checksum(ctx, o, c.arch)
 	p.checkInstallDir(o)
 	return c
 }
@@ -92,7 +92,7 @@ func (o *observed) unchanged(ctx context.Context) (*survey, error) {
 
 func (c *change) prepare(ctx context.Context, run driver.Run) error {
 	n, s := c.seen.node, c.seen.survey
-	if s.config.server && !s.config.externalDatastore() && newMinor(c.from, c.cluster.K3s.Version) {
+	if s.config.server && !s.config.externalDatastore() && newMinor(c.from, c.seen.version) {
 		c.snapshot = c.savedSnapshot(ctx)
 	}
 	binary := cmp.Or(s.config.binary, s.binaryTarget())
@@ -138,7 +138,7 @@ func (c *change) savedSnapshot(ctx context.Context) string {
 }
 
 func (c *change) stageBinary(ctx context.Context, run driver.Run, binary string) error {
-	version := c.cluster.K3s.Version
+	version := c.seen.version
 	content, err := c.options.Releases.Binary(ctx, version, c.arch, c.checksum)
 	if err != nil {
 		return err
@@ -244,8 +244,8 @@ func (c *change) done(ctx context.Context) (string, error) {
 	if err != nil {
 		return driver.AwaitedAPI(err), nil
 	}
-	if running := object.Status.NodeInfo.KubeletVersion; running != c.cluster.K3s.Version {
-		return fmt.Sprintf("the kubelet to report %s, not %s", c.cluster.K3s.Version, running), nil
+	if running := object.Status.NodeInfo.KubeletVersion; running != c.seen.version {
+		return fmt.Sprintf("the kubelet to report %s, not %s", c.seen.version, running), nil
 	}
 	c.started = bootOf(status)
 	return "", nil

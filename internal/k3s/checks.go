@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
@@ -18,7 +17,7 @@ func (p *proposal) checkChange(o *observed) {
 	if o.live.readable() {
 		p.Block(configBlockers(o.Name, o.live, o.wanted)...)
 	}
-	p.Block(versionBlockers(o.Name, p.runningVersion(o), p.cluster.K3s.Version)...)
+	p.Block(versionBlockers(o.Name, p.cluster.VersionField(o.Node), p.runningVersion(o), o.version)...)
 }
 
 // checkConfigs judges the configs as a whole, once all steps are known.
@@ -63,7 +62,7 @@ func (p *proposal) checkBrokenFiles(o *observed, c config) {
 // judgeUpgrade says what a move between two versions of K3s risks.
 func (p *proposal) judgeUpgrade(ctx context.Context, o *observed, running string, task *driver.Task) {
 	from, err := version.Parse(running)
-	to := version.MustParse(p.cluster.K3s.Version)
+	to := version.MustParse(o.version)
 	if err != nil {
 		return
 	}
@@ -73,50 +72,29 @@ func (p *proposal) judgeUpgrade(ctx context.Context, o *observed, running string
 	if !o.server() || to.CompareMinor(from) <= 0 {
 		return
 	}
-	if p.removedAPIs == nil {
-		p.removedAPIs = new(p.view.RemovedAPIs(ctx, to))
+	if _, asked := p.removedAPIs[to.Minor]; !asked {
+		p.removedAPIs[to.Minor] = p.view.RemovedAPIs(ctx, to)
 	}
-	task.Losses = slices.Clone(*p.removedAPIs)
+	task.Losses = slices.Clone(p.removedAPIs[to.Minor])
 	if o.wanted.externalDatastore() {
 		task.NeedsPerson = "only a backup takes a minor upgrade back, and an external datastore gets no snapshot"
 	}
-	bridge := version.MustParse("v1.33.7+k3s3")
-	if o.survey.hasEtcd() && from.Compare(bridge) < 0 && from.Minor == bridge.Minor && to.Minor == bridge.Minor+1 {
-		p.Block(plan.Blocker{
-			Name: "version-step", Target: o.Name,
-			Message: fmt.Sprintf("K3s %s brings etcd 3.6, which can lose quorum unless it follows etcd 3.5.26", to),
-			Hint:    fmt.Sprintf("set k3s.version to %s or a later %s release first", bridge, bridge.MinorString()),
-		})
-	}
 }
 
-// checkSkew refuses to move away from a node that this plan cannot move.
-func (p *proposal) checkSkew() {
-	to := version.MustParse(p.cluster.K3s.Version)
-	var running []version.Version
-	movers := make([]driver.Mover, len(p.seen))
-	for i, o := range p.seen {
-		movers[i] = driver.MoverOf(o.Node, o.kubeName, o.presence)
-		if o.State != clusters.Present || o.presence != driver.Configured {
-			continue
-		}
-		if from, err := version.Parse(p.runningVersion(o)); err == nil && from != to {
-			running = append(running, from)
-		}
-	}
-	if len(running) > 0 {
-		p.Block(p.view.Skew(slices.MinFunc(running, version.Compare), to, movers)...)
-	}
+// build is one binary of K3s.
+type build struct {
+	version string
+	arch    k3sconf.Arch
 }
 
-// checksum returns the digest of the binary for an architecture, or adds a blocker.
-func (p *proposal) checksum(ctx context.Context, arch k3sconf.Arch) string {
-	if sum, asked := p.checksums[arch]; asked {
+// checksum returns the digest of a release's binary for an architecture, or adds a blocker.
+func (p *proposal) checksum(ctx context.Context, o *observed, arch k3sconf.Arch) string {
+	wanted := o.version
+	if sum, asked := p.checksums[build{wanted, arch}]; asked {
 		return sum
 	}
-	wanted := p.cluster.K3s.Version
 	sum, locked, err := p.options.Releases.Checksum(ctx, wanted, arch)
-	p.checksums[arch] = sum
+	p.checksums[build{wanted, arch}] = sum
 	switch {
 	case errors.Is(err, download.ErrMismatch):
 		p.Block(plan.Blocker{
@@ -128,7 +106,7 @@ func (p *proposal) checksum(ctx context.Context, arch k3sconf.Arch) string {
 		p.Block(plan.Blocker{
 			Name: "download", Final: true,
 			Message: fmt.Sprintf("the checksums of K3s %s cannot be read: %v", wanted, err),
-			Hint:    "check k3s.version, the mirrors and the proxy",
+			Hint:    "check " + p.cluster.VersionField(o.Node) + ", the mirrors and the proxy",
 		})
 	case !locked:
 		p.Warn("K3s %s is not in gitopsctl.lock, so its binary is checked against the release's own checksums only; "+

@@ -240,18 +240,18 @@ func configBlockers(node string, before, after config) []plan.Blocker {
 	return blockers
 }
 
-// versionBlockers refuses an older minor and a skipped minor.
-func versionBlockers(node, fromText, toText string) []plan.Blocker {
+// versionBlockers refuses an older minor and a skipped minor. field gives the node its release.
+func versionBlockers(node, field, fromText, toText string) []plan.Blocker {
 	from, fromErr := version.Parse(fromText)
 	to, toErr := version.Parse(toText)
-	blocker, skips := driver.SkippedMinor("K3s", "k3s.version", from, to)
+	blocker, skips := driver.SkippedMinor("K3s", field, from, to)
 	switch {
 	case fromErr != nil || toErr != nil:
 		return nil
 	case to.CompareMinor(from) < 0:
 		blocker.Message = fmt.Sprintf("K3s %s to %s is a downgrade", from, to)
-		blocker.Hint = fmt.Sprintf("keep k3s.version at %s; the way back is a restore, as %s describes",
-			from.MinorString(), runbook)
+		blocker.Hint = fmt.Sprintf("keep the node on %s, with k3s.version or its k3sVersion; the way back is a "+
+			"restore, as %s describes", from.MinorString(), runbook)
 	case !skips:
 		return nil
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/kube/nodemeta"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
 const runbook = `"Restoring a snapshot" in docs/k3s.md`
@@ -98,7 +99,7 @@ func (p *proposal) proposeEnrollments(ctx context.Context) {
 // would lead them, or its tokens or critical values differ from theirs.
 func (p *proposal) serversMove() bool {
 	return slices.ContainsFunc(servers(p.present(driver.Configured)), func(o *observed) bool {
-		return p.runningVersion(o) != p.cluster.K3s.Version || o.tokensMove() ||
+		return p.runningVersion(o) != o.version || o.tokensMove() ||
 			slices.ContainsFunc(keysOfBoth(o.live.settings, o.wanted.settings), func(key string) bool {
 				flag, _ := k3sconf.Lookup(key)
 				return flag.Critical && !slices.Equal(o.live.settings[key], o.wanted.settings[key])
@@ -140,7 +141,10 @@ func (p *proposal) proposeFounding(ctx context.Context, blank []*observed) {
 			Hint:    "keep only the password, which follows the token's last colon",
 		})
 	}
-	first := servers(blank)[0]
+	// The first on the oldest minor founds the cluster, since an older etcd could not join.
+	first := slices.MinFunc(servers(blank), func(a, b *observed) int {
+		return version.MustParse(a.version).CompareMinor(version.MustParse(b.version))
+	})
 	planned := p.plannedServers()
 	how := enrollment{founds: p.getsEtcd(first), taints: first.labeling().Wanted.Taints}
 	datastore := "SQLite"
@@ -155,7 +159,7 @@ func (p *proposal) proposeFounding(ctx context.Context, blank []*observed) {
 			return err
 		})...)
 	})
-	task.Rank, task.Summary = -1, fmt.Sprintf("found the cluster on K3s %s with %s", p.cluster.K3s.Version, datastore)
+	task.Rank, task.Summary = -1, fmt.Sprintf("found the cluster on K3s %s with %s", first.version, datastore)
 	p.Add(task)
 	for _, o := range blank {
 		if o != first {
@@ -175,7 +179,7 @@ func (p *proposal) joinTask(ctx context.Context, o *observed, phase driver.Phase
 		}
 		return enrollment{}, errors.New("no server is healthy, so there is none to join")
 	})
-	task.Summary = "install K3s " + p.cluster.K3s.Version + " and join"
+	task.Summary = "install K3s " + o.version + " and join"
 	return task
 }
 
@@ -187,7 +191,7 @@ func (p *proposal) enrollTask(
 	task := p.taskOn(o, action)
 	task.Phase = phase
 	labels := o.labeling().Joining(p.redactor)
-	task.Changes = slices.Concat(versionChange("", p.cluster.K3s.Version), p.changes(o), labels)
+	task.Changes = slices.Concat(versionChange("", o.version), p.changes(o), labels)
 	c := p.newChange(ctx, o, action, "")
 	c.enroll = how
 	c.attach(&task)

@@ -63,7 +63,7 @@ func (p *proposal) checkInstallDir(o *observed) {
 		blocker.Message = fmt.Sprintf("K3s %s is part of the image of %s: %s is read-only",
 			s.facts.Version, o.Name, s.config.binary)
 		blocker.Hint = fmt.Sprintf("boot an image with K3s %s; going ahead runs %s instead, on later images too",
-			p.cluster.K3s.Version, target)
+			o.version, target)
 	default:
 		return
 	}

@@ -27,6 +27,8 @@ type node struct {
 	// spec is what the rendered files amount to.
 	spec     config
 	kubeName string
+	// version is the release that the spec gives the node.
+	version string
 
 	// turn is held during a shared survey.
 	turn   chan struct{}
@@ -43,7 +45,7 @@ type outcome struct {
 func nodeOf(c *clusters.Cluster, configs *machineconfig.Rendered, index int, h host.Host) *node {
 	n := &node{
 		Node: c.Nodes[index], cluster: c, host: h, rendered: filesOf(configs.Nodes[index]),
-		turn: make(chan struct{}, 1),
+		version: c.VersionOf(c.Nodes[index]), turn: make(chan struct{}, 1),
 	}
 	n.spec = parseConfig(n.rendered, unitFor(n.Role))
 	n.kubeName = n.spec.settings.Get("node-name")

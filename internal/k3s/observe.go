@@ -143,7 +143,7 @@ func (d *Driver) compare(o *observed) {
 	if o.presence != driver.Blank && o.presence != driver.Configured {
 		return
 	}
-	s, version := o.survey, d.cluster.K3s.Version
+	s, version := o.survey, o.version
 	files := o.wantedFiles(s, cmp.Or(s.config.binary, s.binaryTarget()))
 	o.wanted = parseConfig(files, s.unit)
 	o.liveDigest, o.wantedDigest = s.digest(), s.own(files).digest(version)

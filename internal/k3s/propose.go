@@ -10,7 +10,6 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
-	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -19,14 +18,14 @@ type proposal struct {
 	*observation
 	driver.Proposal
 	view      driver.View
-	checksums map[k3sconf.Arch]string
-	// removedAPIs is nil until a server's upgrade has asked for them.
-	removedAPIs *[]plan.Loss
+	checksums map[build]string
+	// removedAPIs holds the answer for each minor that a server's upgrade has asked about.
+	removedAPIs map[int][]plan.Loss
 }
 
 // Propose implements driver.Observation.
 func (ob *observation) Propose(ctx context.Context, view driver.View) (driver.Proposal, error) {
-	p := &proposal{observation: ob, view: view, checksums: map[k3sconf.Arch]string{}}
+	p := &proposal{observation: ob, view: view, checksums: map[build]string{}, removedAPIs: map[int][]plan.Loss{}}
 	p.CertificateExpiry = ob.certificateExpiry()
 	if len(view.Reboot) > 0 {
 		p.proposeReboots()
@@ -38,6 +37,7 @@ func (ob *observation) Propose(ctx context.Context, view driver.View) (driver.Pr
 		return p.Proposal, err
 	}
 	p.warnOfUpdaters()
+	p.WarnOfHeldNodes(p.cluster)
 	p.proposeRemovals()
 	for _, o := range p.present(driver.Configured) {
 		p.warnOfForeignFiles(o)
@@ -75,7 +75,7 @@ func (p *proposal) taskOn(o *observed, action plan.Action) driver.Task {
 
 // proposeChange plans at most one task for a node that has K3s.
 func (p *proposal) proposeChange(ctx context.Context, o *observed) error {
-	s, wanted := o.survey, p.cluster.K3s.Version
+	s, wanted := o.survey, o.version
 	labels, err := o.labeling().Compare(p.object(o), p.redactor)
 	if err != nil {
 		return err
@@ -108,7 +108,7 @@ func (p *proposal) proposeChange(ctx context.Context, o *observed) error {
 }
 
 func (p *proposal) restartTask(ctx context.Context, o *observed, running, why string) driver.Task {
-	s, wanted := o.survey, p.cluster.K3s.Version
+	s, wanted := o.survey, o.version
 	task := p.taskOn(o, plan.Configure)
 	task.Disrupts = true
 	switch {

@@ -14,7 +14,7 @@ func (p *proposal) runningVersion(o *observed) string {
 	if s.open != nil {
 		// The Node may lag, so the journal decides. A version that never came up is no reason
 		// to refuse the way back, unless it may have changed the datastore.
-		wantedOrWorks := s.facts.Version == p.cluster.K3s.Version || s.problem() == ""
+		wantedOrWorks := s.facts.Version == o.version || s.problem() == ""
 		if s.open.From == "" || s.open.sent(s.status) && wantedOrWorks || s.open.final(s) {
 			return s.facts.Version
 		}

@@ -26,10 +26,10 @@ func (p *planner) planBootstrap(ctx context.Context) bool {
 	if p.view.HasAPI() || len(p.view.Members) > 0 {
 		return false
 	}
-	founder := slices.IndexFunc(p.readings, func(r *reading) bool {
-		return r.controlPlane() && r.State == clusters.Present
+	candidates := slices.DeleteFunc(slices.Clone(p.readings), func(r *reading) bool {
+		return !r.controlPlane() || r.State != clusters.Present
 	})
-	if founder < 0 {
+	if len(candidates) == 0 {
 		return false
 	}
 	if doubt := proveUnfounded(ctx, p.readings); doubt != nil {
@@ -42,7 +42,12 @@ func (p *planner) planBootstrap(ctx context.Context) bool {
 	}
 
 	p.CheckFounding(p.view, p.formerMembers(ctx), `"Restoring etcd" in docs/talos.md`)
-	n := p.readings[founder].node
+	// The first with the oldest etcd founds the cluster, since no member can join with an older one than that.
+	n := slices.MinFunc(candidates, func(a, b *reading) int {
+		first, _ := a.goal().etcd()
+		second, _ := b.goal().etcd()
+		return first.CompareMinor(second)
+	}).node
 	task := driver.NodeTask(plan.Bootstrap, n.Name)
 	// The node has its config from its enrollment.
 	task.Summary, task.Rank, task.Baseline, task.Run = "found etcd", bootstrapRank, driver.KeepBaseline, n.bootstrap

@@ -78,7 +78,7 @@ func (p *planner) planKubernetesMove(ctx context.Context) {
 	for i, r := range p.readings {
 		movers[i] = driver.MoverOf(r.Node, r.kubeName(), r.state.Presence)
 	}
-	p.Block(p.view.Skew(move.lowest, move.wanted, movers)...)
+	p.Block(p.view.Skew(move.lowest, move.wanted, move.wanted, movers)...)
 }
 
 // upgradesTalosLast picks an order in which each node always runs a supported pairing.
@@ -94,7 +94,8 @@ func (p *planner) upgradesTalosLast(r *reading, wanted release) bool {
 		}
 		p.block(r, "version-pairing",
 			"no order is supported: "+clash(wanted.version, move.lowest)+", and "+clash(r.booted.version, move.wanted),
-			"move talos.version and kubernetes.version one minor at a time, in separate commits")
+			"move "+p.cluster.VersionField(r.Node)+
+				" and kubernetes.version one minor at a time, in separate commits")
 	}
 	return true
 }

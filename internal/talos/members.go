@@ -72,7 +72,7 @@ func (c condition) etcd() (version.Version, bool) {
 // the plan's removals.
 func (p *planner) checkEtcdVersion(ctx context.Context, r *reading) {
 	from, fromKnown := r.live().etcd()
-	to, known := condition{r.wanted, r.wantedRelease(r.booted)}.etcd()
+	to, known := r.goal().etcd()
 	if r.State != clusters.Present || !r.controlPlane() || !known || fromKnown && to.CompareMinor(from) >= 0 {
 		return
 	}
@@ -92,7 +92,42 @@ func (p *planner) checkEtcdVersion(ctx context.Context, r *reading) {
 		p.forbid(r, "etcd-version", refusal(oldest)+"; the data may become that when the plan removes a member",
 			"go back first, and remove the member in a later commit; or apply the removal alone, with --node or "+
 				"in a commit that keeps the version, and plan again")
+	case p.etcdRisesPast(to):
+		p.forbid(r, "etcd-version", fmt.Sprintf("%s would go back to etcd %s while the plan upgrades every member "+
+			"that keeps the data at that version", r.Name, minor),
+			"go back first, and upgrade the others in a later commit")
 	}
+}
+
+// checkJoiningEtcd keeps out a member whose etcd is older than the cluster's, since it would never start.
+func (p *planner) checkJoiningEtcd(ctx context.Context, r *reading) {
+	to, known := r.goal().etcd()
+	if !known || p.Founds() {
+		return
+	}
+	stored, oldest := p.etcdStorage(ctx)
+	if stored.CompareMinor(to) > 0 || oldest.CompareMinor(to) > 0 && p.Has(p.removesMember) || p.etcdRisesPast(to) {
+		p.forbid(r, "etcd-version",
+			fmt.Sprintf("%s would run etcd %d.%d, which cannot join once every member runs a newer one",
+				r.Name, to.Major, to.Minor),
+			"give it the Talos of the other control planes, with talosVersion or talos.version")
+	}
+}
+
+// etcdRisesPast reports whether the plan upgrades the last members that keep the data at a minor.
+func (p *planner) etcdRisesPast(minor version.Version) (rises bool) {
+	past := func(c condition) bool {
+		etcd, known := c.etcd()
+		return known && etcd.CompareMinor(minor) > 0
+	}
+	for _, r := range p.runningControlPlanes() {
+		if !past(r.live()) {
+			if rises = past(r.goal()); !rises {
+				break
+			}
+		}
+	}
+	return rises
 }
 
 func (p *planner) removesMember(t driver.Task) bool {
@@ -105,7 +140,13 @@ func (p *planner) runningControlPlanes() []*reading {
 	return slices.DeleteFunc(p.running(), func(r *reading) bool { return !r.controlPlane() })
 }
 
-// viewsOfEtcd asks each of those once for a whole plan, and returns their answers in their order.
+func (p *planner) joiningControlPlanes() []*reading {
+	return slices.DeleteFunc(slices.Clone(p.readings), func(r *reading) bool {
+		return !r.controlPlane() || r.State != clusters.Present || r.state.Presence != driver.Blank
+	})
+}
+
+// viewsOfEtcd asks each running control plane once for a whole plan, and returns their answers in their order.
 func (p *planner) viewsOfEtcd(ctx context.Context) []etcdView {
 	if p.etcdViews == nil {
 		p.etcdViews = parallel.Read(p.runningControlPlanes(), func(r *reading) etcdView { return r.viewEtcd(ctx) })

@@ -7,6 +7,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	"google.golang.org/grpc/codes"
 
+	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
@@ -36,6 +37,14 @@ type reading struct {
 
 func (r *reading) live() condition {
 	return condition{r.stored.active, r.booted}
+}
+
+// goal is the condition that a plan leaves a running or a joining node in.
+func (r *reading) goal() condition {
+	if r.State == clusters.Paused {
+		return r.live()
+	}
+	return condition{r.wanted, r.wantedRelease(r.booted)}
 }
 
 type observation struct {

@@ -56,6 +56,11 @@ func (o *observation) Propose(ctx context.Context, view driver.View) (driver.Pro
 	for _, r := range p.running() {
 		p.checkEtcdVersion(ctx, r)
 	}
+	for _, r := range p.joiningControlPlanes() {
+		p.checkJoiningEtcd(ctx, r)
+	}
+	p.checkSpread()
+	p.WarnOfHeldNodes(p.cluster)
 	if err := p.checkFirewalls(ctx); err != nil {
 		return p.Proposal, err
 	}

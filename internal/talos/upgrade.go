@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -32,15 +33,15 @@ func (r release) String() string {
 // installer is the config's image. Where a patch has frozen that at another version, the
 // spec's own fields decide, or else the patch's image at the spec's version.
 func (n *node) installer() string {
-	talos, image := n.driver.cluster.Talos, n.wanted.text(talosdoc.InstallImage)
+	release, image := n.driver.cluster.VersionOf(n.Node), n.wanted.text(talosdoc.InstallImage)
 	specChooses := n.Schematic != nil || n.InstallImage != "" || n.SecureBoot
 	switch named := installer.Parse(image); {
-	case image != "" && (named.Version == "" || named.Version == talos.Version):
+	case image != "" && (named.Version == "" || named.Version == release):
 		return image
 	case image == "" || specChooses || named.Repository == installer.Stock:
-		return installer.Image(talos, n.Node)
+		return installer.Image(n.driver.cluster.Talos, n.Node)
 	default:
-		return named.Repository + ":" + talos.Version
+		return named.Repository + ":" + release
 	}
 }
 
@@ -52,7 +53,7 @@ func (n *node) namesSchematic() bool {
 
 // wantedRelease keeps the booted schematic for an image whose name does not tell its own.
 func (n *node) wantedRelease(booted release) release {
-	wanted := release{version: version.MustParse(n.driver.cluster.Talos.Version), schematic: booted.schematic}
+	wanted := release{version: version.MustParse(n.driver.cluster.VersionOf(n.Node)), schematic: booted.schematic}
 	if n.namesSchematic() {
 		wanted.schematic = schematicOf(installer.Parse(n.installer()).Schematic)
 	}
@@ -84,7 +85,7 @@ func releaseChanges(from, to release) (changes []plan.Change) {
 
 // checkRelease judges the way from the booted Talos to the wanted one.
 func (p *planner) checkRelease(r *reading, wanted release) {
-	from, to := r.booted.version, wanted.version
+	from, to, field := r.booted.version, wanted.version, p.cluster.VersionField(r.Node)
 	if !version.TalosManaged(from) && r.state.Live != r.state.Wanted {
 		p.block(r, "talos-version", fmt.Sprintf("%s runs Talos %s, and only v1.%d to v1.%d are known to work",
 			r.Name, from, version.OldestManaged, version.NewestManaged),
@@ -95,7 +96,7 @@ func (p *planner) checkRelease(r *reading, wanted release) {
 		p.Warn("%s does not boot with Secure Boot, although its installer is for it; only a reinstall turns it on",
 			r.Name)
 	}
-	if blocker, skips := driver.SkippedMinor("Talos", "talos.version", from, to); skips {
+	if blocker, skips := driver.SkippedMinor("Talos", field, from, to); skips {
 		blocker.Final = !version.TalosInstallerAccepts(from, to)
 		p.addBlocker(r, blocker)
 	} else if to.CompareMinor(from) == 0 && to.Compare(from) < 0 {
@@ -106,8 +107,21 @@ func (p *planner) checkRelease(r *reading, wanted release) {
 	if named, numbered := image.Release(); image.Version != "" && named != to.Core() && (numbered || from != to) {
 		p.forbid(r, "install-image",
 			fmt.Sprintf("installImage names %s, so it cannot install Talos %s", image.Version, to),
-			"leave the tag out of installImage, and it follows talos.version")
+			"leave the tag out of installImage, and it follows "+field)
 	}
+}
+
+// checkSpread keeps the control planes' Talos within a minor of each other, from what they run to what they should.
+func (p *planner) checkSpread() {
+	var courses []driver.Course
+	for _, r := range slices.Concat(p.runningControlPlanes(), p.joiningControlPlanes()) {
+		course := driver.Course{Name: r.Name, To: r.goal().version}
+		if r.state.Presence == driver.Configured {
+			course.From = &r.booted.version
+		}
+		courses = append(courses, course)
+	}
+	p.Block(driver.Spread("Talos", courses)...)
 }
 
 // checkInstaller judges the wanted installer, which runs under the config that the route has reached.

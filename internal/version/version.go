@@ -4,6 +4,7 @@ package version
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 
@@ -76,6 +77,22 @@ func (v Version) CompareMinor(w Version) int {
 func Skips(from, to Version) (next Version, skips bool) {
 	next = Version{Major: from.Major, Minor: from.Minor + to.CompareMinor(from)}
 	return next, next.CompareMinor(to) != 0
+}
+
+// How many minors the nodes of one cluster may differ by.
+const (
+	// ControlPlaneSpread holds among API servers, and among members of etcd.
+	ControlPlaneSpread = 1
+	// KubeletLag is how far a kubelet may trail its API servers. It may never lead one.
+	KubeletLag = 3
+)
+
+// MinorsApart returns the distance between two release series, in either order. Another major is beyond any limit.
+func MinorsApart(a, b Version) int {
+	if a.Major != b.Major {
+		return math.MaxInt
+	}
+	return max(a.Minor-b.Minor, b.Minor-a.Minor)
 }
 
 // Compare is Version.Compare as a function, for sorting.

@@ -84,7 +84,19 @@ func (l *lister) unknown(format string, args ...any) {
 }
 
 func (l *lister) k3s(ctx context.Context) error {
-	release := l.cluster.K3s.Version
+	for _, release := range l.cluster.Versions() {
+		if err := l.k3sRelease(ctx, release); err != nil {
+			return err
+		}
+	}
+	vip, err := kubevip.Manifest(l.cluster)
+	if err != nil || vip == nil {
+		return err
+	}
+	return l.content("kube-vip", vip)
+}
+
+func (l *lister) k3sRelease(ctx context.Context, release string) error {
 	for _, url := range slices.Concat(k3sconf.BinaryURLs(release), k3sconf.ChecksumURLs(release)) {
 		l.file(url, "")
 	}
@@ -98,11 +110,7 @@ func (l *lister) k3s(ctx context.Context) error {
 	default:
 		l.image(strings.Fields(string(list))...)
 	}
-	vip, err := kubevip.Manifest(l.cluster)
-	if err != nil || vip == nil {
-		return err
-	}
-	return l.content("kube-vip", vip)
+	return nil
 }
 
 func (l *lister) manifests(ctx context.Context) error {

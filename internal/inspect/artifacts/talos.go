@@ -31,9 +31,11 @@ func (l *lister) talos(ctx context.Context) error {
 		}
 		failures = append(failures, l.talosConfig(ctx, config, seen))
 	}
-	l.unknown("the images that Talos %s chooses itself (etcd, CoreDNS, pause, and Flannel if it is the CNI): "+
-		`run "talosctl image k8s-bundle" of that release, or before v1.12 "talosctl image default"`,
-		l.cluster.Talos.Version)
+	for _, release := range l.cluster.Versions() {
+		l.unknown("the images that Talos %s chooses itself (etcd, CoreDNS, pause, and Flannel if it is the CNI): "+
+			`run "talosctl image k8s-bundle" of that release, or before v1.12 "talosctl image default"`,
+			release)
+	}
 	return errors.Join(failures...)
 }
 

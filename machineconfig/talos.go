@@ -24,21 +24,31 @@ const largePatches = 256 << 10
 // maxPatchFindings keeps a file that is no patch at all from filling the screen.
 const maxPatchFindings = 50
 
-// talosCluster is what the nodes of one cluster are rendered from. It is safe for concurrent use.
-type talosCluster struct {
-	spec     *clusters.Cluster
+// talosInput is what the nodes of one cluster are rendered from. It is safe for concurrent use.
+type talosInput struct {
+	spec *clusters.Cluster
+	// contract is the one that machinery generates. With newForm, the result is then raised to the next.
 	contract *config.VersionContract
-	// version is that of Talos, which may be newer than the contract.
-	version  version.Version
+	newForm  bool
 	input    *generate.Input
 	cilium   string
 	redactor func() *redact.Redactor
 	// finished is false if patches are still to come.
 	finished bool
-	// patches holds each distinct patch, loaded once.
-	patches sync.Map
 	// manifests holds the verdict on each distinct inline manifest.
 	manifests sync.Map
+	// raised holds each distinct result of raising a generated config, and written its documents as they are written.
+	raised, written sync.Map
+}
+
+// talosCluster renders those nodes of a cluster that run one version of Talos. It is safe for concurrent use.
+type talosCluster struct {
+	*talosInput
+	// version may be newer than the contract. versionField is the spec's field that has it.
+	version      version.Version
+	versionField string
+	// patches holds each distinct patch, loaded once.
+	patches sync.Map
 	// blamed remembers which patches may cause a finding.
 	blamed sync.Map
 }
@@ -49,6 +59,17 @@ func renderTalos(c *clusters.Cluster, finished bool) (*Rendered, error) {
 		return nil, problems
 	}
 	t.finished = finished
+	byVersion := map[string]*talosCluster{c.Talos.Version: t}
+	for _, node := range c.Nodes {
+		own, err := version.Parse(c.VersionOf(node))
+		if err != nil {
+			at := c.Position("nodes." + node.Name + ".talosVersion")
+			return nil, clusters.Problems{{Position: at, Message: "talosVersion is not a version"}}
+		}
+		if byVersion[c.VersionOf(node)] == nil {
+			byVersion[c.VersionOf(node)] = &talosCluster{talosInput: t.talosInput, version: own, versionField: "talosVersion"}
+		}
+	}
 
 	rendered := &Rendered{Nodes: make([]NodeConfig, len(c.Nodes))}
 	findings, goesBy := make([][]finding, len(c.Nodes)), make([]names, len(c.Nodes))
@@ -58,7 +79,7 @@ func renderTalos(c *clusters.Cluster, finished bool) (*Rendered, error) {
 		workers.Go(func() {
 			var enc encoder
 			for i := int(next.Add(1)) - 1; i < len(c.Nodes); i = int(next.Add(1)) - 1 {
-				rendered.Nodes[i], goesBy[i], findings[i] = t.render(&c.Nodes[i], &enc)
+				rendered.Nodes[i], goesBy[i], findings[i] = byVersion[c.VersionOf(c.Nodes[i])].render(&c.Nodes[i], &enc)
 			}
 		})
 	}
@@ -118,17 +139,18 @@ func (t *talosCluster) render(node *clusters.Node, enc *encoder) (_ NodeConfig, 
 
 // build generates a node's config and applies the patches to it.
 func (t *talosCluster) build(node *clusters.Node, patches []clusters.Patch) (*draft, []finding) {
-	d, findings := t.generate(node)
-	if d == nil {
+	generated, findings := t.generate(node)
+	if generated == nil {
 		return nil, findings
 	}
-	patched, loaded := startPatching(d), make([]*patch, len(patches))
+	patched, loaded := startPatching(node, generated), make([]*patch, len(patches))
 	for i, source := range patches {
 		loaded[i] = t.load(source)
 	}
 	for i := 0; i < len(loaded); i++ {
 		if applied := patched.applyOperationsAtOnce(loaded[i:]); applied > 0 {
 			i += applied - 1
+			findings = append(findings, t.handBack(patched)...)
 			continue
 		}
 		p := loaded[i]
@@ -143,9 +165,11 @@ func (t *talosCluster) build(node *clusters.Node, patches []clusters.Patch) (*dr
 			f.position = t.positionIn(node, i, p, f.line)
 			findings = append(findings, f)
 		}
+		findings = append(findings, t.handBack(patched)...)
 	}
-	d, err := patched.finish()
-	if err != nil {
+	patched.dropIdleInstall()
+	d := patched.finish()
+	if err := t.view(d); err != nil {
 		return nil, append(findings, finding{field: "patches", message: err.Error()})
 	}
 	if err := t.keepVIPLinkOnDHCP(node, d); err != nil {

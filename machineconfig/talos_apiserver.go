@@ -153,22 +153,32 @@ func checkAuthorizers(server config.APIServer) []finding {
 	return refusals(apiServerProgram, "cluster.apiServer.authorizationConfig", "this authorizationConfig", mistakes...)
 }
 
+// keySizes are the lengths in bytes that each provider takes.
+var keySizes = map[string][]int{"secretbox": {32}, "aescbc": {16, 24, 32}, "aesgcm": {16, 24, 32}}
+
+// keyMistake says what is wrong with the key of a provider, or returns "".
+func keyMistake(provider, secret string) string {
+	decoded, err := base64.StdEncoding.DecodeString(secret)
+	switch sizes := keySizes[provider]; {
+	case sizes == nil || err == nil && slices.Contains(sizes, len(decoded)):
+		return ""
+	case len(sizes) == 1:
+		return "is not 32 bytes in base64"
+	}
+	return "is not 16, 24 or 32 bytes in base64"
+}
+
 func (t *talosCluster) checkStorageKeys(cluster config.ClusterConfig) []finding {
 	var findings []finding
-	for _, key := range []struct {
-		path, value, wanted string
-		sizes               []int
-	}{
-		{"cluster.secretboxEncryptionSecret", cluster.SecretboxEncryptionSecret(), "32", []int{32}},
-		{"cluster.aescbcEncryptionSecret", cluster.AESCBCEncryptionSecret(), "16, 24 or 32", []int{16, 24, 32}},
+	for _, key := range []struct{ provider, value string }{
+		{"secretbox", cluster.SecretboxEncryptionSecret()}, {"aescbc", cluster.AESCBCEncryptionSecret()},
 	} {
-		decoded, err := base64.StdEncoding.DecodeString(key.value)
-		if t.spec.Placeholders || key.value == "" || err == nil && slices.Contains(key.sizes, len(decoded)) {
-			continue
+		if mistake := keyMistake(key.provider, key.value); mistake != "" && key.value != "" && !t.spec.Placeholders {
+			path := "cluster." + key.provider + "EncryptionSecret"
+			f := refusals(apiServerProgram, path, "this "+path, "it "+mistake)[0]
+			f.position = t.spec.Position("talos.secrets")
+			findings = append(findings, f)
 		}
-		f := refusals(apiServerProgram, key.path, "this "+key.path, "it is not "+key.wanted+" bytes in base64")[0]
-		f.position = t.spec.Position("talos.secrets")
-		findings = append(findings, f)
 	}
 	return findings
 }

@@ -49,7 +49,7 @@ func (q *inquiry) blame(f finding) (finding, bool) {
 		return f, !guessed
 	}
 	if s.guilty-s.clear == 1 {
-		f.position = q.cluster.positionOfPath(q.node, s.clear, f.path)
+		f.position = q.cluster.positionOf(f, q.node, s.clear)
 	}
 	return f, q.unjudged[s.guilty] == q.unjudged[max(s.clear, 0)]
 }
@@ -91,7 +91,10 @@ func (q *inquiry) foundWith(count int) map[string]bool {
 	if q.messages[count] == nil && q.builds < maxBuilds {
 		q.messages[count] = map[string]bool{}
 		d, _ := q.cluster.build(q.node, q.node.Patches[:count])
-		q.builds += 1 + d.trips/4
+		if q.builds++; d == nil {
+			return q.messages[count]
+		}
+		q.builds += d.trips / 4
 		for _, f := range q.cluster.check(q.node, d) {
 			q.messages[count][f.message] = true
 		}

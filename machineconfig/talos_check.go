@@ -30,9 +30,16 @@ func (t *talosCluster) check(node *clusters.Node, d *draft) []finding {
 	if main.MachineConfig == nil || main.ClusterConfig == nil {
 		return []finding{{message: "the config needs both machine and cluster"}}
 	}
-	return slices.Concat(validate(node, d), checkRole(node, d), checkLinks(node, d), t.checkVIPs(node, d),
+	findings := slices.Concat(validate(node, d), checkRole(node, d), checkLinks(node, d), t.checkVIPs(node, d),
 		checkLabels(node, main), t.checkKubelet(main), t.checkControlPlane(node, d), checkRegistries(d),
-		t.checkLists(main), checkFiles(main), checkInstaller(node))
+		t.checkLists(main), checkFiles(main), checkInstaller(node), t.checkSystemVolumes(d))
+	if d.written == nil {
+		return findings
+	}
+	for i := range findings {
+		findings[i] = d.relocate(findings[i])
+	}
+	return slices.Concat(t.checkNewKinds(node, d), findings)
 }
 
 // validate asks machinery.
@@ -41,6 +48,10 @@ func validate(node *clusters.Node, d *draft) []finding {
 	var findings []finding
 	for _, message := range messagesOf(err) {
 		f := explain(message)
+		if f.field == "installDisk" && d.written.Has(talosdoc.InstallKind) {
+			// That document has a rule of its own.
+			continue
+		}
 		// Only a node that is still to be installed needs a disk.
 		f.warning = f.field == "installDisk" && node.Enroll == nil
 		findings = append(findings, f)
@@ -68,6 +79,7 @@ var explanations = []struct{ text, field, hint string }{
 		"from contract v1.12 the hostname is a HostnameConfig document, which setHostname fills in",
 	},
 	{"nameservers is already set", "nameservers", "set the nameservers in one place"},
+	{"earchDomain", "", "the search domains are in ResolverConfig.searchDomains"},
 	{"grubUseUKICmdline", "", "put kernel arguments in the schematic"},
 	{"etcd config is only allowed", "", "move the patch to controlPlanes"},
 	{"only be enabled on control plane", "", "move the patch to controlPlanes"},

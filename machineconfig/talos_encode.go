@@ -32,14 +32,14 @@ func (e *encoder) config(d *draft) ([]byte, error) {
 	if d.mainText != nil {
 		texts = append(texts, d.mainText)
 	} else {
-		main, err := e.main(d.known.RawV1Alpha1())
+		main, err := e.main(d.main())
 		if err != nil {
 			return nil, err
 		}
 		texts = main
 	}
 	separator := []byte("---\n")
-	for _, document := range d.known.Documents()[1:] {
+	for _, document := range d.decoded[1:] {
 		encode := func() ([]byte, error) { return yaml.Marshal(document) }
 		text, err := e.reuse(partName{name: idOf(document)}, document, encode)
 		if err != nil {

@@ -39,19 +39,20 @@ func checkFiles(main *v1alpha1.Config) []finding {
 				message: fmt.Sprintf("machine.files has %s twice, and Talos takes only one", name),
 			})
 		case name == containerdSettings:
-			customised, findings = true, append(findings, checkTOML(file)...)
+			customised, findings = true, append(findings, checkTOML(finding{path: "machine.files"}, name, file.FileContent)...)
 		}
 	}
 	return findings
 }
 
-func checkTOML(file *v1alpha1.MachineFile) []finding {
-	err := toml.Unmarshal([]byte(file.FileContent), &map[string]any{})
+// checkTOML fills in a finding if a part of containerd's config cannot be read.
+func checkTOML(f finding, name, content string) []finding {
+	err := toml.Unmarshal([]byte(content), &map[string]any{})
 	if err == nil {
 		return nil
 	}
 	// The library's message may quote the file.
-	f := finding{path: "machine.files", message: file.FilePath + " is not TOML, and containerd would not start"}
+	f.message = name + " is not TOML, and containerd would not start"
 	if mistake, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := mistake.Position()
 		f.hint = fmt.Sprintf("look at line %d of its content", line)

@@ -25,9 +25,14 @@ type finding struct {
 	field    string
 	// path is the finding's place in the main document, by which a line of the patch is found.
 	path string
+	// moved is its place in another document, which is looked for after path.
+	moved place
 	// line is a line of the patch's text, which for an inline patch is not that of any file.
 	line int
 }
+
+// place is a dotted path in the document of an ID.
+type place struct{ document, path string }
 
 func (f finding) isError() bool { return !f.warning }
 
@@ -49,28 +54,29 @@ func (t *talosCluster) positionIn(node *clusters.Node, index int, p *patch, line
 	return start
 }
 
-// positionOfPath returns where one of a node's patches sets a path of the main document, or else the patch's start.
-func (t *talosCluster) positionOfPath(node *clusters.Node, index int, path string) clusters.Position {
+// positionOf returns where one of a node's patches says what a finding is about, or else the patch's start.
+func (t *talosCluster) positionOf(f finding, node *clusters.Node, index int) clusters.Position {
 	start := node.Patches[index].Position
-	atStart := clusters.Position{File: start.File, Line: max(start.Line, 1)}
-	if path == "" {
-		return atStart
+	var places []place
+	if f.path != "" {
+		places = append(places, place{talosdoc.Main, f.path})
 	}
-	for _, prefix := range t.load(node.Patches[index]).mainDocuments {
-		found := t.spec.Settings(fmt.Sprintf("nodes.%s.patches.%d%s.%s", node.Name, index, prefix, path))
-		if len(found) > 0 && found[0].Position.File == start.File {
-			return found[0].Position
+	if f.moved.document != "" {
+		// A document that lacks the field is still nearer than the patch's start.
+		for path := f.moved.path; path != ""; path = path[:max(strings.LastIndex(path, "."), 0)] {
+			places = append(places, place{f.moved.document, path})
+		}
+		places = append(places, place{f.moved.document, "kind"})
+	}
+	for _, at := range places {
+		for _, prefix := range t.load(node.Patches[index]).documents[at.document] {
+			found := t.spec.Settings(fmt.Sprintf("nodes.%s.patches.%d%s.%s", node.Name, index, prefix, at.path))
+			if len(found) > 0 && found[0].Position.File == start.File {
+				return found[0].Position
+			}
 		}
 	}
-	return atStart
-}
-
-// documentPrefix is how clusters names one document of a patch in a path.
-func documentPrefix(index, count int) string {
-	if count == 1 {
-		return ""
-	}
-	return "." + strconv.Itoa(index)
+	return clusters.Position{File: start.File, Line: max(start.Line, 1)}
 }
 
 func pathsByLine(text []byte) map[int]string {
@@ -90,7 +96,7 @@ func pathsByLine(text []byte) map[int]string {
 	}
 	documents, _ := talosdoc.Parse(text)
 	for i, document := range documents {
-		visit(document.Node, document.Node.Line, documentPrefix(i, len(documents)))
+		visit(document.Node, document.Node.Line, talosdoc.DocumentPrefix(i, len(documents)))
 	}
 	return paths
 }

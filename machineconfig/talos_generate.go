@@ -2,6 +2,7 @@ package machineconfig
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"net/netip"
 	"net/url"
@@ -9,7 +10,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/siderolabs/talos/pkg/machinery/config"
+	coreconfig "github.com/siderolabs/talos/pkg/machinery/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/container"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate"
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
@@ -31,13 +33,19 @@ func newTalosCluster(c *clusters.Cluster) (*talosCluster, clusters.Problems) {
 	problem := func(field, message string) clusters.Problems {
 		return clusters.Problems{{Position: c.Position(field), Message: message}}
 	}
-	t := &talosCluster{spec: c, redactor: sync.OnceValue(func() *redact.Redactor { return redact.New(c.Sensitive...) })}
+	t := &talosCluster{talosInput: &talosInput{spec: c}, versionField: "talos.version"}
+	t.redactor = sync.OnceValue(func() *redact.Redactor { return redact.New(c.Sensitive...) })
 
 	// Machinery would silently render a newer contract as its own newest.
 	var err error
-	t.contract, err = config.ParseContractFromVersion(c.Talos.Contract)
-	if err != nil || t.contract.Greater(config.TalosVersion1_13) || config.TalosVersion1_9.Greater(t.contract) {
-		return nil, problem("talos.contract", "talos.contract must be between v1.9 and v1.13")
+	t.contract, err = coreconfig.ParseContractFromVersion(c.Talos.Contract)
+	if err != nil || t.contract.Major != 1 ||
+		t.contract.Minor < version.OldestContract || t.contract.Minor > version.NewestContract {
+		const message = "talos.contract must be between v1.%d and v1.%d"
+		return nil, problem("talos.contract", fmt.Sprintf(message, version.OldestContract, version.NewestContract))
+	}
+	if t.contract.Minor > version.Machinery {
+		t.contract, t.newForm = coreconfig.TalosVersion1_13, true
 	}
 	if t.version, err = version.Parse(c.Talos.Version); err != nil {
 		return nil, problem("talos.version", "talos.version is not a version")
@@ -94,8 +102,16 @@ func (t *talosCluster) apiServerSANs() []string {
 	return names
 }
 
-// generate returns machinery's config for the node's role, with the typed fields set.
-func (t *talosCluster) generate(node *clusters.Node) (*draft, []finding) {
+// generate returns the contract's documents for the node's role, the main one first, with the typed fields set.
+func (t *talosCluster) generate(node *clusters.Node) ([]config.Document, []finding) {
+	documents, findings := t.generateByMachinery(node)
+	if t.newForm && documents != nil {
+		return t.raise(node, documents)
+	}
+	return documents, findings
+}
+
+func (t *talosCluster) generateByMachinery(node *clusters.Node) ([]config.Document, []finding) {
 	role := machine.TypeWorker
 	if node.Role == clusters.ControlPlane {
 		role = machine.TypeControlPlane
@@ -122,11 +138,10 @@ func (t *talosCluster) generate(node *clusters.Node) (*draft, []finding) {
 	} else {
 		t.setLegacyNetwork(node, main)
 	}
-	joined, err := container.New(documents...)
-	if err != nil {
+	if _, err := container.New(documents...); err != nil {
 		return nil, []finding{{field: "interfaces", message: err.Error()}}
 	}
-	return &draft{known: joined}, nil
+	return documents, nil
 }
 
 func (t *talosCluster) setMachine(node *clusters.Node, m *v1alpha1.MachineConfig) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
+	"github.com/siderolabs/talos/pkg/machinery/config/container"
 )
 
 func repeated(count int, format string) string {
@@ -64,12 +65,13 @@ func TestTalosPatchingEqualsMachinerys(t *testing.T) {
 		}
 		c := patched(strings.Join(texts, "---\n")).load(t)
 		cluster, _ := newTalosCluster(c)
-		bare, _ := cluster.generate(&c.Nodes[1])
+		generated, _ := cluster.generate(&c.Nodes[1])
+		bare, _ := container.New(generated...)
 		patches, err := configpatcher.LoadPatches(texts)
 		if err != nil {
 			t.Fatal(err)
 		}
-		output, err := configpatcher.Apply(configpatcher.WithConfig(bare.known), patches)
+		output, err := configpatcher.Apply(configpatcher.WithConfig(bare), patches)
 		if err != nil {
 			t.Fatal(err)
 		}

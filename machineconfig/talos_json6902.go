@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/version"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -151,7 +152,7 @@ func (s *operationsStep) run(d *patching, operations []*yaml.Node) (*operationsR
 	if err != nil || len(documents) != 1 || documents[0].Kind != talosdoc.Main {
 		return fail("the result is not a main document", "")
 	}
-	after, mistakes := decodeTolerantly(documents[0], s.tolerates)
+	after, mistakes := decodeTolerantly(documents[0], version.Machinery, s.tolerates)
 	if len(mistakes) > 0 {
 		return fail(mistakes[0].Message, mistakes[0].Hint)
 	}

@@ -1,12 +1,14 @@
 package machineconfig
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	coreconfig "github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
+	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
@@ -15,7 +17,12 @@ import (
 
 // draft is a node's config before it is encoded.
 type draft struct {
+	// decoded are the documents of the known kinds, the main one first.
+	decoded []config.Document
+	// known is the config as machinery can know it. What Talos 1.14 moved is back in the main document.
 	known coreconfig.Provider
+	// written is nil, unless a document is beyond machinery. Then it has the main one and all of those.
+	written talosdoc.Config
 	// mainText is the main document as a JSON6902 patch left it, until another patch follows.
 	// It is written as it is, so that the output equals talosctl's.
 	mainText []byte
@@ -38,24 +45,35 @@ func (s mergeStep) applyTo(d *patching) *finding {
 }
 
 type deleteStep struct {
+	// selector is nil for a whole document.
 	selector configloader.Selector
-	id, path string
+	document talosdoc.Document
+	path     string
 	line     int
 }
 
 func (s deleteStep) applyTo(d *patching) *finding {
-	target := d.target(s.selector)
-	if target == nil {
-		return nothingToDelete(s.line, s.id)
+	target := d.target(s.document.ID())
+	switch {
+	case target == nil:
+		return s.withoutTarget(d)
+	case s.selector == nil:
+		d.remove(target)
+		return nil
 	}
-	switch err := d.delete(s.selector, target); {
+	elsewhere := s.movedTo(d)
+	d.mainText = nil
+	switch err := talosdoc.Delete(s.selector, target); {
 	case errors.Is(err, configloader.ErrLookupFailed):
 		return &finding{
 			line: s.line, message: fmt.Sprintf("$patch: delete finds nothing at %s", s.path),
-			hint: "move the patch to the nodes that have it, such as controlPlanes",
+			hint: cmp.Or(elsewhere, "move the patch to the nodes that have it, such as controlPlanes"),
 		}
 	case err != nil:
 		return &finding{line: s.line, message: fmt.Sprintf("$patch: delete cannot delete %s", s.path)}
+	case elsewhere != "":
+		message := fmt.Sprintf("$patch: delete finds nothing at %s", s.path)
+		return &finding{warning: true, line: s.line, message: message, hint: elsewhere}
 	}
 	return nil
 }
@@ -71,7 +89,11 @@ func nameOf(document config.Document) string {
 	return ""
 }
 
+// idOf is as [talosdoc.Document.ID].
 func idOf(document config.Document) string {
+	if document.Kind() == v1alpha1.Version {
+		return talosdoc.Main
+	}
 	if name := nameOf(document); name != "" {
 		return document.Kind() + "/" + name
 	}
@@ -85,19 +107,19 @@ type unknownStep struct {
 }
 
 func (p *patch) addUnknown(document talosdoc.Document) {
-	line := document.Node.Line
+	line, similar := document.Node.Line, talosdoc.SimilarKind(document.Kind)
+	if similar != "" && similar != document.Kind {
+		p.refuse(line, "there is no document kind "+document.Kind, fmt.Sprintf("did you mean %s?", similar))
+		return
+	}
 	p.steps = append(p.steps, unknownStep{document: document, line: line})
 	if deletes(document.Node) {
 		return
 	}
 	const message = "unknown document kind %s passes through unchecked; the node judges it at apply"
 	warning := finding{warning: true, line: line, message: fmt.Sprintf(message, document.Kind)}
-	switch similar := talosdoc.SimilarKind(document.Kind); similar {
-	case "":
-	case document.Kind:
+	if similar != "" {
 		warning.hint = "its known apiVersion is v1alpha1"
-	default:
-		warning.hint = fmt.Sprintf("did you mean %s?", similar)
 	}
 	p.findings = append(p.findings, warning)
 }

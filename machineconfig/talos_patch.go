@@ -24,8 +24,10 @@ type patch struct {
 	offline, sealed bool
 	// paths maps a line of the patch's text to the first value on it, as clusters names it.
 	paths func() map[int]string
-	// mainDocuments names the documents that are merged into the main one, as clusters does.
-	mainDocuments []string
+	// documents holds, by ID, how clusters names each of the patch's documents.
+	documents map[string][]string
+	// minor is that of the nodes' Talos.
+	minor int
 }
 
 // patchStep is one document of a patch, or one deletion in it.
@@ -79,7 +81,8 @@ func (t *talosCluster) load(source clusters.Patch) *patch {
 
 // parse loads each document alone, since one unknown kind makes machinery refuse the whole patch.
 func (t *talosCluster) parse(source clusters.Patch) *patch {
-	p := &patch{offline: t.spec.Placeholders, sealed: source.Sealed}
+	p := &patch{offline: t.spec.Placeholders, sealed: source.Sealed, minor: t.version.Minor}
+	p.documents = map[string][]string{}
 	p.paths = sync.OnceValue(func() map[int]string { return pathsByLine(source.YAML) })
 	documents, err := talosdoc.Parse(source.YAML)
 	if mistake, ok := errors.AsType[*yamlnode.Error](err); ok {
@@ -99,15 +102,13 @@ func (t *talosCluster) parse(source clusters.Patch) *patch {
 		case document.Kind == talosdoc.Main && document.APIVersion != "":
 			p.refuse(line, "the document has an apiVersion but no kind", "")
 		case since > t.version.Minor:
-			const message = "%s needs Talos v1.%d, and talos.version is %s"
-			p.refuse(line, fmt.Sprintf(message, document.Kind, since, t.spec.Talos.Version),
+			const message = "%s needs Talos v1.%d, and %s is %s"
+			p.refuse(line, fmt.Sprintf(message, document.Kind, since, t.versionField, t.version),
 				"upgrade Talos first, and add the document in a later commit")
 		case !document.Known():
 			p.addUnknown(document)
 		default:
-			if document.Kind == talosdoc.Main {
-				p.mainDocuments = append(p.mainDocuments, documentPrefix(i, len(documents)))
-			}
+			p.documents[document.ID()] = append(p.documents[document.ID()], talosdoc.DocumentPrefix(i, len(documents)))
 			p.addDeletions(document, document.Node, nil)
 			p.addMerge(document)
 		}
@@ -119,10 +120,14 @@ func (p *patch) addMerge(document talosdoc.Document) {
 	if len(document.Node.Content) == 0 {
 		return
 	}
-	typed, mistakes := decodeTolerantly(document, p.tolerates)
+	typed, mistakes := decodeTolerantly(document, p.minor, p.tolerates)
 	for _, mistake := range mistakes {
 		// Keys are not encrypted, so these count in a sealed patch too.
-		p.findings = append(p.findings, finding{line: mistake.Line, message: mistake.Message, hint: mistake.Hint})
+		f := finding{line: mistake.Line, message: mistake.Message, hint: mistake.Hint}
+		if mistake.MayBeNewer {
+			f.warning, f.message = true, f.message+" passes through unchecked; the node judges it at apply"
+		}
+		p.findings = append(p.findings, f)
 	}
 	if typed != nil {
 		p.steps = append(p.steps, mergeStep{document: typed, line: document.Node.Line})
@@ -130,11 +135,14 @@ func (p *patch) addMerge(document talosdoc.Document) {
 }
 
 // decodeTolerantly decodes a document without those placeholders that do not fit their fields.
-func decodeTolerantly(document talosdoc.Document, tolerates func(string) bool) (config.Document, []talosdoc.Mistake) {
-	typed, mistakes := document.Decode()
-	if len(mistakes) == 0 {
-		return typed, nil
+func decodeTolerantly(
+	document talosdoc.Document, minor int, tolerates func(string) bool,
+) (config.Document, []talosdoc.Mistake) {
+	typed, mistakes := document.DecodeOn(minor)
+	if typed != nil {
+		return typed, mistakes
 	}
+	mistakes = slices.DeleteFunc(mistakes, func(m talosdoc.Mistake) bool { return m.MayBeNewer })
 	tolerated := func(m talosdoc.Mistake) bool {
 		return !m.UnknownKey && slices.ContainsFunc(yamlnode.Scalars(m.Value), tolerates)
 	}
@@ -142,7 +150,7 @@ func decodeTolerantly(document talosdoc.Document, tolerates func(string) bool) (
 		return nil, left
 	}
 	talosdoc.RemoveAll(mistakes)
-	return document.Decode()
+	return document.DecodeOn(minor)
 }
 
 // addDeletions moves each "$patch: delete" out of node into a step of its own, which then
@@ -170,7 +178,7 @@ func (p *patch) addDeletions(document talosdoc.Document, node *yaml.Node, parent
 	node.Content = kept
 	// What only names the document must not create it.
 	if len(parents) == 0 && len(p.steps) > 0 && onlyNames(node) {
-		if last, ok := p.steps[len(p.steps)-1].(deleteStep); ok && last.id == document.ID() {
+		if last, ok := p.steps[len(p.steps)-1].(deleteStep); ok && last.document.ID() == document.ID() {
 			node.Content = nil
 		}
 	}
@@ -206,18 +214,13 @@ func (p *patch) addDeletion(document talosdoc.Document, node *yaml.Node, parents
 			node = &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{key, node}}
 		}
 	}
-	if document.Kind != talosdoc.Main {
-		for _, key := range []string{"apiVersion", "kind", "name"} {
-			yamlnode.Put(node, key, yamlnode.Lookup(document.Node, key))
-		}
+	step := deleteStep{document: document, path: path, line: directive.Line}
+	if len(parents) > 0 {
+		step.selector = selectorOf(node)
 	}
-	var selector configloader.Selector
-	// The main document as a whole, which has no path, cannot go.
-	if path != "" {
-		selector = selectorOf(node)
-	}
-	if selector != nil {
-		p.steps = append(p.steps, deleteStep{selector: selector, id: document.ID(), path: path, line: directive.Line})
+	// The main document as a whole cannot go.
+	if step.selector != nil || len(parents) == 0 && document.Kind != talosdoc.Main {
+		p.steps = append(p.steps, step)
 		return
 	}
 	p.refuse(directive.Line, "$patch: delete cannot be used here",
@@ -225,7 +228,7 @@ func (p *patch) addDeletion(document talosdoc.Document, node *yaml.Node, parents
 			"for anything inside a list item use JSON6902")
 }
 
-// selectorOf returns what machinery makes of a document that holds one deletion, or nil.
+// selectorOf returns what machinery makes of a main document that holds one deletion, or nil.
 func selectorOf(deletion *yaml.Node) configloader.Selector {
 	text, err := yaml.Marshal(deletion)
 	if err != nil {

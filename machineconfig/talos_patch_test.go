@@ -148,6 +148,7 @@ func TestTalosProblems(t *testing.T) {
 			"apiVersion: v1alpha1\nkind: EnvironmentConfig\nvariables: {A: MARKER}"),
 		"a.yaml:1: a list in kubelet.extraArgs.v needs Talos v1.13": patched(
 			"machine: {kubelet: {extraArgs: {v: [MARKER]}}}"),
+		"hint: did you mean LinkConfig?":               patched("apiVersion: v1alpha1\nkind: LnkConfig"),
 		"a.yaml:1: StaticHostConfig has no apiVersion": patched("kind: StaticHostConfig"),
 		"a.yaml:2: $patch takes only \"delete\"": patched(
 			"machine:\n  kubelet: {$patch: replace}"),
@@ -193,7 +194,6 @@ func TestTalosWarnings(t *testing.T) {
 	for want, fleet := range map[string]talosFleet{
 		"a.yaml:1: unknown document kind FutureConfig passes through": patched(future),
 		"a.yaml:1: install instructions are required":                 patched("machine: {install: {$patch: delete}}"),
-		"hint: did you mean LinkConfig?":                              patched("apiVersion: v1alpha1\nkind: LnkConfig"),
 		"a.yaml:4: $patch: delete finds no document StaticHostConfig": patched(someHosts + "$patch: delete"),
 		"a.yaml:1: a worker ignores extraManifests": patched(
 			"cluster: {extraManifests: [https://example.test/a]}"),

@@ -1,16 +1,14 @@
 package machineconfig
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/config"
-	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/container"
-	"github.com/siderolabs/talos/pkg/machinery/config/merge"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"go.yaml.in/yaml/v4"
 
+	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
@@ -18,10 +16,15 @@ import (
 // patching is a draft while patches are applied to it. Machinery's own patcher copies the whole config for each
 // document of a patch. This changes one copy in place, by machinery's rules.
 type patching struct {
+	node *clusters.Node
 	// main and mainText are as in draft.
 	main     *v1alpha1.Config
 	mainText []byte
 	known    ordered[config.Document]
+	// shared are the generated documents that other nodes have too. One is copied before it is changed.
+	shared []config.Document
+	// handedBack lists the generated kinds whose settings have gone back to the main document.
+	handedBack []string
 	// namesakes holds the known documents by their names, since only those of one name can be in conflict.
 	namesakes map[string][]config.Document
 	unknown   ordered[talosdoc.Document]
@@ -67,20 +70,25 @@ func (o *ordered[T]) all() (values []T) {
 	return values
 }
 
-func startPatching(d *draft) *patching {
+// startPatching takes a node's generated documents, the main one first.
+func startPatching(node *clusters.Node, generated []config.Document) *patching {
 	// A generated config points into the spec, which nodes share.
-	own := d.known.Clone()
 	p := &patching{
-		main: own.RawV1Alpha1(), namesakes: map[string][]config.Document{}, keys: map[*yaml.Node]map[string]int{},
+		node: node, main: generated[0].Clone().(*v1alpha1.Config),
+		namesakes: map[string][]config.Document{}, keys: map[*yaml.Node]map[string]int{},
 	}
-	for _, document := range own.Documents()[1:] {
-		p.known.add(idOf(document), document)
-		p.namesakes[nameOf(document)] = append(p.namesakes[nameOf(document)], document)
+	for _, document := range generated[1:] {
+		if _, isOpen := document.(*talosdoc.Open); isOpen {
+			p.shared = append(p.shared, document)
+		} else {
+			document = document.Clone()
+		}
+		p.add(document)
 	}
 	return p
 }
 
-func (p *patching) finish() (*draft, error) {
+func (p *patching) finish() *draft {
 	for mapping := range p.keys {
 		p.closeGaps(mapping)
 	}
@@ -88,55 +96,71 @@ func (p *patching) finish() (*draft, error) {
 	if talosdoc.DropRepeats(p.main) {
 		d.mainText, d.droppedRepeats = nil, true
 	}
-	others := p.known.all()
-	for _, document := range others {
-		d.droppedRepeats = talosdoc.DropRepeats(document) || d.droppedRepeats
+	d.decoded = append([]config.Document{p.main}, p.known.all()...)
+	for _, document := range d.decoded[1:] {
+		d.droppedRepeats = !p.isShared(document) && talosdoc.DropRepeats(document) || d.droppedRepeats
 	}
-	var err error
-	d.known, err = container.New(append([]config.Document{p.main}, others...)...)
-	return d, err
+	return d
 }
 
-// target returns the document that a patch's document or deletion is aimed at, or nil.
-func (p *patching) target(aimed config.Document) config.Document {
-	if aimed.Kind() == p.main.Kind() {
+func (p *patching) isShared(document config.Document) bool {
+	return slices.Contains(p.shared, document)
+}
+
+// target returns the document that a patch's document or deletion is aimed at, to be changed, or nil.
+func (p *patching) target(id string) config.Document {
+	if id == talosdoc.Main {
 		return p.main
 	}
-	if found := p.known.get(idOf(aimed)); found != nil {
-		return *found
+	found := p.known.get(id)
+	if found == nil {
+		return nil
 	}
-	return nil
+	if p.isShared(*found) {
+		*found = (*found).Clone()
+	}
+	return *found
 }
 
 // merge applies one document of a strategic merge patch.
 func (p *patching) merge(document config.Document) error {
-	// Machinery lets its result point into the patch.
-	document = document.Clone()
-	if target := p.target(document); target != nil {
-		p.mainText = nil
-		return merge.Merge(target, document)
-	}
-	namesakes := append(slices.Clip(p.namesakes[nameOf(document)]), document)
-	if _, err := container.New(namesakes...); err != nil {
+	p.mainText = nil
+	id := idOf(document)
+	if target := p.target(id); target != nil {
+		merged, err := talosdoc.Merge(target, document)
+		if id != talosdoc.Main {
+			*p.known.get(id) = merged
+		}
 		return err
 	}
-	p.known.add(idOf(document), document)
-	p.namesakes[nameOf(document)], p.mainText = namesakes, nil
+	if _, err := container.New(slices.Concat(p.namesakes[nameOf(document)], namesakeOf(document))...); err != nil {
+		return err
+	}
+	p.add(document.Clone())
 	return nil
 }
 
-// delete applies one "$patch: delete" to its target.
-func (p *patching) delete(selector configloader.Selector, target config.Document) error {
-	err := selector.ApplyTo(target)
-	if errors.Is(err, configloader.ErrZeroedDocument) {
-		name := nameOf(selector)
-		p.known.remove(idOf(selector))
-		p.namesakes[name] = slices.DeleteFunc(p.namesakes[name], func(d config.Document) bool { return d == target })
-	} else if err != nil {
-		return err
+// namesakeOf returns the document as machinery can tell it from another of its name, if it can.
+func namesakeOf(document config.Document) []config.Document {
+	if nameOf(document) == "" {
+		return nil
 	}
+	seen := forMachinery(document)
+	return seen[:min(len(seen), 1)]
+}
+
+func (p *patching) add(document config.Document) {
+	p.known.add(idOf(document), document)
+	p.namesakes[nameOf(document)] = append(p.namesakes[nameOf(document)], namesakeOf(document)...)
+}
+
+func (p *patching) remove(document config.Document) {
+	name, seen := nameOf(document), namesakeOf(document)
+	p.known.remove(idOf(document))
+	p.namesakes[name] = slices.DeleteFunc(p.namesakes[name], func(other config.Document) bool {
+		return len(seen) > 0 && other.Kind() == seen[0].Kind()
+	})
 	p.mainText = nil
-	return nil
 }
 
 // mergeNodes follows Talos's default rules: maps merge, lists append, scalars replace.

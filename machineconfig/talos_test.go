@@ -159,7 +159,7 @@ nodes:
 
 // The golden files are a promise: an upgrade of gitopsctl, or of machinery, changes no config.
 func TestTalosOutputIsPinned(t *testing.T) {
-	for minor := 9; minor <= 13; minor++ {
+	for minor := 9; minor <= 14; minor++ {
 		rendered := talosFleet{minor: minor, settings: everySetting}.render(t)
 		if len(rendered.Warnings) > 0 {
 			t.Errorf("contract 1.%d warns: %v", minor, rendered.Warnings)

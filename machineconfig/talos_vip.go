@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/config"
-	"github.com/siderolabs/talos/pkg/machinery/config/container"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
@@ -145,11 +144,12 @@ func (t *talosCluster) keepVIPLinkOnDHCP(node *clusters.Node, d *draft) error {
 		v.link.master(d) != "" {
 		return nil
 	}
-	if device := legacyDevice(d.known.RawV1Alpha1(), vip.Interface); device != nil {
-		if hasOnlyVIP(device) {
-			device.DeviceDHCP, d.mainText = new(true), nil
+	if device := legacyDevice(d.main(), vip.Interface); device != nil {
+		if !hasOnlyVIP(device) {
+			return nil
 		}
-		return nil
+		device.DeviceDHCP, d.mainText = new(true), nil
+		return t.view(d)
 	}
 	configured := slices.ContainsFunc(d.known.Documents(), func(document config.Document) bool {
 		named, ok := document.(config.NamedDocument)
@@ -160,9 +160,8 @@ func (t *talosCluster) keepVIPLinkOnDHCP(node *clusters.Node, d *draft) error {
 	if configured || d.known.RunDefaultDHCPOperators() {
 		return nil
 	}
-	var err error
-	d.known, err = container.New(append(d.known.Documents(), network.NewDHCPv4ConfigV1Alpha1(vip.Interface))...)
-	return err
+	d.decoded = append(d.decoded, network.NewDHCPv4ConfigV1Alpha1(vip.Interface))
+	return t.view(d)
 }
 
 func hasOnlyVIP(device *v1alpha1.Device) bool {

@@ -7,6 +7,7 @@
 # FOLDER holds:
 #   cases/talhelper/*/input     a talhelper repository without its secrets
 #   cases/talhelper/*/expected  what talhelper renders from it; without one, the import must be refused
+#   cases/talos-1.14            the configs of contract v1.14 in base/, and patches/* with their results
 #   cases/homelab, cases/edge   a Talos and a K3s fleet without their secrets
 #   cases/inputs/*              small fleets without their secrets, each with one cluster named demo
 #   tools/same-config           compares two folders of Talos configs
@@ -58,6 +59,32 @@ edge() {
 	renders edge token.yaml && ls edge.out/edge/*/config.yaml
 }
 
+# contract114 NAME ROLE EXPECTED [PATCH] renders one node on contract v1.14. Without an expected file, it must be refused.
+contract114() {
+	local name=$1 role=$2 expected=$3 patch=${4:-} code=0
+	mkdir -p "$name/clusters/demo" "$name.expected" && cp secrets.yaml "$name/clusters/demo" || return
+	if [ -n "$patch" ]; then cp "$patch" "$name/clusters/demo/patch.yaml"; fi
+	local -A patches=([$role]=${patch:+patch.yaml})
+	cat >"$name/clusters/demo/cluster.yaml" <<-SPEC
+		apiVersion: gitopsctl/v1
+		kind: Cluster
+		talos: {version: v1.14.0, contract: v1.14, secrets: secrets.yaml}
+		kubernetes: {version: v1.36.2, endpoint: "https://192.0.2.10:6443"}
+		defaults: {installDisk: /dev/sda, setHostname: false}
+		nodes:
+		- {name: controlplane, address: 192.0.2.10, role: controlplane, patches: [${patches[controlplane]:-}]}
+		- {name: worker, address: 192.0.2.20, role: worker, patches: [${patches[worker]:-}]}
+	SPEC
+	"$gitopsctl" -C "$name" render -o "$work/$name.out" 2>"$name.said" || code=$?
+	cat "$name.said"
+	if [ ! -e "$expected" ]; then
+		[ "$code" -eq 2 ] && grep -q 'patch.yaml:[0-9]' "$name.said"
+		return
+	fi
+	cp "$expected" "$name.expected/$role.yaml" && python3 "$shared/tools/same-config" "$name.expected" "$name.out/demo" &&
+		diff <(grep -oE '^kind: \w+|identity: \{\}' "$expected") <(grep -oE '^kind: \w+|identity: \{\}' "$name.out/demo/$role.yaml")
+}
+
 # input NAME VERDICT FILE PATTERN validates and renders a case. The verdict is "refused", "has" or "lacks". The last two
 # are about a rendered file, or about "-", which is what validate said.
 input() {
@@ -94,11 +121,22 @@ for source in "$shared"/cases/talhelper/*/; do
 	name=$(basename "$source")
 	check "talhelper/$name" imports "${source%/}" "talhelper-$name"
 done
+for role in controlplane worker; do
+	check "talos-1.14/$role" contract114 "114-$role" "$role" "$shared/cases/talos-1.14/base/$role.yaml"
+done
+for source in "$shared"/cases/talos-1.14/patches/*; do
+	name=$(basename "$source")
+	check "talos-1.14/$name" contract114 "114-$name" "$(cat "$source/role")" "$source/expected.yaml" "$source/patch.yaml"
+done
 check homelab homelab
 check edge edge
 while read -r name verdict file pattern; do
 	check "inputs/$name" input "$name" "$verdict" "$file" "$pattern"
 done <<'INPUTS'
+114-conflict-passes             refused -                   patch.yaml:2: .*machine.kubelet and KubeletConfig
+114-delete-does-nothing         refused -                   patch.yaml:3: .*cluster.network.cni.name
+114-diff-masked                 lacks   -                   patch.yaml
+114-resolver-hostdns            has     cp1.yaml            kind: ResolverConfig\s+hostDNS:
 cilium-direct-routes-in-tunnel  refused -                   cluster.yaml:10: .*autoDirectNodeRoutes
 cilium-strict-replacement       refused -                   cluster.yaml:10: .*kubeProxyReplacement
 dual-stack-cilium               has     cp1.yaml            ipv6:\s+enabled: true

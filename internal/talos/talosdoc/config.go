@@ -3,6 +3,7 @@ package talosdoc
 import (
 	"slices"
 
+	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
@@ -28,14 +29,39 @@ func (c Config) Get(path Path) *yaml.Node {
 	return nil
 }
 
-// Text returns a setting's scalar from the first of its homes that has one, or "".
+// Text returns a setting's scalar from the first of its homes that has one, as the path itself would spell it, or "".
 func (c Config) Text(path Path) string {
+	if move, moved := MoveOf(path); moved && move.spelling != reshaped {
+		if text := yamlnode.Text(move.spelling.toOld(c.Get(move.New))); text != "" {
+			return text
+		}
+	}
 	for _, home := range path.Homes() {
 		if text := yamlnode.Text(c.Get(home)); text != "" {
 			return text
 		}
 	}
 	return ""
+}
+
+// Home returns where a setting of the main document is to be written in this config. As for talosctl, that is its new
+// place if the config has that document.
+func (c Config) Home(path Path) Path {
+	if move, moved := MoveOf(path); moved && move.spelling == same && c.Has(move.Kind()) {
+		return move.New
+	}
+	return path
+}
+
+// OfKind returns the documents of a kind, in their order.
+func (c Config) OfKind(kind string) Config {
+	return slices.DeleteFunc(slices.Clone(c), func(d Document) bool { return d.Kind != kind })
+}
+
+// IsControlPlane reports whether the config is a control plane's.
+func (c Config) IsControlPlane() bool {
+	role, _ := machine.ParseType(c.Text(Role))
+	return role.IsControlPlane()
 }
 
 // With returns a copy that has a value at a path, or nothing there for nil. The path's document must exist.

@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -16,7 +15,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"go.yaml.in/yaml/v4"
 
-	"github.com/gitopsctl/gitopsctl/internal/spec"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc/newkinds"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -27,9 +26,11 @@ type Mistake struct {
 	// Key and Value are what does not fit, and Parent holds them. Key is nil in a list.
 	Parent, Key, Value *yaml.Node
 	UnknownKey         bool
+	// MayBeNewer marks an unknown key that resembles nothing we know, and so may be of a later Talos.
+	MayBeNewer bool
 }
 
-// Known reports whether machinery has a type for the document.
+// Known reports whether there is a type for the document.
 func (d Document) Known() bool { return d.empty() != nil }
 
 var emptyDocuments sync.Map
@@ -43,6 +44,9 @@ func (d Document) empty() config.Document {
 	if rowsByKind[d.Kind] == nil || d.APIVersion != v1alpha1.Version {
 		return nil
 	}
+	if newkinds.Types[d.Kind] != nil {
+		return newOpen(d.Kind)
+	}
 	cached, ok := emptyDocuments.Load(d.Kind)
 	if !ok {
 		loaded, err := configloader.NewFromBytes([]byte("apiVersion: v1alpha1\nkind: " + d.Kind))
@@ -54,18 +58,40 @@ func (d Document) empty() config.Document {
 	return cached.(config.Document).Clone()
 }
 
-// Decode returns a known document as machinery's type, or all that is wrong with it.
-func (d Document) Decode() (config.Document, []Mistake) {
-	typed := d.empty()
-	c := checker{values: decode(d.Node, typed) != nil}
-	c.check(reflect.TypeOf(typed), nil, nil, d.Node, d.ID())
-	if c.values && len(c.mistakes) == 0 {
+// Decode is [Document.DecodeOn] for the newest Talos.
+func (d Document) Decode() (config.Document, []Mistake) { return d.DecodeOn(newkinds.Since) }
+
+// DecodeOn returns a known document as machinery's type or, where that lacks a field, as an [*Open]. It returns nil if
+// a minor of Talos v1 would find a mistake in it, unless all of them are keys that may be newer than our types.
+func (d Document) DecodeOn(minor int) (config.Document, []Mistake) {
+	typed, mistakes := d.decodeInto(d.empty())
+	if _, isOpen := typed.(*Open); !isOpen && d.Kind != Main && slices.ContainsFunc(mistakes, isUnknownKey) {
+		open, left := d.decodeInto(newOpen(d.Kind))
+		if minor >= newkinds.Since {
+			typed, mistakes = open, left
+		}
+		for i, m := range mistakes {
+			if m.UnknownKey && !slices.ContainsFunc(left, func(other Mistake) bool { return other.Key == m.Key }) {
+				mistakes[i].Hint = fmt.Sprintf("it needs Talos v1.%d", newkinds.Since)
+			}
+		}
+	}
+	if slices.ContainsFunc(mistakes, func(m Mistake) bool { return !m.MayBeNewer }) {
+		return nil, mistakes
+	}
+	return typed, mistakes
+}
+
+func isUnknownKey(m Mistake) bool { return m.UnknownKey }
+
+func (d Document) decodeInto(typed config.Document) (config.Document, []Mistake) {
+	into := fieldsIn(typed)
+	c := checker{kind: d.Kind, values: decode(d.Node, into) != nil}
+	c.check(reflect.TypeOf(into), nil, nil, d.Node, d.ID())
+	if c.values && !slices.ContainsFunc(c.mistakes, func(m Mistake) bool { return !m.MayBeNewer }) {
 		c.add(nil, nil, d.Node, "the document is not valid", "")
 	}
-	if len(c.mistakes) > 0 {
-		return nil, c.mistakes
-	}
-	return typed, nil
+	return typed, c.mistakes
 }
 
 func decode(node *yaml.Node, into any) (err error) {
@@ -80,6 +106,7 @@ func decode(node *yaml.Node, into any) (err error) {
 
 // checker walks a document beside its type.
 type checker struct {
+	kind string
 	// values is true when decoding failed, and each value has to be tried alone.
 	values   bool
 	mistakes []Mistake
@@ -147,13 +174,11 @@ func (c *checker) checkMapping(t reflect.Type, node *yaml.Node, path string) {
 		case fieldsOf(t)[key.Value] != nil:
 			c.check(fieldsOf(t)[key.Value], node, key, value, at)
 		default:
-			hint := ""
-			if best, _ := spec.Nearest(key.Value, slices.Sorted(maps.Keys(fieldsOf(t)))); best != "" {
-				hint = fmt.Sprintf("the nearest valid key is %q", best)
-			}
+			hint, recognised := meantKey(c.kind, t, key.Value)
 			where := cmp.Or(path, "the main document")
 			c.add(node, key, value, fmt.Sprintf("unknown key %s in %s", yamlnode.QuoteKey(key.Value), where), hint)
-			c.mistakes[len(c.mistakes)-1].UnknownKey = true
+			added := &c.mistakes[len(c.mistakes)-1]
+			added.UnknownKey, added.MayBeNewer = true, !recognised && keepsUnknownKeys(t)
 		}
 	}
 }
@@ -178,6 +203,8 @@ func describe(t reflect.Type) string {
 		}
 	}
 	switch zero := reflect.Zero(t); {
+	case t == reflect.TypeFor[newkinds.FileMode]():
+		return "a mode, such as 0o644"
 	case t.Name() == "Duration":
 		return "a duration, such as 30s"
 	case zero.CanInt() || zero.CanUint():
@@ -195,7 +222,7 @@ func describe(t reflect.Type) string {
 
 // Field returns what a decoded document holds at a path of YAML keys, or nil.
 func Field(typed config.Document, keys ...string) any {
-	value := reflect.ValueOf(typed)
+	value := reflect.ValueOf(fieldsIn(typed))
 	for _, key := range keys {
 		if value = reflect.Indirect(value); value.Kind() != reflect.Struct {
 			return nil

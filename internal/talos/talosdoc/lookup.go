@@ -7,14 +7,19 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/spec"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc/newkinds"
 )
 
 // Rows is the table, in its order. It must not be changed.
 var Rows = func() []*Row {
-	rows := make([]*Row, len(table))
-	for i := range table {
-		rows[i] = &table[i]
+	all := slices.Concat(table, newKindsTable)
+	rows := make([]*Row, len(all))
+	for i := range all {
+		rows[i] = &all[i]
 		rows[i].kind, rows[i].keys = rows[i].Path.Split()
+		if len(rows[i].keys) == 0 && newkinds.Types[rows[i].kind] != nil {
+			rows[i].Since = newkinds.Since
+		}
 	}
 	return rows
 }()
@@ -94,12 +99,28 @@ func (p Path) Row() *Row {
 	return nil
 }
 
-// Homes returns where a config may have a setting: the newest of the fields that supersede it first, and itself last.
+// Homes returns where a config may have a setting in the same spelling: the newest of the fields that supersede it
+// first, and itself last.
 func (p Path) Homes() []Path {
+	if move, moved := MoveOf(p); moved && move.spelling == same {
+		return []Path{move.New, p}
+	}
 	if row := p.Row(); row != nil && row.SupersededBy != "" {
 		return append(row.SupersededBy.Homes(), p)
 	}
 	return []Path{p}
+}
+
+// IsRendered reports whether a field of the spec is rendered at a path, or above it.
+func (p Path) IsRendered() bool {
+	return slices.ContainsFunc(Rows, func(row *Row) bool {
+		return row.From != "" && strings.HasPrefix(string(p)+".", string(row.Path)+".")
+	})
+}
+
+// ControlPlaneOnly reports whether a worker refuses a kind.
+func ControlPlaneOnly(kind string) bool {
+	return rowsByKind[kind] != nil && rowsByKind[kind][0].ControlPlaneOnly
 }
 
 // Since returns the first minor of Talos v1 that accepts a kind, or 0 if all do or it is unknown.
@@ -132,8 +153,15 @@ var Components = func() (components []Component) {
 
 // SimilarKind returns the known kind that name may be a misspelling of, or "".
 func SimilarKind(name string) string {
-	if best, distance := spec.Nearest(name, slices.Sorted(maps.Keys(rowsByKind))); distance <= 2 {
-		return best
+	kinds := slices.Sorted(maps.Keys(rowsByKind))
+	// Talos's own schema and messages leave an ending out, add one, or have another word.
+	for _, meant := range []string{
+		name, name + "Config", "Kube" + name, strings.TrimPrefix(name, "Kube"), strings.TrimSuffix(name, "uration"),
+		strings.Replace(name, "Authorization", "Authorizer", 1),
+	} {
+		if best, distance := spec.Nearest(meant, kinds); best != Main && distance <= 2 && (meant == name || distance == 0) {
+			return best
+		}
 	}
 	return ""
 }

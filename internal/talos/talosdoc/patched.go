@@ -3,7 +3,10 @@ package talosdoc
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/constants"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
@@ -25,22 +28,55 @@ func PatchesOf(node clusters.Node) Patched {
 	return p
 }
 
-// At returns what the patches leave at a dotted path of the main document, and the spec's field that does it.
+// At returns what the patches leave at a dotted path of the main document, or where Talos 1.14 has moved it, and the
+// spec's field that does it.
 // The field is empty if no patch touches the path. The value is nil if one deletes it, or edits only a part of it.
 func (p Patched) At(path string) (value *yamlnode.Node, field string) {
-	keys := strings.Split(path, ".")
+	move, rest, moved := MoveAbove(path)
 	for i, documents := range p.patches {
-		for _, document := range documents {
-			leaves := leftByMerge
-			if yamlnode.IsList(document) {
+		for j, document := range documents {
+			at, leaves := path, leftByMerge
+			switch kind := yamlnode.Text(document, "kind"); {
+			case yamlnode.IsList(document):
 				leaves = leftByOperations
+			case moved && kind == move.Kind():
+				at, leaves = strings.Join(move.New.keys(), ".")+rest, move.leftByDocument
+			case kind != Main:
+				continue
 			}
-			if left, touches := leaves(document, keys); touches {
-				value, field = left, fmt.Sprintf("nodes.%s.patches.%d.%s", p.node, i, path)
+			if left, touches := leaves(document, strings.Split(at, ".")); touches {
+				value = left
+				field = fmt.Sprintf("nodes.%s.patches.%d%s.%s", p.node, i, DocumentPrefix(j, len(documents)), at)
 			}
 		}
 	}
-	return value, field
+	return value, strings.TrimSuffix(field, ".")
+}
+
+// DocumentPrefix is how clusters names one document of a patch in a path.
+func DocumentPrefix(index, count int) string {
+	if count == 1 {
+		return ""
+	}
+	return "." + strconv.Itoa(index)
+}
+
+// leftByDocument reads a patch of the move's new kind.
+func (m Move) leftByDocument(patch *yamlnode.Node, keys []string) (value *yamlnode.Node, touched bool) {
+	deleted := yamlnode.Text(patch, "$patch") == "delete"
+	switch {
+	case m.Old == CNI && deleted:
+		return yamlnode.String(constants.NoneCNI), true
+	case m.Old == CNI:
+		return yamlnode.String(constants.FlannelCNI), true
+	case m.New == Path(m.Kind()):
+		return yamlnode.Bool(!deleted), true
+	case deleted:
+		// What the spec says goes to the old field, if a patch brings that back.
+		return nil, false
+	}
+	value, touched = leftByMerge(patch, keys)
+	return m.spelling.toOld(value), touched
 }
 
 // leftByMerge reads a strategic merge patch.

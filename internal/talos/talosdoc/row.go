@@ -34,6 +34,8 @@ type Row struct {
 	// Since is the first minor of Talos v1 that accepts a kind, or a field of the main document. It is 0 for those
 	// older than we manage.
 	Since int
+	// ControlPlaneOnly marks a kind that a worker refuses.
+	ControlPlaneOnly bool
 	// ListsSince is the first minor that accepts a list as one of the field's values.
 	ListsSince int
 	// SupersededBy is the field of a newer document that says the same, and counts if both are set.

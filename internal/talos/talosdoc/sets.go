@@ -21,6 +21,8 @@ func DropRepeats(document config.Document) bool {
 	case *v1alpha1.Config:
 		s.inMachine(d.MachineConfig)
 		s.inCluster(d.ClusterConfig)
+	case *Open:
+		s.inNewKind(d)
 	case *cri.RegistryMirrorConfigV1Alpha1:
 		s.inMirror(d)
 	}
@@ -67,8 +69,35 @@ func (s *sets) inMachine(machine *v1alpha1.MachineConfig) {
 		}
 	}
 	if machine.MachineKubelet != nil {
-		s.inObject(machine.MachineKubelet.KubeletExtraConfig.Object,
-			"enforceNodeAllocatable", "registerWithTaints", "reservedMemory")
+		s.inKubelet(machine.MachineKubelet.KubeletExtraConfig.Object)
+	}
+}
+
+func (s *sets) inKubelet(settings map[string]any) {
+	s.inObject(settings, "enforceNodeAllocatable", "registerWithTaints", "reservedMemory")
+}
+
+func (s *sets) inAdmission(plugin string, settings map[string]any) {
+	if plugin == PodSecurity {
+		exemptions, _ := settings["exemptions"].(map[string]any)
+		s.inObject(exemptions, "namespaces", "usernames", "runtimeClasses")
+	}
+}
+
+func (s *sets) inScheduler(settings map[string]any) { s.inObject(settings, "profiles") }
+
+func (s *sets) inNewKind(d *Open) {
+	object := func(key string) map[string]any {
+		field, _ := Field(d, key).(v1alpha1.Unstructured)
+		return field.Object
+	}
+	switch d.Kind() {
+	case KubeletKind:
+		s.inKubelet(object("config"))
+	case AdmissionKind:
+		s.inAdmission(d.Name(), object("configuration"))
+	case SchedulerKind:
+		s.inScheduler(object("config"))
 	}
 }
 
@@ -100,9 +129,8 @@ func (s *sets) inCluster(cluster *v1alpha1.ClusterConfig) {
 		server.ExtraVolumesConfig = distinct(s, server.ExtraVolumesConfig)
 		server.AuthorizationConfigConfig = distinct(s, server.AuthorizationConfigConfig)
 		for _, plugin := range server.AdmissionControlConfig {
-			if plugin != nil && plugin.PluginName == PodSecurity {
-				exemptions, _ := plugin.PluginConfiguration.Object["exemptions"].(map[string]any)
-				s.inObject(exemptions, "namespaces", "usernames", "runtimeClasses")
+			if plugin != nil {
+				s.inAdmission(plugin.PluginName, plugin.PluginConfiguration.Object)
 			}
 		}
 	}
@@ -111,6 +139,6 @@ func (s *sets) inCluster(cluster *v1alpha1.ClusterConfig) {
 	}
 	if scheduler := cluster.SchedulerConfig; scheduler != nil {
 		scheduler.ExtraVolumesConfig = distinct(s, scheduler.ExtraVolumesConfig)
-		s.inObject(scheduler.SchedulerConfig.Object, "profiles")
+		s.inScheduler(scheduler.SchedulerConfig.Object)
 	}
 }

@@ -43,8 +43,9 @@ var (
 	trustedRoots = Rules{Effect: AtBoot, BeforeUpgrade: true, Note: "pods' pulls follow only after a reboot"}
 )
 
-// table has a row for every kind, and for each field of which there is something to say. A field without one follows
-// the rows above it in its document. Where none has an effect, the main document needs a reboot and any other is live.
+// table has a row for every kind that is older than Talos 1.14, and for each field of which there is something to say.
+// A field without one follows the rows above it in its document. Where none has an effect, the main document needs a
+// reboot and any other is live.
 //
 // The order counts in two ways: blockers are reported in it, and Kubernetes is upgraded in it.
 var table = []Row{
@@ -117,7 +118,8 @@ var table = []Row{
 	{Path: UseImagesCmdline, Since: 12, Rules: forGRUB},
 	{
 		Path: InstallImage, Holds: Image,
-		From: "node.installImage node.schematic node.secureBoot node.platform talos.factory talos.version",
+		From: "node.installImage node.schematic node.secureBoot node.platform talos.factory " +
+			"node.talosVersion talos.version",
 	},
 	{Path: "machine.kernel", Rules: live},
 	{
@@ -209,6 +211,7 @@ var table = []Row{
 	{Path: "NetworkDefaultActionConfig", Rules: trial},
 	{Path: "NetworkRuleConfig", Rules: trial},
 	{Path: "ResolverConfig", Since: 12, Rules: trial},
+	{Path: "ResolverConfig.hostDNS", Rules: live},
 	{Path: "ResolverConfig.nameservers", From: "node.nameservers"},
 	{Path: "RoutingRuleConfig", Since: 13, Rules: trial},
 	{Path: "SideroLinkConfig", Rules: trial},

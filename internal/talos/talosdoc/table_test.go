@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
+
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc/newkinds"
 )
 
 func kindRows() []*Row {
@@ -24,7 +26,7 @@ func TestKinds(t *testing.T) {
 		if !(Document{APIVersion: "v1alpha1", Kind: row.kind}).Known() {
 			t.Errorf("machinery does not know %s", row.kind)
 		}
-		if row.Since < 12 {
+		if row.Since < 12 || row.Since == newkinds.Since {
 			continue
 		}
 		file := filepath.Join(t.TempDir(), "config.yaml")
@@ -67,7 +69,9 @@ func TestEveryKindOfMachineryHasARow(t *testing.T) {
 		}
 	}
 	for _, row := range kindRows() {
-		listed = append(listed, row.kind)
+		if newkinds.Types[row.kind] == nil {
+			listed = append(listed, row.kind)
+		}
 	}
 	slices.Sort(registered)
 	if slices.Sort(listed); !slices.Equal(registered, listed) {
@@ -97,19 +101,32 @@ func exists(t reflect.Type, keys []string) bool {
 
 // A misspelt path would mask nothing and guard nothing.
 func TestEveryPathIsAFieldOfMachinery(t *testing.T) {
+	var paths []Path
 	for _, row := range Rows {
-		paths := []Path{row.Path, row.SupersededBy, row.Disabled}
+		paths = append(paths, row.Path, row.SupersededBy, row.Disabled)
 		for _, key := range []string{row.Key, row.Selector} {
 			if key != "" {
 				paths = append(paths, row.Path+".*."+Path(key))
 			}
 		}
-		for _, path := range slices.DeleteFunc(paths, func(path Path) bool { return path == "" }) {
-			kind, keys := path.Split()
-			typed := Document{APIVersion: "v1alpha1", Kind: kind}.empty()
-			if typed == nil || !exists(reflect.TypeOf(typed), keys) {
-				t.Errorf("there is no %s", path)
-			}
+	}
+	for _, s := range successors {
+		paths = append(paths, s.refuses...)
+		for _, move := range s.moves {
+			paths = append(paths, move.Old, move.New)
+		}
+	}
+	for kind := range newkinds.Types {
+		paths = append(paths, Path(kind))
+	}
+	for _, path := range slices.DeleteFunc(paths, func(path Path) bool { return path == "" }) {
+		kind, keys := path.Split()
+		typed := Document{APIVersion: "v1alpha1", Kind: kind}.empty()
+		if typed != nil && kind != Main {
+			typed = newOpen(kind)
+		}
+		if typed == nil || !exists(reflect.TypeOf(fieldsIn(typed)), keys) {
+			t.Errorf("there is no %s", path)
 		}
 	}
 }

@@ -1,0 +1,139 @@
+package talosdoc
+
+// The kinds of Talos 1.14 and the fields around them that code asks for by name.
+const (
+	AdmissionKind         = "KubeAdmissionControlConfig"
+	APIServerKind         = "KubeAPIServerConfig"
+	AuthenticationKind    = "KubeAuthenticationConfig"
+	AuthorizerKind        = "KubeAuthorizerConfig"
+	CAKind                = "KubeAPIServerCAConfig"
+	ClusterKind           = "KubeClusterConfig"
+	ControllerManagerKind = "KubeControllerManagerConfig"
+	CoreDNSKind           = "KubeCoreDNSConfig"
+	DiscoveryServiceKind  = "DiscoveryServiceConfig"
+	EncryptionKind        = "KubeEtcdEncryptionConfig"
+	ExternalManifestKind  = "KubeExternalManifestConfig"
+	FlannelKind           = "KubeFlannelCNIConfig"
+	InlineManifestKind    = "KubeInlineManifestConfig"
+	InstallKind           = "UnattendedInstallConfig"
+	KubeletKind           = "KubeletConfig"
+	KubePrismKind         = "KubePrismConfig"
+	NetworkKind           = "KubeNetworkConfig"
+	NodeKind              = "KubeNodeConfig"
+	ProxyKind             = "KubeProxyConfig"
+	ResolverKind          = "ResolverConfig"
+	SchedulerKind         = "KubeSchedulerConfig"
+	ServiceAccountKind    = "KubeServiceAccountConfig"
+	staticPodKind         = "KubeStaticPodConfig"
+	talosAPIKind          = "KubeTalosAPIAccessConfig"
+	vethKind              = "VethConfig"
+
+	CNI                   Path = "cluster.network.cni.name"
+	Endpoint              Path = "cluster.controlPlane.endpoint"
+	InstallDiskSelector   Path = InstallKind + ".provisioning.diskSelector.match"
+	StartupProbes         Path = APIServerKind + ".startupProbes"
+	TokenIssuer           Path = ServiceAccountKind + ".issuer.issuerURL"
+	manifestsDirectoryOff Path = "machine.kubelet.disableManifestsDirectory"
+	talosAPIAccess        Path = "machine.features.kubernetesTalosAPIAccess"
+)
+
+var takesDisks = Rules{Note: "takes the disks that match, only grows, and is not undone by its removal"}
+
+// newKindsTable goes on from table with the kinds of Talos 1.14. A field that moved needs no Guard, Restarts or From
+// here: those of its old row follow it, by the table of moves.
+var newKindsTable = []Row{
+	// Kubernetes on every node.
+	{Path: ClusterKind},
+	{Path: ClusterKind + ".endpoint", Rules: synced},
+	{Path: NetworkKind, Rules: synced},
+	{Path: NodeKind},
+	{Path: KubeletKind},
+	{Path: KubeletKind + ".config.staticPodURLHeader", Secret: Whole},
+	{Path: KubeletKind + ".image", Holds: Image},
+	{Path: "KubeCredentialProviderConfig"},
+	{Path: "KubeCredentialProviderConfig.configuration", Secret: Whole},
+	{Path: KubePrismKind, Rules: synced},
+	{Path: CAKind},
+	{Path: CAKind + ".acceptedCAs", Secret: Whole},
+	{Path: CAKind + ".issuingCA", Secret: Whole},
+	{Path: staticPodKind},
+	{Path: staticPodKind + ".pod", Holds: Pod},
+	{Path: staticPodKind + ".pod.metadata.annotations", Secret: Whole},
+	{Path: staticPodKind + ".pod.spec.*.*.args", Secret: Whole},
+	{Path: staticPodKind + ".pod.spec.*.*.command", Secret: Whole},
+	{Path: staticPodKind + ".pod.spec.*.*.env.*.value", Secret: Whole},
+	{Path: InlineManifestKind, Rules: onlyCreates},
+	{Path: InlineManifestKind + ".manifest", Secret: Whole},
+	{Path: ExternalManifestKind, Rules: onlyCreates},
+	{Path: ExternalManifestKind + ".headers", Secret: Whole},
+	{Path: ExternalManifestKind + ".url", Holds: ManifestURL},
+
+	// The control plane.
+	{Path: "KubeAggregatorCAConfig", ControlPlaneOnly: true},
+	{Path: "KubeAggregatorCAConfig.acceptedCAs", Secret: Whole},
+	{Path: "KubeAggregatorCAConfig.issuingCA", Secret: Whole},
+	{Path: ServiceAccountKind, ControlPlaneOnly: true},
+	{Path: TokenIssuer, From: "kubernetes.endpoint vip.address"},
+	{Path: EncryptionKind, ControlPlaneOnly: true},
+	{Path: APIServerKind, ControlPlaneOnly: true},
+	{Path: APIServerKind + ".env", Secret: Variables},
+	{Path: APIServerKind + ".image", Holds: Image},
+	{Path: AdmissionKind, ControlPlaneOnly: true},
+	{Path: "KubeAuditPolicyConfig", ControlPlaneOnly: true},
+	{Path: AuthenticationKind, ControlPlaneOnly: true},
+	{Path: AuthorizerKind, ControlPlaneOnly: true},
+	{Path: ControllerManagerKind, ControlPlaneOnly: true},
+	{Path: ControllerManagerKind + ".env", Secret: Variables},
+	{Path: ControllerManagerKind + ".image", Holds: Image, Disabled: "machine.controlPlane.controllerManager.disabled"},
+	{Path: SchedulerKind, ControlPlaneOnly: true},
+	{Path: SchedulerKind + ".env", Secret: Variables},
+	{Path: SchedulerKind + ".image", Holds: Image, Disabled: "machine.controlPlane.scheduler.disabled"},
+	{Path: ProxyKind, ControlPlaneOnly: true, Rules: synced},
+	{Path: ProxyKind + ".enabled", Rules: live},
+	{Path: ProxyKind + ".image", Holds: Image, Disabled: "cluster.proxy.disabled"},
+	{Path: FlannelKind, ControlPlaneOnly: true, Rules: synced},
+	{Path: CoreDNSKind, ControlPlaneOnly: true},
+	{Path: CoreDNSKind + ".image", Rules: synced, Holds: Image, Disabled: "cluster.coreDNS.disabled"},
+	{Path: talosAPIKind, ControlPlaneOnly: true},
+
+	// The host.
+	{Path: "DiscoveryIdentityConfig"},
+	{Path: "DiscoveryIdentityConfig.clusterID", Secret: Whole},
+	{Path: "DiscoveryIdentityConfig.clusterSecret", Secret: Whole},
+	{Path: DiscoveryServiceKind},
+	{Path: InstallKind, Rules: Rules{Note: "has no effect until a reinstall"}},
+	{Path: InstallKind + ".installer.image", Holds: Image},
+	{Path: "SecurityProfileConfig", Rules: atBoot},
+	{
+		Path:  "KernelModuleConfig",
+		Rules: Rules{Note: "a loaded module stays as it is until the next reboot", AddsAtOnce: true},
+	},
+	{Path: "SysctlConfig"},
+	{Path: "SysfsConfig"},
+	{Path: "UdevRulesConfig"},
+	{Path: "EtcFileConfig"},
+	{Path: "EtcFileConfig.contents", Secret: Whole},
+	{Path: "CRICustomizationConfig"},
+	{Path: "CRICustomizationConfig.content", Secret: Whole},
+	{Path: "CRIBaseRuntimeSpecConfig"},
+	{Path: "CRIBaseRuntimeSpecConfig.overrides.process.env", Secret: Whole},
+	{Path: "ImageCacheConfig"},
+	{Path: "ContainerConfig"},
+	{Path: "ContainerConfig.args", Secret: Whole},
+	{Path: "ContainerConfig.entrypoint", Secret: Whole},
+	{Path: "ContainerConfig.environment", Secret: Whole},
+	{Path: "ContainerConfig.image", Holds: Image},
+
+	// Storage.
+	{Path: "FilesystemScrubConfig"},
+	{Path: "FilesystemTrimConfig"},
+	{Path: "LVMLogicalVolumeConfig", Rules: takesDisks},
+	{Path: "LVMVolumeGroupConfig", Rules: takesDisks},
+	{Path: "RAIDArrayConfig", Rules: takesDisks},
+
+	// The network.
+	{Path: "BGPInstanceConfig", Rules: trial},
+	{Path: "HTTPProbeConfig", Rules: trial},
+	{Path: vethKind, Rules: trial, Holds: NewLink},
+	{Path: vethKind + ".peer.name", Holds: NewLink},
+}

@@ -1,0 +1,126 @@
+package machineconfig
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/config"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
+)
+
+// mostAdvice is how many fields one hint speaks of.
+const mostAdvice = 4
+
+// checkConflicts finds the settings that a config has both in the main document and in one of Talos 1.14.
+func (t *talosCluster) checkConflicts(node *clusters.Node, d *draft) (findings []finding) {
+	for _, conflict := range d.written.Conflicts() {
+		kind := conflict.Document.Kind
+		f := finding{
+			path: string(conflict.Field), moved: place{document: conflict.Document.ID()},
+			message: fmt.Sprintf("Talos refuses a config that has both %s and %s", conflict.Field, kind),
+		}
+		advice := adviceOn(d.written, conflict.Field, kind)
+		switch {
+		case !t.newForm && t.generates(node, conflict.Field):
+			const hint = "contract %s generates %s: write the setting there, or remove that with $patch: delete, " +
+				"or set talos.contract: v1.14"
+			f.hint = fmt.Sprintf(hint, t.spec.Talos.Contract, conflict.Field)
+		case len(advice) == 0:
+			f.hint = fmt.Sprintf("remove %s, which counts even when it is empty", conflict.Field)
+		default:
+			f.hint = strings.Join(advice[:min(len(advice), mostAdvice)], "; ")
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// generates reports whether a field of the main document is there before any patch.
+func (t *talosCluster) generates(node *clusters.Node, field talosdoc.Path) bool {
+	generated, _ := t.generateByMachinery(node)
+	main, err := talosdoc.Written(generated[0])
+	return err == nil && talosdoc.Config{main}.Get(field) != nil
+}
+
+// adviceOn says what became of each field that a config sets in an old block. Those without a new home come first.
+func adviceOn(c talosdoc.Config, field talosdoc.Path, kind string) (advice []string) {
+	var visit func(field talosdoc.Path)
+	visit = func(field talosdoc.Path) {
+		value := talosdoc.Given(c.Get(field))
+		text, hasHome := talosdoc.AdviceFor(field, kind)
+		switch _, moved := talosdoc.MoveOf(field); {
+		case value == nil:
+		case !hasHome:
+			advice = slices.Insert(advice, 0, text)
+		case moved || !yamlnode.IsMap(value):
+			advice = append(advice, text)
+		default:
+			// The document has been through its type, so these keys are Talos's own.
+			for _, key := range yamlnode.Keys(value) {
+				visit(field + "." + talosdoc.Path(key))
+			}
+		}
+	}
+	visit(field)
+	return advice
+}
+
+// withoutTarget judges a deletion whose document the config lacks. Talos ignores it, which is not what was meant if the
+// main document has that very setting.
+func (s deleteStep) withoutTarget(p *patching) *finding {
+	kind, id := s.document.Kind, s.document.ID()
+	if talosdoc.ControlPlaneOnly(kind) && p.node.Role != clusters.ControlPlane {
+		return nil
+	}
+	main, err := talosdoc.Written(p.main)
+	if err != nil || talosdoc.ReplacedBy(kind) == nil && !talosdoc.Switches(kind) ||
+		s.selector == nil && !talosdoc.Switches(kind) {
+		return nothingToDelete(s.line, id)
+	}
+	old := talosdoc.Config{main}
+	raised := old.Raised(func(other string) bool { return other == kind })
+	if !slices.ContainsFunc(raised, func(d talosdoc.Document) bool { return d.ID() == id }) {
+		return nothingToDelete(s.line, id)
+	}
+	return &finding{
+		line: s.line, hint: "change it there, or set talos.contract: v1.14",
+		message: fmt.Sprintf("$patch: delete does nothing: the config has no %s, and holds that setting in %s",
+			id, oldPathOf(s.path, kind)),
+	}
+}
+
+// oldPathOf returns the field of the main document that a dotted path in a new document was, or the first of the kind's.
+func oldPathOf(path, kind string) talosdoc.Path {
+	var found talosdoc.Path
+	for _, move := range talosdoc.Moves {
+		switch {
+		case move.Kind() != kind:
+		case strings.HasPrefix(path+".", string(move.New)+"."):
+			return move.Field()
+		case found == "":
+			found = move.Field()
+		}
+	}
+	return found
+}
+
+// movedTo says where a setting is that a deletion looks for in the main document, if a generated document has it.
+func (s deleteStep) movedTo(p *patching) string {
+	if s.document.Kind != talosdoc.Main || len(p.shared) == 0 {
+		return ""
+	}
+	for _, move := range talosdoc.Moves {
+		field := string(move.Field()) + "."
+		related := strings.HasPrefix(s.path+".", field) || strings.HasPrefix(field, s.path+".")
+		if related && slices.ContainsFunc(p.shared, func(generated config.Document) bool {
+			return generated.Kind() == move.Kind() && p.known.get(idOf(generated)) != nil
+		}) {
+			return move.Advice()
+		}
+	}
+	return ""
+}

@@ -1,0 +1,253 @@
+package machineconfig
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/types/block"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	strictjson "sigs.k8s.io/json"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc/newkinds"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
+)
+
+// checkNewKinds finds what is wrong with the documents of Talos 1.14, beyond what their old fields show.
+func (t *talosCluster) checkNewKinds(node *clusters.Node, d *draft) []finding {
+	findings := slices.Concat(t.checkConflicts(node, d), checkResolver(d.written), t.checkAbsences(node, d))
+	for _, document := range d.decoded[1:] {
+		open, isOpen := document.(*talosdoc.Open)
+		switch {
+		case !isOpen:
+		case talosdoc.ControlPlaneOnly(open.Kind()) && node.Role != clusters.ControlPlane:
+			findings = append(findings, finding{
+				moved: place{document: idOf(open)}, hint: "move the patch to controlPlanes",
+				message: "Talos allows " + open.Kind() + " only on a control plane",
+			})
+		default:
+			findings = slices.Concat(findings, t.checkFaults(open), t.checkContent(open))
+		}
+	}
+	if node.Role == clusters.ControlPlane {
+		findings = slices.Concat(findings, t.checkEncryption(d.written), checkAccess(d.written))
+	}
+	return findings
+}
+
+func (t *talosCluster) checkFaults(document *talosdoc.Open) (findings []finding) {
+	id := idOf(document)
+	for _, fault := range document.Faults() {
+		// The bundle may be all placeholders.
+		if t.spec.Placeholders && fault.OfSecret {
+			continue
+		}
+		f := finding{
+			warning: fault.Warning, moved: place{id, fault.Field}, hint: fault.Hint,
+			message: fmt.Sprintf("%s.%s %s", id, fault.Field, fault.Message),
+		}
+		if talosdoc.Path(id+"."+fault.Field) == talosdoc.InstallDiskSelector && f.hint == "" {
+			f.hint = "set it, or the node's installDisk"
+		}
+		findings = append(findings, t.atItsSource(f))
+	}
+	return findings
+}
+
+// atItsSource gives a finding the position of the spec's field that is rendered there. A patch's own replaces it.
+func (t *talosCluster) atItsSource(f finding) finding {
+	for _, move := range talosdoc.Moves {
+		if row := move.Old.Row(); row != nil && row.From != "" && string(move.New) == f.moved.document+"."+f.moved.path {
+			field, isOwn := strings.CutPrefix(strings.TrimSuffix(strings.Fields(row.From)[0], "."), "node.")
+			if f.field = field; !isOwn {
+				f.field, f.position = "", t.spec.Position(field)
+			}
+		}
+	}
+	return f
+}
+
+// checkContent judges the files that Talos writes out unread.
+func (t *talosCluster) checkContent(document *talosdoc.Open) []finding {
+	id := idOf(document)
+	switch document.Kind() {
+	case "CRICustomizationConfig":
+		content := talosdoc.As[newkinds.CRICustomizationConfig](document).Content
+		return checkTOML(finding{moved: place{id, "content"}}, id, content)
+	case talosdoc.AuthenticationKind:
+		return checkAuthentication(talosdoc.As[newkinds.KubeAuthenticationConfig](document).Configuration.Object)
+	case talosdoc.EncryptionKind:
+		settings := talosdoc.As[newkinds.KubeEtcdEncryptionConfig](document).Config.Object
+		return refusalsIn(place{id, "config"}, misfits(settings, &apiserverv1.EncryptionConfiguration{})...)
+	}
+	return nil
+}
+
+// misfits returns the keys and values of a free-form object that a file of the API server's cannot hold.
+func misfits(settings map[string]any, file any) (mistakes []string) {
+	text, err := json.Marshal(settings)
+	if err != nil {
+		return []string{"it has a value that JSON cannot hold"}
+	}
+	unknown, err := strictjson.UnmarshalStrict(text, file)
+	if err != nil {
+		return []string{quotedValue.ReplaceAllString(err.Error(), "(hidden)")}
+	}
+	for _, mistake := range unknown {
+		mistakes = append(mistakes, mistake.Error())
+	}
+	return mistakes
+}
+
+func refusalsIn(at place, mistakes ...string) []finding {
+	findings := refusals(apiServerProgram, "", "this "+at.document, mistakes...)
+	for i := range findings {
+		findings[i].moved = at
+	}
+	return findings
+}
+
+func checkAuthentication(settings map[string]any) []finding {
+	at := place{talosdoc.AuthenticationKind, "configuration"}
+	var file apiserverv1.AuthenticationConfiguration
+	if mistakes := misfits(settings, &file); mistakes != nil {
+		return refusalsIn(at, mistakes...)
+	}
+	var mistakes []string
+	for i, jwt := range file.JWT {
+		if username := jwt.ClaimMappings.Username; !strings.HasPrefix(jwt.Issuer.URL, "https://") ||
+			len(jwt.Issuer.Audiences) == 0 || username.Expression == "" && (username.Claim == "" || username.Prefix == nil) {
+			mistakes = append(mistakes, fmt.Sprintf("jwt[%d] needs an issuer.url with https, issuer.audiences, and "+
+				"claimMappings.username with a claim and a prefix, or an expression", i))
+		}
+	}
+	findings := refusalsIn(at, mistakes...)
+	if file.Anonymous == nil {
+		findings = append(findings, finding{
+			warning: true, moved: at,
+			message: "without anonymous in " + at.document + ", requests without credentials reach every path",
+			hint:    "a patch replaces the configuration as a whole; repeat the generated anonymous in it",
+		})
+	}
+	return findings
+}
+
+func (t *talosCluster) checkEncryption(c talosdoc.Config) []finding {
+	at, keys := place{talosdoc.EncryptionKind, "config"}, c.StorageKeys()
+	if len(keys) == 0 {
+		return []finding{{
+			moved: at, message: "a control plane needs the providers of a " + at.document,
+			hint: "to replace the generated document, delete it and add yours in one patch",
+		}}
+	}
+	if !c.Has(at.document) || t.spec.Placeholders {
+		return nil
+	}
+	var mistakes []string
+	for _, key := range keys {
+		if mistake := keyMistake(key.Provider, key.Secret); mistake != "" {
+			mistakes = append(mistakes, fmt.Sprintf("a key of %s %s", key.Provider, mistake))
+		} else if key.Name == "" && key.Provider != talosdoc.Plain {
+			mistakes = append(mistakes, fmt.Sprintf("a key of %s has no name", key.Provider))
+		}
+	}
+	findings := refusalsIn(at, mistakes...)
+	for i := range findings {
+		findings[i].position = t.spec.Position("talos.secrets")
+	}
+	return findings
+}
+
+// checkAccess finds what Talos no longer adds by itself, once there is a KubeAPIServerConfig.
+func checkAccess(c talosdoc.Config) (findings []finding) {
+	if !c.Has(talosdoc.APIServerKind) {
+		return nil
+	}
+	if !c.Has(talosdoc.AuthenticationKind) {
+		findings = append(findings, finding{
+			moved: place{document: talosdoc.AuthenticationKind}, hint: "a KubeAPIServerConfig needs one",
+			message: "the API server would not start without a " + talosdoc.AuthenticationKind,
+		})
+	}
+	types := yamlnode.Items(c.Legacy().Get("cluster.apiServer.authorizationConfig"))
+	has := func(wanted string) bool {
+		return slices.ContainsFunc(types, func(item *yamlnode.Node) bool { return yamlnode.Text(item, "type") == wanted })
+	}
+	for _, wanted := range []string{"Node", "RBAC"} {
+		if !has(wanted) {
+			findings = append(findings, finding{
+				// A webhook may answer in their place.
+				warning: has("Webhook"), moved: place{document: talosdoc.AuthorizerKind + "/" + strings.ToLower(wanted)},
+				message: fmt.Sprintf("the API server has no %s of the type %s", talosdoc.AuthorizerKind, wanted),
+				hint:    "beside a KubeAPIServerConfig, Talos adds none",
+			})
+		}
+	}
+	return findings
+}
+
+func checkResolver(c talosdoc.Config) []finding {
+	servers := yamlnode.Items(c.Get(talosdoc.ResolverKind + ".nameservers"))
+	if c.Text("machine.features.hostDNS.enabled") == "true" || !slices.ContainsFunc(servers,
+		func(server *yamlnode.Node) bool { return yamlnode.Get(server, "tlsServerName") != nil }) {
+		return nil
+	}
+	return []finding{{moved: place{talosdoc.ResolverKind, "nameservers"}, message: "encrypted DNS needs hostDNS.enabled"}}
+}
+
+// absences say what it means that a generated document is gone, and no old field stands in for it.
+var absences = []struct {
+	kind, field, outcome, hint string
+	warning                    bool
+}{
+	{talosdoc.NetworkKind, "cluster.network", "Talos starts no kubelet", "", false},
+	{talosdoc.CAKind, "cluster.ca", "the node cannot be part of Kubernetes", "", false},
+	{"KubeAggregatorCAConfig", "cluster.aggregatorCA", "Talos starts no API server", "", false},
+	{talosdoc.ServiceAccountKind, "cluster.serviceAccount", "Talos starts no API server", "", false},
+	{talosdoc.KubeletKind, "machine.kubelet", "the kubelet" + runsDefault, "", true},
+	{talosdoc.APIServerKind, "cluster.apiServer", "the API server" + runsDefault, "", true},
+	{talosdoc.ControllerManagerKind, "cluster.controllerManager", "the controller manager" + runsDefault, turnOff, true},
+	{talosdoc.SchedulerKind, "cluster.scheduler", "the scheduler" + runsDefault, turnOff, true},
+	{talosdoc.ProxyKind, "cluster.proxy", "kube-proxy still runs, and" + runsDefault, turnOff, true},
+	{talosdoc.CoreDNSKind, "cluster.coreDNS", "CoreDNS still runs", turnOff, true},
+}
+
+const (
+	runsDefault = " has Talos's default version, whatever kubernetes.version says"
+	turnOff     = "to turn it off, keep the document and set enabled: false"
+)
+
+func (t *talosCluster) checkAbsences(node *clusters.Node, d *draft) (findings []finding) {
+	for _, a := range absences {
+		generated := t.newForm && (node.Role == clusters.ControlPlane || !talosdoc.ControlPlaneOnly(a.kind))
+		if generated && !d.written.Has(a.kind) && d.written.Get(talosdoc.Path(a.field)) == nil {
+			findings = append(findings, finding{
+				warning: a.warning, moved: place{document: a.kind}, hint: a.hint,
+				message: fmt.Sprintf("without %s, %s", a.kind, a.outcome),
+			})
+		}
+	}
+	return findings
+}
+
+// checkSystemVolumes has machinery judge each volume that Talos 1.14 added as it would EPHEMERAL, of which it was part.
+func (t *talosCluster) checkSystemVolumes(d *draft) (findings []finding) {
+	for _, document := range d.decoded[1:] {
+		if t.version.Minor < newkinds.Since || !isNewSystemVolume(document) {
+			continue
+		}
+		volume := forMachinery(document.Clone())[0].(*block.VolumeConfigV1Alpha1)
+		volume.MetaName = constants.EphemeralPartitionLabel
+		_, err := volume.Validate(metal{})
+		for _, message := range messagesOf(err) {
+			f := explain(idOf(document) + ": " + message)
+			f.moved.document = idOf(document)
+			findings = append(findings, f)
+		}
+	}
+	return findings
+}

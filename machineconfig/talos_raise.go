@@ -1,0 +1,183 @@
+package machineconfig
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
+)
+
+// newDefaults are the documents of contract v1.14 that say something which no older contract does.
+var newDefaults, _ = talosdoc.Parse([]byte(`
+{apiVersion: v1alpha1, kind: VolumeConfig, name: EPHEMERAL, mount: {secure: true}}
+---
+{apiVersion: v1alpha1, kind: FilesystemTrimConfig, interval: 168h}
+---
+{apiVersion: v1alpha1, kind: SecurityProfileConfig, workloadIsolation: true}
+---
+apiVersion: v1alpha1
+kind: KubeAuthenticationConfig
+configuration:
+  anonymous: {enabled: true, conditions: [{path: /livez}, {path: /readyz}, {path: /healthz}]}
+  jwt: []
+`))
+
+// generatedOrder is that of Talos's generator. The empty kind stands for those that it lists nowhere.
+var generatedOrder = []string{
+	v1alpha1.Version, talosdoc.DiscoveryServiceKind, "DiscoveryIdentityConfig", talosdoc.InstallKind,
+	talosdoc.ResolverKind, "SysctlConfig", "VolumeConfig", "FilesystemTrimConfig", "SecurityProfileConfig",
+	"RegistryMirrorConfig", "HostnameConfig", talosdoc.ClusterKind, talosdoc.NodeKind, talosdoc.KubeletKind,
+	talosdoc.NetworkKind, talosdoc.CAKind, talosdoc.KubePrismKind, "KubeAggregatorCAConfig", talosdoc.AdmissionKind,
+	"KubeAuditPolicyConfig", talosdoc.AuthenticationKind, talosdoc.AuthorizerKind, talosdoc.EncryptionKind,
+	talosdoc.ServiceAccountKind, talosdoc.APIServerKind, talosdoc.ControllerManagerKind, talosdoc.SchedulerKind,
+	talosdoc.ProxyKind, talosdoc.FlannelKind, talosdoc.CoreDNSKind, talosdoc.ExternalManifestKind,
+	talosdoc.InlineManifestKind, "",
+}
+
+// gatewayManifest names the document that downloads the Gateway API. Talos applies the downloads in the order of their
+// names, after the inline manifests' own.
+const gatewayManifest = "gateway-api"
+
+// raise turns a config of contract v1.13 into one of v1.14, which machinery cannot generate yet. The new documents are
+// shared between the nodes that have the same.
+func (t *talosCluster) raise(node *clusters.Node, generated []config.Document) ([]config.Document, []finding) {
+	var old talosdoc.Config
+	var documents []config.Document
+	for _, document := range generated {
+		if _, isMain := document.(*v1alpha1.Config); !isMain && document.Kind() != talosdoc.ResolverKind {
+			documents = append(documents, document)
+		} else if written, err := talosdoc.Written(document); err == nil {
+			old = append(old, written)
+		}
+	}
+	var names talosdoc.Config
+	if t.spec.GatewayAPI != nil && node.Role == clusters.ControlPlane {
+		names = talosdoc.Config{talosdoc.NewDocument(talosdoc.ExternalManifestKind, gatewayManifest)}.
+			With(talosdoc.ExternalManifestKind+".url", yamlnode.Items(old.Get("cluster.extraManifests"))[0])
+	}
+	raised := old.Raised(func(string) bool { return true }, names...)
+	if node.Role == clusters.ControlPlane {
+		raised = withNewControlPlane(raised)
+	}
+	for _, document := range slices.Concat(raised, newDefaults) {
+		if talosdoc.ControlPlaneOnly(document.Kind) && node.Role != clusters.ControlPlane {
+			continue
+		}
+		decoded, err := t.decodeShared(document)
+		if err != nil {
+			return nil, []finding{{position: t.spec.Position("talos.contract"), message: err.Error()}}
+		}
+		documents = append(documents, decoded)
+	}
+	rank := func(d config.Document) int {
+		if i := slices.Index(generatedOrder, d.Kind()); i >= 0 {
+			return i
+		}
+		return len(generatedOrder)
+	}
+	slices.SortStableFunc(documents, func(a, b config.Document) int { return rank(a) - rank(b) })
+	return documents, nil
+}
+
+// withNewControlPlane takes out what only keeps an older contract's behaviour.
+func withNewControlPlane(c talosdoc.Config) talosdoc.Config {
+	c = c.With(talosdoc.StartupProbes, nil)
+	// A new cluster has no Secret that is not encrypted. One with an aescbc key is not new, and keeps its fallbacks,
+	// where Talos's generator would name that key's provider wrongly.
+	entry := yamlnode.Items(c.Get(talosdoc.EncryptionKind + ".config.resources"))[0]
+	if providers := yamlnode.Get(entry, "providers"); !slices.ContainsFunc(providers.Content,
+		func(provider *yamlnode.Node) bool { return yamlnode.Get(provider, "aescbc") != nil }) {
+		providers.Content = providers.Content[:1]
+	}
+	return c
+}
+
+// decodeShared decodes each distinct generated document once.
+func (t *talosInput) decodeShared(document talosdoc.Document) (config.Document, error) {
+	var key strings.Builder
+	yamlnode.Each(document.Node, func(n *yamlnode.Node) {
+		fmt.Fprintf(&key, "%d %d %s %d %s", n.Kind, len(n.Content), n.Tag, len(n.Value), n.Value)
+	})
+	once, _ := t.raised.LoadOrStore(key.String(), sync.OnceValues(func() (config.Document, error) {
+		decoded, mistakes := document.Decode()
+		if len(mistakes) > 0 {
+			return nil, errors.New(mistakes[0].Message)
+		}
+		written, err := talosdoc.Written(decoded)
+		t.written.Store(decoded, written)
+		return decoded, err
+	}))
+	return once.(func() (config.Document, error))()
+}
+
+// selectsNoDisk reports whether the install document is still as it was generated for a node without an installDisk.
+// Talos generates none then. Ours holds the image, in case a patch picks a disk.
+func (p *patching) selectsNoDisk() bool {
+	install := p.known.get(talosdoc.InstallKind)
+	return p.node.InstallDisk == "" && install != nil && p.isShared(*install)
+}
+
+func (p *patching) dropIdleInstall() {
+	if p.selectsNoDisk() {
+		p.remove(*p.known.get(talosdoc.InstallKind))
+	}
+}
+
+// handBack keeps what the spec says from being lost with a generated document. Once patches have deleted that and
+// brought its old block back, for a setting that has no new home, the spec's values go there, under the patches' own.
+func (t *talosCluster) handBack(p *patching) []finding {
+	if p.main.MachineConfig != nil && p.main.MachineConfig.MachineInstall != nil {
+		p.dropIdleInstall()
+	}
+	for _, generated := range p.shared {
+		kind := generated.Kind()
+		if p.known.get(idOf(generated)) != nil || nameOf(generated) != "" || slices.Contains(p.handedBack, kind) {
+			continue
+		}
+		main, err := talosdoc.Written(p.main)
+		if err != nil || !slices.ContainsFunc(talosdoc.ReplacedBy(kind), func(old talosdoc.Path) bool {
+			return talosdoc.Config{main}.Get(old) != nil
+		}) {
+			continue
+		}
+		p.handedBack = append(p.handedBack, kind)
+		if err := t.restoreSettings(p, main, kind); err != nil {
+			return []finding{{field: "patches", message: "the spec's settings do not fit where " + kind + " was"}}
+		}
+	}
+	return nil
+}
+
+func (t *talosCluster) restoreSettings(p *patching, main talosdoc.Document, kind string) error {
+	generated, _ := t.generateByMachinery(p.node)
+	old, err := talosdoc.Written(generated[0])
+	if err != nil {
+		return err
+	}
+	if _, own := p.node.Labels[constants.LabelExcludeFromExternalLB]; !own {
+		yamlnode.Delete(old.Node, "machine", "nodeLabels", constants.LabelExcludeFromExternalLB)
+	}
+	for _, move := range talosdoc.Moves {
+		// The choice of the CNI is part of the network's old block.
+		if (move.Kind() == kind || move.Old == talosdoc.CNI && kind == talosdoc.NetworkKind) && move.Old.IsRendered() {
+			_, keys := move.Old.Split()
+			patched := talosdoc.Given(yamlnode.Get(main.Node, keys...))
+			yamlnode.Set(main.Node, talosdoc.Over(patched, yamlnode.Get(old.Node, keys...)), keys...)
+		}
+	}
+	decoded, mistakes := main.Decode()
+	if len(mistakes) > 0 {
+		return errors.New(mistakes[0].Message)
+	}
+	p.main, p.mainText = decoded.(*v1alpha1.Config), nil
+	return nil
+}

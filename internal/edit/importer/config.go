@@ -7,9 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
-	"github.com/siderolabs/talos/pkg/machinery/config/encoder"
-
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
@@ -24,44 +21,39 @@ func ParseConfig(data []byte) (Config, error) {
 		return nil, errors.New("the machine config is not valid YAML")
 	}
 	for _, document := range documents {
-		yamlnode.StripComments(document)
-		yamlnode.Each(document, func(n *yamlnode.Node) { n.Line = 0 })
+		bare(document)
 	}
 	return documents, nil
+}
+
+// bare strips a document of what ties it to its text.
+func bare(document *yamlnode.Node) *yamlnode.Node {
+	yamlnode.StripComments(document)
+	yamlnode.Each(document, func(n *yamlnode.Node) { n.Line = 0 })
+	return document
 }
 
 // Normal returns the config as Talos itself would write it, so that equal configs are spelt alike.
 // Documents of unknown kinds stay as they are.
 func (c Config) Normal() (Config, error) {
 	var normal Config
-	for _, document := range c {
-		apiVersion, kind := yamlnode.Text(document, "apiVersion"), yamlnode.Text(document, "kind")
-		if !(talosdoc.Document{APIVersion: apiVersion, Kind: kind}).Known() {
-			normal = append(normal, yamlnode.Clone(document))
+	for _, document := range c.Documents() {
+		if !document.Known() {
+			normal = append(normal, yamlnode.Clone(document.Node))
 			continue
 		}
-		data, err := yamlnode.Write(document)
-		if err != nil {
-			return nil, err
+		typed, mistakes := document.Decode()
+		if typed == nil {
+			return nil, fmt.Errorf("document %s: %s", DocumentID(document.Node), mistakes[0].Message)
 		}
-		loaded, err := configloader.NewFromBytes(data)
-		if err == nil {
-			// No spec renders a repeat in a set.
-			for _, typed := range loaded.Documents() {
-				talosdoc.DropRepeats(typed)
-			}
-			data, err = loaded.EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))
-		}
+		// No spec renders a repeat in a set.
+		talosdoc.DropRepeats(typed)
+		written, err := talosdoc.Written(typed)
 		if err != nil {
 			// The library's message quotes the document.
-			const message = "document %s has a field or a value that this release cannot read"
-			return nil, fmt.Errorf(message, DocumentID(document))
+			return nil, fmt.Errorf("document %s has a value that this release cannot write", DocumentID(document.Node))
 		}
-		parsed, err := ParseConfig(data)
-		if err != nil {
-			return nil, err
-		}
-		normal = append(normal, parsed...)
+		normal = append(normal, bare(written.Node))
 	}
 	return normal, nil
 }
@@ -106,14 +98,21 @@ func (c Config) Documents() talosdoc.Config {
 	return documents
 }
 
+// ConfigOf is the reverse of [Config.Documents].
+func ConfigOf(documents talosdoc.Config) Config {
+	c := make(Config, len(documents))
+	for i, document := range documents {
+		c[i] = document.Node
+	}
+	return c
+}
+
 // OldForm returns the config with what Talos 1.14's documents say in the v1alpha1 fields that they replace.
 // It is for reading values, wherever they stand.
-func (c Config) OldForm() Config { return c }
+func (c Config) OldForm() Config { return ConfigOf(c.Documents().Legacy()) }
 
 // InstallImage returns the installer that the config names, or "".
-func (c Config) InstallImage() string {
-	return yamlnode.Text(c.OldForm().Main(), "machine", "install", "image")
-}
+func (c Config) InstallImage() string { return c.Documents().Text(talosdoc.InstallImage) }
 
 // OfKind returns the documents of one kind.
 func (c Config) OfKind(kind string) []*yamlnode.Node {
@@ -122,7 +121,8 @@ func (c Config) OfKind(kind string) []*yamlnode.Node {
 	})
 }
 
-// Differences returns the paths at which two configs differ. Empty collections do not count.
+// Differences returns the paths at which two configs differ. An empty collection counts only as
+// a mapping in a list's item, where it may be all that the item says: "identity: {}".
 func (c Config) Differences(other Config) []string {
 	ours, theirs := c.leaves(), other.leaves()
 	var paths []string
@@ -141,20 +141,31 @@ func (c Config) Differences(other Config) []string {
 
 func (c Config) leaves() map[string]string {
 	leaves := map[string]string{}
-	var collect func(path string, n *yamlnode.Node)
-	collect = func(path string, n *yamlnode.Node) {
-		if yamlnode.IsScalar(n) && !yamlnode.IsNull(n) {
+	var collect func(path string, n *yamlnode.Node, inItem bool)
+	collect = func(path string, n *yamlnode.Node, inItem bool) {
+		if yamlnode.IsScalar(n) && !yamlnode.IsNull(n) || inItem && yamlnode.IsMap(n) && len(n.Content) == 0 {
 			leaves[strings.TrimPrefix(path, mainID+".")] = n.Value
 		}
-		for _, key := range yamlnode.Keys(n) {
-			collect(path+"."+key, yamlnode.Get(n, key))
+		for key, value := range yamlnode.Fields(n) {
+			collect(path+"."+key.Value, value, inItem)
 		}
 		for i, item := range yamlnode.Items(n) {
-			collect(path+"["+strconv.Itoa(i)+"]", item)
+			collect(path+"["+strconv.Itoa(i)+"]", item, true)
 		}
 	}
 	for _, document := range c {
-		collect(DocumentID(document), document)
+		collect(DocumentID(document), document, false)
+	}
+	if order := c.authorizers(); order != nil {
+		leaves["the order of the "+talosdoc.AuthorizerKind+" documents"] = strings.Join(order, " ")
 	}
 	return leaves
+}
+
+// authorizers returns their IDs in the order in which the API server asks them, which is that of the documents.
+func (c Config) authorizers() (ids []string) {
+	for _, document := range c.OfKind(talosdoc.AuthorizerKind) {
+		ids = append(ids, DocumentID(document))
+	}
+	return ids
 }

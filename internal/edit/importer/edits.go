@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/version"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -17,6 +19,8 @@ type edit struct {
 	remove bool
 	// value is merged in. It is nil for a removal alone.
 	value *yamlnode.Node
+	// order names the documents among which this one has its place. Only nodes that agree in it share the edit.
+	order string
 }
 
 // edits returns what turns the config into the wanted one.
@@ -27,42 +31,115 @@ func (c Config) edits(wanted Config) []edit {
 			edits = append(edits, edit{document: document, remove: true})
 		}
 	}
+	order, misplaced := strings.Join(wanted.authorizers(), " "), c.misplacedAuthorizers(wanted)
 	for _, document := range wanted {
 		id := DocumentID(document)
-		changes := compare(nil, c.Find(id), document)
-		switch {
-		case id == mainID || len(changes) == 0:
-			for _, e := range changes {
-				e.document = document
-				edits = append(edits, e)
-			}
-		case c.Find(id) == nil:
-			edits = append(edits, edit{document: document, value: document})
-		case slices.ContainsFunc(changes, func(e edit) bool { return e.remove }):
-			edits = append(edits, edit{document: document, remove: true, value: document})
-		default:
-			partial := header(document)
-			for _, e := range changes {
-				yamlnode.Set(partial, e.value, e.path...)
-			}
-			edits = append(edits, edit{document: document, value: partial})
+		if have := c.Find(id); slices.Contains(misplaced, id) {
+			edits = append(edits, edit{document: document, remove: have != nil, value: document, order: order})
+		} else {
+			edits = append(edits, documentEdits(have, document)...)
 		}
 	}
 	return edits
 }
+
+// misplacedAuthorizers returns the wanted ones that must be added anew. A patch can put one only at the end.
+func (c Config) misplacedAuthorizers(wanted Config) []string {
+	left := wanted.authorizers()
+	for _, id := range c.authorizers() {
+		if len(left) > 0 && id == left[0] && yamlnode.Equal(c.Find(id), wanted.Find(id)) {
+			left = left[1:]
+		}
+	}
+	return left
+}
+
+func documentEdits(have, want *yamlnode.Node) []edit {
+	changes := compare(nil, have, want)
+	for i := range changes {
+		changes[i].document = want
+	}
+	kind := yamlnode.Text(want, "kind")
+	switch {
+	case kind == talosdoc.Main || len(changes) == 0:
+		return changes
+	case have == nil:
+		return []edit{{document: want, value: want}}
+	case kind != talosdoc.EncryptionKind && (talosdoc.Since(kind) > version.Machinery || kind == talosdoc.ResolverKind):
+		// The spec's fields render into these, and would be lost with the document.
+		for _, edits := range [][]edit{changes, wholeFields(changes)} {
+			if reaches(have, edits, want) {
+				return edits
+			}
+		}
+	case !slices.ContainsFunc(changes, func(e edit) bool { return e.remove }):
+		partial := header(want)
+		for _, e := range changes {
+			yamlnode.Set(partial, e.value, e.path...)
+		}
+		if edits := []edit{{document: want, value: partial}}; reaches(have, edits, want) {
+			return edits
+		}
+	}
+	return []edit{{document: want, remove: true, value: want}}
+}
+
+// wholeFields widens edits to the document's own fields, for those that a patch replaces.
+func wholeFields(edits []edit) (whole []edit) {
+	for _, e := range edits {
+		if !slices.ContainsFunc(whole, func(w edit) bool { return w.path[0] == e.path[0] }) {
+			value := yamlnode.Get(e.document, e.path[0])
+			whole = append(whole, edit{document: e.document, path: e.path[:1], remove: value == nil, value: value})
+		}
+	}
+	return whole
+}
+
+// reaches reports whether Talos's rules of merging make the wanted document of another and its edits.
+func reaches(have *yamlnode.Node, edits []edit, want *yamlnode.Node) bool {
+	left, patch := yamlnode.Clone(have), header(want)
+	for _, e := range edits {
+		if len(e.path) == 0 {
+			patch = e.value
+			continue
+		}
+		if e.remove {
+			yamlnode.Delete(left, e.path...)
+		}
+		yamlnode.Set(patch, yamlnode.Clone(e.value), e.path...)
+	}
+	pair := Config{left, patch}.Documents()
+	if !pair[0].Known() {
+		return true
+	}
+	target, _ := pair[0].Decode()
+	change, _ := pair[1].Decode()
+	if target == nil || change == nil {
+		return false
+	}
+	merged, err := talosdoc.Merge(target, change)
+	if err != nil {
+		return false
+	}
+	written, err := talosdoc.Written(merged)
+	return err == nil && len(Config{written.Node}.Differences(Config{want})) == 0
+}
+
+// keyedMaps lose their keys one by one. To delete the whole map would also delete any key that the user adds later.
+var keyedMaps = []string{"machine.nodeLabels", "labels", "taints"}
 
 func compare(path []string, have, want *yamlnode.Node) []edit {
 	joined := strings.Join(path, ".")
 	switch {
 	case yamlnode.Equal(have, want):
 		return nil
-	case want == nil && joined == "machine.nodeLabels":
-		// Deleting the whole map would also delete any label that the user adds later.
+	case want == nil && slices.Contains(keyedMaps, joined):
 		want = yamlnode.Map()
 	case want == nil:
 		return []edit{{path: path, remove: true}}
-	case joined == "cluster.apiServer.auditPolicy", yamlnode.IsScalar(want), have == nil && len(want.Content) == 0:
-		// A patch replaces these whole.
+	case joined == "cluster.apiServer.auditPolicy", yamlnode.IsScalar(want), have == nil && len(want.Content) == 0,
+		yamlnode.Get(want, "crt") != nil:
+		// A patch replaces these whole, and a certificate together with its key.
 		return []edit{{path: path, value: want}}
 	}
 	if yamlnode.IsList(want) {
@@ -124,13 +201,16 @@ func documents(edits []edit) (clearing, setting []*yamlnode.Node) {
 	add := func(patch *[]*yamlnode.Node, e edit, value *yamlnode.Node) {
 		switch {
 		case len(e.path) > 0:
-			if Config(*patch).Main() == nil {
+			id := DocumentID(e.document)
+			if missing := Config(*patch).Find(id) == nil; missing && id == mainID {
 				*patch = slices.Insert(*patch, 0, yamlnode.Map())
+			} else if missing {
+				*patch = append(*patch, header(e.document))
 			}
 			if value == nil {
 				value = deletion()
 			}
-			yamlnode.Set(Config(*patch).Main(), yamlnode.Clone(value), e.path...)
+			yamlnode.Set(Config(*patch).Find(id), yamlnode.Clone(value), e.path...)
 		case value == nil:
 			document := header(e.document)
 			yamlnode.Set(document, yamlnode.String("delete"), "$patch")
@@ -140,7 +220,12 @@ func documents(edits []edit) (clearing, setting []*yamlnode.Node) {
 		}
 	}
 	for _, e := range edits {
-		if e.remove && e.value != nil {
+		switch {
+		case !e.remove || e.value == nil:
+		case len(e.path) == 0 && talosdoc.Since(yamlnode.Text(e.document, "kind")) > version.Machinery:
+			// A config may be invalid without the document, so one patch does both.
+			add(&setting, e, nil)
+		default:
 			add(&clearing, e, nil)
 		}
 		add(&setting, e, e.value)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -79,19 +80,21 @@ func withRole(nodes []*Node, role clusters.Role) []*Node {
 
 var (
 	// controlPlaneTopics must not reach a worker, even one that is added later.
-	controlPlaneTopics = regexp.MustCompile(`^(vip|machine-(features|node-labels)|` +
+	controlPlaneTopics = regexp.MustCompile(`^(vip|machine-(features|node-labels)|kube-(node|.*manifest)|` +
 		`cluster-(api-server|etcd|controller-manager|scheduler|proxy|.*manifests))$`)
 	// machineTopics describe one machine, even if it is the only one of its role.
-	machineTopics = regexp.MustCompile(`^(network|hostname|machine-(network|install|disks)|.*volume.*)$`)
+	machineTopics = regexp.MustCompile(`^(network|hostname|unattended-install|machine-(network|install|disks)|.*volume.*)$`)
 )
 
 func (d *Draft) layerOf(b *batch) Layer {
 	role := b.nodes[0].Role
 	wholeRole := slices.Equal(b.nodes, withRole(d.Nodes, role))
+	forControlPlanes := controlPlaneTopics.MatchString(b.topic) ||
+		talosdoc.ControlPlaneOnly(yamlnode.Text(b.edits[0].document, "kind"))
 	switch {
 	case len(b.nodes) == 1 && machineTopics.MatchString(b.topic):
 		return OneNode
-	case wholeRole && role == clusters.ControlPlane && controlPlaneTopics.MatchString(b.topic):
+	case wholeRole && role == clusters.ControlPlane && forControlPlanes:
 		return RoleNodes
 	case len(b.nodes) == len(d.Nodes):
 		return AllNodes
@@ -148,11 +151,11 @@ func (n *Node) Label() string {
 func (e edit) key() string {
 	var value strings.Builder
 	yamlnode.Each(e.value, func(n *yamlnode.Node) { fmt.Fprintf(&value, "%d %q ", len(n.Content), n.Value) })
-	return fmt.Sprintf("%s %q %t %s", DocumentID(e.document), e.path, e.remove, value.String())
+	return fmt.Sprintf("%s %q %t %q %s", DocumentID(e.document), e.path, e.remove, e.order, value.String())
 }
 
 func (e edit) topic() string {
-	if len(e.path) > 0 {
+	if DocumentID(e.document) == mainID {
 		return Slug(strings.Join(e.path[:min(2, len(e.path))], "-"))
 	}
 	return Topic(e.document)
@@ -160,7 +163,7 @@ func (e edit) topic() string {
 
 var (
 	linkKinds = regexp.MustCompile(`^(Link|LinkAlias|Bond|Bridge|VLAN|DHCPv4|DHCPv6|Wireguard|DummyLink)Config$`)
-	wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])`)
+	wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z]{2})`)
 )
 
 // Topic names what a patch's document is about, for the name of its file.
@@ -187,7 +190,7 @@ func Topic(document *yamlnode.Node) string {
 
 // Slug turns any text into a file name: "nodeLabels" becomes "node-labels".
 func Slug(text string) string {
-	text = notInName.ReplaceAllString(wordStart.ReplaceAllString(text, "$1-$2"), "-")
+	text = notInName.ReplaceAllString(wordStart.ReplaceAllString(text, "$1$3-$2$4"), "-")
 	if text = strings.ToLower(strings.Trim(text, "-")); text == "" {
 		return "patch"
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/kube/nodemeta"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -25,8 +26,11 @@ var nodeFields = []nodeField{
 	{"installDisk", machine("install", "disk")},
 	{"setHostname", func(Config) *yamlnode.Node { return yamlnode.Bool(false) }},
 	{"nameservers", nameservers},
-	{"kernelModules", machine("kernel", "modules")},
-	{"sysctls", machine("sysctls")},
+	// A config may have these in both forms, of which the field renders one.
+	{"kernelModules", func(c Config) *yamlnode.Node { return yamlnode.Get(c.Main(), "machine", "kernel", "modules") }},
+	{"kernelModules", moduleDocuments},
+	{"sysctls", func(c Config) *yamlnode.Node { return yamlnode.Get(c.Main(), "machine", "sysctls") }},
+	{"sysctls", func(c Config) *yamlnode.Node { return yamlnode.Get(c.Find("SysctlConfig"), "params") }},
 	{"kubelet.extraArgs", machine("kubelet", "extraArgs")},
 	{"kubelet.extraConfig", machine("kubelet", "extraConfig")},
 	{"kubelet.nodeIPSubnets", machine("kubelet", "nodeIP", "validSubnets")},
@@ -38,8 +42,21 @@ var nodeFields = []nodeField{
 
 var interfacesField = nodeField{"interfaces", interfaces}
 
+// machine reads a setting under "machine", or from the document that has taken its place.
 func machine(path ...string) func(Config) *yamlnode.Node {
-	return func(c Config) *yamlnode.Node { return yamlnode.Get(yamlnode.Get(c.Main(), "machine"), path...) }
+	return func(c Config) *yamlnode.Node {
+		return yamlnode.Get(yamlnode.Get(c.OldForm().Main(), "machine"), path...)
+	}
+}
+
+func moduleDocuments(c Config) *yamlnode.Node {
+	modules := yamlnode.List()
+	for _, document := range c.OfKind("KernelModuleConfig") {
+		module := yamlnode.At(yamlnode.Get(document, "name"), "name")
+		yamlnode.Set(module, yamlnode.Get(document, "parameters"), "parameters")
+		modules.Content = append(modules.Content, module)
+	}
+	return unlessEmpty(modules)
 }
 
 func unlessEmpty(n *yamlnode.Node) *yamlnode.Node {
@@ -137,12 +154,14 @@ func (f *fitting) controlPlane() int {
 
 func (f *fitting) guessScheduling() bool {
 	yamlnode.Set(f.Spec, yamlnode.Bool(true), "kubernetes", "scheduleOnControlPlanes")
-	return yamlnode.True(f.wanted[f.controlPlane()].Main(), "cluster", "allowSchedulingOnControlPlanes")
+	main := f.wanted[f.controlPlane()].OldForm().Main()
+	return yamlnode.True(main, "cluster", "allowSchedulingOnControlPlanes")
 }
 
 func (f *fitting) guessCertSANs() bool {
 	for _, e := range f.edits[f.controlPlane()] {
-		if slices.Equal(e.path, []string{"cluster", "apiServer", "certSANs"}) && e.value != nil {
+		path := talosdoc.Path(strings.TrimPrefix(DocumentID(e.document)+"."+strings.Join(e.path, "."), mainID+"."))
+		if slices.Contains(talosdoc.Path("cluster.apiServer.certSANs").Homes(), path) && e.value != nil {
 			yamlnode.Set(f.Spec, e.value, "kubernetes", "certSANs")
 			return true
 		}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/version"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -38,6 +40,9 @@ func (d *Draft) Fit(wanted []Config, extent Extent) error {
 			return true
 		})
 	}
+	if err := f.selectDisks(); err != nil {
+		return err
+	}
 	if err := d.factor(f.edits); err != nil {
 		return err
 	}
@@ -61,6 +66,27 @@ func (f *fitting) remaining() ([][]edit, error) {
 		edits[i] = config.edits(f.wanted[i])
 	}
 	return edits, err
+}
+
+// selectDisks adds the disk selectors that installDisk cannot say. From contract v1.14 a selector brings the
+// install document with it, so what else that needs shows only then.
+func (f *fitting) selectDisks() (err error) {
+	if version.MustParse(yamlnode.Text(f.Spec, "talos", "contract")).Minor <= version.Machinery {
+		return nil
+	}
+	_, path := talosdoc.InstallDiskSelector.Split()
+	selectors := make([][]edit, len(f.Nodes))
+	for i, edits := range f.edits {
+		for _, e := range edits {
+			if DocumentID(e.document) == talosdoc.InstallKind && len(e.path) == 0 && !e.remove {
+				selectors[i] = []edit{{document: e.document, path: path, value: yamlnode.Get(e.value, path...)}}
+			}
+		}
+	}
+	if err = f.factor(selectors); err == nil && len(slices.Concat(selectors...)) > 0 {
+		f.edits, err = f.remaining()
+	}
+	return err
 }
 
 // tryOnNodes sets a field on the nodes that it brings closer.

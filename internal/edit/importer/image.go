@@ -5,7 +5,9 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
@@ -25,7 +27,12 @@ func (d *Draft) SetImage(node *Node, repository string, schematics map[string]*y
 	for _, key := range []string{"installImage", "schematic", "platform", "secureBoot"} {
 		yamlnode.Delete(node.Settings, key)
 	}
-	if repository == StockInstaller {
+	// From Talos 1.14, a node without settings gets the factory's build with no customization.
+	talos := &clusters.Talos{Version: yamlnode.Text(d.seenBy([]*Node{node}).Spec, "talos", "version")}
+	talos.Factory = d.factory()
+	if plain := installer.Parse(installer.Image(talos, clusters.Node{})); repository == plain.Repository {
+		return plain.Schematic
+	} else if repository == StockInstaller {
 		return ""
 	}
 	parts := factoryImage.FindStringSubmatch(repository)
@@ -69,9 +76,10 @@ func (d *Draft) NotePinnedImages(configs []Config) {
 		main, spec := c.OldForm().Main(), d.seenBy(d.Nodes[i:i+1]).Spec
 		for _, place := range versionedImages {
 			image := yamlnode.Text(main, strings.Split(place[0], ".")...)
+			name := c.Documents().Home(talosdoc.Path(place[0]))
 			hasVersion := strings.HasPrefix(installer.Parse(image).Version, yamlnode.Text(spec, place[1], "version"))
 			if image != "" && (strings.Contains(image, "@") || !hasVersion) {
-				d.Note("a patch pins %s, which will not follow %s.version until you take it out", place[0], place[1])
+				d.Note("a patch pins %s, which will not follow %s.version until you take it out", name, place[1])
 			}
 		}
 	}

@@ -53,6 +53,19 @@ func TestEditsBecomeTheLeastPatches(t *testing.T) {
 	}
 }
 
+func TestDifferencesSeeWhatOnlyOrderAndPresenceSay(t *testing.T) {
+	const a, b = "--- {kind: KubeAuthorizerConfig, name: a}\n", "--- {kind: KubeAuthorizerConfig, name: b}\n"
+	for _, c := range []struct{ ours, theirs, want string }{
+		{"m: {a: {}, b: []}", "m: {}", ""},
+		{"m: [a, {identity: {}}]", "m: [a]", "m[1].identity"},
+		{a + b, b + a, "the order of the KubeAuthorizerConfig documents"},
+	} {
+		if got := strings.Join(read(t, c.ours).Differences(read(t, c.theirs)), ", "); got != c.want {
+			t.Errorf("%s: got %q, want %q", c.ours, got, c.want)
+		}
+	}
+}
+
 func TestHoistTakesOnlyWhatEachNodeHasOrOverrides(t *testing.T) {
 	settings := read(t, `{disk: a, labels: {all: x, own: 1}, some: 1, schematic: {owner: o, n: 1}}
 --- {disk: a, labels: {all: x, own: 2}, some: 1, schematic: {owner: o, n: 2}}

@@ -29,7 +29,9 @@ func Cluster(d *importer.Draft, machines []*Machine) error {
 		for _, document := range m.Config {
 			d.Vars.Public = append(d.Vars.Public, yamlnode.Text(document, "name"))
 		}
-		setImage(d, node, m)
+		for _, key := range m.Config.Documents().StorageKeys() {
+			d.Vars.Public = append(d.Vars.Public, key.Resource, key.Name)
+		}
 		// The type "init" bootstraps etcd by itself, and is never rendered.
 		yamlnode.Set(m.Config.Main(), yamlnode.String(string(m.Role())), "machine", "type")
 	}
@@ -39,7 +41,13 @@ func Cluster(d *importer.Draft, machines []*Machine) error {
 	if err := Secrets(d, "talos", machines[0].Bundle()); err != nil {
 		return err
 	}
-	if err := d.SetVersions("talos", versions, func() error { return d.ChooseContract(wanted) }); err != nil {
+	err := d.SetVersions("talos", versions, func() error {
+		for i, m := range machines {
+			setImage(d, d.Nodes[i], m)
+		}
+		return d.ChooseContract(wanted)
+	})
+	if err != nil {
 		return err
 	}
 	if err := hideSecrets(d, machines); err != nil {

@@ -79,6 +79,10 @@ func adopted(t *testing.T, machines []*Machine) (text string) {
 		if elsewhere := nodemeta.ThroughAPI(c, c.Nodes[i]); !elsewhere.Empty() {
 			t.Errorf("the spec changes the Node %s: %v", m.Name, elsewhere)
 		}
+		config := must(importer.ParseConfig(rendered.Nodes[i].Files[0].Content))
+		if paths := config.Differences(must(must(importer.ParseConfig(m.raw)).Normal())); len(paths) > 0 {
+			t.Errorf("%s differs at %v", m.Name, paths)
+		}
 		if changes := must(confdiff.Talos(m.raw, rendered.Nodes[i].Files[0].Content, nil)).Changes; len(changes) > 0 {
 			t.Errorf("the spec changes %s: %v", m.Name, changes)
 		}

@@ -1,9 +1,13 @@
 package adopt
 
 import (
+	"crypto/rand"
+	"encoding/base64"
+	"slices"
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -15,8 +19,6 @@ var bundleFields = [][2]string{
 	{"cluster.id", "cluster.id"},
 	{"cluster.secret", "cluster.secret"},
 	{"secrets.bootstraptoken", "cluster.token"},
-	{"secrets.aescbcencryptionsecret", "cluster.aescbcEncryptionSecret"},
-	{"secrets.secretboxencryptionsecret", "cluster.secretboxEncryptionSecret"},
 	{"trustdinfo.token", "machine.token"},
 	{"certs.etcd", "cluster.etcd.ca"},
 	{"certs.k8s", "cluster.ca"},
@@ -32,7 +34,30 @@ func (m *Machine) Bundle() *yamlnode.Node {
 		to, from := strings.Split(field[0], "."), strings.Split(field[1], ".")
 		yamlnode.Set(bundle, yamlnode.Get(main, from...), to...)
 	}
+	secretbox, aescbc := storageSecrets(m.Config.Documents().StorageKeys())
+	for _, key := range [][2]string{{"aescbcencryptionsecret", aescbc}, {"secretboxencryptionsecret", secretbox}} {
+		if key[1] != "" {
+			yamlnode.Set(bundle, yamlnode.String(key[1]), "secrets", key[0])
+		}
+	}
 	return bundle
+}
+
+// storageSecrets picks the two keys that a bundle has room for. Any others, and other names, take a patch.
+func storageSecrets(keys []talosdoc.StorageKey) (secretbox, aescbc string) {
+	first := func(provider string) string {
+		if i := slices.IndexFunc(keys, func(k talosdoc.StorageKey) bool { return k.Provider == provider }); i >= 0 {
+			return keys[i].Secret
+		}
+		return ""
+	}
+	if secretbox, aescbc = first("secretbox"), first("aescbc"); secretbox+aescbc == "" {
+		// A bundle must have a key, even if the cluster uses another provider and this one reaches no node.
+		unused := make([]byte, 32)
+		_, _ = rand.Read(unused)
+		secretbox = base64.StdEncoding.EncodeToString(unused)
+	}
+	return secretbox, aescbc
 }
 
 // Secrets makes secrets the file of a distribution's own, encrypted to the keys of the draft's variables.

@@ -80,7 +80,7 @@ func (s *source) readBundle(needed bool) *talossecrets.Bundle {
 		return nil
 	}
 	// talhelper gives the older encryption key to workers too, which takes a patch.
-	if key := strings.TrimSpace(bundle.Secrets.AESCBCEncryptionSecret); key != "" {
+	if key := strings.TrimSpace(bundle.Secrets.AESCBCEncryptionSecret); key != "" && s.base == previous {
 		s.draft.Vars.Hide("aescbcEncryptionSecret", "", key)
 	}
 	return bundle

@@ -50,7 +50,10 @@ func (s *source) generate(nodes []node, bundle *secrets.Bundle) ([]importer.Conf
 			s.fail(n.entry, err.Error(), "")
 		}
 	}
-	return configs, s.Err()
+	if err := s.Err(); err != nil || s.base == previous {
+		return configs, err
+	}
+	return configs, s.raise(configs)
 }
 
 func (s *source) input(bundle *secrets.Bundle) (*generate.Input, error) {
@@ -179,7 +182,7 @@ func (s *source) templateError(err error, secret bool) string {
 func (s *source) setCluster(main *yamlnode.Node, bundle *secrets.Bundle) {
 	yamlnode.Set(main, yamlnode.Get(s.root, "cniConfig"), "cluster", "network", "cni")
 	yamlnode.Append(main, yamlnode.Items(s.root, "inlineManifests"), "cluster", "inlineManifests")
-	if key := bundle.Secrets.AESCBCEncryptionSecret; key != "" {
+	if key := bundle.Secrets.AESCBCEncryptionSecret; key != "" && s.base == previous {
 		yamlnode.Set(main, yamlnode.String(key), "cluster", "aescbcEncryptionSecret")
 	}
 }

@@ -18,6 +18,11 @@ type source struct {
 	// root is the talconfig, with its variables replaced everywhere but in inline patches.
 	root *yamlnode.Node
 	env  *env
+	// base is what the patches apply to. laterKinds are those of theirs that talhelper does not know.
+	base       base
+	laterKinds []string
+	// patching is true once all is read and generated.
+	patching bool
 	// hidden names the encrypted variables that each of root's values was made from.
 	hidden map[*yamlnode.Node][]string
 }

@@ -36,14 +36,23 @@ type Options struct {
 // Import reads a talhelper repository, and returns a spec that renders what talhelper does.
 // It checks that the fleet at root has room for it, and writes nothing.
 func Import(options Options, root string) (*importer.Draft, error) {
-	s := &source{
-		options: options, draft: importer.New(options.Folder, options.Path), hidden: map[*yamlnode.Node][]string{},
+	var failure error
+	for next := released; next <= previous; {
+		s := &source{
+			options: options, draft: importer.New(options.Folder, options.Path), base: next,
+			hidden: map[*yamlnode.Node][]string{},
+		}
+		s.Reader, s.draft.KeepReferences = importer.NewReader(s.draft), options.KeepReferences
+		err := s.convert(root)
+		if err == nil {
+			return s.draft, nil
+		}
+		if failure, next = cmp.Or(failure, err), s.base+1; !s.patching {
+			// Another base mends nothing but patches that do not fit.
+			return nil, failure
+		}
 	}
-	s.Reader, s.draft.KeepReferences = importer.NewReader(s.draft), options.KeepReferences
-	if err := s.convert(root); err != nil {
-		return nil, err
-	}
-	return s.draft, nil
+	return nil, failure
 }
 
 func (s *source) convert(root string) error {
@@ -53,7 +62,8 @@ func (s *source) convert(root string) error {
 	s.describeCluster()
 	nodes := s.describeNodes()
 	patches := s.readPatches(nodes)
-	bundle := s.readBundle(patches.needSecrets())
+	s.chooseBase(patches)
+	bundle := s.readBundle(patches.needSecrets() || s.base == alpha)
 	if err := s.Err(); err != nil {
 		return err
 	}
@@ -65,6 +75,7 @@ func (s *source) convert(root string) error {
 	if err != nil {
 		return err
 	}
+	s.patching = true
 	if err := s.draft.Fit(wanted, importer.BeforePatches); err != nil {
 		return err
 	}

@@ -40,8 +40,9 @@ type Node struct {
 	// Cluster.VersionOf reads them, also where they were left empty.
 	TalosVersion string
 	K3sVersion   string
-	// inherited is the release that Load filled in from the cluster's.
+	// inherited is the release that Load filled in from the cluster's, and versionAt is where a node's own is set.
 	inherited string
+	versionAt Position
 
 	InstallDisk  string
 	InstallImage string

@@ -25,6 +25,9 @@ func (c *Cluster) VersionOf(n Node) string {
 	return own
 }
 
+// VersionPosition returns where the spec gives the node a release of its own. It is false if it gives none.
+func (n Node) VersionPosition() (Position, bool) { return n.versionAt, n.versionAt != Position{} }
+
 // VersionField names the field to change for a node's release: the node's setting if that differs from the cluster's.
 func (c *Cluster) VersionField(n Node) string {
 	section := "talos"
@@ -57,17 +60,17 @@ func (c *Cluster) Versions(roles ...Role) []string {
 
 // nodeVersion resolves the release of one node.
 func (l *loader) nodeVersion(c *Cluster, n *Node, tree *yamltree.Node) {
-	resolve := func(own version.Version, ok bool) string {
-		if ok {
-			return own.String()
-		}
-		n.inherited = c.VersionOf(*n)
-		return n.inherited
+	if c.Talos == nil && c.K3s == nil {
+		return
 	}
-	switch {
-	case c.Talos != nil:
-		n.TalosVersion = resolve(l.talosRelease(tree.Get("talosVersion"), "talosVersion"))
-	case c.K3s != nil:
-		n.K3sVersion = resolve(l.k3sRelease(tree.Get("k3sVersion"), "k3sVersion"))
+	field, key, read := &n.TalosVersion, "talosVersion", l.talosRelease
+	if c.K3s != nil {
+		field, key, read = &n.K3sVersion, "k3sVersion", l.k3sRelease
+	}
+	if own, ok := read(tree.Get(key), key); ok {
+		*field, n.versionAt = own.String(), positionOf(tree.Get(key))
+	} else {
+		n.inherited = c.VersionOf(*n)
+		*field = n.inherited
 	}
 }

@@ -59,6 +59,8 @@ type bumper struct {
 type visit struct {
 	clusters.Position
 	repository string
+	// own tells apart the nodes' releases on one line.
+	own version.Version
 }
 
 // Fleet works out the bump of the named clusters. Each move is tried on a copy, and kept only
@@ -89,6 +91,9 @@ func Fleet(ctx context.Context, tree fs.FS, folders []string, options Options) (
 			}
 		}
 	}
+	for _, folder := range folders {
+		b.noteOwnReleases(b.fleet[folder])
+	}
 	b.Files = map[string][]byte{}
 	for name, file := range b.tree.edited {
 		b.Files[name] = file.Data
@@ -106,25 +111,31 @@ func load(tree fs.FS, folder string) (*clusters.Cluster, error) {
 }
 
 func (b *bumper) note(at clusters.Position, format string, args ...any) {
-	b.Notes = append(b.Notes, fmt.Sprintf("%s: %s", at, fmt.Sprintf(format, args...)))
+	if text := fmt.Sprintf("%s: %s", at, fmt.Sprintf(format, args...)); !slices.Contains(b.Notes, text) {
+		b.Notes = append(b.Notes, text)
+	}
 }
 
 // bare leaves the "v" to the file, which may or may not have one.
 func bare(v version.Version) string { return strings.TrimPrefix(v.String(), "v") }
 
 func (b *bumper) bump(ctx context.Context, c *clusters.Cluster, p pin) error {
-	// A variable that two pins share may have moved this one already.
-	if !slices.Contains(pinsOf(c), p) {
+	// A variable that two pins share may have moved this one already. Of the nodes' own, only a canary's moves alone.
+	if !slices.Contains(pinsOf(c), p) || p.node != "" && p.version.Compare(distributionPin(c).version) <= 0 {
 		return nil
 	}
-	at, found := find(b.tree, c, p.path, bare(p.version))
+	at, found := find(b.tree, c, p)
 	if !found {
 		at.Position, p.fixed = c.Position(p.path), "the version is not written in one piece"
 	}
-	if b.visited[visit{at.Position, p.repository}] {
+	key := visit{Position: at.Position, repository: p.repository}
+	if p.node != "" {
+		key.own = p.version
+	}
+	if b.visited[key] {
 		return nil
 	}
-	b.visited[visit{at.Position, p.repository}] = true
+	b.visited[key] = true
 	newer, err := b.releases.newer(ctx, download.New(c, "", download.AnyHost), p)
 	if err != nil {
 		return err
@@ -132,7 +143,7 @@ func (b *bumper) bump(ctx context.Context, c *clusters.Cluster, p pin) error {
 	for _, to := range b.candidates(at.Position, p, newer) {
 		reason := p.fixed
 		if reason == "" {
-			reason = b.try(at, p, to)
+			reason = b.try(c, at, p, to)
 		}
 		if reason == "" {
 			break
@@ -147,7 +158,7 @@ func (b *bumper) candidates(at clusters.Position, p pin, newer []version.Version
 	patch, hasPatch := latest(newer, p.version)
 	minor, hasMinor := latest(newer, version.Version{Major: p.version.Major, Minor: p.version.Minor + 1})
 	switch {
-	case !hasMinor || !b.Minor:
+	case !hasMinor || !b.Minor || p.node != "":
 	case hasPatch && p.patchFirst:
 		b.note(at, "%s %s is held back: apply %s first, then bump again", p.name, minor, patch)
 	default:
@@ -159,33 +170,54 @@ func (b *bumper) candidates(at clusters.Position, p pin, newer []version.Version
 	return candidates
 }
 
-// try makes a move, or says why not.
-func (b *bumper) try(at spot, p pin, to version.Version) (reason string) {
+// readersOf returns the clusters that read any of the files, in the order of their folders.
+func (b *bumper) readersOf(files ...string) (readers []*clusters.Cluster) {
+	for _, folder := range slices.Sorted(maps.Keys(b.fleet)) {
+		if readsAny(b.fleet[folder].Files, files) {
+			readers = append(readers, b.fleet[folder])
+		}
+	}
+	return readers
+}
+
+func readsAny(read, files []string) bool {
+	return slices.ContainsFunc(files, func(name string) bool { return slices.Contains(read, name) })
+}
+
+// try makes a move together with those that it carries along, or says why not.
+func (b *bumper) try(c *clusters.Cluster, at spot, p pin, to version.Version) (reason string) {
+	tree, _ := rewrite(b.tree, c, p, to)
+	tree, carried := b.carry(tree, at, to)
+	moves := append([]Move{{Position: at.Position, Name: p.name, From: p.version, To: to}}, carried...)
+	var files []string
+	for _, move := range moves {
+		files = append(files, move.Position.File)
+	}
 	for _, folder := range b.unloadable {
-		if slices.Contains(clusters.Files(b.tree, folder), at.File) {
+		if readsAny(clusters.Files(b.tree, folder), files) {
 			return "the cluster " + folder + " shares the file, and is not valid"
 		}
 	}
-	tree := b.tree.with(at.File, at.replace(bare(p.version), bare(to)))
 	fleet := maps.Clone(b.fleet)
-	move := Move{Position: at.Position, Name: p.name, From: p.version, To: to}
-	for _, folder := range slices.Sorted(maps.Keys(fleet)) {
-		before := fleet[folder]
-		if !slices.Contains(before.Files, at.File) {
-			continue
-		}
-		after, err := load(tree, folder)
+	for _, before := range b.readersOf(files...) {
+		after, err := load(tree, before.Folder)
 		if err != nil {
 			first, _, _ := strings.Cut(err.Error(), "\n")
 			return first
 		}
 		if fault := objection(before, after); fault != "" {
-			return fmt.Sprintf("in %s, %s", folder, fault)
+			return fmt.Sprintf("in %s, %s", before.Folder, fault)
 		}
-		if fleet[folder] = after; !slices.Equal(pinsOf(before), pinsOf(after)) {
-			move.Clusters = append(move.Clusters, folder)
+		fleet[before.Folder] = after
+		now := pinsOf(after)
+		gone := slices.DeleteFunc(pinsOf(before), func(p pin) bool { return slices.Contains(now, p) })
+		for i, move := range moves {
+			takes := func(p pin) bool { return p.version == move.From && (i == 0 || p.node != "") }
+			if slices.Contains(before.Files, move.Position.File) && slices.ContainsFunc(gone, takes) {
+				moves[i].Clusters = append(move.Clusters, before.Folder)
+			}
 		}
 	}
-	b.tree, b.fleet, b.Moves = tree, fleet, append(b.Moves, move)
+	b.tree, b.fleet, b.Moves = tree, fleet, append(b.Moves, moves...)
 	return ""
 }

@@ -40,13 +40,12 @@ func (b *bumper) move(t *testing.T, to string) (reason string) {
 	if b.fleet["0"] == nil {
 		t.Fatal("the first cluster does not load")
 	}
-	pins := pinsOf(b.fleet["0"])
-	k3s := pins[len(pins)-1]
-	at, found := find(b.tree, b.fleet["0"], k3s.path, bare(k3s.version))
+	k3s := distributionPin(b.fleet["0"])
+	at, found := find(b.tree, b.fleet["0"], k3s)
 	if !found {
 		return "not found"
 	}
-	return b.try(at, k3s, version.MustParse(to))
+	return b.try(b.fleet["0"], at, k3s, version.MustParse(to))
 }
 
 func TestAMoveChangesTheVersionAndNoOtherByte(t *testing.T) {

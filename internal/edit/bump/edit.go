@@ -10,6 +10,7 @@ import (
 	"testing/fstest"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/version"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -53,11 +54,13 @@ type spot struct {
 	start, end int
 }
 
-var variable = regexp.MustCompile(`\$\{\{\s*(vars\.[\w.-]+)\s*\}\}`)
+var variable = regexp.MustCompile(`\$\{\{\s*(node\.)?(vars\.[\w.-]+)\s*\}\}`)
 
-// find follows a field through aliases and variables to the scalar that holds the text.
-func find(tree fs.FS, c *clusters.Cluster, path, text string) (spot, bool) {
-	at := c.Position(path)
+// find follows a pin's field through aliases and variables to the scalar that holds its version.
+func find(tree fs.FS, c *clusters.Cluster, p pin) (spot, bool) {
+	// A line may hold several versions, and 1.2.3 is neither 1.2.30 nor 1.2.3-rc.1.
+	text := regexp.MustCompile(`(^|\D)` + regexp.QuoteMeta(bare(p.version)) + `($|[^\d-])`)
+	at := c.Position(p.path)
 	content, err := fs.ReadFile(tree, at.File)
 	if err != nil {
 		return spot{}, false
@@ -66,20 +69,35 @@ func find(tree fs.FS, c *clusters.Cluster, path, text string) (spot, bool) {
 	if err != nil {
 		return spot{}, false
 	}
-	for _, scalar := range valuesOnLine(yamlnode.List(documents...), at.Line, path) {
-		if strings.Contains(scalar.Value, text) {
+	for _, scalar := range valuesOnLine(yamlnode.List(documents...), at.Line, p.path) {
+		if text.MatchString(scalar.Value) {
 			from := offset(content, scalar.Line, scalar.Column)
 			i := bytes.Index(content[from:], []byte(scalar.Value))
 			line := clusters.Position{File: at.File, Line: scalar.Line}
 			return spot{line, content, from + i, from + i + len(scalar.Value)}, i >= 0
 		}
 		for _, match := range variable.FindAllStringSubmatch(scalar.Value, -1) {
-			if found, ok := find(tree, c, match[1], text); ok {
+			next := p
+			if next.path = match[2]; match[1] != "" {
+				next.path = p.node + "." + match[2]
+			}
+			if found, ok := find(tree, c, next); ok {
 				return found, true
 			}
 		}
 	}
 	return spot{}, false
+}
+
+// rewrite moves a pin, and returns where. Nodes that stand on one line may each have a copy of their release.
+func rewrite(tree draft, c *clusters.Cluster, p pin, to version.Version) (_ draft, places []clusters.Position) {
+	for at, found := find(tree, c, p); found; at, found = find(tree, c, p) {
+		tree, places = tree.with(at.File, at.replace(bare(p.version), bare(to))), append(places, at.Position)
+		if p.node == "" {
+			break
+		}
+	}
+	return tree, slices.Compact(places)
 }
 
 // valuesOnLine returns the values of the keys on a line that a path could end in.

@@ -1,6 +1,7 @@
 package bump
 
 import (
+	"cmp"
 	"regexp"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
@@ -14,6 +15,8 @@ type pin struct {
 	name string
 	// path is the field that holds the version.
 	path string
+	// node is the path of the node whose own release this is, or empty.
+	node string
 	// repository is the GitHub repository that releases it.
 	repository string
 	version    version.Version
@@ -37,7 +40,7 @@ func pinsOf(c *clusters.Cluster) (pins []pin) {
 		}
 	}
 	if c.Talos != nil {
-		add(pin{name: "Talos", path: "talos.version", repository: "siderolabs/talos"}, c.Talos.Version)
+		pins = append(append(pins, distributionPin(c)), nodePins(c)...)
 	}
 	if c.GatewayAPI != nil {
 		p := pin{name: "Gateway API", path: "gatewayAPI.version", repository: "kubernetes-sigs/gateway-api"}
@@ -55,7 +58,7 @@ func pinsOf(c *clusters.Cluster) (pins []pin) {
 			c.Cilium.Version)
 	}
 	if c.K3s != nil {
-		add(pin{name: "K3s", path: "k3s.version", repository: "k3s-io/k3s", patchFirst: true}, c.K3s.Version)
+		pins = append(append(pins, distributionPin(c)), nodePins(c)...)
 	} else {
 		add(pin{name: "Kubernetes", path: "kubernetes.version", repository: "kubernetes/kubernetes"},
 			c.Kubernetes.Version)
@@ -82,33 +85,31 @@ func objection(before, after *clusters.Cluster) string {
 			return fault
 		}
 	}
-	return ""
+	return leftBehind(before, after)
 }
 
-// faults has a place for each rule, which is empty if the rule holds.
-func faults(c *clusters.Cluster) (found [4]string) {
-	var kubernetes version.Version
-	if c.K3s != nil {
-		kubernetes = version.MustParse(c.K3s.Version)
-	} else {
-		kubernetes = version.MustParse(c.Kubernetes.Version)
-		talos := version.MustParse(c.Talos.Version)
-		if !version.TalosManaged(talos) {
-			found[0] = "this gitopsctl does not manage Talos " + talos.MinorString()
+// faults has a place for each rule that loading does not check, which is empty if the rule holds.
+func faults(c *clusters.Cluster) (found [3]string) {
+	kubernetes := c.Versions()
+	if c.Talos != nil {
+		for _, release := range c.Versions() {
+			if talos := version.MustParse(release); !version.TalosManaged(talos) {
+				found[0] = "this gitopsctl does not manage Talos " + talos.MinorString()
+			}
 		}
-		if !version.TalosRuns(talos, kubernetes) {
-			found[1] = "Talos " + talos.MinorString() + " does not run Kubernetes " + kubernetes.MinorString()
-		}
+		kubernetes = []string{c.Kubernetes.Version}
 	}
 	if c.Cilium == nil {
 		return found
 	}
 	chart := version.MustParse(c.Cilium.Version)
-	found[2] = cilium.Untested(chart, kubernetes)
+	for _, release := range kubernetes {
+		found[1] = cmp.Or(found[1], cilium.Untested(chart, version.MustParse(release)))
+	}
 	values, _ := cilium.ValuesOf(c)
 	if c.GatewayAPI != nil && values.UsesGateway() && !c.GatewayAPI.IgnoreCompatibility {
 		bundle, _ := gateway.Named(c.GatewayAPI)
-		found[3] = cilium.Clash(chart, bundle)
+		found[2] = cilium.Clash(chart, bundle)
 	}
 	return found
 }

@@ -58,6 +58,14 @@ func (c *Cluster) Versions(roles ...Role) []string {
 	})
 }
 
+// KubernetesVersions is Versions for Kubernetes. On K3s these are the releases of K3s, and on Talos there is one.
+func (c *Cluster) KubernetesVersions(roles ...Role) []string {
+	if c.K3s != nil {
+		return c.Versions(roles...)
+	}
+	return []string{c.Kubernetes.Version}
+}
+
 // nodeVersion resolves the release of one node.
 func (l *loader) nodeVersion(c *Cluster, n *Node, tree *yamltree.Node) {
 	if c.Talos == nil && c.K3s == nil {

@@ -26,6 +26,11 @@ func TestTheOfflineCommandsKnowACanary(t *testing.T) {
 	sh.write(t, "clusters/edge/cluster.yaml", strings.Replace(k3sSpec, "}}]",
 		"}, k3sVersion: v1.34.1+k3s1}, {name: agent1, address: 127.0.0.2, role: worker}]", 1))
 	sh.ok(t, "artifacts", "edge").wantText(t, "/v1.33.7%2Bk3s1/k3s-arm64\n", "/v1.34.1%2Bk3s1/k3s-arm64\n")
+	sh.ok(t, "lock", "edge").wantText(t, "/v1.33.7%2Bk3s1/sha256sum-amd64.txt", "/v1.34.1%2Bk3s1/sha256sum-amd64.txt")
+
+	// Cilium 1.18 is tested with the cluster's Kubernetes, and not with the canary's.
+	sh.write(t, "clusters/edge/cluster.yaml", sh.read(t, "clusters/edge/cluster.yaml")+"cilium: {version: 1.18.11}\n")
+	sh.ok(t, "validate", "edge").wantText(t, "Cilium 1.18 is tested with")
 }
 
 func TestRenovateFindsANodesVersion(t *testing.T) {

@@ -3,6 +3,7 @@ package manifests
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -112,13 +113,12 @@ func pairings(c *clusters.Cluster, values cilium.Values) (warnings clusters.Prob
 		return nil
 	}
 	at := c.Position("cilium.version")
-	running := c.Kubernetes.Version
-	if c.K3s != nil {
-		running = c.K3s.Version
-	}
-	if kubernetes, err := version.Parse(running); err == nil {
-		if message := cilium.Untested(chart, kubernetes); message != "" {
-			warnings = append(warnings, clusters.Problem{Position: at, Message: message})
+	for _, release := range c.KubernetesVersions() {
+		if kubernetes, err := version.Parse(release); err == nil {
+			warning := clusters.Problem{Position: at, Message: cilium.Untested(chart, kubernetes)}
+			if warning.Message != "" && !slices.Contains(warnings, warning) {
+				warnings = append(warnings, warning)
+			}
 		}
 	}
 	if c.GatewayAPI == nil || !values.UsesGateway() {

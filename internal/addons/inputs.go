@@ -19,8 +19,8 @@ import (
 // input is a remote file that the lock pins.
 type input struct {
 	url string
-	// checksums is true for K3s's list for one architecture, which a mirror may lack.
-	checksums bool
+	// release is set for K3s's list of checksums for one architecture, which a mirror may lack.
+	release string
 }
 
 func inputsOf(c *clusters.Cluster) (inputs []input) {
@@ -32,12 +32,19 @@ func inputsOf(c *clusters.Cluster) (inputs []input) {
 			inputs = append(inputs, input{url: m.URL})
 		}
 	}
-	if c.K3s != nil {
-		for _, url := range k3sconf.ChecksumURLs(c.K3s.Version) {
-			inputs = append(inputs, input{url: url, checksums: true})
+	for _, release := range k3sReleases(c) {
+		for _, url := range k3sconf.ChecksumURLs(release) {
+			inputs = append(inputs, input{url: url, release: release})
 		}
 	}
 	return inputs
+}
+
+func k3sReleases(c *clusters.Cluster) []string {
+	if c.K3s == nil {
+		return nil
+	}
+	return c.Versions()
 }
 
 // Lock returns the digest of each remote input. Those that known lacks are downloaded, and
@@ -60,19 +67,22 @@ func Lock(ctx context.Context, c *clusters.Cluster, known map[string]string) (ma
 		return result{file.SHA256, err}
 	})
 	digests := map[string]string{}
-	var failures, missing []error
+	var failures []error
+	missing := map[string][]error{}
 	for i, in := range inputs {
 		switch err := results[i].err; {
 		case err == nil:
 			digests[in.url] = results[i].digest
-		case in.checksums && errors.Is(err, download.ErrNotFound):
-			missing = append(missing, err)
+		case in.release != "" && errors.Is(err, download.ErrNotFound):
+			missing[in.release] = append(missing[in.release], err)
 		default:
 			failures = append(failures, err)
 		}
 	}
-	if c.K3s != nil && len(missing) == len(k3sconf.ChecksumURLs(c.K3s.Version)) {
-		failures = append(failures, missing[0])
+	for _, release := range k3sReleases(c) {
+		if len(missing[release]) == len(k3sconf.ChecksumURLs(release)) {
+			failures = append(failures, missing[release][0])
+		}
 	}
 	return digests, errors.Join(failures...)
 }
@@ -80,7 +90,7 @@ func Lock(ctx context.Context, c *clusters.Cluster, known map[string]string) (ma
 var checksumLine = regexp.MustCompile(`(?m)^[0-9a-f]{64} `)
 
 func (in input) check(content []byte) (err error) {
-	if !in.checksums {
+	if in.release == "" {
 		_, err = objects.Parse(content)
 	} else if !checksumLine.Match(content) {
 		err = errors.New("not a list of checksums")
@@ -98,8 +108,8 @@ func Sources(c *clusters.Cluster) []string {
 	for _, in := range inputsOf(c) {
 		urls = append(urls, in.url)
 	}
-	if c.K3s != nil {
-		urls = append(urls, k3sconf.BinaryURLs(c.K3s.Version)...)
+	for _, release := range k3sReleases(c) {
+		urls = append(urls, k3sconf.BinaryURLs(release)...)
 	}
 	var sources []string
 	for _, url := range urls {

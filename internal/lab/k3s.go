@@ -182,7 +182,7 @@ func (c *Cluster) installK3s(ctx context.Context) error {
 		case c.Lab.Options.ControlPlanes > 1:
 			enrollment += "cluster-init: true\n"
 		}
-		if err := c.K3sHost(node.Name).Install(spec.K3s.Version, files, enrollment); err != nil {
+		if err := c.K3sHost(node.Name).Install(spec.VersionOf(node), files, enrollment); err != nil {
 			return fmt.Errorf("%s: %w", node.Name, err)
 		}
 	}

@@ -90,20 +90,18 @@ func objection(before, after *clusters.Cluster) string {
 
 // faults has a place for each rule that loading does not check, which is empty if the rule holds.
 func faults(c *clusters.Cluster) (found [3]string) {
-	kubernetes := c.Versions()
 	if c.Talos != nil {
 		for _, release := range c.Versions() {
 			if talos := version.MustParse(release); !version.TalosManaged(talos) {
 				found[0] = "this gitopsctl does not manage Talos " + talos.MinorString()
 			}
 		}
-		kubernetes = []string{c.Kubernetes.Version}
 	}
 	if c.Cilium == nil {
 		return found
 	}
 	chart := version.MustParse(c.Cilium.Version)
-	for _, release := range kubernetes {
+	for _, release := range c.KubernetesVersions() {
 		found[1] = cmp.Or(found[1], cilium.Untested(chart, version.MustParse(release)))
 	}
 	values, _ := cilium.ValuesOf(c)

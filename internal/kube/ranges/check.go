@@ -200,11 +200,8 @@ func choosesAddress(node clusters.Node) bool {
 }
 
 func (k *checker) checkServiceSizes() {
-	running := k.cluster.Kubernetes.Version
-	if k.cluster.K3s != nil {
-		running = k.cluster.K3s.Version
-	}
-	kubernetes, err := version.Parse(running)
+	// The oldest API server takes the smallest range.
+	kubernetes, err := version.Parse(k.cluster.KubernetesVersions(clusters.ControlPlane)[0])
 	gates, field := k.flag(apiServer, "feature-gates")
 	keepsBitmap := err == nil && kubernetes.CompareMinor(bitmapDropped) < 0 &&
 		!strings.Contains(gates, "DisableAllocatorDualWrite=true") && !k.standsIn(field, gates)

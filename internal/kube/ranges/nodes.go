@@ -97,7 +97,8 @@ func (k *checker) talosSetsMasks() bool {
 	if k.cluster.Talos == nil {
 		return false
 	}
-	talos, err := version.Parse(k.cluster.Talos.Version)
+	releases := k.cluster.Versions(clusters.ControlPlane)
+	talos, err := version.Parse(releases[len(releases)-1])
 	return err == nil && talos.CompareMinor(talosSetsMasks) >= 0
 }
 

@@ -46,7 +46,8 @@ func (c *Cluster) Versions(roles ...Role) []string {
 	releases := map[string]version.Version{}
 	for _, n := range c.Nodes {
 		release := c.VersionOf(n)
-		if _, seen := releases[release]; !seen && n.State != Absent && (roles == nil || slices.Contains(roles, n.Role)) {
+		counts := n.State != Absent && (len(roles) == 0 || slices.Contains(roles, n.Role))
+		if _, seen := releases[release]; counts && !seen {
 			releases[release], _ = version.Parse(release)
 		}
 	}

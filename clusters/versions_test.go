@@ -26,7 +26,8 @@ nodes:
 		}
 	}
 	c.Talos.Version = "v1.12.7"
-	wantJSON(t, []string{c.Labels["talos"], c.VersionOf(c.Nodes[0]), c.VersionOf(c.Nodes[1]), c.VersionOf(clusters.Node{})},
+	var byHand clusters.Node
+	wantJSON(t, []string{c.Labels["talos"], c.VersionOf(c.Nodes[0]), c.VersionOf(c.Nodes[1]), c.VersionOf(byHand)},
 		`['v1.12.6','v1.12.7','v1.13.2','v1.12.7']`)
 
 	c = load(t, k3s("controlPlanes: {k3sVersion: 1.32.4+k3s1}"))

@@ -15,7 +15,7 @@ func TestTheOfflineCommandsKnowACanary(t *testing.T) {
   patches: [{machine: {nodeLabels: {rack: "${{ node.vars.rack }}"}}}]
 `
 	sh.write(t, "clusters/a/cluster.yaml", talosSpec+canary)
-	sh.ok(t, "artifacts", "a").wantText(t, "ghcr.io/siderolabs/installer:v1.13.0\n", "images that Talos v1.13.0 chooses")
+	sh.ok(t, "artifacts", "a").wantText(t, "ghcr.io/siderolabs/installer:v1.13.0\n", "Talos v1.13.0 chooses")
 	sh.ok(t, "explain", "a", "cp1", "talosVersion").wantText(t, "v1.13.0", "clusters/a/cluster.yaml:8")
 	sh.ok(t, "explain", "a", "cp1", "vars.rack").wantText(t, "r1", "clusters/a/cluster.yaml:9")
 	sh.ok(t, "explain", "a", "cp1", "machine.nodeLabels.rack").wantText(t, "r1", "clusters/a/cluster.yaml:10")

@@ -23,7 +23,8 @@ func (p *Proposal) WarnOfHeldNodes(c *clusters.Cluster) {
 	held := map[string][]string{}
 	for _, n := range c.Nodes {
 		own := c.VersionOf(n)
-		if n.State != clusters.Absent && own != shared && version.MustParse(own).Compare(version.MustParse(shared)) < 0 {
+		counts := n.State != clusters.Absent && own != shared
+		if counts && version.MustParse(own).Compare(version.MustParse(shared)) < 0 {
 			held[own] = append(held[own], n.Name)
 		}
 	}

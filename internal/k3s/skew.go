@@ -81,7 +81,8 @@ func (p *proposal) checkPair(server, agent driver.Course) {
 			agent.Name, agent.To, server.To, server.Name)
 	case agent.From != nil && agent.Steps() && server.Steps() && server.To.Minor-agent.From.Minor > version.KubeletLag:
 		p.blockSkew(server, "servers go first, so upgrade the agents in a commit of their own",
-			"%s would run K3s %s while agents are more than %d minors behind", server.Name, server.To, version.KubeletLag)
+			"%s would run K3s %s while agents are more than %d minors behind",
+			server.Name, server.To, version.KubeletLag)
 	}
 }
 
@@ -99,7 +100,8 @@ func (p *proposal) checkEtcdBridge(server driver.Course) {
 	if arrives && slices.ContainsFunc(servers(p.seen), unprepared) {
 		p.Block(plan.Blocker{
 			Name: "version-step", Target: server.Name,
-			Message: fmt.Sprintf("K3s %s brings etcd 3.6, which can lose quorum unless it follows etcd 3.5.26", server.To),
+			Message: fmt.Sprintf("K3s %s brings etcd 3.6, which can lose quorum unless it follows etcd 3.5.26",
+				server.To),
 			Hint: fmt.Sprintf("bring every server to %s or a later %s release first",
 				etcdBridge, etcdBridge.MinorString()),
 		})

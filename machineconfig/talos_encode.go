@@ -72,6 +72,10 @@ func (e *encoder) main(main *v1alpha1.Config) ([][]byte, error) {
 		section, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
 		texts = append(texts, []byte(section+":\n"))
 		for field, value := range value.Elem().Fields() {
+			if field.Name == "ControlPlane" && value.IsNil() {
+				// Only Talos 1.14 does without it, and leaves it out.
+				continue
+			}
 			text, err := e.field(section, field, value)
 			if err != nil {
 				return nil, err

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
@@ -35,6 +36,12 @@ func (t *talosCluster) checkConflicts(node *clusters.Node, d *draft) (findings [
 			f.hint = strings.Join(advice[:min(len(advice), mostAdvice)], "; ")
 		}
 		findings = append(findings, f)
+	}
+	if settings, _ := talosdoc.Field(d.main(), "cluster", "controlPlane").(*v1alpha1.ControlPlaneConfig); settings != nil && settings.Endpoint == nil {
+		findings = append(findings, finding{
+			path: "cluster.controlPlane", message: "cluster.controlPlane needs an endpoint, even beside a KubeClusterConfig",
+			hint: "remove the block; the API server's port is KubeAPIServerConfig.apiPort",
+		})
 	}
 	return findings
 }

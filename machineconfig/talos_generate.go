@@ -23,11 +23,9 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/addons/gateway"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
-
-// ciliumManifest names the inline manifest that holds the Cilium bootstrap Job.
-const ciliumManifest = "cilium-install"
 
 func newTalosCluster(c *clusters.Cluster) (*talosCluster, clusters.Problems) {
 	problem := func(field, message string) clusters.Problems {
@@ -222,7 +220,7 @@ func (t *talosCluster) setControlPlane(cluster *v1alpha1.ClusterConfig) {
 	if t.spec.Cilium != nil {
 		cluster.ProxyConfig.Disabled = new(true)
 		cluster.ClusterInlineManifests = v1alpha1.ClusterInlineManifests{
-			{InlineManifestName: ciliumManifest, InlineManifestContents: t.cilium},
+			{InlineManifestName: talosdoc.CiliumManifest, InlineManifestContents: t.cilium},
 		}
 	}
 }

@@ -61,8 +61,8 @@ func (t *talosCluster) checkFaults(document *talosdoc.Open) (findings []finding)
 // atItsSource gives a finding the position of the spec's field that is rendered there. A patch's own replaces it.
 func (t *talosCluster) atItsSource(f finding) finding {
 	for _, move := range talosdoc.Moves {
-		if row := move.Old.Row(); row != nil && row.From != "" && string(move.New) == f.moved.document+"."+f.moved.path {
-			field, isOwn := strings.CutPrefix(strings.TrimSuffix(strings.Fields(row.From)[0], "."), "node.")
+		if from := move.Old.RenderedFrom(); from != "" && string(move.New) == f.moved.document+"."+f.moved.path {
+			field, isOwn := strings.CutPrefix(strings.TrimSuffix(strings.Fields(from)[0], "."), "node.")
 			if f.field = field; !isOwn {
 				f.field, f.position = "", t.spec.Position(field)
 			}

@@ -3,6 +3,7 @@ package machineconfig
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -43,10 +44,6 @@ var generatedOrder = []string{
 	talosdoc.InlineManifestKind, "",
 }
 
-// gatewayManifest names the document that downloads the Gateway API. Talos applies the downloads in the order of their
-// names, after the inline manifests' own.
-const gatewayManifest = "gateway-api"
-
 // raise turns a config of contract v1.13 into one of v1.14, which machinery cannot generate yet. The new documents are
 // shared between the nodes that have the same.
 func (t *talosCluster) raise(node *clusters.Node, generated []config.Document) ([]config.Document, []finding) {
@@ -61,7 +58,7 @@ func (t *talosCluster) raise(node *clusters.Node, generated []config.Document) (
 	}
 	var names talosdoc.Config
 	if t.spec.GatewayAPI != nil && node.Role == clusters.ControlPlane {
-		names = talosdoc.Config{talosdoc.NewDocument(talosdoc.ExternalManifestKind, gatewayManifest)}.
+		names = talosdoc.Config{talosdoc.NewDocument(talosdoc.ExternalManifestKind, talosdoc.GatewayManifest)}.
 			With(talosdoc.ExternalManifestKind+".url", yamlnode.Items(old.Get("cluster.extraManifests"))[0])
 	}
 	raised := old.Raised(func(string) bool { return true }, names...)
@@ -138,26 +135,30 @@ func (t *talosCluster) handBack(p *patching) []finding {
 	if p.main.MachineConfig != nil && p.main.MachineConfig.MachineInstall != nil {
 		p.dropIdleInstall()
 	}
+	isSet := func(old talosdoc.Path) bool {
+		_, keys := old.Split()
+		value := talosdoc.Field(p.main, keys...)
+		return value != nil && !reflect.ValueOf(value).IsZero()
+	}
+	var kinds []string
 	for _, generated := range p.shared {
-		kind := generated.Kind()
-		if p.known.get(idOf(generated)) != nil || nameOf(generated) != "" || slices.Contains(p.handedBack, kind) {
-			continue
+		if kind := generated.Kind(); p.known.get(idOf(generated)) == nil && nameOf(generated) == "" &&
+			!slices.Contains(p.handedBack, kind) && slices.ContainsFunc(talosdoc.ReplacedBy(kind), isSet) {
+			kinds = append(kinds, kind)
 		}
-		main, err := talosdoc.Written(p.main)
-		if err != nil || !slices.ContainsFunc(talosdoc.ReplacedBy(kind), func(old talosdoc.Path) bool {
-			return talosdoc.Config{main}.Get(old) != nil
-		}) {
-			continue
-		}
-		p.handedBack = append(p.handedBack, kind)
-		if err := t.restoreSettings(p, main, kind); err != nil {
-			return []finding{{field: "patches", message: "the spec's settings do not fit where " + kind + " was"}}
-		}
+	}
+	p.handedBack = append(p.handedBack, kinds...)
+	if kinds != nil && t.restoreSettings(p, kinds) != nil {
+		return []finding{{field: "patches", message: "the spec's settings do not fit where " + kinds[0] + " was"}}
 	}
 	return nil
 }
 
-func (t *talosCluster) restoreSettings(p *patching, main talosdoc.Document, kind string) error {
+func (t *talosCluster) restoreSettings(p *patching, kinds []string) error {
+	main, err := talosdoc.Written(p.main)
+	if err != nil {
+		return err
+	}
 	generated, _ := t.generateByMachinery(p.node)
 	old, err := talosdoc.Written(generated[0])
 	if err != nil {
@@ -168,7 +169,9 @@ func (t *talosCluster) restoreSettings(p *patching, main talosdoc.Document, kind
 	}
 	for _, move := range talosdoc.Moves {
 		// The choice of the CNI is part of the network's old block.
-		if (move.Kind() == kind || move.Old == talosdoc.CNI && kind == talosdoc.NetworkKind) && move.Old.IsRendered() {
+		isPart := slices.Contains(kinds, move.Kind()) ||
+			move.Old == talosdoc.CNI && slices.Contains(kinds, talosdoc.NetworkKind)
+		if isPart && move.Old.RenderedFrom() != "" {
 			_, keys := move.Old.Split()
 			patched := talosdoc.Given(yamlnode.Get(main.Node, keys...))
 			yamlnode.Set(main.Node, talosdoc.Over(patched, yamlnode.Get(old.Node, keys...)), keys...)

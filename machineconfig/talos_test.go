@@ -2,6 +2,7 @@ package machineconfig
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -39,18 +40,20 @@ nodes:
 
 // talosFleet is a cluster whose spec is four lines, and then settings from line 5 on.
 type talosFleet struct {
-	minor    int
-	settings string
-	files    map[string]string
+	// contract is the minor's own, unless it is set.
+	minor, contract int
+	// kubernetes holds more keys for that mapping, each after a comma.
+	kubernetes, settings string
+	files                map[string]string
 }
 
 func (f talosFleet) tree() fstest.MapFS {
 	if f.minor == 0 {
 		f.minor = 12
 	}
-	spec := fmt.Sprintf("apiVersion: gitopsctl/v1\nkind: Cluster\ntalos: {version: v1.%[1]d.2, contract: v1.%[1]d, "+
+	spec := fmt.Sprintf("apiVersion: gitopsctl/v1\nkind: Cluster\ntalos: {version: v1.%d.2, contract: v1.%d, "+
 		"secrets: secrets.yaml}\n"+
-		"kubernetes: {version: v1.32.1}\n", f.minor) + f.settings
+		"kubernetes: {version: v1.32.1%s}\n", f.minor, cmp.Or(f.contract, f.minor), f.kubernetes) + f.settings
 	if !strings.Contains(spec, "\nnodes:") {
 		spec += twoTalosNodes
 	}

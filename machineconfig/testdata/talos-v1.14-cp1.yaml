@@ -15,7 +15,6 @@ machine:
     features:
         diskQuotaSupport: true
 cluster:
-    controlPlane: null
     token: abcdef.0123456789abcdef
     etcd:
         ca:

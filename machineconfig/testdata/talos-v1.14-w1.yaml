@@ -14,7 +14,6 @@ machine:
     features:
         diskQuotaSupport: true
 cluster:
-    controlPlane: null
     token: abcdef.0123456789abcdef
 ---
 apiVersion: v1alpha1

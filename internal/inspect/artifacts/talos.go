@@ -29,7 +29,7 @@ func (l *lister) talos(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		failures = append(failures, l.talosConfig(ctx, config, seen))
+		failures = append(failures, l.talosConfig(ctx, config.Legacy(), seen))
 	}
 	for _, release := range l.cluster.Versions() {
 		l.unknown("the images that Talos %s chooses itself (etcd, CoreDNS, pause, and Flannel if it is the CNI): "+

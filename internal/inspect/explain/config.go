@@ -32,6 +32,11 @@ func (e *explainer) fromConfig(path string) ([]Answer, error) {
 			answers = append(answers, e.leaves(document, inner, n)...)
 		}
 	}
+	// An old path, as older docs have it, is answered from where the setting is.
+	if move, rest, moved := talosdoc.MoveAbove(path); answers == nil && moved &&
+		slices.ContainsFunc(file.Documents, func(d *yamltree.Node) bool { return d.Get("kind").Text() == move.Kind() }) {
+		return e.fromConfig(string(move.New) + rest)
+	}
 	if answers == nil {
 		return e.removal(path), nil
 	}
@@ -40,7 +45,11 @@ func (e *explainer) fromConfig(path string) ([]Answer, error) {
 
 // removal explains a path that a patch or a null took out of the config.
 func (e *explainer) removal(path string) []Answer {
-	found := e.patchesAt(talosdoc.Main, path)
+	id, inner := talosdoc.Main, path
+	if kind, _ := talosdoc.Path(path).Split(); kind != talosdoc.Main {
+		id, inner, _ = strings.Cut(path, ".")
+	}
+	found := e.patchesAt(id, inner)
 	fields := e.fieldsAt(path)
 	switch {
 	case found != nil || fields == nil:
@@ -64,6 +73,7 @@ func (e *explainer) throughAPI(path string) bool {
 	elsewhere := nodemeta.ThroughAPI(e.cluster, e.node)
 	for section, values := range map[string]map[string]string{
 		"machine.nodeLabels": elsewhere.Labels, "machine.nodeTaints": elsewhere.Taints,
+		talosdoc.NodeKind + ".labels": elsewhere.Labels, talosdoc.NodeKind + ".taints": elsewhere.Taints,
 	} {
 		key, ok := within(path, section)
 		if _, has := values[key]; ok && (has || key == "" && len(values) > 0) {

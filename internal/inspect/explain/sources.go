@@ -1,8 +1,10 @@
 package explain
 
 import (
+	"slices"
 	"strings"
 
+	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
@@ -17,20 +19,39 @@ type source struct {
 func (e *explainer) sourceOf(path string) (fields []string, rest string) {
 	sources := k3sSources
 	if e.cluster.Talos != nil {
-		sources = talosSources()
+		sources = talosSources(e.node)
 	}
 	for _, s := range sources {
-		if rest, ok := within(path, s.path); ok {
-			return strings.Fields(s.fields), rest
+		// Several old fields may have moved to one place.
+		if under, ok := within(path, s.path); ok && !slices.Contains(fields, strings.Fields(s.fields)[0]) {
+			fields, rest = append(fields, strings.Fields(s.fields)...), under
 		}
 	}
-	return []string{"node.k3sConfig."}, path
+	if fields == nil {
+		return []string{"node.k3sConfig."}, path
+	}
+	return fields, rest
 }
 
-func talosSources() (sources []source) {
+func talosSources(node clusters.Node) (sources []source) {
 	for _, row := range talosdoc.Rows {
 		if row.From != "" {
 			sources = append(sources, source{string(row.Path), row.From})
+		}
+	}
+	// A field that moved is rendered from the same. Of a kind with names, the spec renders only these.
+	names := map[string][]string{
+		talosdoc.InlineManifestKind: {talosdoc.CiliumManifest}, talosdoc.ExternalManifestKind: {talosdoc.GatewayManifest},
+	}
+	for _, module := range node.KernelModules {
+		names[talosdoc.ModuleKind] = append(names[talosdoc.ModuleKind], module.Name)
+	}
+	for _, move := range talosdoc.Moves {
+		if fields := move.Old.RenderedFrom(); fields != "" {
+			sources = append(sources, source{string(move.New), fields})
+			for _, name := range names[move.Kind()] {
+				sources = append(sources, source{move.Kind() + "/" + name, fields})
+			}
 		}
 	}
 	return sources

@@ -8,7 +8,9 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/version"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 const (
@@ -115,6 +117,11 @@ func (k *checker) mask(pods netip.Prefix) (mask int, field string, valid bool) {
 			k.fail(field, "", "%s must be a prefix length, such as %d", name, defaultMask[family])
 		}
 		return cmp.Or(mask, defaultMask[family]), field, valid
+	}
+	value, field := k.patched.At(talosdoc.NetworkKind + ".nodeCIDRMaskSize" + string(family))
+	if mask, err := strconv.Atoi(yamlnode.Text(value)); err == nil && mask > 0 {
+		// Rendering reports one that is too long.
+		return mask, field, mask <= pods.Addr().BitLen()
 	}
 	return defaultMask[family], k.Pods.Field, true
 }

@@ -19,28 +19,57 @@ func GuardsSecret(blocker plan.Blocker) bool {
 	})
 }
 
+// blockers reads each guarded setting at its old path, so that it does not matter in which form a config has it.
 func blockers(before, after *Config, r *redact.Redactor) []plan.Blocker {
 	var guards []*talosdoc.Guard
 	changed := map[*talosdoc.Guard][]string{}
 	var found []plan.Blocker
 	for _, row := range talosdoc.Rows {
+		if row.Guard == nil || !isTold(row, before, after) {
+			continue
+		}
+		from, to := before, after
+		if row.Kind() == talosdoc.Main {
+			from, to = before.legacy(), after.legacy()
+		}
 		switch guard := row.Guard; {
-		case guard == nil:
 		case !guard.Secret:
-			if old, wanted := before.setting(row), after.setting(row); !old.equal(wanted) {
+			if old, wanted := from.setting(row), to.setting(row); !old.equal(wanted) {
 				found = append(found, blocker(guard, describeSetting(guard, old, wanted, r)))
 			}
-		case secretChanges(before, after, row.Path):
+		case secretChanges(from, to, row.Path):
 			if changed[guard] == nil {
 				guards = append(guards, guard)
 			}
-			changed[guard] = append(changed[guard], string(row.Path))
+			changed[guard] = append(changed[guard], after.documents.NameOf(row.Path))
 		}
 	}
 	for _, guard := range guards {
 		found = append(found, blocker(guard, "a change to "+strings.Join(changed[guard], ", ")))
 	}
-	return append(found, lockedVolumes(before, after, r)...)
+	return slices.Concat(found, changedIssuer(before, after, r), unreadableSecrets(before, after, r),
+		lockedVolumes(before, after, r))
+}
+
+// isTold reports whether the old path of a guarded setting says what both configs mean.
+func isTold(row *talosdoc.Row, configs ...*Config) bool {
+	return !slices.ContainsFunc(configs, func(c *Config) bool {
+		return row.Guard == talosdoc.StorageKeyGuard && c.documents.Has(talosdoc.EncryptionKind) ||
+			row.Path == talosdoc.CNI && c.documents.Has(talosdoc.NetworkKind) && !c.documents.IsControlPlane()
+	})
+}
+
+// changedIssuer blocks a new issuer of tokens beside the same endpoint, which has a blocker of its own.
+func changedIssuer(before, after *Config, r *redact.Redactor) []plan.Blocker {
+	issuer := func(c *Config) *tree {
+		return fromGo(cmp.Or(c.documents.Text(talosdoc.TokenIssuer), c.documents.Text(talosdoc.Endpoint)))
+	}
+	old, wanted := issuer(before), issuer(after)
+	if old.equal(wanted) || before.documents.Text(talosdoc.Endpoint) != after.documents.Text(talosdoc.Endpoint) ||
+		before.documents.IsControlPlane() != after.documents.IsControlPlane() {
+		return nil
+	}
+	return []plan.Blocker{blocker(talosdoc.IssuerGuard, describeSetting(talosdoc.IssuerGuard, old, wanted, r))}
 }
 
 func blocker(guard *talosdoc.Guard, message string) plan.Blocker {

@@ -26,6 +26,8 @@ type Config struct {
 	// parts are held so that other configs can find them.
 	parts  []*part
 	digest string
+	// legacy is the config with every setting at its old path. It is the config itself if none has moved.
+	legacy func() *Config
 }
 
 // largeConfig is the size past which configs are read one at a time. Reading takes many times a config's size, and the
@@ -75,9 +77,36 @@ func configOf(documents talosdoc.Config) *Config {
 			c.normal.fields[d.ID()] = c.share(d).tree
 		}
 	}
-	sum := sha256.Sum256(c.normal.appendCanonical(nil))
-	c.digest = hex.EncodeToString(sum[:])
+	if order := authorizerOrder(documents); order != nil {
+		c.normal.fields[talosdoc.AuthorizerKind] = order
+	}
+	c.digest = digestOf(c.normal)
+	c.legacy = sync.OnceValue(func() *Config {
+		if legacy := documents.Legacy(); !slices.Equal(legacy, documents) {
+			return configOf(legacy)
+		}
+		return c
+	})
 	return c
+}
+
+func digestOf(normal *tree) string {
+	sum := sha256.Sum256(normal.appendCanonical(nil))
+	return hex.EncodeToString(sum[:])
+}
+
+// authorizerOrder stands for the one order of documents that has a meaning.
+func authorizerOrder(documents talosdoc.Config) *tree {
+	var names []any
+	for _, d := range documents {
+		if d.Kind == talosdoc.AuthorizerKind {
+			names = append(names, d.Name)
+		}
+	}
+	if len(names) < 2 {
+		return nil
+	}
+	return fromGo(map[string]any{"order": fmt.Sprint(names)})
 }
 
 // Documents returns the documents as they are written. The caller must not change them.
@@ -94,9 +123,25 @@ func (c *Config) Bytes() ([]byte, error) {
 // WasReadFrom reports whether the config was parsed from this very text.
 func (c *Config) WasReadFrom(text []byte) bool { return c.text != nil && bytes.Equal(c.text, text) }
 
-// Digest ignores comments, layout, and the order of keys and of documents. Two configs have the same digest exactly
+// Digest ignores comments, layout, and the order of keys and of all documents but the authorizers.
+// Two configs have the same digest exactly
 // when [Config.Diff] finds no change. It covers secrets: key it before it is shown or stored.
 func (c *Config) Digest() string { return c.digest }
+
+// FormerDigest is the [Config.Digest] of the first release, which knew nothing of Talos 1.14 and took its documents and
+// fields as they were written. Clusters' records may hold it.
+func (c *Config) FormerDigest() string {
+	normal := c.normal.shallowCopy()
+	delete(normal.fields, talosdoc.AuthorizerKind)
+	for _, d := range c.documents {
+		if d.Kind != talosdoc.Main {
+			normal.fields[d.ID()], _ = normaliseOn(firstReleaseKnew, d)
+		}
+	}
+	return digestOf(normal)
+}
+
+const firstReleaseKnew = 13
 
 // Canonical returns the [Config.Digest] of a text.
 func Canonical(text []byte) (string, error) {
@@ -107,18 +152,20 @@ func Canonical(text []byte) (string, error) {
 	return c.digest, nil
 }
 
-// With returns a copy in which each path has the given text, or nothing for "".
+// With returns a copy in which each path has the given text, or nothing for "". A setting that has moved is written
+// where this config has it.
 func (c *Config) With(values map[talosdoc.Path]string) (*Config, error) {
 	documents := c.documents
 	for _, path := range slices.Sorted(maps.Keys(values)) {
-		if kind, _ := path.Split(); !documents.Has(kind) {
+		home := documents.Home(path)
+		if kind, _ := home.Split(); !documents.Has(kind) {
 			return nil, fmt.Errorf("the config has no document to hold %s", path)
 		}
 		var value *yaml.Node
 		if values[path] != "" {
 			value = yamlnode.String(values[path])
 		}
-		documents = documents.With(path, value)
+		documents = documents.With(home, value)
 	}
 	return configOf(documents), nil
 }

@@ -35,6 +35,9 @@ func (c documentChange) rules() talosdoc.Rules {
 	if rules.OnceOpen && (c.before.field(c.keys[0]) == nil || c.after.field(c.keys[0]) == nil) {
 		rules = talosdoc.RulesAt(c.kind, c.keys[0])
 	}
+	if rules.NewAtOnce && c.before == nil {
+		rules.Effect = talosdoc.Live
+	}
 	return rules.On(c.minor)
 }
 
@@ -63,8 +66,10 @@ func (diff *Diff) addChange(c documentChange) {
 }
 
 func (c documentChange) isAt(path talosdoc.Path) bool {
-	kind, keys := path.Split()
-	return c.kind == kind && slices.Equal(c.keys, keys)
+	return slices.ContainsFunc(path.Homes(), func(home talosdoc.Path) bool {
+		kind, keys := home.Split()
+		return c.kind == kind && slices.Equal(c.keys, keys)
+	})
 }
 
 // rebootsByItsParent reports whether the change adds or removes all of a mapping such as machine.features. Talos

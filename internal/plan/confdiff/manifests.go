@@ -18,30 +18,35 @@ func openManifests(before, after *tree, r *redact.Redactor) {
 	}
 	reader := manifestReader()
 	for _, name := range keysOf(before, after) {
-		sides := []*tree{before.field(name), after.field(name)}
-		if sides[0].equal(sides[1]) {
-			continue
+		openManifest(reader, "contents", before.field(name), after.field(name), r)
+	}
+}
+
+// openManifest does so for one manifest, whose text is at a key of each side.
+func openManifest(reader yamlnode.Reader, key string, before, after *tree, r *redact.Redactor) {
+	if before.equal(after) {
+		return
+	}
+	sides := []*tree{before, after}
+	var objects [2]*tree
+	opaque := false
+	for i, manifest := range sides {
+		if manifest != nil {
+			objects[i] = objectsOf(reader, manifest.text(key), r)
+			opaque = opaque || objects[i] == nil || len(manifest.fields) > 1
 		}
-		var objects [2]*tree
-		opaque := false
-		for i, manifest := range sides {
-			if manifest != nil {
-				objects[i] = objectsOf(reader, manifest.text("contents"), r)
-				opaque = opaque || objects[i] == nil
-			}
-		}
-		sameObjects := objects[0].equal(objects[1])
-		for i, manifest := range sides {
-			switch {
-			case manifest == nil:
-			case opaque:
-				manifest.each(hide, "contents")
-			case sameObjects:
-				// The node still has to be given the new text.
-				manifest.fields["contents"] = fromGo([]string{"(text)", "(the same objects, written differently)"}[i])
-			default:
-				*manifest = *objects[i]
-			}
+	}
+	sameObjects := objects[0].equal(objects[1])
+	for i, manifest := range sides {
+		switch {
+		case manifest == nil:
+		case opaque:
+			manifest.each(hide, key)
+		case sameObjects:
+			// The node still has to be given the new text.
+			manifest.fields[key] = fromGo([]string{"(text)", "(the same objects, written differently)"}[i])
+		default:
+			*manifest = *objects[i]
 		}
 	}
 }

@@ -17,7 +17,7 @@ var harmlessVariables = []string{
 // keyHolders are the fields whose "key" is a label's or a map's, and whose "keys" are slots.
 var keyHolders = []string{
 	"tolerations", "taints", "registerWithTaints", "matchExpressions", "matchFields", "items",
-	"secretKeyRef", "configMapKeyRef", "encryption", "state", "ephemeral",
+	"secretKeyRef", "configMapKeyRef", "encryption", "state", "ephemeral", "secretbox", "aescbc", "aesgcm",
 }
 
 func hide(t *tree) { t.secret = true }
@@ -71,7 +71,8 @@ func markByName(t *tree, parent string) {
 		switch {
 		case key == "value":
 			name = t.text("name")
-		case (key == "key" || key == "keys") && slices.Contains(keyHolders, parent):
+		case key == "secretbox" && parent == "providers",
+			(key == "key" || key == "keys") && slices.Contains(keyHolders, parent):
 			name = ""
 		}
 		if redact.Name(name) && !value.isSwitch() || isSecret && (key == "data" || key == "stringData") {
@@ -137,6 +138,9 @@ func Secrets(config []byte) ([]string, error) {
 		for _, row := range talosdoc.RowsOf(kindOf(id)) {
 			if row.Holds == talosdoc.InlineManifests {
 				document.field(row.Keys()...).each(markManifest, talosdoc.Any, "contents")
+			}
+			if row.Holds == talosdoc.Manifest {
+				document.each(markManifest, row.Keys()...)
 			}
 		}
 		collect(document, false)

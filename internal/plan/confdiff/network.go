@@ -27,10 +27,17 @@ func (c *Config) NetworkPart(to *Config) (*Config, error) {
 	// The hostname stays: its newer form conflicts with a feature that only a reboot removes.
 	part = part.With(talosdoc.Hostname, old.Get(talosdoc.Hostname))
 
+	// The host's DNS is part of the resolver's document in one form, and cannot be in both.
+	const hostDNS = talosdoc.ResolverKind + ".hostDNS"
+	if old.Get(hostDNS) != nil || wanted.Get(hostDNS) != nil {
+		part = part.With("machine.features.hostDNS", wanted.Get("machine.features.hostDNS"))
+	}
+
 	// KubeSpan is not valid without discovery.
 	usesKubeSpan := part.Get("machine.network.kubespan") != nil || part.Has("KubeSpanConfig")
-	if usesKubeSpan && old.Text("cluster.discovery.enabled") != "true" {
+	if usesKubeSpan && old.Legacy().Text("cluster.discovery.enabled") != "true" {
 		part = part.With("cluster.discovery", wanted.Get("cluster.discovery"))
+		part = append(part, wanted.OfKind(talosdoc.DiscoveryServiceKind)...)
 	}
 	return configOf(part), nil
 }

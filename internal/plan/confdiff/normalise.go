@@ -2,6 +2,7 @@ package confdiff
 
 import (
 	"errors"
+	"math"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"go.yaml.in/yaml/v4"
@@ -17,10 +18,13 @@ var sections = []string{"machine", "cluster"}
 // machinery does not understand stays as it is written, and is masked; then understood is false.
 //
 // Clusters' records hold digests of the result, so it must stay the same from release to release.
-func normalise(d talosdoc.Document) (t *tree, understood bool) {
+func normalise(d talosdoc.Document) (t *tree, understood bool) { return normaliseOn(math.MaxInt, d) }
+
+// normaliseOn understands no more than a minor of Talos v1 does.
+func normaliseOn(minor int, d talosdoc.Document) (t *tree, understood bool) {
 	written := fromYAML(d.Node)
-	if d.Known() {
-		t, understood = throughMachinery(d, written)
+	if d.Known() && talosdoc.Since(d.Kind) <= minor {
+		t, understood = throughMachinery(minor, d, written)
 	} else {
 		t = written
 		markUnknown(t)
@@ -39,9 +43,9 @@ func normalise(d talosdoc.Document) (t *tree, understood bool) {
 	return t, understood
 }
 
-func throughMachinery(d talosdoc.Document, written *tree) (t *tree, understood bool) {
+func throughMachinery(minor int, d talosdoc.Document, written *tree) (t *tree, understood bool) {
 	d.Node = yamlnode.Clone(d.Node)
-	typed, mistakes := d.Decode()
+	typed, mistakes := d.DecodeOn(minor)
 	if len(mistakes) > 0 {
 		misfits := map[*yaml.Node]bool{}
 		for _, mistake := range mistakes {
@@ -49,7 +53,7 @@ func throughMachinery(d talosdoc.Document, written *tree) (t *tree, understood b
 		}
 		hideNodes(d.Node, written, misfits)
 		talosdoc.RemoveAll(mistakes)
-		if typed, _ = d.Decode(); typed == nil {
+		if typed, _ = d.DecodeOn(minor); typed == nil {
 			return written, false
 		}
 	}

@@ -21,6 +21,8 @@ type Diff struct {
 	BeforeUpgrade bool
 	// SystemManifests is true when the change moves Talos's own manifests.
 	SystemManifests bool
+	// Moved lists the kinds of Talos 1.14 whose settings move into them, or back into the main document.
+	Moved []string
 	// Blockers have no Target. The caller knows the node.
 	Blockers []plan.Blocker
 	Warnings []string
@@ -53,8 +55,9 @@ func (c *Config) DiffOn(minor int, to *Config, r *redact.Redactor) Diff {
 		return Diff{}
 	}
 	diff := Diff{Blockers: blockers(c, to, r)}
-	for _, id := range keysOf(c.normal, to.normal) {
-		if before, after := c.normal.field(id), to.normal.field(id); !before.equal(after) {
+	old, wanted := diff.alike(c, to)
+	for _, id := range keysOf(old.normal, wanted.normal) {
+		if before, after := old.normal.field(id), wanted.normal.field(id); !before.equal(after) {
 			diff.addDocument(minor, id, before.copyBeside(after), after.copyBeside(before), r)
 		}
 	}
@@ -79,6 +82,9 @@ func (diff *Diff) addDocument(minor int, id string, before, after *tree, r *reda
 		}
 		if row.Holds == talosdoc.InlineManifests {
 			openManifests(before.field(row.Keys()...), after.field(row.Keys()...), r)
+		}
+		if row.Holds == talosdoc.Manifest {
+			openManifest(manifestReader(), row.Keys()[0], before, after, r)
 		}
 	}
 	d := differ{redactor: r, found: func(keys []string, c plan.Change) {

@@ -21,7 +21,7 @@ var (
 		"name", "names", "namespace", "ref", "refs", "file", "path", "dir", "enabled",
 		"ttl", "duration", "expiration", "seconds", "mode", "type", "policy",
 	}
-	harmlessKeys = []string{"publickey", "topologykey", "labelkeys", "hostkey"}
+	harmlessKeys = []string{"publickey", "publickeys", "topologykey", "labelkeys", "hostkey"}
 )
 
 // Name reports whether a field, flag or variable of this name is likely to hold a secret.

@@ -2,6 +2,7 @@ package talosdoc
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"go.yaml.in/yaml/v4"
@@ -51,6 +52,20 @@ func (c Config) Home(path Path) Path {
 		return move.New
 	}
 	return path
+}
+
+// NameOf returns what an operator knows a field of the main document by: the kind that holds it in this config, or
+// else its path.
+func (c Config) NameOf(path Path) string {
+	for _, move := range Moves {
+		if move.Old == path && c.Has(move.Kind()) {
+			return string(move.New)
+		}
+		if strings.HasPrefix(string(move.Old), string(path)+".") && c.Has(move.Kind()) {
+			return move.Kind()
+		}
+	}
+	return string(path)
 }
 
 // OfKind returns the documents of a kind, in their order.

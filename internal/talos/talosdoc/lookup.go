@@ -63,6 +63,7 @@ func (r *Rules) refine(by Rules) {
 	r.Effect = cmp.Or(by.Effect, r.Effect)
 	r.BeforeUpgrade = r.BeforeUpgrade || by.BeforeUpgrade
 	r.WithUpgrade, r.OnceOpen = r.WithUpgrade || by.WithUpgrade, r.OnceOpen || by.OnceOpen
+	r.NewAtOnce = r.NewAtOnce || by.NewAtOnce
 	r.LiveSince = cmp.Or(by.LiveSince, r.LiveSince)
 	if by.Note != "" {
 		r.Note, r.AddsAtOnce = by.Note, by.AddsAtOnce
@@ -111,11 +112,14 @@ func (p Path) Homes() []Path {
 	return []Path{p}
 }
 
-// IsRendered reports whether a field of the spec is rendered at a path, or above it.
-func (p Path) IsRendered() bool {
-	return slices.ContainsFunc(Rows, func(row *Row) bool {
-		return row.From != "" && strings.HasPrefix(string(p)+".", string(row.Path)+".")
-	})
+// RenderedFrom returns the [Row.From] of a path, or of the field that it is in.
+func (p Path) RenderedFrom() string {
+	for _, row := range Rows {
+		if row.From != "" && strings.HasPrefix(string(p)+".", string(row.Path)+".") {
+			return row.From
+		}
+	}
+	return ""
 }
 
 // ControlPlaneOnly reports whether a worker refuses a kind.

@@ -130,8 +130,8 @@ func init() {
 		{kind: "SysfsConfig", moves: keys("machine", "SysfsConfig", "sysfs>params")},
 		{kind: "UdevRulesConfig", moves: keys("machine.udev", "UdevRulesConfig", "rules")},
 		{
-			kind: "KernelModuleConfig", switches: true,
-			moves: keys("machine.kernel.modules.*", "KernelModuleConfig", "name", "parameters"),
+			kind: ModuleKind, switches: true,
+			moves: keys("machine.kernel.modules.*", ModuleKind, "name", "parameters"),
 		},
 		{
 			kind: "CRIBaseRuntimeSpecConfig", refuses: []Path{"machine.baseRuntimeSpecOverrides"},
@@ -380,20 +380,6 @@ func (c Config) holds(kind string) bool {
 		return yamlnode.Leaves(c.Get(ResolverKind+".hostDNS")) > 0
 	}
 	return c.Has(kind)
-}
-
-// OldFields returns the fields of the main document that say in this config what a kind would.
-func (c Config) OldFields(kind string) (fields []Path) {
-	s := successorOf(kind)
-	if s == nil {
-		return nil
-	}
-	for _, move := range s.moves {
-		if field := move.Field(); Given(c.Get(field)) != nil && !slices.Contains(fields, field) {
-			fields = append(fields, field)
-		}
-	}
-	return fields
 }
 
 // ReplacedBy returns the fields of the main document that a kind cannot be beside.

@@ -28,20 +28,20 @@ func PatchesOf(node clusters.Node) Patched {
 	return p
 }
 
-// At returns what the patches leave at a dotted path of the main document, or where Talos 1.14 has moved it, and the
-// spec's field that does it.
-// The field is empty if no patch touches the path. The value is nil if one deletes it, or edits only a part of it.
+// At returns what the patches leave at a dotted path, or where Talos 1.14 has moved it, and the spec's field that does
+// it. The field is empty if no patch touches the path. The value is nil if one deletes it, or edits only a part of it.
 func (p Patched) At(path string) (value *yamlnode.Node, field string) {
 	move, rest, moved := MoveAbove(path)
+	ownKind, keys := Path(path).Split()
 	for i, documents := range p.patches {
 		for j, document := range documents {
-			at, leaves := path, leftByMerge
+			at, leaves := strings.Join(keys, "."), leftByMerge
 			switch kind := yamlnode.Text(document, "kind"); {
-			case yamlnode.IsList(document):
+			case yamlnode.IsList(document) && ownKind == Main:
 				leaves = leftByOperations
 			case moved && kind == move.Kind():
 				at, leaves = strings.Join(move.New.keys(), ".")+rest, move.leftByDocument
-			case kind != Main:
+			case kind != ownKind:
 				continue
 			}
 			if left, touches := leaves(document, strings.Split(at, ".")); touches {

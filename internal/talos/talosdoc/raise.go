@@ -45,8 +45,11 @@ func (c Config) Raised(chosen func(kind string) bool, other ...Document) Config 
 // differs in effect.
 func Alike(a, b Config) (_, _ Config, moved []string) {
 	differs := func(kind string) bool {
-		return a.holds(kind) != b.holds(kind) ||
-			a.holds(kind) && !slices.Equal(a.OldFields(kind), b.OldFields(kind))
+		if ReplacedBy(kind) != nil {
+			return a.holds(kind) != b.holds(kind)
+		}
+		// Both forms count, so something may have moved only if both change.
+		return !a.OfKind(kind).same(b.OfKind(kind)) && a.countOld(kind) != b.countOld(kind)
 	}
 	for _, s := range successors {
 		if !differs(s.kind) && (s.follows == "" || !differs(s.follows)) {
@@ -62,6 +65,14 @@ func Alike(a, b Config) (_, _ Config, moved []string) {
 	}
 	chosen := func(kind string) bool { return slices.Contains(moved, kind) }
 	return a.Raised(chosen, b...), b.Raised(chosen, a...), moved
+}
+
+// countOld counts the values of the main document that a kind could hold.
+func (c Config) countOld(kind string) (values int) {
+	for _, move := range successorOf(kind).moves {
+		values += yamlnode.Leaves(Given(c.Get(move.Field())))
+	}
+	return values
 }
 
 func (c Config) same(other Config) bool {
@@ -99,7 +110,8 @@ func (r *raising) get(old Path) *yaml.Node { return yamlnode.Get(r.main, old.key
 // take removes a field from the main document, and returns its value unless that is empty.
 func (r *raising) take(old Path) *yaml.Node {
 	value := r.get(old)
-	yamlnode.Delete(r.main, old.keys()...)
+	// The section stays, even if nothing is left in it.
+	yamlnode.Delete(yamlnode.Lookup(r.main, old.keys()[0]), old.keys()[1:]...)
 	return Given(value)
 }
 

@@ -92,6 +92,8 @@ type Rules struct {
 	Note string
 	// AddsAtOnce keeps the note from an addition.
 	AddsAtOnce bool
+	// NewAtOnce makes a document that was not there before live, whatever the effect of a later change is.
+	NewAtOnce bool
 }
 
 // Effect is what it takes for a change to hold. The zero value leaves it to a shorter path.
@@ -144,6 +146,8 @@ const (
 	ManifestURL
 	// InlineManifests is a list of manifests, each with a name and its contents.
 	InlineManifests
+	// Manifest is the text of one manifest.
+	Manifest
 	// Encryption is a volume's encryption, with its keys.
 	Encryption
 	// WorkloadVolume is the name of a volume that is there for pods.

@@ -74,8 +74,8 @@ var table = []Row{
 	{Path: "cluster.token", Secret: Whole, Guard: tokenGuard, From: fromBundle},
 	{Path: "cluster.id", Secret: Whole, Guard: tokenGuard, From: fromBundle},
 	{Path: "cluster.secret", Secret: Whole, Guard: tokenGuard, From: fromBundle},
-	{Path: "cluster.secretboxEncryptionSecret", Secret: Whole, Guard: storageKeyGuard, From: fromBundle},
-	{Path: "cluster.aescbcEncryptionSecret", Secret: Whole, Guard: storageKeyGuard, From: fromBundle},
+	{Path: "cluster.secretboxEncryptionSecret", Secret: Whole, Guard: StorageKeyGuard, From: fromBundle},
+	{Path: "cluster.aescbcEncryptionSecret", Secret: Whole, Guard: StorageKeyGuard, From: fromBundle},
 
 	// Kubernetes, in an order in which nothing ever leads the API servers.
 	{Path: "cluster.apiServer.image", Holds: Image, Restarts: APIServer, From: fromKubernetes},
@@ -297,6 +297,11 @@ var (
 		Blocker: "endpoint", What: "the Kubernetes endpoint",
 		Hint: "it issues the service account tokens, so those in use stop working",
 	}
+	// IssuerGuard guards the TokenIssuer, which is the endpoint where a config names none.
+	IssuerGuard = &Guard{
+		Blocker: "endpoint", What: "the issuer of service account tokens",
+		Hint: "tokens in use stop working, unless accepted lists the old issuer and audience",
+	}
 	podCIDRGuard = &Guard{
 		Blocker: "cidr", What: "the pod CIDR", Default: constants.DefaultIPv4PodNet,
 		Hint: "existing pods keep their addresses",
@@ -318,7 +323,8 @@ var (
 		Blocker: "token", Secret: true,
 		Hint: "restore the secrets bundle; nodes with different tokens cannot join or find each other",
 	}
-	storageKeyGuard = &Guard{
+	// StorageKeyGuard also guards each of a config's StorageKeys.
+	StorageKeyGuard = &Guard{
 		Blocker: "encryption-key", Secret: true,
 		Hint: "restore the key; without it the API server cannot read the Secrets that it has stored",
 	}

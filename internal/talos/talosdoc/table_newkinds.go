@@ -1,5 +1,7 @@
 package talosdoc
 
+import "strconv"
+
 // The kinds of Talos 1.14 and the fields around them that code asks for by name.
 const (
 	AdmissionKind         = "KubeAdmissionControlConfig"
@@ -18,6 +20,7 @@ const (
 	InstallKind           = "UnattendedInstallConfig"
 	KubeletKind           = "KubeletConfig"
 	KubePrismKind         = "KubePrismConfig"
+	ModuleKind            = "KernelModuleConfig"
 	NetworkKind           = "KubeNetworkConfig"
 	NodeKind              = "KubeNodeConfig"
 	ProxyKind             = "KubeProxyConfig"
@@ -37,7 +40,24 @@ const (
 	talosAPIAccess        Path = "machine.features.kubernetesTalosAPIAccess"
 )
 
-var takesDisks = Rules{Note: "takes the disks that match, only grows, and is not undone by its removal"}
+// The names of the manifests that a spec renders.
+const (
+	CiliumManifest  = "cilium-install"
+	GatewayManifest = "gateway-api"
+)
+
+var (
+	takesDisks  = Rules{Note: "takes the disks that match, only grows, and is not undone by its removal"}
+	restartsCRI = Rules{Note: "restarts containerd"}
+	nextOpened  = Rules{Note: "a volume that is open follows at the next boot"}
+)
+
+func flannelGuard(what, standard string) *Guard {
+	return &Guard{
+		Blocker: cniGuard.Blocker, What: "Flannel's " + what, Default: standard,
+		Hint: "a node follows when its Flannel pod restarts, and cannot reach the others' pods until all have",
+	}
+}
 
 // newKindsTable goes on from table with the kinds of Talos 1.14. A field that moved needs no Guard, Restarts or From
 // here: those of its old row follow it, by the table of moves.
@@ -47,6 +67,7 @@ var newKindsTable = []Row{
 	{Path: ClusterKind + ".endpoint", Rules: synced},
 	{Path: NetworkKind, Rules: synced},
 	{Path: NodeKind},
+	{Path: NodeKind + ".taints", Rules: Rules{Note: "restarts the kubelet"}},
 	{Path: KubeletKind},
 	{Path: KubeletKind + ".config.staticPodURLHeader", Secret: Whole},
 	{Path: KubeletKind + ".image", Holds: Image},
@@ -63,21 +84,23 @@ var newKindsTable = []Row{
 	{Path: staticPodKind + ".pod.spec.*.*.command", Secret: Whole},
 	{Path: staticPodKind + ".pod.spec.*.*.env.*.value", Secret: Whole},
 	{Path: InlineManifestKind, Rules: onlyCreates},
-	{Path: InlineManifestKind + ".manifest", Secret: Whole},
+	{Path: InlineManifestKind + ".manifest", Holds: Manifest},
 	{Path: ExternalManifestKind, Rules: onlyCreates},
 	{Path: ExternalManifestKind + ".headers", Secret: Whole},
 	{Path: ExternalManifestKind + ".url", Holds: ManifestURL},
 
 	// The control plane.
 	{Path: "KubeAggregatorCAConfig", ControlPlaneOnly: true},
-	{Path: "KubeAggregatorCAConfig.acceptedCAs", Secret: Whole},
+	{Path: "KubeAggregatorCAConfig.acceptedCAs", Secret: Whole, Guard: caGuard},
 	{Path: "KubeAggregatorCAConfig.issuingCA", Secret: Whole},
 	{Path: ServiceAccountKind, ControlPlaneOnly: true},
+	{Path: ServiceAccountKind + ".accepted.publicKeys", Guard: caGuard},
 	{Path: TokenIssuer, From: "kubernetes.endpoint vip.address"},
 	{Path: EncryptionKind, ControlPlaneOnly: true},
 	{Path: APIServerKind, ControlPlaneOnly: true},
 	{Path: APIServerKind + ".env", Secret: Variables},
 	{Path: APIServerKind + ".image", Holds: Image},
+	{Path: StartupProbes, Rules: Rules{Note: "the API server's pod has probes unless this is false"}},
 	{Path: AdmissionKind, ControlPlaneOnly: true},
 	{Path: "KubeAuditPolicyConfig", ControlPlaneOnly: true},
 	{Path: AuthenticationKind, ControlPlaneOnly: true},
@@ -85,13 +108,15 @@ var newKindsTable = []Row{
 	{Path: ControllerManagerKind, ControlPlaneOnly: true},
 	{Path: ControllerManagerKind + ".env", Secret: Variables},
 	{Path: ControllerManagerKind + ".image", Holds: Image, Disabled: "machine.controlPlane.controllerManager.disabled"},
-	{Path: SchedulerKind, ControlPlaneOnly: true},
+	{Path: SchedulerKind, ControlPlaneOnly: true, Rules: Rules{Note: "restarts the API server too"}},
 	{Path: SchedulerKind + ".env", Secret: Variables},
 	{Path: SchedulerKind + ".image", Holds: Image, Disabled: "machine.controlPlane.scheduler.disabled"},
 	{Path: ProxyKind, ControlPlaneOnly: true, Rules: synced},
 	{Path: ProxyKind + ".enabled", Rules: live},
 	{Path: ProxyKind + ".image", Holds: Image, Disabled: "cluster.proxy.disabled"},
 	{Path: FlannelKind, ControlPlaneOnly: true, Rules: synced},
+	{Path: FlannelKind + ".backendPort", Guard: flannelGuard("port", strconv.Itoa(flannelPort))},
+	{Path: FlannelKind + ".backendType", Guard: flannelGuard("backend", flannelBackend)},
 	{Path: CoreDNSKind, ControlPlaneOnly: true},
 	{Path: CoreDNSKind + ".image", Rules: synced, Holds: Image, Disabled: "cluster.coreDNS.disabled"},
 	{Path: talosAPIKind, ControlPlaneOnly: true},
@@ -104,18 +129,15 @@ var newKindsTable = []Row{
 	{Path: InstallKind, Rules: Rules{Note: "has no effect until a reinstall"}},
 	{Path: InstallKind + ".installer.image", Holds: Image},
 	{Path: "SecurityProfileConfig", Rules: atBoot},
-	{
-		Path:  "KernelModuleConfig",
-		Rules: Rules{Note: "a loaded module stays as it is until the next reboot", AddsAtOnce: true},
-	},
+	{Path: ModuleKind, Rules: Rules{Effect: AtBoot, NewAtOnce: true}},
 	{Path: "SysctlConfig"},
 	{Path: "SysfsConfig"},
 	{Path: "UdevRulesConfig"},
-	{Path: "EtcFileConfig"},
+	{Path: "EtcFileConfig", Rules: Rules{Note: "no program that reads the file is restarted"}},
 	{Path: "EtcFileConfig.contents", Secret: Whole},
-	{Path: "CRICustomizationConfig"},
+	{Path: "CRICustomizationConfig", Rules: restartsCRI},
 	{Path: "CRICustomizationConfig.content", Secret: Whole},
-	{Path: "CRIBaseRuntimeSpecConfig"},
+	{Path: "CRIBaseRuntimeSpecConfig", Rules: restartsCRI},
 	{Path: "CRIBaseRuntimeSpecConfig.overrides.process.env", Secret: Whole},
 	{Path: "ImageCacheConfig"},
 	{Path: "ContainerConfig"},
@@ -130,6 +152,12 @@ var newKindsTable = []Row{
 	{Path: "LVMLogicalVolumeConfig", Rules: takesDisks},
 	{Path: "LVMVolumeGroupConfig", Rules: takesDisks},
 	{Path: "RAIDArrayConfig", Rules: takesDisks},
+	{Path: "RawVolumeConfig.encryption.allowDiscards", Rules: nextOpened},
+	{Path: "SwapVolumeConfig.encryption.allowDiscards", Rules: nextOpened},
+	{Path: "UserVolumeConfig.encryption.allowDiscards", Rules: nextOpened},
+	{Path: "UserVolumeConfig.filesystem.xfs", Rules: keepsFormat},
+	{Path: "VolumeConfig.encryption.allowDiscards", Rules: nextOpened},
+	{Path: "VolumeConfig.filesystem", Rules: keepsFormat},
 
 	// The network.
 	{Path: "BGPInstanceConfig", Rules: trial},

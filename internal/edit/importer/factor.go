@@ -20,10 +20,11 @@ type batch struct {
 	topic string
 	nodes []*Node
 	edits []edit
+	layer Layer
 }
 
-// factor gives the nodes patches that make their edits, each edit written once.
-func (d *Draft) factor(edits [][]edit) error {
+// factor gives the nodes patches that make their edits, each edit written once and in no layer before first.
+func (d *Draft) factor(edits [][]edit, first Layer) error {
 	var batches []*batch
 	seen := map[string]bool{}
 	holders := map[string][]*Node{}
@@ -48,6 +49,7 @@ func (d *Draft) factor(edits [][]edit) error {
 		}
 	}
 	for _, b := range batches {
+		b.layer = max(first, d.layerOf(b))
 		clearing, setting := documents(b.edits)
 		if err := d.addGenerated(b, b.topic+"-reset", clearing); err != nil {
 			return err
@@ -121,7 +123,7 @@ func (d *Draft) addGenerated(b *batch, name string, documents []*yamlnode.Node) 
 	if err != nil {
 		return err
 	}
-	patch := &Patch{Layer: d.layerOf(b), File: File{Plain: text, Secret: secret}}
+	patch := &Patch{Layer: b.layer, File: File{Plain: text, Secret: secret}}
 	patch.Recipients = d.Vars.File.Recipients
 	switch {
 	case patch.Layer == RoleNodes:

@@ -43,7 +43,15 @@ func (d *Draft) Fit(wanted []Config, extent Extent) error {
 	if err := f.selectDisks(); err != nil {
 		return err
 	}
-	if err := d.factor(f.edits); err != nil {
+	if err := d.factor(f.edits, AllNodes); err != nil {
+		return err
+	}
+	// A second round comes after all of the first. An old block that takes the place of a generated document
+	// gets the spec's values, which the node may lack.
+	if f.edits, err = f.remaining(); err != nil {
+		return err
+	}
+	if err := d.factor(f.edits, OneNode); err != nil {
 		return err
 	}
 	return d.expect(wanted)
@@ -83,7 +91,7 @@ func (f *fitting) selectDisks() (err error) {
 			}
 		}
 	}
-	if err = f.factor(selectors); err == nil && len(slices.Concat(selectors...)) > 0 {
+	if err = f.factor(selectors, AllNodes); err == nil && len(slices.Concat(selectors...)) > 0 {
 		f.edits, err = f.remaining()
 	}
 	return err

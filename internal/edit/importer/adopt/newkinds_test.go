@@ -179,11 +179,17 @@ func TestOldAndNewFormsMix(t *testing.T) {
 		}
 		wantOnly(t, adopted(t, machines), []string{"contract: v1.13", "\n  sysctls:\n", "kind: KubeNodeConfig"}, nil)
 	})
-	for moved := range 2 {
-		t.Run(fmt.Sprint("among nodes, with ", moved+1, " moved"), func(t *testing.T) {
-			machines := on114(t, bundle, "v1.13", typedFields)
-			copy(machines, on114(t, bundle, "v1.14", typedFields)[:moved+1])
-			wantOnly(t, adopted(t, machines), nil, []string{bundle.Secrets.SecretboxEncryptionSecret})
-		})
-	}
+	t.Run("an old block without an image", func(t *testing.T) {
+		machines := on114(t, bundle, "v1.14", plainFields)
+		for _, m := range machines[:2] {
+			yamlnode.Set(m.Config.Main(), yamlnode.Bool(true), "cluster", "proxy", "disabled")
+			replace(m, talosdoc.ProxyKind)
+		}
+		wantOnly(t, adopted(t, machines), []string{"contract: v1.14"}, nil)
+	})
+	t.Run("among nodes", func(t *testing.T) {
+		machines := on114(t, bundle, "v1.13", plainFields)
+		machines[0] = on114(t, bundle, "v1.14", plainFields)[0]
+		wantOnly(t, adopted(t, machines), nil, []string{bundle.Secrets.SecretboxEncryptionSecret})
+	})
 }

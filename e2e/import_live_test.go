@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -187,4 +188,21 @@ func readerTalosconfig(t *testing.T, c *clusters.Cluster, endpoint string) strin
 	data, err := clientconfig.NewConfig("reader", []string{endpoint}, bundle.Certs.OS.Crt, reader).Bytes()
 	check(t, err)
 	return string(data)
+}
+
+func TestImportTalos114FromItsNodesAndFromTheirConfigs(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, lab.Options{ControlPlanes: 1, Workers: 1, TalosVersion: "v1.14.0", TalosContract: "v1.14"})
+	talosconfig, saved := f.lab.Path("talosconfig"), newShell(t, t.TempDir(), f.lab.Env()...)
+	for _, m := range f.cluster.Machines {
+		got := saved.startProgram(t, "talosctl", "get", "machineconfig", "-o", "yaml", "-e", m.Address, "-n", m.Address)
+		saved.write(t, m.Name+".yaml", got.wait(t).wantCode(t, 0).stdout)
+	}
+	for _, source := range [][]string{{"live", "--talosconfig", talosconfig}, {"configs", saved.dir}} {
+		user := newShell(t, t.TempDir())
+		result := user.ok(t, slices.Concat([]string{"import"}, source, []string{"--name", "new"})...)
+		wantNowhere(t, result, user.dir, "PRIVATE KEY")
+		wantInFile(t, user, "clusters/new/cluster.yaml", "contract: v1.14", "installDisk:")
+		user.wantEmptyPlan(t)
+	}
 }

@@ -99,6 +99,8 @@ configs, go straight into SOPS files. No connection is made.`,
 	flags.StringSliceVar(&options.Skip, "skip", nil, "`files` or folders of DIR to leave out")
 	flags.StringVar(&options.TalosVersion, "talos-version", "",
 		"the `version` that the nodes run (default: the tag of each config's installer)")
+	flags.BoolVar(&options.Reveal, "reveal", false,
+		"write names and addresses unencrypted, even if SOPS was told to encrypt them")
 	flags.BoolVar(&options.KeepReferences, "keep-references", false, keepReferencesUsage)
 	return cmd
 }

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer/adopt"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
@@ -27,6 +29,8 @@ type Options struct {
 	Skip []string
 	// TalosVersion is what all nodes run. The default is the tag of each config's installer.
 	TalosVersion string
+	// Reveal allows names and addresses to be written unencrypted that SOPS was told to encrypt.
+	Reveal bool
 	// KeepReferences is as in [importer.Draft].
 	KeepReferences bool
 }
@@ -80,7 +84,7 @@ func Import(options Options, root string) (*importer.Draft, error) {
 }
 
 func clusterName(m *adopt.Machine) string {
-	return yamlnode.Text(m.Config.OldForm().Main(), "cluster", "clusterName")
+	return m.Config.Documents().Text("cluster.clusterName")
 }
 
 func (s *source) checkOneCluster() error {
@@ -112,6 +116,7 @@ func (s *source) machines() ([]*adopt.Machine, error) {
 				}
 				owners[claim] = c
 			}
+			s.checkShown(c, &m)
 			machines = append(machines, &m)
 		}
 	}
@@ -121,6 +126,22 @@ func (s *source) machines() ([]*adopt.Machine, error) {
 			s.options.Dir)
 	}
 	return machines, s.Err()
+}
+
+// checkShown refuses to give away what SOPS has picked for encryption, where a spec cannot keep it secret.
+func (s *source) checkShown(c *config, m *adopt.Machine) {
+	for _, shown := range [][2]string{
+		{"node's name", m.Name}, {"node's address", m.Address}, {"cluster's name", clusterName(m)},
+		{"cluster's endpoint", m.Config.Documents().Text(talosdoc.Endpoint)},
+	} {
+		if !s.options.Reveal && slices.ContainsFunc(m.Encrypted, func(value string) bool {
+			address, _, _ := strings.Cut(value, "/")
+			return strings.EqualFold(value, shown[1]) || address == shown[1] && address != ""
+		}) {
+			s.Fail(c.at, "the "+shown[0]+" is encrypted, and the spec must show it",
+				"pass --reveal to write names and addresses unencrypted")
+		}
+	}
 }
 
 const versionHint = "pass the version that the nodes run with --talos-version"

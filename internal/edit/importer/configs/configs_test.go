@@ -3,6 +3,7 @@ package configs
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -279,15 +280,21 @@ func TestSecretsStayEncrypted(t *testing.T) {
 	wantTexts(t, text, "recipient: "+recipients[1], "a.yaml is a copy of a.sops.yaml", "encrypted whole")
 }
 
-func TestAValueThatSOPSPickedIsASecret(t *testing.T) {
-	const hidden = `"ENC[AES256_GCM,data:YQ==,iv:YQ==,tag:YQ==,type:%s]"`
-	read := func(format string, args ...any) []*yamlnode.Node {
-		return must(yamlnode.Read(fmt.Appendf(nil, format, args...)))
+func TestWhatSOPSHasPickedStaysEncrypted(t *testing.T) {
+	recipient := newKey(t)
+	encrypted := func(keys string) files {
+		cmd := exec.CommandContext(t.Context(), "sops", "encrypt", "--age", recipient, "--filename-override", "a.yaml",
+			"--encrypted-regex", "^(crt|key|token|secret.*|"+keys+")$")
+		cmd.Stdin = strings.NewReader(strings.Replace(controlPlane(), "    certSANs: []",
+			"    certSANs:\n        # Ours.\n        - marker-name.example.com\n       ", 1))
+		return files{"192.0.2.11.yaml": string(must(cmd.Output()))}
 	}
-	got := new(source).chosenSecrets(
-		read("machine: {type: worker, certSANs: ["+hidden+", shown, "+hidden+"]}", "comment", "str"),
-		read("machine: {type: worker, certSANs: [shown, picked]}"))
-	if fmt.Sprint(got) != "[picked]" {
-		t.Errorf("got %v", got)
-	}
+	_, text, _ := imported(t, encrypted("certSANs"), Options{})
+	wantTexts(t, text, "- ${{ secrets.machine_certSANs }}")
+
+	hidden := encrypted("certSANs|endpoint")
+	_, text, _ = imported(t, hidden, Options{})
+	wantTexts(t, text, "the cluster's endpoint is encrypted", "--reveal")
+	_, text, _ = imported(t, hidden, Options{Reveal: true})
+	wantTexts(t, text, "endpoint: https://api.example.com:6443")
 }

@@ -1,6 +1,7 @@
 package k3s
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )
@@ -85,6 +88,26 @@ func TestAConfigIsRenderedForItsNodesRelease(t *testing.T) {
 		c.Nodes[i].Kubelet.ExtraArgs = map[string]string{"pod-infra-container-image": "pause"}
 		if _, err := machineconfig.Render(c); refused != strings.Contains(fmt.Sprint(err), "removed in 1.35") {
 			t.Errorf("%s: got %v", c.Nodes[i].Name, err)
+		}
+	}
+}
+
+// namedSums gives each binary a digest that names it.
+type namedSums struct{ Releases }
+
+func (namedSums) Checksum(_ context.Context, version string, arch k3sconf.Arch) (string, bool, error) {
+	return version + " " + arch.Name, true, nil
+}
+
+func TestEachReleaseHasItsOwnChecksum(t *testing.T) {
+	c, rendered := loadNodes(t, "s1=33.1 s2=32.0")
+	d := New(c, rendered, redact.New(), Options{
+		Releases: namedSums{}, Host: func(clusters.Node) host.Host { return nil },
+	})
+	p := &proposal{observation: &observation{Driver: d}, checksums: map[build]string{}}
+	for i, want := range []string{"v1.33.1+k3s3 amd64", "v1.32.0+k3s3 amd64"} {
+		if got := p.checksum(t.Context(), &observed{node: d.nodes[i]}, k3sconf.Arch{Name: "amd64"}); got != want {
+			t.Errorf("got the checksum of %s, want that of %s", got, want)
 		}
 	}
 }

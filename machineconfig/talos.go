@@ -39,6 +39,9 @@ type talosInput struct {
 	manifests sync.Map
 	// raised holds each distinct result of raising a generated config, and written its documents as they are written.
 	raised, written sync.Map
+	lastRaised      atomic.Pointer[raisedSettings]
+	// faults holds what is wrong with each of those documents.
+	faults sync.Map
 }
 
 // talosCluster renders those nodes of a cluster that run one version of Talos. It is safe for concurrent use.

@@ -18,7 +18,9 @@ const namedNodes = 3
 
 // finding is an error or a warning about one node's config.
 type finding struct {
-	warning       bool
+	warning bool
+	// missing marks a finding that a further patch could mend by adding something.
+	missing       bool
 	message, hint string
 	// position is set when a patch is the cause. Otherwise field names the node's setting.
 	position clusters.Position

@@ -1,6 +1,7 @@
 package machineconfig
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -19,7 +20,13 @@ import (
 
 // checkNewKinds finds what is wrong with the documents of Talos 1.14, beyond what their old fields show.
 func (t *talosCluster) checkNewKinds(node *clusters.Node, d *draft) []finding {
-	findings := slices.Concat(t.checkConflicts(node, d), checkResolver(d.written), t.checkAbsences(node, d))
+	findings := slices.Concat(checkResolver(d.written), t.checkAbsences(node, d))
+	// A patch that was not decrypted may delete one of the two forms. Its keys are not encrypted.
+	if !slices.ContainsFunc(node.Patches, func(p clusters.Patch) bool {
+		return p.Sealed && bytes.Contains(p.YAML, []byte("$patch"))
+	}) {
+		findings = append(t.checkConflicts(node, d), findings...)
+	}
 	for _, document := range d.decoded[1:] {
 		open, isOpen := document.(*talosdoc.Open)
 		switch {
@@ -30,11 +37,24 @@ func (t *talosCluster) checkNewKinds(node *clusters.Node, d *draft) []finding {
 				message: "Talos allows " + open.Kind() + " only on a control plane",
 			})
 		default:
-			findings = slices.Concat(findings, t.checkFaults(open), t.checkContent(open))
+			findings = append(findings, t.checkDocument(open)...)
 		}
 	}
 	if node.Role == clusters.ControlPlane {
 		findings = slices.Concat(findings, t.checkEncryption(d.written), checkAccess(d.written))
+	}
+	// It may also add what is missing.
+	return slices.DeleteFunc(findings, func(f finding) bool { return f.missing && node.HasSealedPatch() })
+}
+
+// checkDocument judges one by itself, and a generated one only once.
+func (t *talosCluster) checkDocument(document *talosdoc.Open) []finding {
+	if cached, judged := t.faults.Load(document); judged {
+		return cached.([]finding)
+	}
+	findings := slices.Concat(t.checkFaults(document), t.checkContent(document))
+	if _, generated := t.written.Load(document); generated {
+		t.faults.Store(document, findings)
 	}
 	return findings
 }
@@ -47,7 +67,7 @@ func (t *talosCluster) checkFaults(document *talosdoc.Open) (findings []finding)
 			continue
 		}
 		f := finding{
-			warning: fault.Warning, moved: place{id, fault.Field}, hint: fault.Hint,
+			warning: fault.Warning, missing: fault.Missing, moved: place{id, fault.Field}, hint: fault.Hint,
 			message: fmt.Sprintf("%s.%s %s", id, fault.Field, fault.Message),
 		}
 		if talosdoc.Path(id+"."+fault.Field) == talosdoc.InstallDiskSelector && f.hint == "" {
@@ -140,7 +160,7 @@ func (t *talosCluster) checkEncryption(c talosdoc.Config) []finding {
 	at, keys := place{talosdoc.EncryptionKind, "config"}, c.StorageKeys()
 	if len(keys) == 0 {
 		return []finding{{
-			moved: at, message: "a control plane needs the providers of a " + at.document,
+			missing: true, moved: at, message: "a control plane needs the providers of a " + at.document,
 			hint: "to replace the generated document, delete it and add yours in one patch",
 		}}
 	}
@@ -169,7 +189,7 @@ func checkAccess(c talosdoc.Config) (findings []finding) {
 	}
 	if !c.Has(talosdoc.AuthenticationKind) {
 		findings = append(findings, finding{
-			moved: place{document: talosdoc.AuthenticationKind}, hint: "a KubeAPIServerConfig needs one",
+			missing: true, moved: place{document: talosdoc.AuthenticationKind}, hint: "a KubeAPIServerConfig needs one",
 			message: "the API server would not start without a " + talosdoc.AuthenticationKind,
 		})
 	}
@@ -181,7 +201,8 @@ func checkAccess(c talosdoc.Config) (findings []finding) {
 		if !has(wanted) {
 			findings = append(findings, finding{
 				// A webhook may answer in their place.
-				warning: has("Webhook"), moved: place{document: talosdoc.AuthorizerKind + "/" + strings.ToLower(wanted)},
+				warning: has("Webhook"), missing: true,
+				moved:   place{document: talosdoc.AuthorizerKind + "/" + strings.ToLower(wanted)},
 				message: fmt.Sprintf("the API server has no %s of the type %s", talosdoc.AuthorizerKind, wanted),
 				hint:    "beside a KubeAPIServerConfig, Talos adds none",
 			})
@@ -226,7 +247,7 @@ func (t *talosCluster) checkAbsences(node *clusters.Node, d *draft) (findings []
 		generated := t.newForm && (node.Role == clusters.ControlPlane || !talosdoc.ControlPlaneOnly(a.kind))
 		if generated && !d.written.Has(a.kind) && d.written.Get(talosdoc.Path(a.field)) == nil {
 			findings = append(findings, finding{
-				warning: a.warning, moved: place{document: a.kind}, hint: a.hint,
+				warning: a.warning, missing: true, moved: place{document: a.kind}, hint: a.hint,
 				message: fmt.Sprintf("without %s, %s", a.kind, a.outcome),
 			})
 		}

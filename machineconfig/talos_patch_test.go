@@ -236,6 +236,13 @@ func TestTalosEncryptedValuesOffline(t *testing.T) {
 	if rendered := f.render(t); len(rendered.Warnings) > 0 || valueAt(t, rendered.Nodes[0], "machine.env.A") == "none" {
 		t.Errorf("warnings %v in\n%s", rendered.Warnings, rendered.Nodes[0].Files[0].Content)
 	}
+	// An encrypted kind hides which document a patch deletes, or adds again.
+	for _, f := range []talosFleet{
+		on14(seal(without("KubeletConfig")), "machine: {kubelet: {extraMounts: [{destination: /a}]}}"),
+		on14(without("KubeEtcdEncryptionConfig"), seal(document("KubeEtcdEncryptionConfig")+"config: {a: b}")),
+	} {
+		wantVerdict(t, f.verdict(t), "")
+	}
 	if _, err := Render(patched(seal("machine:\n  evn: {A: b}")).load(t)); err == nil ||
 		!strings.Contains(err.Error(), `a.yaml:2: unknown key "evn"`) {
 		t.Errorf("got %v", err)

@@ -30,6 +30,9 @@ type object = map[string]any
 // the patch is sound.
 type judged struct{ name, patch, ours, theirs string }
 
+// newContract reports whether the case is for contract v1.14.
+func (j judged) newContract() bool { return strings.HasPrefix(j.name, "v1.14") }
+
 // court runs real programs on loopback, with files in one folder.
 type court struct {
 	dir    string
@@ -87,13 +90,17 @@ func (c *court) start(t *testing.T, program string, args ...string) *sim.Process
 }
 
 // hear checks our verdict, and returns the config whether or not we refuse it.
-func (c *court) hear(t *testing.T, test judged) config.Provider {
-	fleet := onControlPlanes(13, strings.ReplaceAll(test.patch, "DIR", c.dir))
+func (c *court) hear(t *testing.T, test judged) *draft {
+	minor, refusal := 13, "error: a.yaml:1: …"
+	if test.newContract() {
+		minor, refusal = 14, "error: a.yaml:…"
+	}
+	fleet := onControlPlanes(minor, strings.ReplaceAll(test.patch, "DIR", c.dir))
 	fleet.files["secrets.yaml"] = string(c.bundle)
 	spec := fleet.load(t)
-	spec.Placeholders, spec.Talos.Version = false, "v1.13.9"
+	spec.Placeholders, spec.Talos.Version = false, fmt.Sprintf("v1.%d.9", minor)
 	if test.ours != "" {
-		test.ours = "error: a.yaml:1: …" + test.ours
+		test.ours = refusal + test.ours
 	}
 	wantVerdict(t, verdictOn(spec), test.ours)
 	cluster, problems := newTalosCluster(spec)
@@ -101,7 +108,7 @@ func (c *court) hear(t *testing.T, test judged) config.Provider {
 		t.Fatal(problems)
 	}
 	d, _ := cluster.build(&spec.Nodes[0], spec.Nodes[0].Patches)
-	return d.known
+	return d
 }
 
 func wantOutcome(t *testing.T, err error, want string) {
@@ -144,6 +151,42 @@ func (c *court) apiServerFiles(t *testing.T, machine config.Provider) []string {
 			"apiVersion": "v1", "kind": "EncryptionConfig",
 			"resources": []object{{"resources": []string{"secrets"}, "providers": providers}},
 		}),
+	}
+}
+
+// newAPIServerFiles is apiServerFiles for the documents of Talos 1.14, which a node hands on as they are.
+func (c *court) newAPIServerFiles(t *testing.T, d *draft) []string {
+	const group = "apiserver.config.k8s.io/"
+	read := func(kind string) (documents []object) {
+		for _, document := range d.written.OfKind(kind) {
+			var fields object
+			must(t, document.Node.Decode(&fields))
+			delete(fields, "apiVersion")
+			delete(fields, "kind")
+			documents = append(documents, fields)
+		}
+		return documents
+	}
+	file := func(kind, key string, header object) object {
+		for _, document := range read(kind) {
+			maps.Copy(header, document[key].(object))
+			return header
+		}
+		return nil
+	}
+	return []string{
+		"--admission-control-config-file=" + c.write(t, "admission.yaml", object{
+			"apiVersion": group + "v1", "kind": "AdmissionConfiguration", "plugins": read("KubeAdmissionControlConfig"),
+		}),
+		"--audit-policy-file=" + c.write(t, "audit.yaml", file("KubeAuditPolicyConfig", "configuration", object{})),
+		"--authentication-config=" + c.write(t, "authentication.yaml", file("KubeAuthenticationConfig", "configuration",
+			object{"apiVersion": group + "v1beta1", "kind": "AuthenticationConfiguration"})),
+		"--authorization-config=" + c.write(t, "authorization.yaml", object{
+			"apiVersion": group + "v1beta1", "kind": "AuthorizationConfiguration",
+			"authorizers": read("KubeAuthorizerConfig"),
+		}),
+		"--encryption-provider-config=" + c.write(t, "encryption.yaml", file("KubeEtcdEncryptionConfig", "config",
+			object{"apiVersion": group + "v1", "kind": "EncryptionConfiguration"})),
 	}
 }
 
@@ -195,15 +238,36 @@ func TestTheRealAPIServerAgrees(t *testing.T) {
 		},
 		{"half a webhook", strings.Replace(webhook, "timeout: 3s, ", "", 1), "webhook.timeout", "timeout"},
 		{"a short key", "cluster: {secretboxEncryptionSecret: '" + key(16) + "'}", "32 bytes", "expected length"},
+		{name: "v1.14 as generated", patch: "debug: false"},
+		{"v1.14 without authentication", without("KubeAuthenticationConfig"), "would not start", "authentication"},
+		{
+			"v1.14 without authorizers", without("KubeAuthorizerConfig/node") + "---\n" + without("KubeAuthorizerConfig/rbac"),
+			"no KubeAuthorizerConfig", "at least one authorization mode",
+		},
+		{
+			"v1.14 with half an issuer", document("KubeAuthenticationConfig") + "configuration: {jwt: [{issuer: " +
+				"{url: 'https://127.0.0.1', audiences: [a]}, claimMappings: {username: {claim: a}}}]}",
+			"a prefix", "prefix is required",
+		},
+		{
+			"v1.14 with a stray key", document("KubeEtcdEncryptionConfig") + "config: {providers: []}",
+			"unknown field", "unknown field",
+		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			host := c.subnet.Address(10 + i)
-			process := c.start(t, "kube-apiserver", append(c.apiServerFiles(t, c.hear(t, test)),
+			var files []string
+			if d := c.hear(t, test); test.newContract() {
+				files = c.newAPIServerFiles(t, d)
+			} else {
+				files = append(c.apiServerFiles(t, d.known), "--anonymous-auth=false")
+			}
+			process := c.start(t, "kube-apiserver", append(files,
 				"--etcd-servers="+etcd, "--bind-address="+host, "--advertise-address="+host,
 				"--endpoint-reconciler-type=none", "--tls-cert-file=server.crt", "--tls-private-key-file=server.key",
 				"--service-account-key-file=server.key", "--service-account-signing-key-file=server.key",
 				"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=10.96.0.0/16",
-				"--enable-admission-plugins=NodeRestriction", "--audit-log-path=audit.log", "--anonymous-auth=false",
+				"--enable-admission-plugins=NodeRestriction", "--audit-log-path=audit.log",
 				"--enable-priority-and-fairness=false", "--watch-cache=false")...)
 			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 			defer cancel()
@@ -250,7 +314,7 @@ func TestTheRealSchedulerAgrees(t *testing.T) {
 				"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
 				"clientConnection": object{"kubeconfig": "kubeconfig"},
 			}
-			maps.Copy(file, c.hear(t, test).Cluster().Scheduler().Config())
+			maps.Copy(file, c.hear(t, test).known.Cluster().Scheduler().Config())
 			// It sets up its profiles and plugins, writes them out, and ends.
 			command := exec.CommandContext(t.Context(), "kube-scheduler", "--secure-port=0",
 				"--config="+c.write(t, "scheduler.yaml", file), "--write-config-to=effective.yaml")

@@ -2,10 +2,8 @@ package machineconfig
 
 import (
 	"errors"
-	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/config"
@@ -32,7 +30,7 @@ configuration:
   jwt: []
 `))
 
-// generatedOrder is that of Talos's generator. The empty kind stands for those that it lists nowhere.
+// generatedOrder is that of Talos's generator. What it never generates comes last.
 var generatedOrder = []string{
 	v1alpha1.Version, talosdoc.DiscoveryServiceKind, "DiscoveryIdentityConfig", talosdoc.InstallKind,
 	talosdoc.ResolverKind, "SysctlConfig", "VolumeConfig", "FilesystemTrimConfig", "SecurityProfileConfig",
@@ -41,39 +39,28 @@ var generatedOrder = []string{
 	"KubeAuditPolicyConfig", talosdoc.AuthenticationKind, talosdoc.AuthorizerKind, talosdoc.EncryptionKind,
 	talosdoc.ServiceAccountKind, talosdoc.APIServerKind, talosdoc.ControllerManagerKind, talosdoc.SchedulerKind,
 	talosdoc.ProxyKind, talosdoc.FlannelKind, talosdoc.CoreDNSKind, talosdoc.ExternalManifestKind,
-	talosdoc.InlineManifestKind, "",
+	talosdoc.InlineManifestKind,
 }
 
-// raise turns a config of contract v1.13 into one of v1.14, which machinery cannot generate yet. The new documents are
-// shared between the nodes that have the same.
+// raise turns a config of contract v1.13 into one of v1.14, which machinery cannot generate yet.
 func (t *talosCluster) raise(node *clusters.Node, generated []config.Document) ([]config.Document, []finding) {
-	var old talosdoc.Config
-	var documents []config.Document
+	var old, documents []config.Document
 	for _, document := range generated {
-		if _, isMain := document.(*v1alpha1.Config); !isMain && document.Kind() != talosdoc.ResolverKind {
+		if kind := document.Kind(); kind == v1alpha1.Version || kind == talosdoc.ResolverKind {
+			old = append(old, document)
+		} else {
 			documents = append(documents, document)
-		} else if written, err := talosdoc.Written(document); err == nil {
-			old = append(old, written)
 		}
 	}
-	var names talosdoc.Config
-	if t.spec.GatewayAPI != nil && node.Role == clusters.ControlPlane {
-		names = talosdoc.Config{talosdoc.NewDocument(talosdoc.ExternalManifestKind, talosdoc.GatewayManifest)}.
-			With(talosdoc.ExternalManifestKind+".url", yamlnode.Items(old.Get("cluster.extraManifests"))[0])
-	}
-	raised := old.Raised(func(string) bool { return true }, names...)
-	if node.Role == clusters.ControlPlane {
-		raised = withNewControlPlane(raised)
-	}
-	for _, document := range slices.Concat(raised, newDefaults) {
-		if talosdoc.ControlPlaneOnly(document.Kind) && node.Role != clusters.ControlPlane {
-			continue
-		}
-		decoded, err := t.decodeShared(document)
+	// Nodes of one role mostly differ in the other documents alone.
+	last := t.lastRaised.Load()
+	if last == nil || !reflect.DeepEqual(last.old, old) {
+		raised, err := t.raiseSettings(node, old)
 		if err != nil {
 			return nil, []finding{{position: t.spec.Position("talos.contract"), message: err.Error()}}
 		}
-		documents = append(documents, decoded)
+		last = &raisedSettings{old: old, raised: raised}
+		t.lastRaised.Store(last)
 	}
 	rank := func(d config.Document) int {
 		if i := slices.Index(generatedOrder, d.Kind()); i >= 0 {
@@ -81,7 +68,39 @@ func (t *talosCluster) raise(node *clusters.Node, generated []config.Document) (
 		}
 		return len(generatedOrder)
 	}
+	documents = append(documents, last.raised...)
 	slices.SortStableFunc(documents, func(a, b config.Document) int { return rank(a) - rank(b) })
+	return documents, nil
+}
+
+type raisedSettings struct{ old, raised []config.Document }
+
+// raiseSettings returns documents that are shared between the nodes that have the same.
+func (t *talosCluster) raiseSettings(node *clusters.Node, generated []config.Document) ([]config.Document, error) {
+	old, err := t.write(generated)
+	if err != nil {
+		return nil, errors.New("the config cannot be encoded")
+	}
+	var names talosdoc.Config
+	if urls := yamlnode.Items(old.Get("cluster.extraManifests")); urls != nil {
+		names = talosdoc.Config{talosdoc.NewDocument(talosdoc.ExternalManifestKind, talosdoc.GatewayManifest)}.
+			With(talosdoc.ExternalManifestKind+".url", urls[0])
+	}
+	raised := old.Raised(func(string) bool { return true }, names...)
+	if node.Role == clusters.ControlPlane {
+		raised = withNewControlPlane(raised)
+	}
+	var documents []config.Document
+	for _, document := range slices.Concat(raised, newDefaults) {
+		if talosdoc.ControlPlaneOnly(document.Kind) && node.Role != clusters.ControlPlane {
+			continue
+		}
+		decoded, err := t.decodeShared(document)
+		if err != nil {
+			return nil, err
+		}
+		documents = append(documents, decoded)
+	}
 	return documents, nil
 }
 
@@ -100,11 +119,7 @@ func withNewControlPlane(c talosdoc.Config) talosdoc.Config {
 
 // decodeShared decodes each distinct generated document once.
 func (t *talosInput) decodeShared(document talosdoc.Document) (config.Document, error) {
-	var key strings.Builder
-	yamlnode.Each(document.Node, func(n *yamlnode.Node) {
-		fmt.Fprintf(&key, "%d %d %s %d %s", n.Kind, len(n.Content), n.Tag, len(n.Value), n.Value)
-	})
-	once, _ := t.raised.LoadOrStore(key.String(), sync.OnceValues(func() (config.Document, error) {
+	once, _ := t.raised.LoadOrStore(yamlnode.FingerprintOf(document.Node), sync.OnceValues(func() (config.Document, error) {
 		decoded, mistakes := document.Decode()
 		if len(mistakes) > 0 {
 			return nil, errors.New(mistakes[0].Message)

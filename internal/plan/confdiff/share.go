@@ -2,8 +2,6 @@ package confdiff
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/binary"
 	"runtime"
 	"slices"
 	"sync"
@@ -26,37 +24,21 @@ type part struct {
 	understood bool
 }
 
-// fingerprint tells apart all YAML that machinery might read differently.
-type fingerprint [sha256.Size]byte
-
 // liveParts maps a fingerprint to a weak pointer, so that a part, which may be a secret, goes with its last config.
 var liveParts sync.Map
 
-func recall(key fingerprint) *part {
+func recall(key yamlnode.Fingerprint) *part {
 	if found, ok := liveParts.Load(key); ok {
 		return found.(weak.Pointer[part]).Value()
 	}
 	return nil
 }
 
-func remember(key fingerprint, p *part) *part {
+func remember(key yamlnode.Fingerprint, p *part) *part {
 	pointer := weak.Make(p)
 	liveParts.Store(key, pointer)
-	runtime.AddCleanup(p, func(key fingerprint) { liveParts.CompareAndDelete(key, pointer) }, key)
+	runtime.AddCleanup(p, func(key yamlnode.Fingerprint) { liveParts.CompareAndDelete(key, pointer) }, key)
 	return p
-}
-
-func fingerprintOf(nodes ...*yaml.Node) fingerprint {
-	text := make([]byte, 0, 1024)
-	for _, node := range nodes {
-		yamlnode.Each(node, func(n *yaml.Node) {
-			for _, number := range []int{int(n.Kind), int(n.Style), len(n.Content), len(n.Tag), len(n.Value)} {
-				text = binary.AppendUvarint(text, uint64(number))
-			}
-			text = append(append(text, n.Tag...), n.Value...)
-		})
-	}
-	return sha256.Sum256(text)
 }
 
 // readInTwo parses a text's first document apart from the others, unless another config has the same. It is most of
@@ -66,7 +48,7 @@ func readInTwo(text []byte) (documents talosdoc.Config, first *part, err error) 
 	if i := bytes.Index(text, []byte("\n---\n")); i >= 0 {
 		end = i + 1
 	}
-	key := fingerprintOf(&yaml.Node{Kind: yaml.DocumentNode, Value: string(text[:end])})
+	key := yamlnode.FingerprintOf(&yaml.Node{Kind: yaml.DocumentNode, Value: string(text[:end])})
 	if first = recall(key); first == nil {
 		if documents, err = talosdoc.Parse(text[:end]); err != nil {
 			return nil, nil, err
@@ -79,7 +61,7 @@ func readInTwo(text []byte) (documents talosdoc.Config, first *part, err error) 
 
 // share normalises a document, unless another config has the same.
 func (c *Config) share(d talosdoc.Document) *part {
-	key := fingerprintOf(d.Node)
+	key := yamlnode.FingerprintOf(d.Node)
 	p := recall(key)
 	if p == nil {
 		t, understood := normalise(d)
@@ -93,7 +75,7 @@ func (c *Config) share(d talosdoc.Document) *part {
 func (c *Config) shareSettings(main talosdoc.Document) *tree {
 	type setting struct {
 		section, name string
-		key           fingerprint
+		key           yamlnode.Fingerprint
 		part          *part
 	}
 	var settings []setting
@@ -109,7 +91,7 @@ func (c *Config) shareSettings(main talosdoc.Document) *tree {
 				return c.share(main).tree
 			}
 			isSet[name.Value] = true
-			s := setting{section: section, name: name.Value, key: fingerprintOf(yamlnode.String(section), name, value)}
+			s := setting{section: section, name: name.Value, key: yamlnode.FingerprintOf(yamlnode.String(section), name, value)}
 			if s.part = recall(s.key); s.part == nil {
 				unseen.Content = append(unseen.Content, name, value)
 			}

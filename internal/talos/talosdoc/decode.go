@@ -236,10 +236,8 @@ func Field(typed config.Document, keys ...string) any {
 }
 
 func fieldByKey(parent reflect.Value, key string) reflect.Value {
-	for field, value := range parent.Fields() {
-		if name, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); name == key {
-			return value
-		}
+	if field, has := keyedFields(parent.Type()).find(key); has {
+		return parent.FieldByIndex(field.Index)
 	}
 	return reflect.Value{}
 }

@@ -13,6 +13,8 @@ type Fault struct {
 	// Field is the dotted path within the document, and Message follows it in a sentence.
 	Field, Message, Hint string
 	Warning              bool
+	// Missing marks a field that is required and not there.
+	Missing bool
 	// OfSecret marks a fault in the form of a key or a certificate, which a placeholder for one has too.
 	OfSecret bool
 }
@@ -51,7 +53,7 @@ func checkTags(value reflect.Value, path string) (faults []Fault) {
 		at, allowed := strings.Trim(path+"."+key, "."), strings.Fields(field.Tag.Get("enum"))
 		switch check := field.Tag.Get("check"); {
 		case check == "required" && isEmpty(inner):
-			faults = append(faults, Fault{Field: at, Message: "is required"})
+			faults = append(faults, Fault{Field: at, Message: "is required", Missing: true})
 		case check == "one-of":
 			if alternatives = append(alternatives, key); !isEmpty(inner) {
 				chosen++

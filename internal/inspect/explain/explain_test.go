@@ -86,6 +86,28 @@ func TestTalos(t *testing.T) {
 	})
 }
 
+func TestTheDocumentsOfTalos114(t *testing.T) {
+	spec, _, _ := strings.Cut(strings.NewReplacer("v1.12.6", "v1.14.2", "v1.12", "v1.14").Replace(talosSpec), "      - mach")
+	wantAnswers(t, load(t, spec+`      - {apiVersion: v1alpha1, kind: SysctlConfig, params: {vm.swappiness: 2}}
+      - {apiVersion: v1alpha1, kind: EtcFileConfig, name: a, contents: hunter2}
+      - {apiVersion: v1alpha1, kind: KernelModuleConfig, name: patched}
+      - {apiVersion: v1alpha1, kind: KubeFlannelCNIConfig, $patch: delete}
+    kernelModules: [{name: listed}]
+`, "homelab"), map[string]string{
+		"KubeNodeConfig.labels.a.test/zone": "two | set at line 13 (labels.a.test/zone) | " +
+			"overrides line 7 (labels.a.test/zone)",
+		"KubeNodeConfig.labels.gone":          "(not set) | removed at line 13 (labels.gone)",
+		"SysctlConfig.params.vm.swappiness":   "2 | set at line 16 (patch) | overrides line 8 (sysctls.vm.swappiness)",
+		"EtcFileConfig/a.contents":            "(sensitive) | set at line 17 (patch)",
+		"KernelModuleConfig/patched.name":     "patched | set at line 18 (patch)",
+		"KernelModuleConfig/listed.name":      "listed | set at line 20 (kernelModules)",
+		"KubeFlannelCNIConfig":                "(not set) | removed at line 19 (patch)",
+		"KubeAPIServerCAConfig.issuingCA.key": "(sensitive) | set at line 3 (talos.secrets)",
+		"cluster.scheduler.image":             "registry.k8s.io/kube-scheduler:v1.34.3 | set at line 4 (kubernetes.version)",
+		"KubePrismConfig.port":                "7445 | a generated default of contract v1.14, which line 3 selects",
+	})
+}
+
 func TestWhatGoesThroughTheAPI(t *testing.T) {
 	spec, _, _ := strings.Cut(talosSpec, "nodes:")
 	const elsewhere = "(not set) | a worker cannot set it, so it goes through the Kubernetes API, from "

@@ -24,7 +24,8 @@ result is what the cluster has. It never overwrites a folder.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newImportTalhelperCommand(a), newImportConfigsCommand(a), newImportLiveCommand(a))
+	cmd.AddCommand(
+		newImportTalhelperCommand(a), newImportTopfCommand(a), newImportConfigsCommand(a), newImportLiveCommand(a))
 	return cmd
 }
 

@@ -19,7 +19,7 @@ import (
 // folder is a draft as files.
 type folder struct {
 	files   map[string]*File
-	origins map[string]clusters.Position
+	origins map[string]Origin
 	spec    *yamlnode.Node
 }
 
@@ -34,13 +34,16 @@ var fieldOrder = []string{
 
 // compose writes the draft out, with each setting and patch in the widest layer that it fits.
 func (d *Draft) compose() (*folder, error) {
-	f := &folder{files: maps.Clone(d.Files), origins: map[string]clusters.Position{}, spec: d.spell(d.Spec)}
+	f := &folder{files: maps.Clone(d.Files), origins: maps.Clone(d.Origins), spec: d.spell(d.Spec)}
 	yamlnode.Set(f.spec, yamlnode.String("gitopsctl/v1"), "apiVersion")
 	yamlnode.Set(f.spec, yamlnode.String("Cluster"), "kind")
 
 	entries := make([]*yamlnode.Node, len(d.Nodes))
 	for i, node := range d.Nodes {
 		entries[i] = d.spell(node.Settings)
+		for key, value := range yamlnode.Fields(yamlnode.Clone(node.Spelt)) {
+			yamlnode.Set(entries[i], value, key.Value)
+		}
 	}
 	d.share(f.spec, entries)
 	d.listPatches(f, entries)
@@ -72,9 +75,11 @@ func (d *Draft) compose() (*folder, error) {
 	return f, d.settleReferences(f)
 }
 
-var sectionStart = regexp.MustCompile(`(?m)^(talos|k3s|vars|defaults|controlPlanes|workers|groups|nodes|finalPatches):`)
+var sectionStart = regexp.MustCompile(
+	`(?m)^(#.*\n)*(talos|k3s|vars|defaults|controlPlanes|workers|groups|nodes|finalPatches):`)
 
 func (d *Draft) addVars(f *folder) (err error) {
+	yamlnode.Set(f.spec, yamlnode.Clone(d.Vars.Spelt), "vars")
 	if len(d.Vars.Plain) > 0 {
 		vars := varsNode(d.Vars.Plain)
 		yamlnode.Walk(vars, func(_ string, n *yamlnode.Node) { n.Value = Escape(n.Value) })
@@ -117,12 +122,14 @@ func (d *Draft) listPatches(f *folder, entries []*yamlnode.Node) {
 	for i, node := range d.Nodes {
 		for _, patch := range node.Patches {
 			l := listing{entries[i], "patches", patch}
-			switch patch.Layer {
-			case AllNodes:
+			switch {
+			case patch.Group != "":
+				l.layer = join(f.spec, entries[i], patch.Group)
+			case patch.Layer == AllNodes:
 				l.layer = section(f.spec, "defaults")
-			case RoleNodes:
+			case patch.Layer == RoleNodes:
 				l.layer = section(f.spec, roleKeys[node.Role])
-			case Final:
+			case patch.Layer == Final:
 				l.layer, l.key = f.spec, "finalPatches"
 			}
 			if !slices.Contains(listings, l) {
@@ -149,7 +156,7 @@ func (f *folder) add(patch *Patch) string {
 		name = path.Join(path.Dir(patch.Path), strings.TrimSuffix(fmt.Sprintf("%s-%d.%s", stem, i, extension), "."))
 	}
 	if f.files[name] == nil || patch.Secret {
-		f.files[name], f.origins[name] = &patch.File, patch.Origin
+		f.files[name], f.origins[name] = &patch.File, Origin{patch.Origin, patch.SourceLine}
 	}
 	return name
 }

@@ -35,7 +35,9 @@ type Draft struct {
 	Nodes []*Node
 	// Files are the files besides the spec and the patches, by path in the folder.
 	Files map[string]*File
-	Vars  Vars
+	// Origins says which of the user's files each of them was, for errors.
+	Origins map[string]Origin
+	Vars    Vars
 	// KeepReferences takes text such as ref+vault://path as meant for another tool.
 	KeepReferences bool
 	// Notes tell the user what was not carried over, or not as it was.
@@ -46,7 +48,9 @@ type Draft struct {
 
 // New returns an empty draft of clusters/folder.
 func New(folder, source string) *Draft {
-	return &Draft{Folder: folder, Source: source, Spec: yamlnode.Map(), Files: map[string]*File{}}
+	return &Draft{
+		Folder: folder, Source: source, Spec: yamlnode.Map(), Files: map[string]*File{}, Origins: map[string]Origin{},
+	}
 }
 
 // Node is one machine with all its settings. What nodes share is found when the draft is written.
@@ -55,7 +59,9 @@ type Node struct {
 	Address  *yamlnode.Node
 	Role     clusters.Role
 	Settings *yamlnode.Node
-	Patches  []*Patch
+	// Spelt holds more settings, which have their variables in place already. It may be nil.
+	Spelt   *yamlnode.Node
+	Patches []*Patch
 }
 
 // Layer is where the spec lists a patch.
@@ -72,6 +78,8 @@ const (
 // Patch is a Talos config patch. Nodes that share one hold the same pointer.
 type Patch struct {
 	Layer Layer
+	// Group, if set, lists the patch in place of Layer. The nodes that have the patch join it.
+	Group string
 	// Inline is the patch as a mapping. It is used unless several layers list the patch.
 	Inline *yamlnode.Node
 	// Path is the wanted name of its file. A number is added if another patch has it.
@@ -81,6 +89,15 @@ type Patch struct {
 	Comment string
 	// Origin is where the user wrote it, for errors.
 	Origin clusters.Position
+	// SourceLine is as in [Origin].
+	SourceLine func(line int) int
+}
+
+// Origin is where the user wrote a file's text: its line 0.
+type Origin struct {
+	clusters.Position
+	// SourceLine finds the line of a template that gave a line of the text. It is nil for other files.
+	SourceLine func(line int) int
 }
 
 // File is the content of a file in the cluster's folder.
@@ -143,6 +160,21 @@ func (d *Draft) Configs() ([]Config, error) {
 	return configs, nil
 }
 
+// NoteRepeats names the nodes for which the spec, on purpose, does not render what their patches say.
+func (d *Draft) NoteRepeats() error {
+	_, rendered, err := d.Try()
+	if err != nil {
+		return err
+	}
+	for _, node := range rendered.Nodes {
+		if node.DroppedRepeats {
+			d.Note("%s: its patches repeat an item of a list, which the node cannot take; "+
+				"the spec renders it once, so the first plan changes that list", node.Node)
+		}
+	}
+	return nil
+}
+
 // relocate points problems at what the user wrote, since the files that they name do not exist yet.
 func (d *Draft) relocate(err error, folder *folder) error {
 	var problems clusters.Problems
@@ -158,6 +190,8 @@ func (d *Draft) relocate(err error, folder *folder) error {
 		switch origin := folder.origins[name]; {
 		case name == SpecFile:
 			problem.Position = clusters.Position{File: d.Source, Line: folder.sourceLine(problem.Line)}
+		case origin.SourceLine != nil:
+			problem.Position = clusters.Position{File: origin.File, Line: origin.SourceLine(problem.Line)}
 		case origin.File != "":
 			problem.Position = clusters.Position{File: origin.File, Line: origin.Line + problem.Line}
 		default:

@@ -87,6 +87,15 @@ func (d *Draft) MoveMarks(name, key string, field ...string) {
 	}
 }
 
+// MoveMarksAt is MoveMarks for one line, where other lines have the same key.
+func (d *Draft) MoveMarksAt(at clusters.Position, field ...string) {
+	for _, m := range d.marks {
+		if m.at.File == at.File && m.marked.number == at.Line {
+			m.home = field
+		}
+	}
+}
+
 // placeMarks puts the marks into the folder's files. Those that stood at a version field have the first claim on it.
 func (d *Draft) placeMarks(f *folder) {
 	marks := slices.Clone(d.marks)

@@ -97,6 +97,12 @@ func (r *Reader) checkReferences(path string, text []byte) {
 	}
 }
 
+// HoldsAnchor reports whether a value defines an anchor, which is reason enough for a key that no tool knows.
+func HoldsAnchor(n *yamlnode.Node) (found bool) {
+	yamlnode.Each(n, func(n *yamlnode.Node) { found = found || n.Anchor != "" })
+	return found
+}
+
 // NormaliseNumber spells a number or a boolean as a tool does once it has decoded it: 1.10 is "1.1".
 func NormaliseNumber(n *yamlnode.Node) {
 	var value any

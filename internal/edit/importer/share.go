@@ -46,6 +46,7 @@ func hoist(settings []*yamlnode.Node, quorum int) *yamlnode.Node {
 	shared := yamlnode.Map()
 	for _, key := range yamlnode.Keys(settings[0]) {
 		var values []*yamlnode.Node
+		comment := yamlnode.Key(settings[0], key).HeadComment
 		for _, s := range settings {
 			values = append(values, yamlnode.Get(s, key))
 		}
@@ -56,7 +57,7 @@ func hoist(settings []*yamlnode.Node, quorum int) *yamlnode.Node {
 			for _, s := range settings {
 				yamlnode.Delete(s, key)
 			}
-		case key == "schematic":
+		case key == "schematic" && slices.ContainsFunc(values, yamlnode.IsMap):
 			// Half a schematic means nothing.
 		case !slices.ContainsFunc(values, func(v *yamlnode.Node) bool { return !yamlnode.IsMap(v) }):
 			common := hoist(values, quorum)
@@ -68,6 +69,9 @@ func hoist(settings []*yamlnode.Node, quorum int) *yamlnode.Node {
 			}
 		default:
 			yamlnode.Set(shared, hoistCommonest(settings, key, quorum), key)
+		}
+		if moved := yamlnode.Key(shared, key); moved != nil && yamlnode.Key(settings[0], key) == nil {
+			moved.HeadComment = comment
 		}
 	}
 	if len(shared.Content) == 0 {

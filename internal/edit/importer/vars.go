@@ -22,7 +22,10 @@ const minSecretLength = 6
 type Vars struct {
 	Plain  map[string]string
 	Secret map[string]string
+	// Spelt takes the place of Plain for variables that nest or have comments. It is written as it is.
+	Spelt *yamlnode.Node
 	// RevealHints says, for each secret that the user can have written unencrypted, how to ask for that.
+	// A node's variable that stands for a secret is listed by its full name.
 	RevealHints map[string]string
 	// File says how Secret is stored. Its Plain is filled on writing.
 	File File
@@ -72,14 +75,15 @@ func (v *Vars) Hide(hint, key, value string) {
 // Reference returns the text that stands for a variable.
 func Reference(name string) string { return "${{ " + name + " }}" }
 
-var secretReference = regexp.MustCompile(`secrets\.(\w+)`)
+var secretReference = regexp.MustCompile(`secrets\.(\w+)|node\.vars\.[\w.-]+`)
 
 // blame adds to a problem the encrypted variables that its line uses, and how to get past them.
 func (v *Vars) blame(problem *clusters.Problem, line string) {
 	var references []string
 	for _, match := range secretReference.FindAllStringSubmatch(line, -1) {
-		references = append(references, match[0])
-		problem.Hint = cmp.Or(v.RevealHints[match[1]], problem.Hint)
+		if hint := v.RevealHints[cmp.Or(match[1], match[0])]; hint != "" || match[1] != "" {
+			references, problem.Hint = append(references, match[0]), cmp.Or(hint, problem.Hint)
+		}
 	}
 	if references != nil {
 		problem.Message += ": " + strings.Join(references, ", ")
@@ -109,6 +113,11 @@ func (d *Draft) FollowVersions(text string) string {
 		})
 	}
 	return text
+}
+
+// FollowSharedVersions is FollowVersions for a text that any node may get, whatever its own version.
+func (d *Draft) FollowSharedVersions(text string) string {
+	return d.seenBy(d.Nodes).FollowVersions(text)
 }
 
 // spell returns a copy of n as the spec says it: with variables in place of their values.
@@ -151,8 +160,12 @@ func (v *Vars) secretsByLength() []string {
 
 // recognisable reports whether finding secret in a text means that it has leaked there.
 func (v *Vars) recognisable(secret string) bool {
-	return len(secret) >= minSecretLength &&
-		!slices.ContainsFunc(v.Public, func(text string) bool { return strings.Contains(text, secret) })
+	return len(secret) >= minSecretLength && !v.IsPublic(secret)
+}
+
+// IsPublic reports whether a text stands in what the user kept unencrypted.
+func (v *Vars) IsPublic(text string) bool {
+	return slices.ContainsFunc(v.Public, func(public string) bool { return strings.Contains(public, text) })
 }
 
 // Holds reports whether text contains the value of an encrypted variable.
@@ -167,11 +180,10 @@ func Respell(n *yamlnode.Node, text string) {
 	if text == n.Value {
 		return
 	}
-	unquoted := yamlnode.Node{Kind: yaml.ScalarNode, Value: n.Value}
 	switch {
 	case n.ShortTag() != "!!str", strings.Contains(n.Value, "\n") && !strings.Contains(text, "\n"):
 		n.Style = 0
-	case unquoted.ShortTag() != "!!str":
+	case Typed(n.Value):
 		n.Style = yaml.DoubleQuotedStyle
 	}
 	n.Tag, n.Value = "!!str", text
@@ -193,13 +205,18 @@ func Unflow(n *yamlnode.Node) (holdsVariable bool) {
 func varsNode(vars map[string]string) *yamlnode.Node {
 	n := yamlnode.Map()
 	for _, name := range slices.Sorted(maps.Keys(vars)) {
-		value := yamlnode.String(vars[name])
-		if Typed(value.Value) {
-			value.Tag = ""
-		}
-		yamlnode.Set(n, value, name)
+		yamlnode.Set(n, VarValue(vars[name]), name)
 	}
 	return n
+}
+
+// VarValue returns a variable's value as it is written: as text, unless it is [Typed].
+func VarValue(text string) *yamlnode.Node {
+	value := yamlnode.String(text)
+	if Typed(text) {
+		value.Tag = ""
+	}
+	return value
 }
 
 var typed = regexp.MustCompile(`^(true|false|0|-?[1-9][0-9]{0,14})$`)

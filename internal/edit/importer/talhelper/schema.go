@@ -15,6 +15,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/nethelpers"
 
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
 	"github.com/gitopsctl/gitopsctl/internal/spec"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
@@ -184,7 +185,7 @@ func (s *source) checkKeys(n *yamlnode.Node, known keys) {
 			continue
 		}
 		switch {
-		case n == s.root && holdsAnchor(value) && nearest(name, known) == "":
+		case n == s.root && importer.HoldsAnchor(value) && nearest(name, known) == "":
 			s.note(key, "%q is no talconfig key; its anchors were used, and it was left out", name)
 		case s.options.IgnoreUnknown:
 			s.note(key, "unknown key %s was left out", yamlnode.QuoteKey(name))
@@ -194,11 +195,6 @@ func (s *source) checkKeys(n *yamlnode.Node, known keys) {
 		}
 		yamlnode.Delete(n, name)
 	}
-}
-
-func holdsAnchor(n *yamlnode.Node) (found bool) {
-	yamlnode.Each(n, func(n *yamlnode.Node) { found = found || n.Anchor != "" })
-	return found
 }
 
 // linuxNames are the names that other tools give to a key.

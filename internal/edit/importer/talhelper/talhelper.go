@@ -88,22 +88,7 @@ func (s *source) convert(root string) error {
 	}
 	s.draft.FollowInstallers(patched)
 	s.draft.NotePinnedImages(patched)
-	return s.noteRepeats()
-}
-
-// noteRepeats names the nodes for which the spec, on purpose, does not render what talhelper does.
-func (s *source) noteRepeats() error {
-	_, rendered, err := s.draft.Try()
-	if err != nil {
-		return err
-	}
-	for _, node := range rendered.Nodes {
-		if node.DroppedRepeats {
-			s.draft.Note("%s: its patches repeat an item of a list, which the node cannot take; "+
-				"the spec renders it once, so the first plan changes that list", node.Node)
-		}
-	}
-	return nil
+	return s.draft.NoteRepeats()
 }
 
 // shown returns a value that the spec must hold unencrypted, as a string.

@@ -65,7 +65,8 @@ func documentEdits(have, want *yamlnode.Node) []edit {
 		return changes
 	case have == nil:
 		return []edit{{document: want, value: want}}
-	case kind != talosdoc.EncryptionKind && (talosdoc.Since(kind) > version.Machinery || kind == talosdoc.ResolverKind):
+	case kind == talosdoc.ResolverKind, kind == "HostnameConfig",
+		kind != talosdoc.EncryptionKind && talosdoc.Since(kind) > version.Machinery:
 		// The spec's fields render into these, and would be lost with the document.
 		for _, edits := range [][]edit{changes, wholeFields(changes)} {
 			if reaches(have, edits, want) {

@@ -157,6 +157,10 @@ func (e edit) key() string {
 }
 
 func (e edit) topic() string {
+	// Unlike the other features, this one is for workers too.
+	if strings.HasPrefix(strings.Join(e.path, "."), "machine.features.hostDNS") {
+		return "resolver"
+	}
 	if DocumentID(e.document) == mainID {
 		return Slug(strings.Join(e.path[:min(2, len(e.path))], "-"))
 	}

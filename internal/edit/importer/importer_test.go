@@ -31,6 +31,8 @@ func wantYAML(t *testing.T, got []*yamlnode.Node, want string) {
 
 func TestEditsBecomeTheLeastPatches(t *testing.T) {
 	const link = "{apiVersion: v1alpha1, kind: LinkConfig, name: a, "
+	const hostname = "{apiVersion: v1alpha1, kind: HostnameConfig, "
+	const network = "{apiVersion: v1alpha1, kind: KubeNetworkConfig, podSubnets: "
 	for name, c := range map[string]struct{ have, want, clearing, setting string }{
 		"alike":          {"m: {a: 1}", "m: {a: '1'}", "", ""},
 		"a value":        {"m: {a: 1, b: 2}", "m: {a: 1, b: 3}", "", "m: {b: 3}"},
@@ -41,6 +43,13 @@ func TestEditsBecomeTheLeastPatches(t *testing.T) {
 		"a gone one":     {link + "mtu: 1}", "", "", link + "$patch: delete}"},
 		"a changed one":  {link + "up: true, mtu: 1}", link + "up: true, mtu: 2}", "", link + "mtu: 2}"},
 		"a shorter one":  {link + "up: true, mtu: 1}", link + "mtu: 1}", link + "$patch: delete}", link + "mtu: 1}"},
+		"a field of a rendered document": {
+			hostname + "auto: 'off', hostname: a}", hostname + "hostname: a}", "", hostname + "auto: {$patch: delete}}",
+		},
+		"a list that a patch replaces": {
+			network + "[10.0.0.0/16], dnsDomain: a}", network + "[10.0.0.0/16, 'fd00::/56'], dnsDomain: a}", "",
+			network + "[10.0.0.0/16, 'fd00::/56']}",
+		},
 		"the last label": {
 			"machine: {nodeLabels: {a: b}}", "machine: {}", "", "machine: {nodeLabels: {a: {$patch: delete}}}",
 		},

@@ -75,3 +75,12 @@ controlPlane:
 		})
 	}
 }
+
+func TestAMistakeOnTalos114IsNotBuriedUnderConflicts(t *testing.T) {
+	m := newMigration(t, `patches:
+  - 'cluster: {proxy: {disabled: true}, scheduler: {extraArgs: {v: 1}}}'
+  - 'cluster: {etcd: {extraArgs: {cipher-suites: none}}}'
+`)
+	m.replace(t, "old/talconfig.yaml", "v1.12.6", "v1.14.1")
+	wantNone(t, m.refuse(t, "cipher-suites"), "KubeProxyConfig")
+}

@@ -7,8 +7,10 @@ package talhelper
 
 import (
 	"cmp"
+	"errors"
 	"strings"
 
+	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
@@ -47,12 +49,21 @@ func Import(options Options, root string) (*importer.Draft, error) {
 		if err == nil {
 			return s.draft, nil
 		}
-		if failure, next = cmp.Or(failure, err), s.base+1; !s.patching {
+		// The base with the fewest problems is the one that the patches were written for.
+		if failure == nil || s.patching && countProblems(err) < countProblems(failure) {
+			failure = err
+		}
+		if next = s.base + 1; !s.patching {
 			// Another base mends nothing but patches that do not fit.
 			return nil, failure
 		}
 	}
 	return nil, failure
+}
+
+func countProblems(err error) int {
+	problems, _ := errors.AsType[clusters.Problems](err)
+	return max(1, len(problems))
 }
 
 func (s *source) convert(root string) error {

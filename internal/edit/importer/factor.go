@@ -85,7 +85,8 @@ var (
 	controlPlaneTopics = regexp.MustCompile(`^(vip|machine-(features|node-labels)|kube-(node|.*manifest)|` +
 		`cluster-(api-server|etcd|controller-manager|scheduler|proxy|.*manifests))$`)
 	// machineTopics describe one machine, even if it is the only one of its role.
-	machineTopics = regexp.MustCompile(`^(network|hostname|unattended-install|machine-(network|install|disks)|.*volume.*)$`)
+	machineTopics = regexp.MustCompile(`^(network|hostname|unattended-install|` +
+		`machine-(network|install|disks)|.*volume.*)$`)
 )
 
 func (d *Draft) layerOf(b *batch) Layer {

@@ -178,7 +178,8 @@ func (f *fitting) mirrors() *yamlnode.Node {
 	}
 	for _, mirror := range c.OfKind("RegistryMirrorConfig") {
 		for _, endpoint := range yamlnode.Items(mirror, "endpoints") {
-			yamlnode.Append(mirrors, yamlnode.List(yamlnode.Get(endpoint, "url")).Content, yamlnode.Text(mirror, "name"))
+			url := yamlnode.List(yamlnode.Get(endpoint, "url"))
+			yamlnode.Append(mirrors, url.Content, yamlnode.Text(mirror, "name"))
 		}
 	}
 	yamlnode.Delete(mirrors, f.factory())

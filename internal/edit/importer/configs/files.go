@@ -262,7 +262,7 @@ func (s *source) checkDocument(c *config, node *yamlnode.Node, offset int) (vali
 // chosenSecrets returns the values that SOPS has encrypted, if it was told to pick some.
 // Where it has encrypted a whole config, that says nothing about any one value.
 func (s *source) chosenSecrets(stored, plain []*yamlnode.Node) (secrets []string) {
-	if sealed := yamlnode.Text(importer.Config(stored).Main(), "machine", "type"); sealed == "" || isCiphertext(sealed) {
+	if role := yamlnode.Text(importer.Config(stored).Main(), "machine", "type"); role == "" || isCiphertext(role) {
 		s.draft.Note("the configs were encrypted whole. In the spec only their secrets are, so read it before you " +
 			"commit it")
 		return nil

@@ -58,7 +58,8 @@ func (s *source) chooseBase(patches stages) {
 	for _, p := range slices.Concat(slices.Concat(patches[:]...)...) {
 		for _, match := range kindLine.FindAllSubmatch(p.file.Plain, -1) {
 			kind := string(match[1])
-			if talosdoc.Since(kind) > version.Machinery && !slices.Contains(slices.Concat(alphaGenerates, alphaAccepts), kind) {
+			known := slices.Contains(alphaGenerates, kind) || slices.Contains(alphaAccepts, kind)
+			if !known && talosdoc.Since(kind) > version.Machinery {
 				s.laterKinds = append(s.laterKinds, kind)
 			}
 		}

@@ -30,7 +30,7 @@ func (t *talosCluster) check(node *clusters.Node, d *draft) []finding {
 	if main.MachineConfig == nil || main.ClusterConfig == nil {
 		return []finding{{message: "the config needs both machine and cluster"}}
 	}
-	findings := slices.Concat(validate(node, d), checkRole(node, d), checkLinks(node, d), t.checkVIPs(node, d),
+	findings := slices.Concat(t.validate(node, d), checkRole(node, d), checkLinks(node, d), t.checkVIPs(node, d),
 		checkLabels(node, main), t.checkKubelet(main), t.checkControlPlane(node, d), checkRegistries(d),
 		t.checkLists(main), checkFiles(main), checkInstaller(node), t.checkSystemVolumes(d))
 	if d.written == nil {
@@ -43,7 +43,7 @@ func (t *talosCluster) check(node *clusters.Node, d *draft) []finding {
 }
 
 // validate asks machinery.
-func validate(node *clusters.Node, d *draft) []finding {
+func (t *talosCluster) validate(node *clusters.Node, d *draft) []finding {
 	warnings, err := d.known.Validate(metal{}, validation.WithLocal())
 	var findings []finding
 	for _, message := range messagesOf(err) {
@@ -51,6 +51,9 @@ func validate(node *clusters.Node, d *draft) []finding {
 		if f.field == "installDisk" && d.written.Has(talosdoc.InstallKind) {
 			// That document has a rule of its own.
 			continue
+		}
+		if f.field == "installDisk" && t.newForm && d.main().MachineConfig.MachineInstall == nil {
+			f.message, f.hint = "the config names no disk to install to", "set installDisk, or pick one in an "+talosdoc.InstallKind
 		}
 		// Only a node that is still to be installed needs a disk.
 		f.warning = f.field == "installDisk" && node.Enroll == nil

@@ -83,6 +83,13 @@ func (s deleteStep) withoutTarget(p *patching) *finding {
 	if talosdoc.ControlPlaneOnly(kind) && p.node.Role != clusters.ControlPlane {
 		return nil
 	}
+	if s.document.Name == "" && slices.ContainsFunc(p.shared, func(d config.Document) bool {
+		return d.Kind() == kind && nameOf(d) != ""
+	}) {
+		f := nothingToDelete(s.line, id)
+		f.hint = "add its name"
+		return f
+	}
 	main, err := talosdoc.Written(p.main)
 	if err != nil || talosdoc.ReplacedBy(kind) == nil && !talosdoc.Switches(kind) ||
 		s.selector == nil && !talosdoc.Switches(kind) {

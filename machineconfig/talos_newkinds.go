@@ -20,7 +20,7 @@ import (
 
 // checkNewKinds finds what is wrong with the documents of Talos 1.14, beyond what their old fields show.
 func (t *talosCluster) checkNewKinds(node *clusters.Node, d *draft) []finding {
-	findings := slices.Concat(checkResolver(d.written), t.checkAbsences(node, d))
+	findings := slices.Concat(checkResolver(d.written), checkKubeSpan(d), t.checkAbsences(node, d))
 	// A patch that was not decrypted may delete one of the two forms. Its keys are not encrypted.
 	if !slices.ContainsFunc(node.Patches, func(p clusters.Patch) bool {
 		return p.Sealed && bytes.Contains(p.YAML, []byte("$patch"))
@@ -220,6 +220,17 @@ func checkResolver(c talosdoc.Config) []finding {
 	return []finding{{moved: place{talosdoc.ResolverKind, "nameservers"}, message: "encrypted DNS needs hostDNS.enabled"}}
 }
 
+func checkKubeSpan(d *draft) []finding {
+	if d.written.Text("machine.network.kubespan.enabled") == "true" || d.known.Cluster().Discovery().Enabled() {
+		// Machinery judges the old field.
+		return nil
+	}
+	if span := d.known.NetworkKubeSpanConfig(); span == nil || !span.Enabled() {
+		return nil
+	}
+	return []finding{{missing: true, message: "KubeSpan needs a " + talosdoc.DiscoveryServiceKind}}
+}
+
 // absences say what it means that a generated document is gone, and no old field stands in for it.
 var absences = []struct {
 	kind, field, outcome, hint string
@@ -229,6 +240,7 @@ var absences = []struct {
 	{talosdoc.CAKind, "cluster.ca", "the node cannot be part of Kubernetes", "", false},
 	{"KubeAggregatorCAConfig", "cluster.aggregatorCA", "Talos starts no API server", "", false},
 	{talosdoc.ServiceAccountKind, "cluster.serviceAccount", "Talos starts no API server", "", false},
+	{talosdoc.NodeKind, "machine.nodeLabels", "the config has none of the spec's labels and taints", "", true},
 	{talosdoc.KubeletKind, "machine.kubelet", "the kubelet" + runsDefault, "", true},
 	{talosdoc.APIServerKind, "cluster.apiServer", "the API server" + runsDefault, "", true},
 	{talosdoc.ControllerManagerKind, "cluster.controllerManager", "the controller manager" + runsDefault, turnOff, true},

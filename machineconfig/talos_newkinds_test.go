@@ -183,6 +183,7 @@ func TestNewKindsAreRefusedWithTheirLine(t *testing.T) {
 			on14(document("KubeServiceAccountConfig") + "audiences: []")},
 		{`a.yaml:3: unknown key "vm.swappiness"`, on14(document("SysctlConfig") + "vm.swappiness: MARKER")},
 		{"hint: the main document starts after a line of ---", on14(document("SysctlConfig") + "machine: {}")},
+		{"hint: a config has only one KubeletConfig", on14(document("KubeletConfig/MARK"))},
 		{"hint: did you mean UnattendedInstallConfig?", on14(document("UnattendedInstall"))},
 		{"a.yaml:3: KubeNodeConfig.taints is not a mapping", on14(document("KubeNodeConfig") + "taints: [MARKER]")},
 		{"a.yaml:3: KubeNetworkConfig.podSubnets[0] is not a valid CIDR",
@@ -232,6 +233,11 @@ func TestNewKindsAreRefusedWithTheirLine(t *testing.T) {
 			"hostDNS: {$patch: delete}\nnameservers: [{address: 192.0.2.1, protocol: DoT, tlsServerName: a}]")},
 		{"VolumeConfig/ETCD: min size is greater",
 			on14(document("VolumeConfig/ETCD") + "provisioning: {minSize: 2GB, maxSize: 1GB}")},
+		{"KubeSpan needs a DiscoveryServiceConfig",
+			on14(document("KubeSpanConfig")+"enabled: true", without("DiscoveryServiceConfig/default"))},
+		{"the config names no disk to install to", talosFleet{
+			minor: 14, settings: "nodes: [{name: cp1, address: 192.0.2.1, role: controlplane, enroll: {insecure: true}}]",
+		}},
 		{"conflicting documents", on14(document("VethConfig/a") + "peer: {name: b}\n---\n" + document("LinkConfig/b"))},
 
 		// The rules of the old fields hold in the new place.
@@ -266,6 +272,9 @@ func TestNewKindsWarn(t *testing.T) {
 	for want, fleet := range map[string]talosFleet{
 		`a.yaml:3: unknown key "something" in KubeletConfig passes through`: on14(
 			document("KubeletConfig") + "something: a"),
+		"hint: add its name":        on14(without("KubeAdmissionControlConfig")),
+		"write 0o644":               on14(document("EtcFileConfig/a") + "mode: 644"),
+		"none of the spec's labels": on14(without("KubeNodeConfig")),
 		"without KubeProxyConfig, kube-proxy still runs": on14(without("KubeProxyConfig")),
 		"requests without credentials reach every path": on14(
 			document("KubeAuthenticationConfig") + "configuration: {jwt: []}"),

@@ -32,6 +32,9 @@ func meantKey(kind string, t reflect.Type, key string) (hint string, recognised 
 	if key == "machine" || key == "cluster" {
 		return "the main document starts after a line of ---", true
 	}
+	if key == "name" && t == openType(kind) {
+		return "a config has only one " + kind + ", which has no name", true
+	}
 	// Two edits turn any short word into another.
 	if nearest != "" && distance <= min(2, len(key)/3) {
 		return hint, true

@@ -220,10 +220,17 @@ var ownedByTalos = []string{
 
 func (c *EtcFileConfig) faults() []Fault {
 	top, _, _ := strings.Cut(c.Name, "/")
-	return slices.Concat(
+	faults := slices.Concat(
 		faultIf(c.Name != "" && (path.IsAbs(c.Name) || c.Name[0] == '.' || path.Clean(c.Name)[0] == '.'), "name",
 			"is not a path below /etc", "leave out /etc/"),
 		faultIf(slices.Contains(ownedByTalos, top), "name", "is in a part of /etc that Talos owns"))
+	if c.Mode > 0o777 {
+		faults = append(faults, Fault{
+			Warning: true, Field: "mode", Hint: "644 is a decimal number; write 0o644",
+			Message: "has more than the permissions to read, write and run",
+		})
+	}
+	return faults
 }
 
 func (c *CRICustomizationConfig) faults() []Fault {

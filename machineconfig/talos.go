@@ -64,13 +64,14 @@ func renderTalos(c *clusters.Cluster, finished bool) (*Rendered, error) {
 	t.finished = finished
 	byVersion := map[string]*talosCluster{c.Talos.Version: t}
 	for _, node := range c.Nodes {
-		own, err := version.Parse(c.VersionOf(node))
+		release := c.VersionOf(node)
+		own, err := version.Parse(release)
 		if err != nil {
 			at := c.Position("nodes." + node.Name + ".talosVersion")
 			return nil, clusters.Problems{{Position: at, Message: "talosVersion is not a version"}}
 		}
-		if byVersion[c.VersionOf(node)] == nil {
-			byVersion[c.VersionOf(node)] = &talosCluster{talosInput: t.talosInput, version: own, versionField: "talosVersion"}
+		if byVersion[release] == nil {
+			byVersion[release] = &talosCluster{talosInput: t.talosInput, version: own, versionField: "talosVersion"}
 		}
 	}
 

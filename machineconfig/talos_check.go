@@ -53,7 +53,8 @@ func (t *talosCluster) validate(node *clusters.Node, d *draft) []finding {
 			continue
 		}
 		if f.field == "installDisk" && t.newForm && d.main().MachineConfig.MachineInstall == nil {
-			f.message, f.hint = "the config names no disk to install to", "set installDisk, or pick one in an "+talosdoc.InstallKind
+			f.message = "the config names no disk to install to"
+			f.hint = "set installDisk, or pick one in an " + talosdoc.InstallKind
 		}
 		// Only a node that is still to be installed needs a disk.
 		f.warning = f.field == "installDisk" && node.Enroll == nil

@@ -39,7 +39,8 @@ func checkFiles(main *v1alpha1.Config) []finding {
 				message: fmt.Sprintf("machine.files has %s twice, and Talos takes only one", name),
 			})
 		case name == containerdSettings:
-			customised, findings = true, append(findings, checkTOML(finding{path: "machine.files"}, name, file.FileContent)...)
+			customised = true
+			findings = append(findings, checkTOML(finding{path: "machine.files"}, name, file.FileContent)...)
 		}
 	}
 	return findings

@@ -37,10 +37,12 @@ func (t *talosCluster) checkConflicts(node *clusters.Node, d *draft) (findings [
 		}
 		findings = append(findings, f)
 	}
-	if settings, _ := talosdoc.Field(d.main(), "cluster", "controlPlane").(*v1alpha1.ControlPlaneConfig); settings != nil && settings.Endpoint == nil {
+	settings, _ := talosdoc.Field(d.main(), "cluster", "controlPlane").(*v1alpha1.ControlPlaneConfig)
+	if settings != nil && settings.Endpoint == nil {
 		findings = append(findings, finding{
-			path: "cluster.controlPlane", message: "cluster.controlPlane needs an endpoint, even beside a KubeClusterConfig",
-			hint: "remove the block; the API server's port is KubeAPIServerConfig.apiPort",
+			path:    "cluster.controlPlane",
+			message: "cluster.controlPlane needs an endpoint, even beside a KubeClusterConfig",
+			hint:    "remove the block; the API server's port is KubeAPIServerConfig.apiPort",
 		})
 	}
 	return findings
@@ -107,7 +109,7 @@ func (s deleteStep) withoutTarget(p *patching) *finding {
 	}
 }
 
-// oldPathOf returns the field of the main document that a dotted path in a new document was, or the first of the kind's.
+// oldPathOf returns the field of the main document that a path in a new document was, or else the kind's first.
 func oldPathOf(path, kind string) talosdoc.Path {
 	var found talosdoc.Path
 	for _, move := range talosdoc.Moves {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 
 	coreconfig "github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/config"
@@ -106,10 +107,17 @@ type unknownStep struct {
 	line     int
 }
 
+var kindName = regexp.MustCompile(`^[A-Za-z0-9]+$`)
+
 func (p *patch) addUnknown(document talosdoc.Document) {
 	line, similar := document.Node.Line, talosdoc.SimilarKind(document.Kind)
 	if similar != "" && similar != document.Kind {
 		p.refuse(line, "there is no document kind "+document.Kind, fmt.Sprintf("did you mean %s?", similar))
+		return
+	}
+	if !kindName.MatchString(document.Kind) {
+		p.refuse(line, "there is no document kind "+yamlnode.QuoteKey(document.Kind),
+			"a kind has only plain letters and digits")
 		return
 	}
 	p.steps = append(p.steps, unknownStep{document: document, line: line})

@@ -139,8 +139,9 @@ func checkAuthentication(settings map[string]any) []finding {
 	}
 	var mistakes []string
 	for i, jwt := range file.JWT {
-		if username := jwt.ClaimMappings.Username; !strings.HasPrefix(jwt.Issuer.URL, "https://") ||
-			len(jwt.Issuer.Audiences) == 0 || username.Expression == "" && (username.Claim == "" || username.Prefix == nil) {
+		username := jwt.ClaimMappings.Username
+		namesUsers := username.Expression != "" || username.Claim != "" && username.Prefix != nil
+		if !strings.HasPrefix(jwt.Issuer.URL, "https://") || len(jwt.Issuer.Audiences) == 0 || !namesUsers {
 			mistakes = append(mistakes, fmt.Sprintf("jwt[%d] needs an issuer.url with https, issuer.audiences, and "+
 				"claimMappings.username with a claim and a prefix, or an expression", i))
 		}
@@ -193,15 +194,15 @@ func checkAccess(c talosdoc.Config) (findings []finding) {
 			message: "the API server would not start without a " + talosdoc.AuthenticationKind,
 		})
 	}
-	types := yamlnode.Items(c.Legacy().Get("cluster.apiServer.authorizationConfig"))
-	has := func(wanted string) bool {
-		return slices.ContainsFunc(types, func(item *yamlnode.Node) bool { return yamlnode.Text(item, "type") == wanted })
+	has := map[string]bool{}
+	for _, authorizer := range c.OfKind(talosdoc.AuthorizerKind) {
+		has[yamlnode.Text(authorizer.Node, "type")] = true
 	}
 	for _, wanted := range []string{"Node", "RBAC"} {
-		if !has(wanted) {
+		if !has[wanted] {
 			findings = append(findings, finding{
 				// A webhook may answer in their place.
-				warning: has("Webhook"), missing: true,
+				warning: has["Webhook"], missing: true,
 				moved:   place{document: talosdoc.AuthorizerKind + "/" + strings.ToLower(wanted)},
 				message: fmt.Sprintf("the API server has no %s of the type %s", talosdoc.AuthorizerKind, wanted),
 				hint:    "beside a KubeAPIServerConfig, Talos adds none",
@@ -217,7 +218,8 @@ func checkResolver(c talosdoc.Config) []finding {
 		func(server *yamlnode.Node) bool { return yamlnode.Get(server, "tlsServerName") != nil }) {
 		return nil
 	}
-	return []finding{{moved: place{talosdoc.ResolverKind, "nameservers"}, message: "encrypted DNS needs hostDNS.enabled"}}
+	at := place{talosdoc.ResolverKind, "nameservers"}
+	return []finding{{moved: at, message: "encrypted DNS needs hostDNS.enabled"}}
 }
 
 func checkKubeSpan(d *draft) []finding {
@@ -243,7 +245,10 @@ var absences = []struct {
 	{talosdoc.NodeKind, "machine.nodeLabels", "the config has none of the spec's labels and taints", "", true},
 	{talosdoc.KubeletKind, "machine.kubelet", "the kubelet" + runsDefault, "", true},
 	{talosdoc.APIServerKind, "cluster.apiServer", "the API server" + runsDefault, "", true},
-	{talosdoc.ControllerManagerKind, "cluster.controllerManager", "the controller manager" + runsDefault, turnOff, true},
+	{
+		talosdoc.ControllerManagerKind, "cluster.controllerManager", "the controller manager" + runsDefault,
+		turnOff, true,
+	},
 	{talosdoc.SchedulerKind, "cluster.scheduler", "the scheduler" + runsDefault, turnOff, true},
 	{talosdoc.ProxyKind, "cluster.proxy", "kube-proxy still runs, and" + runsDefault, turnOff, true},
 	{talosdoc.CoreDNSKind, "cluster.coreDNS", "CoreDNS still runs", turnOff, true},

@@ -54,10 +54,12 @@ func TestNewKindsMergeAsTalosDoes(t *testing.T) {
 			values{"KubeAPIServerConfig certExtraSANs": "[a, a]", "KubeAPIServerConfig extraArgs": `{v: "3"}`},
 		},
 		"subnets and policies are replaced": {
-			on14(document("KubeNetworkConfig") + "podSubnets: [10.1.0.0/16]\n---\n" + document("KubeAuditPolicyConfig") +
+			on14(document("KubeNetworkConfig") + "podSubnets: [10.1.0.0/16]\n---\n" +
+				document("KubeAuditPolicyConfig") +
 				"configuration: {apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}"),
 			values{
-				"KubeNetworkConfig podSubnets": "[10.1.0.0/16]", "KubeAuditPolicyConfig configuration.rules": "[{level: None}]",
+				"KubeNetworkConfig podSubnets":              "[10.1.0.0/16]",
+				"KubeAuditPolicyConfig configuration.rules": "[{level: None}]",
 			},
 		},
 		"empty text does not overwrite, and false does": {
@@ -68,7 +70,8 @@ func TestNewKindsMergeAsTalosDoes(t *testing.T) {
 			},
 		},
 		"values are spelt as Talos spells them": {
-			on14(document("FilesystemTrimConfig") + "interval: 24h\n---\n" + document("EtcFileConfig/a") + "mode: 420\n---\n" +
+			on14(document("FilesystemTrimConfig") + "interval: 24h\n---\n" +
+				document("EtcFileConfig/a") + "mode: 420\n---\n" +
 				document("SysctlConfig") + "params: {a: 1.10}"),
 			values{
 				"FilesystemTrimConfig interval": "24h0m0s", "EtcFileConfig/a mode": "0o644",
@@ -78,7 +81,9 @@ func TestNewKindsMergeAsTalosDoes(t *testing.T) {
 		"keys, fields and documents are deleted": {
 			on14(document("KubeNodeConfig")+"taints: {node-role.kubernetes.io/control-plane: {$patch: delete}}",
 				document("ResolverConfig")+"hostDNS: {$patch: delete}", without("KubeFlannelCNIConfig")),
-			values{"KubeNodeConfig taints": "none", "ResolverConfig hostDNS": "none", "KubeFlannelCNIConfig kind": "none"},
+			values{
+				"KubeNodeConfig taints": "none", "ResolverConfig hostDNS": "none", "KubeFlannelCNIConfig kind": "none",
+			},
 		},
 		"an older kind takes its new fields, in lists too": {
 			oldContract(document("ResolverConfig")+"nameservers: [{address: 192.0.2.1}, {address: 192.0.2.2}]",
@@ -86,12 +91,14 @@ func TestNewKindsMergeAsTalosDoes(t *testing.T) {
 					"{address: 192.0.2.1, protocol: DoT, tlsServerName: a}]",
 				document("VolumeConfig/ETCD")+"trim: {interval: 1h}"),
 			values{
-				"ResolverConfig nameservers": "[{address: 192.0.2.2}, {address: 192.0.2.1, protocol: DoT, tlsServerName: a}]",
-				"VolumeConfig/ETCD trim":     "{interval: 1h0m0s}",
+				"ResolverConfig nameservers": "[{address: 192.0.2.2}, " +
+					"{address: 192.0.2.1, protocol: DoT, tlsServerName: a}]",
+				"VolumeConfig/ETCD trim": "{interval: 1h0m0s}",
 			},
 		},
 		"a field that may be newer stays as it is written": {
-			on14(document("KubeletConfig")+"something: {a: 1.10, l: [x]}", document("KubeletConfig")+"something: {l: [y]}",
+			on14(document("KubeletConfig")+"something: {a: 1.10, l: [x]}",
+				document("KubeletConfig")+"something: {l: [y]}",
 				document("DummyLinkConfig/d")+"addresses: [{address: 192.0.2.11/24, lifetime: 010}]"),
 			values{
 				"KubeletConfig something":     "{a: 1.10, l: [x, y]}",
@@ -111,10 +118,13 @@ func TestNewKindsMergeAsTalosDoes(t *testing.T) {
 			talosFleet{minor: 14, settings: "defaults: {installDisk: /dev/disk/by-id/a}"},
 			values{disk: `"/dev/disk/by-id/a" in disk.symlinks`},
 		},
-		"without a disk there is no install": {talosFleet{minor: 14}, values{install + "kind": "none", "machine.install": "none"}},
+		"without a disk there is no install": {
+			talosFleet{minor: 14}, values{install + "kind": "none", "machine.install": "none"},
+		},
 		"a patch's disk gets the spec's image": {
-			talosFleet{minor: 14, settings: "defaults: {installImage: example.test/i, patches: [{apiVersion: v1alpha1, " +
-				"kind: UnattendedInstallConfig, provisioning: {diskSelector: {match: disk.rotational}}}]}"},
+			talosFleet{minor: 14, settings: "defaults: {installImage: example.test/i, patches: [{" +
+				"apiVersion: v1alpha1, kind: UnattendedInstallConfig, " +
+				"provisioning: {diskSelector: {match: disk.rotational}}}]}"},
 			values{install + "installer.image": "example.test/i:v1.14.2", install + "provisioning.wipe": "false"},
 		},
 		"so does a disk in the old block": {
@@ -170,19 +180,22 @@ func TestNewKindsAreRefusedWithTheirLine(t *testing.T) {
 		fleet talosFleet
 	}{
 		// Keys and types.
-		{"a.yaml:3: unknown key \"extraConfig\" in KubeletConfig (on cp1)\n  hint: machine.kubelet.extraConfig is now " +
-			"KubeletConfig.config", on14(document("KubeletConfig") + "extraConfig: {a: MARKER}")},
+		{"a.yaml:3: unknown key \"extraConfig\" in KubeletConfig (on cp1)\n  hint: " +
+			"machine.kubelet.extraConfig is now KubeletConfig.config",
+			on14(document("KubeletConfig") + "extraConfig: {a: MARKER}")},
 		{"hint: cluster.proxy.disabled: true is now KubeProxyConfig.enabled: false",
 			on14(document("KubeProxyConfig") + "disabled: true")},
 		{"hint: cluster.ca.crt is now KubeAPIServerCAConfig.issuingCA.cert, in plain PEM",
 			on14(document("KubeAPIServerCAConfig") + "issuingCA: {crt: MARKER}")},
 		{"hint: machine.kubelet.extraMounts has no new home", on14(document("KubeletConfig") + "extraMounts: []")},
-		{"hint: machine.kubelet.nodeIP.validSubnets is now KubeNodeConfig", on14(document("KubeletConfig") + "nodeIP: {}")},
+		{"hint: machine.kubelet.nodeIP.validSubnets is now KubeNodeConfig",
+			on14(document("KubeletConfig") + "nodeIP: {}")},
 		{`hint: the nearest valid key is "labels"`, on14(document("KubeNodeConfig") + "Lables: {a: MARKER}")},
 		{"hint: its place is KubeServiceAccountConfig.accepted.audiences",
 			on14(document("KubeServiceAccountConfig") + "audiences: []")},
 		{`a.yaml:3: unknown key "vm.swappiness"`, on14(document("SysctlConfig") + "vm.swappiness: MARKER")},
 		{"hint: the main document starts after a line of ---", on14(document("SysctlConfig") + "machine: {}")},
+		{"a.yaml:1: there is no document kind", on14(document("Ｋｕｂｅ"))},
 		{"hint: a config has only one KubeletConfig", on14(document("KubeletConfig/MARK"))},
 		{"hint: did you mean UnattendedInstallConfig?", on14(document("UnattendedInstall"))},
 		{"a.yaml:3: KubeNodeConfig.taints is not a mapping", on14(document("KubeNodeConfig") + "taints: [MARKER]")},
@@ -206,8 +219,9 @@ func TestNewKindsAreRefusedWithTheirLine(t *testing.T) {
 		{"hint: cluster.network.cni.name is now whether there is a " + flannel,
 			on14("cluster: {network: {cni: {name: none}}}")},
 		{"set kubernetes.scheduleOnControlPlanes", on14("cluster: {allowSchedulingOnControlPlanes: false}")},
-		{"a.yaml:2: Talos refuses a config that has both machine.features.hostDNS and ResolverConfig (on cp1)\n  hint: " +
-			"contract v1.13 generates", oldContract(document("ResolverConfig") + "hostDNS: {enabled: true}")},
+		{"a.yaml:2: Talos refuses a config that has both machine.features.hostDNS and ResolverConfig " +
+			"(on cp1)\n  hint: contract v1.13 generates",
+			oldContract(document("ResolverConfig") + "hostDNS: {enabled: true}")},
 		{"a.yaml:3: $patch: delete does nothing: the config has no " + flannel, oldContract(without(flannel))},
 		{"holds that setting in cluster.apiServer.admissionControl",
 			oldContract(without("KubeAdmissionControlConfig/PodSecurity"))},
@@ -220,7 +234,8 @@ func TestNewKindsAreRefusedWithTheirLine(t *testing.T) {
 			onWorker(document("KubeProxyConfig") + "enabled: false")},
 		{"a.yaml:2: KubeExternalManifestConfig/a.url is required", on14(document("KubeExternalManifestConfig/a"))},
 		{"a.yaml:3: KubeInlineManifestConfig/A.name may hold only", on14(document("KubeInlineManifestConfig/A"))},
-		{"a.yaml:3: EtcFileConfig/cni/a.name is in a part of /etc that Talos owns", on14(document("EtcFileConfig/cni/a"))},
+		{"a.yaml:3: EtcFileConfig/cni/a.name is in a part of /etc that Talos owns",
+			on14(document("EtcFileConfig/cni/a"))},
 		{"a.yaml:4: BGPInstanceConfig/a.neighbors.0 needs exactly one of address, link",
 			on14(document("BGPInstanceConfig/a") + "neighbors: [{peerASN: 1}]\nlocalASN: 1")},
 		{"a.yaml:4: KubeAPIServerConfig.extraArgs.oidc-client-id is an argument that Talos refuses",
@@ -236,7 +251,8 @@ func TestNewKindsAreRefusedWithTheirLine(t *testing.T) {
 		{"KubeSpan needs a DiscoveryServiceConfig",
 			on14(document("KubeSpanConfig")+"enabled: true", without("DiscoveryServiceConfig/default"))},
 		{"the config names no disk to install to", talosFleet{
-			minor: 14, settings: "nodes: [{name: cp1, address: 192.0.2.1, role: controlplane, enroll: {insecure: true}}]",
+			minor:    14,
+			settings: "nodes: [{name: cp1, address: 192.0.2.1, role: controlplane, enroll: {insecure: true}}]",
 		}},
 		{"conflicting documents", on14(document("VethConfig/a") + "peer: {name: b}\n---\n" + document("LinkConfig/b"))},
 
@@ -245,9 +261,11 @@ func TestNewKindsAreRefusedWithTheirLine(t *testing.T) {
 			on14(document("KubeletConfig") + "extraArgs:\n  cert-dir: MARKER")},
 		{"a.yaml:4: the kubelet cannot read the value of KubeletConfig.config.maxPods",
 			on14(document("KubeletConfig") + "config:\n  maxPods: MARKER")},
-		{`a.yaml:2: the inline manifest "a" is not valid`, on14(document("KubeInlineManifestConfig/a") + "manifest: '['")},
+		{`a.yaml:2: the inline manifest "a" is not valid`,
+			on14(document("KubeInlineManifestConfig/a") + "manifest: '['")},
 		{"invalid machine node taints", on14(document("KubeNodeConfig") + "taints: {a: b}")},
-		{"a.yaml:4: CRICustomizationConfig/a is not TOML", on14(document("CRICustomizationConfig/a") + "content: MARKER")},
+		{"a.yaml:4: CRICustomizationConfig/a is not TOML",
+			on14(document("CRICustomizationConfig/a") + "content: MARKER")},
 		{"room for 1", on14(document("KubeNetworkConfig") + "nodeCIDRMaskSizeIPv4: 16").
 			with("  - {name: w1, address: 192.0.2.21, role: worker}")},
 
@@ -314,7 +332,8 @@ func TestNewKindsHoldTheBundleAsPlainPEM(t *testing.T) {
 		"KubeAggregatorCAConfig issuingCA.cert":      string(bundle.Certs.K8sAggregator.Crt),
 		"KubeServiceAccountConfig issuer.privateKey": string(bundle.Certs.K8sServiceAccount.Key),
 		"machine.ca.crt":                             base64.StdEncoding.EncodeToString(bundle.Certs.OS.Crt),
-		resources:                                    "[{providers: [{secretbox: {keys: [{name: key2, secret: " + key + "}]}}], resources: [secrets]}]",
+
+		resources: "[{providers: [{secretbox: {keys: [{name: key2, secret: " + key + "}]}}], resources: [secrets]}]",
 	})
 	if worker := string(nodes[1].Files[0].Content); strings.Contains(worker, "PRIVATE KEY") ||
 		!strings.Contains(valueAt(t, nodes[1], "KubeAPIServerCAConfig acceptedCAs"), "BEGIN CERTIFICATE") {

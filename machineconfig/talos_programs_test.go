@@ -241,7 +241,8 @@ func TestTheRealAPIServerAgrees(t *testing.T) {
 		{name: "v1.14 as generated", patch: "debug: false"},
 		{"v1.14 without authentication", without("KubeAuthenticationConfig"), "would not start", "authentication"},
 		{
-			"v1.14 without authorizers", without("KubeAuthorizerConfig/node") + "---\n" + without("KubeAuthorizerConfig/rbac"),
+			"v1.14 without authorizers",
+			without("KubeAuthorizerConfig/node") + "---\n" + without("KubeAuthorizerConfig/rbac"),
 			"no KubeAuthorizerConfig", "at least one authorization mode",
 		},
 		{

@@ -119,7 +119,8 @@ func withNewControlPlane(c talosdoc.Config) talosdoc.Config {
 
 // decodeShared decodes each distinct generated document once.
 func (t *talosInput) decodeShared(document talosdoc.Document) (config.Document, error) {
-	once, _ := t.raised.LoadOrStore(yamlnode.FingerprintOf(document.Node), sync.OnceValues(func() (config.Document, error) {
+	key := yamlnode.FingerprintOf(document.Node)
+	once, _ := t.raised.LoadOrStore(key, sync.OnceValues(func() (config.Document, error) {
 		decoded, mistakes := document.Decode()
 		if len(mistakes) > 0 {
 			return nil, errors.New(mistakes[0].Message)

@@ -32,9 +32,10 @@ func (e *explainer) fromConfig(path string) ([]Answer, error) {
 			answers = append(answers, e.leaves(document, inner, n)...)
 		}
 	}
-	// An old path, as older docs have it, is answered from where the setting is.
-	if move, rest, moved := talosdoc.MoveAbove(path); answers == nil && moved &&
-		slices.ContainsFunc(file.Documents, func(d *yamltree.Node) bool { return d.Get("kind").Text() == move.Kind() }) {
+	// An old path is answered from where the setting is.
+	move, rest, moved := talosdoc.MoveAbove(path)
+	holds := func(document *yamltree.Node) bool { return document.Get("kind").Text() == move.Kind() }
+	if answers == nil && moved && slices.ContainsFunc(file.Documents, holds) {
 		return e.fromConfig(string(move.New) + rest)
 	}
 	if answers == nil {

@@ -87,7 +87,7 @@ func TestTalos(t *testing.T) {
 }
 
 func TestTheDocumentsOfTalos114(t *testing.T) {
-	spec, _, _ := strings.Cut(strings.NewReplacer("v1.12.6", "v1.14.2", "v1.12", "v1.14").Replace(talosSpec), "      - mach")
+	spec, _, _ := strings.Cut(strings.ReplaceAll(talosSpec, "v1.12", "v1.14"), "      - machine")
 	wantAnswers(t, load(t, spec+`      - {apiVersion: v1alpha1, kind: SysctlConfig, params: {vm.swappiness: 2}}
       - {apiVersion: v1alpha1, kind: EtcFileConfig, name: a, contents: hunter2}
       - {apiVersion: v1alpha1, kind: KernelModuleConfig, name: patched}
@@ -103,8 +103,9 @@ func TestTheDocumentsOfTalos114(t *testing.T) {
 		"KernelModuleConfig/listed.name":      "listed | set at line 20 (kernelModules)",
 		"KubeFlannelCNIConfig":                "(not set) | removed at line 19 (patch)",
 		"KubeAPIServerCAConfig.issuingCA.key": "(sensitive) | set at line 3 (talos.secrets)",
-		"cluster.scheduler.image":             "registry.k8s.io/kube-scheduler:v1.34.3 | set at line 4 (kubernetes.version)",
-		"KubePrismConfig.port":                "7445 | a generated default of contract v1.14, which line 3 selects",
+
+		"cluster.scheduler.image": "registry.k8s.io/kube-scheduler:v1.34.3 | set at line 4 (kubernetes.version)",
+		"KubePrismConfig.port":    "7445 | a generated default of contract v1.14, which line 3 selects",
 	})
 }
 

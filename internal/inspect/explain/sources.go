@@ -41,7 +41,8 @@ func talosSources(node clusters.Node) (sources []source) {
 	}
 	// A field that moved is rendered from the same. Of a kind with names, the spec renders only these.
 	names := map[string][]string{
-		talosdoc.InlineManifestKind: {talosdoc.CiliumManifest}, talosdoc.ExternalManifestKind: {talosdoc.GatewayManifest},
+		talosdoc.InlineManifestKind:   {talosdoc.CiliumManifest},
+		talosdoc.ExternalManifestKind: {talosdoc.GatewayManifest},
 	}
 	for _, module := range node.KernelModules {
 		names[talosdoc.ModuleKind] = append(names[talosdoc.ModuleKind], module.Name)

@@ -91,7 +91,8 @@ func (c *Config) shareSettings(main talosdoc.Document) *tree {
 				return c.share(main).tree
 			}
 			isSet[name.Value] = true
-			s := setting{section: section, name: name.Value, key: yamlnode.FingerprintOf(yamlnode.String(section), name, value)}
+			key := yamlnode.FingerprintOf(yamlnode.String(section), name, value)
+			s := setting{section: section, name: name.Value, key: key}
 			if s.part = recall(s.key); s.part == nil {
 				unseen.Content = append(unseen.Content, name, value)
 			}

@@ -17,7 +17,8 @@ func unreadableSecrets(before, after *Config, r *redact.Redactor) []plan.Blocker
 		old.IsControlPlane() != wanted.IsControlPlane() {
 		return nil
 	}
-	had, has := withPlainFor(old.StorageKeys(), wanted.StorageKeys()), withPlainFor(wanted.StorageKeys(), old.StorageKeys())
+	had := withPlainFor(old.StorageKeys(), wanted.StorageKeys())
+	has := withPlainFor(wanted.StorageKeys(), old.StorageKeys())
 	for _, key := range had {
 		if !slices.Contains(has, key) {
 			message := fmt.Sprintf("the API server could no longer read %s that were stored %s", key.Resource, way(key))

@@ -163,7 +163,8 @@ func SimilarKind(name string) string {
 		name, name + "Config", "Kube" + name, strings.TrimPrefix(name, "Kube"), strings.TrimSuffix(name, "uration"),
 		strings.Replace(name, "Authorization", "Authorizer", 1),
 	} {
-		if best, distance := spec.Nearest(meant, kinds); best != Main && distance <= 2 && (meant == name || distance == 0) {
+		best, distance := spec.Nearest(meant, kinds)
+		if best != Main && distance <= 2 && (meant == name || distance == 0) {
 			return best
 		}
 	}

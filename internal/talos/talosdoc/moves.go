@@ -46,7 +46,8 @@ func (s spelling) toNew(value *yaml.Node) *yaml.Node {
 	case s == negated:
 		return yamlnode.Bool(!yamlnode.True(value))
 	case s == unwrapped:
-		if text, err := base64.StdEncoding.DecodeString(value.Value); err == nil && strings.Contains(string(text), pemStart) {
+		text, err := base64.StdEncoding.DecodeString(value.Value)
+		if err == nil && strings.Contains(string(text), pemStart) {
 			return yamlnode.String(string(text))
 		}
 	}
@@ -93,7 +94,9 @@ func keys(old, kind Path, keys ...string) (moves []Move) {
 }
 
 func keyPair(old, kind Path) []Move {
-	return []Move{{old + ".crt", kind + ".issuingCA.cert", unwrapped}, {old + ".key", kind + ".issuingCA.key", unwrapped}}
+	return []Move{
+		{old + ".crt", kind + ".issuingCA.cert", unwrapped}, {old + ".key", kind + ".issuingCA.key", unwrapped},
+	}
 }
 
 // successors is filled in by init, since its functions read it.
@@ -179,7 +182,8 @@ func init() {
 		},
 		{
 			kind: CAKind, refuses: []Path{"cluster.ca"},
-			moves: append(keyPair("cluster.ca", CAKind), Move{"cluster.acceptedCAs", CAKind + ".acceptedCAs", reshaped}),
+			moves: append(keyPair("cluster.ca", CAKind),
+				Move{"cluster.acceptedCAs", CAKind + ".acceptedCAs", reshaped}),
 			raise: raiseCA, fold: foldCA,
 		},
 		{
@@ -222,14 +226,16 @@ func init() {
 		{
 			kind: APIServerKind, refuses: []Path{"cluster.apiServer", "cluster.controlPlane.localAPIServerPort"},
 			moves: slices.Concat(
-				keys("cluster.apiServer", APIServerKind, "image", "extraArgs", "env", "resources", "certSANs>certExtraSANs"),
+				keys("cluster.apiServer", APIServerKind,
+					"image", "extraArgs", "env", "resources", "certSANs>certExtraSANs"),
 				keys("cluster.controlPlane", APIServerKind, "localAPIServerPort>apiPort")),
 			raise: raiseAPIServer,
 		},
 		{
 			kind:    ControllerManagerKind,
 			refuses: []Path{"cluster.controllerManager", "machine.controlPlane.controllerManager"},
-			moves: append(keys("cluster.controllerManager", ControllerManagerKind, "image", "extraArgs", "env", "resources"),
+			moves: append(
+				keys("cluster.controllerManager", ControllerManagerKind, "image", "extraArgs", "env", "resources"),
 				Move{"machine.controlPlane.controllerManager.disabled", ControllerManagerKind + ".enabled", negated}),
 		},
 		{

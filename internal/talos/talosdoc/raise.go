@@ -76,7 +76,9 @@ func (c Config) countOld(kind string) (values int) {
 }
 
 func (c Config) same(other Config) bool {
-	return slices.EqualFunc(c, other, func(a, b Document) bool { return a.Node == b.Node || yamlnode.Equal(a.Node, b.Node) })
+	return slices.EqualFunc(c, other, func(a, b Document) bool {
+		return a.Node == b.Node || yamlnode.Equal(a.Node, b.Node)
+	})
 }
 
 // raising is a config on its way to the new documents.
@@ -292,7 +294,8 @@ func raiseCA(r *raising) {
 
 func raiseKubePrism(r *raising) {
 	if r.drop(); yamlnode.True(r.take("machine.features.kubePrism.enabled")) {
-		r.put(KubePrismKind+".port", cmp.Or(r.before.Get("machine.features.kubePrism.port"), number(constants.DefaultKubePrismPort)))
+		port := Given(r.before.Get("machine.features.kubePrism.port"))
+		r.put(KubePrismKind+".port", cmp.Or(port, number(constants.DefaultKubePrismPort)))
 	}
 }
 

@@ -89,7 +89,8 @@ func (c *KubeNetworkConfig) faults() []Fault {
 	faults = append(faults, checkSubnets("podSubnets", c.PodSubnets, func(subnet netip.Prefix) string {
 		mask := c.NodeMask(subnet.Addr().Is6())
 		if spare := mask - subnet.Bits(); spare < 0 || spare > mostNodeBits {
-			return fmt.Sprintf("needs a prefix from /%d to /%d, for nodes of /%d", max(mask-mostNodeBits, 0), mask, mask)
+			return fmt.Sprintf("needs a prefix from /%d to /%d, for nodes of /%d",
+				max(mask-mostNodeBits, 0), mask, mask)
 		}
 		return ""
 	})...)
@@ -236,7 +237,8 @@ func (c *EtcFileConfig) faults() []Fault {
 func (c *CRICustomizationConfig) faults() []Fault {
 	return slices.Concat(
 		faultIf(c.Name == "customization", "name", "is kept for the file of machine.files"),
-		faultIf(c.Name != "" && labels.ValidateQualifiedName(c.Name) != nil, "name", "is not a name such as my-settings"))
+		faultIf(c.Name != "" && labels.ValidateQualifiedName(c.Name) != nil, "name",
+			"is not a name such as my-settings"))
 }
 
 func (c *VethConfig) faults() []Fault {

@@ -88,7 +88,11 @@ func (d *Draft) addVars(f *folder) (err error) {
 	if len(d.Vars.Secret) > 0 {
 		file := d.Vars.File
 		file.Secret = true
-		file.Plain, err = yamlnode.Write(varsNode(d.Vars.Secret))
+		secrets := varsNode(d.Vars.Secret)
+		for _, name := range d.Vars.AsText {
+			yamlnode.Set(secrets, yamlnode.String(d.Vars.Secret[name]), name)
+		}
+		file.Plain, err = yamlnode.Write(secrets)
 		f.files[VarsFile] = &file
 		yamlnode.Set(f.spec, yamlnode.String(VarsFile), "secretVars")
 	}

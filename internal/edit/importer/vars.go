@@ -22,6 +22,8 @@ const minSecretLength = 6
 type Vars struct {
 	Plain  map[string]string
 	Secret map[string]string
+	// AsText names the secrets that are written as text even if they are [Typed].
+	AsText []string
 	// Spelt takes the place of Plain for variables that nest or have comments. It is written as it is.
 	Spelt *yamlnode.Node
 	// RevealHints says, for each secret that the user can have written unencrypted, how to ask for that.
@@ -79,14 +81,18 @@ var secretReference = regexp.MustCompile(`secrets\.(\w+)|node\.vars\.[\w.-]+`)
 
 // blame adds to a problem the encrypted variables that its line uses, and how to get past them.
 func (v *Vars) blame(problem *clusters.Problem, line string) {
-	var references []string
+	var references, hints []string
 	for _, match := range secretReference.FindAllStringSubmatch(line, -1) {
 		if hint := v.RevealHints[cmp.Or(match[1], match[0])]; hint != "" || match[1] != "" {
-			references, problem.Hint = append(references, match[0]), cmp.Or(hint, problem.Hint)
+			references = append(references, match[0])
+			if hint != "" && !slices.Contains(hints, hint) {
+				hints = append(hints, hint)
+			}
 		}
 	}
 	if references != nil {
 		problem.Message += ": " + strings.Join(references, ", ")
+		problem.Hint = cmp.Or(strings.Join(hints, "; "), problem.Hint)
 	}
 }
 

@@ -2,6 +2,7 @@ package topf
 
 import (
 	"encoding/base64"
+	"strings"
 	"testing"
 )
 
@@ -34,7 +35,7 @@ machine:
 `, "all/20-b.yaml.tpl", `{{ with get .Node.Data "token" }}
 machine: {nodeAnnotations: {token: "{{ . }}", up: {{ lower . }}}}
 {{ end }}`,
-		"all/30-c.yaml.tpl", `# A text.
+		"all/30-c.yaml.tpl", `# {{ .Data.hidden.password }}{{ .Data.hidden.lines | replace "\n" "\n# " }}
 machine:
   nodeAnnotations:
     text: |-
@@ -55,6 +56,16 @@ machine:
 	} {
 		got.want("w2", "machine.nodeAnnotations."+key, value)
 	}
+}
+
+func TestAnEncryptedNumberNeedsNoKeyToValidate(t *testing.T) {
+	r := newRepository(t, "all/10-a.yaml.tpl", document("LinkConfig",
+		"name: eth0\nmtu: {{ .Node.Data.mtu }}\naddresses:\n  - address: {{ .Node.IP }}/{{ .Data.prefix }}"))
+	r.write("topf.yaml", strings.NewReplacer("mtu: 1400", "prefix: 24", "rack:", "mtu: 1400, rack:").Replace(settings))
+	r.seal("topf.yaml", "^data$")
+	got := r.convert(Options{})
+	got.want("w1", "LinkConfig/eth0", "v1alpha1 LinkConfig eth0 1400 192.0.2.21/24")
+	wantNone(t, got.notes, "have no key")
 }
 
 func TestASecretThatOneTemplateLeavesForAnotherStaysEncrypted(t *testing.T) {

@@ -91,6 +91,7 @@ func (s *source) setImages(wanted []importer.Config) {
 		declared, final := installer.Parse(s.image(n)), cmp.Or(wanted[i].InstallImage(), s.image(n))
 		patched, used := installer.Parse(final), ""
 		release, _ := patched.Release()
+		ownTag := patched.Version != release.String() && patched.Version != declared.Version
 		spelt, secret := n.patchedImage()
 		switch {
 		case patched.Schematic == declared.Schematic && patched.SecureBoot == declared.SecureBoot &&
@@ -98,8 +99,8 @@ func (s *source) setImages(wanted []importer.Config) {
 			used = s.draft.SetImage(n.Node, declared.Repository, s.schematicsFor(n))
 		case secret:
 			// With no setting, an upgrade takes the image from the patch.
-		case spelt != "" && patched.Version != release.String() && patched.Version != declared.Version:
-			// Someone's own build has a tag that no version gives.
+		case spelt != "" && ownTag, strings.Contains(spelt, "vars."), strings.Contains(spelt, "secrets."):
+			// No version gives the tag of someone's own build, and a variable must stay one.
 			yamlnode.Set(n.Spelt, yamlnode.String(spelt), "installImage")
 		default:
 			used = s.draft.SetImage(n.Node, patched.Repository, s.schematicsFor(n))

@@ -313,9 +313,50 @@ func (s *source) carryVars() {
 		}
 		yamlnode.Set(n.Spelt, vars, "vars")
 	}
+	s.typeSecrets()
 	if slices.Sort(left); len(left) > 0 {
 		s.note(s.at(nil), "no patch of the spec refers to these, so they did not become variables: %s",
 			strings.Join(slices.Compact(left), ", "))
+	}
+}
+
+var loneVariable = regexp.MustCompile(`^\$\{\{ (?:secrets\.(\w+)|node\.vars\.([\w.-]+)) \}\}$`)
+
+// typeSecrets leaves a secret a number only if some patch needs one. Without a key, any number stands in for it,
+// which spoils a text such as an address with its prefix length.
+func (s *source) typeSecrets() {
+	vars := &s.draft.Vars
+	if len(vars.Secret) == 0 {
+		return
+	}
+	lone := map[*importer.Patch][][]string{}
+	typed := map[string]bool{}
+	for _, n := range s.nodes {
+		for _, l := range n.listings {
+			if _, known := lone[l.Patch]; !known {
+				lone[l.Patch] = nil
+				yamlnode.Each(yamlnode.List(mustRead(string(l.Plain))...), func(value *yamlnode.Node) {
+					if match := loneVariable.FindStringSubmatch(value.Value); match != nil && value.Style == 0 {
+						lone[l.Patch] = append(lone[l.Patch], match)
+					}
+				})
+			}
+			for _, match := range lone[l.Patch] {
+				// A node's variable may stand for another, and that for a secret.
+				for match != nil && match[2] != "" {
+					match = loneVariable.FindStringSubmatch(
+						yamlnode.Text(yamlnode.Get(n.Spelt, "vars"), strings.Split(match[2], ".")...))
+				}
+				if match != nil {
+					typed[match[1]] = true
+				}
+			}
+		}
+	}
+	for name := range vars.Secret {
+		if !typed[name] {
+			vars.AsText = append(vars.AsText, name)
+		}
 	}
 }
 

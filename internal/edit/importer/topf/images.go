@@ -133,6 +133,16 @@ func (s *source) setImages(wanted []importer.Config) {
 	}
 }
 
+// followPatchedVersions gives a node the version of the installer that a patch names, since topf upgrades it to that.
+func (s *source) followPatchedVersions(wanted []importer.Config) {
+	for i, n := range s.nodes {
+		if release, named := wanted[i].InstallerRelease(); named && release.String() != s.talosVersion(n.entry) {
+			s.draft.FollowInstallers(wanted)
+			return
+		}
+	}
+}
+
 // schematicsFor spells out the schematic that a node has when topf.yaml names none.
 func (s *source) schematicsFor(n *node) map[string]*yamlnode.Node {
 	if setting := s.schematicSetting(n); setting != nil {

@@ -114,6 +114,7 @@ func (s *source) convert(root string) error {
 	if err := s.arrange(wanted); err != nil {
 		return err
 	}
+	s.followPatchedVersions(wanted)
 	s.draft.NotePinnedImages(wanted)
 	return s.draft.NoteRepeats()
 }

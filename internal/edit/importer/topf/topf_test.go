@@ -141,6 +141,12 @@ func TestEachNodeKeepsItsInstaller(t *testing.T) {
 		"factory.talos.dev/metal-installer/"+installer.EmptySchematic+":v1.13.2")
 }
 
+func TestANodeRunsTheReleaseThatItsPatchNames(t *testing.T) {
+	newRepository(t, "node/w2/a.yaml", "machine: {install: {image: 'example.com/installer:v1.13.4'}}\n").
+		convert(Options{}, "take it out to have them follow talos.version: w2").
+		wantFile("cluster.yaml", "talosVersion: v1.13.4")
+}
+
 func TestCommentsStayAboveTheirValues(t *testing.T) {
 	r := newRepository(t, "all/10-a.yaml.tpl", labels("tool: {{ .Data.tool }}")+
 		"  certSANs:\n  {{- range .Data.names }}\n    - {{ . }}\n  {{- end }}\n")

@@ -32,7 +32,7 @@ var allowNames = []string{
 	"talos-version", "token", "two-members", "version-pairing", "version-skew", "version-step",
 
 	"agent-token", "broken-file", "etcd-version", "firewall", "install-dir", "installer", "kernel-args", "kubeprism",
-	"overridden", "platform", "secure-boot", "unhealthy-member", "volume-keys",
+	"overridden", "platform", "secure-boot", "system-volume", "unhealthy-member", "volume-keys",
 
 	"checksum-mismatch", "cilium-gateway-api", "cilium-pending", "cilium-values", "cilium-version-step",
 	"gateway-api-downgrade", "manifest-refused", "other-owner", "stored-version",

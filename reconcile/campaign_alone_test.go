@@ -80,7 +80,7 @@ func (l line) Tree(hash string) (fs.FS, error) {
 
 func playWatch(t *testing.T, seed int, sabotage func(*watch, *Reconciler)) *schedule {
 	w := &watch{schedule: &schedule{random: rand.New(rand.NewPCG(uint64(seed), 2))}, sabotage: sabotage}
-	distribution := campaignDistributions[seed%len(campaignDistributions)]()
+	distribution := drawDistribution(seed, onNewContract)
 	synctest.Test(t, func(t *testing.T) {
 		w.t, w.simulation = t, newSimulation(t, distribution, false)
 		defer w.close()

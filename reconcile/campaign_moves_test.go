@@ -28,6 +28,8 @@ type fleet struct {
 var releases = map[string][]string{
 	"Talos": {"talos: {version: v1.12.6}", "talos: {version: v1.12.7}", "talos: {version: v1.13.7}"},
 	"K3s":   {"k3s: {version: v1.32.0+k3s1}", "k3s: {version: v1.32.1+k3s1}", "k3s: {version: v1.33.1+k3s1}"},
+	// No later minor is known.
+	onNewContract.name(): {"talos: {version: v1.14.0}", "talos: {version: v1.14.1}", "talos: {version: v1.14.2}"},
 }
 
 const nextMinor = 2

@@ -46,6 +46,14 @@ var campaignDistributions = []func() simulatedDistribution{
 	func() simulatedDistribution { return &simulatedK3s{} },
 }
 
+// drawDistribution gives each distribution every other seed. Half of Talos's go to the eras.
+func drawDistribution(seed int, eras ...*talosEra) simulatedDistribution {
+	if seed%4 == 2 {
+		return eras[seed/4%len(eras)].lab()
+	}
+	return campaignDistributions[seed%len(campaignDistributions)]()
+}
+
 const (
 	simulatedReboot = time.Second
 	campaignLayer   = `vip: {address: 127.0.0.10, interface: eth0}
@@ -187,10 +195,7 @@ var nodeChanges = []change{
 		},
 	},
 	{name: "remove a worker", major: true, nodes: func(s *simulation) { s.node("worker2").state = clusters.Absent }},
-	{name: "replace a control plane", major: true, nodes: func(s *simulation) {
-		s.node("cp1").state = clusters.Absent
-		s.distribution.boot(s, s.addNode("cp4"), nil)
-	}},
+	{name: "replace a control plane", major: true, nodes: replaceCP1},
 	{name: "replace a dead control plane", major: true, breaks: true, nodes: func(s *simulation) {
 		s.inject("cp2", sim.PowerOff)
 		time.Sleep(2 * s.cluster.Heartbeat)

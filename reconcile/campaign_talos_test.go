@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v4"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/lab/talosnode"
@@ -25,7 +27,9 @@ import (
 type simulatedTalos struct {
 	site *talosnode.Site
 	// start, if set, is the spec that the machines start on.
-	start    string
+	start string
+	// era, if set, is one of those around Talos 1.14, and has its own start and changes.
+	era      *talosEra
 	hardware talosnode.Hardware
 	// schematics are those that the factory knows, by their IDs.
 	schematics map[string]string
@@ -39,7 +43,12 @@ var campaignBundle = sync.OnceValue(func() []byte {
 	return text
 })
 
-func (*simulatedTalos) name() string { return "Talos" }
+func (d *simulatedTalos) name() string {
+	if d.era != nil {
+		return d.era.name()
+	}
+	return "Talos"
+}
 
 func (d *simulatedTalos) base() (string, []byte) {
 	if d.start != "" {
@@ -51,36 +60,48 @@ defaults: {installDisk: /dev/vda}
 `, campaignBundle()
 }
 
-func (*simulatedTalos) changes() []change {
-	return append([]change{
-		{name: "label", layer: "defaults: {labels: {rack: a}}"},
-		{name: "kubelet flag", layer: "defaults: {kubelet: {extraArgs: {max-pods: 250}}}"},
+// underAnyContract are changes that need no field which a contract has moved.
+var underAnyContract = []change{
+	{name: "label", layer: "defaults: {labels: {rack: a}}"},
+	{name: "kubelet flag", layer: "defaults: {kubelet: {extraArgs: {max-pods: 250}}}"},
+	{name: "network", layer: "defaults: {nameservers: [127.0.0.53]}"},
+	{name: "firewall", layer: usualFirewall("2379-2380/tcp", fromCluster)},
+	{name: "needs a reboot", layer: "defaults: {patches: [{machine: {env: {A: b}}}]}"},
+	{name: "Kubernetes minor", major: true, layer: nextKubernetes},
+}
+
+func (d *simulatedTalos) changes() []change {
+	if d.era != nil {
+		return slices.Concat(underAnyContract, d.era.changes)
+	}
+	return slices.Concat(underAnyContract, nodeChanges, []change{
 		{
 			name:  "API server flag",
 			layer: "controlPlanes: {patches: [{cluster: {apiServer: {extraArgs: {event-ttl: 2h}}}}]}",
 		},
-		{name: "network", layer: "defaults: {nameservers: [127.0.0.53]}"},
-		{name: "firewall", layer: usualFirewall("2379-2380/tcp", fromCluster)},
 		{name: "KubePrism", layer: "defaults: {patches: [{machine: {features: {kubePrism: {port: 7446}}}}]}"},
-		{name: "needs a reboot", layer: "defaults: {patches: [{machine: {env: {A: b}}}]}"},
 		{name: "Talos patch", major: true, layer: "talos: {version: v1.12.7}"},
 		{name: "Talos minor", major: true, layer: "talos: {version: v1.13.7}"},
 		fromTalos13("Talos patch from 1.13", "talos: {version: v1.13.8}"),
 		fromTalos13("Talos minor from 1.13", "talos: {version: v1.14.0}"),
-		{name: "Kubernetes minor", major: true, layer: "kubernetes: {version: v1.35.2}"},
-	}, nodeChanges...)
+	})
 }
 
 // fromTalos13 first takes the cluster to the Talos that installs while it serves, which no revision tells.
 func fromTalos13(name, layer string) change {
-	return change{name: name, major: true, breaks: true, nodes: func(s *simulation) {
+	return after("talos: {version: v1.13.7}", change{name: name, layer: layer})
+}
+
+// after makes a change once an earlier commit has been applied without faults.
+func after(earlier string, c change) change {
+	return change{name: c.name, major: true, breaks: true, nodes: func(s *simulation) {
 		before := &schedule{t: s.t, simulation: s}
-		before.commitLayer("talos: {version: v1.13.7}")
+		before.commitLayer(earlier)
 		_, err := before.applyWith(s.newLink("before"), Request{}, nil)
 		s.must(err)
 		s.founded = len(s.events.All())
 		s.note("schedule", s.distribution.name())
-		s.edit(change{name: name, layer: layer})
+		s.edit(c)
 	}}
 }
 
@@ -96,9 +117,16 @@ func (d *simulatedTalos) boot(s *simulation, node *specNode, config *machineconf
 	machine.SetHardware(d.hardware)
 	if node.machine = machine; config != nil {
 		s.must(machine.StartConfigured(config.Files[0].Content))
+		if d.holdsPlainSecret() && node.role == clusters.ControlPlane {
+			s.must(machine.StoreSecret("identity"))
+		}
 		return
 	}
-	s.must(machine.StartBlank("v1.12.6"))
+	media := "v1.12.6"
+	if d.era != nil {
+		media = "v1.14.0"
+	}
+	s.must(machine.StartBlank(media))
 	node.settings = fmt.Sprintf("enroll: {fingerprint: %q}", machine.Fingerprint())
 }
 
@@ -108,13 +136,16 @@ func (*simulatedTalos) open(
 	return talos.Open(s.spec, s.rendered, downloads, redactor, talosNetwork{l})
 }
 
-func (*simulatedTalos) compare(s *simulation, wanted machineconfig.NodeConfig, object *corev1.Node) string {
+func (d *simulatedTalos) compare(s *simulation, wanted machineconfig.NodeConfig, object *corev1.Node) string {
 	machine := s.node(wanted.Node).machine.(*talosnode.Node)
 	version, config := machine.Running()
 	if machine.Fallback() == version {
 		return "with no earlier Talos to fall back to"
 	}
 	kubelet, same := object.Status.NodeInfo.KubeletVersion, bytes.Equal(config, wanted.Files[0].Content)
+	if d.holdsPlainSecret() && !same {
+		same = sameButForTheFallback(s, config, wanted.Files[0].Content)
+	}
 	if version != s.spec.Talos.Version || kubelet != s.spec.Kubernetes.Version || !same {
 		return fmt.Sprintf("on Talos %s with kubelet %s, and has the wanted config %t", version, kubelet, same)
 	}

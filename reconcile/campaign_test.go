@@ -95,7 +95,7 @@ type schedule struct {
 
 func playSchedule(t *testing.T, seed int, allow []string) *schedule {
 	s := &schedule{random: rand.New(rand.NewPCG(uint64(seed), 0)), allow: allow}
-	distribution := campaignDistributions[seed%len(campaignDistributions)]()
+	distribution := drawDistribution(seed, talosEras...)
 	synctest.Test(t, func(t *testing.T) {
 		s.t = t
 		changes := pickChanges(s.random, distribution.changes())

@@ -33,6 +33,15 @@ var hardChanges = map[string][]change{
 			node.settings = ""
 		}},
 	},
+	onOldContract.name(): {
+		{name: "back to Talos 1.13", layer: "talos: {version: v1.13.7}"},
+		{name: "a new contract without the fallback", layer: newContract + "\n" + noFallback},
+	},
+	onNewContract.name(): {
+		{name: "back to the old contract", layer: oldContract},
+		{name: "back to Talos 1.13", layer: "talos: {version: v1.13.7, contract: v1.13}"},
+		{name: "a partition for etcd", layer: "controlPlanes: " + patches(etcdPartition)},
+	},
 	"K3s": {
 		{name: "skip a K3s minor", layer: "k3s: {version: v1.34.3+k3s1}"},
 		{name: "K3s downgrade", layer: "k3s: {version: v1.31.5+k3s1}"},
@@ -68,9 +77,9 @@ func (l leaderless) Members(ctx context.Context) ([]driver.Member, error) {
 func TestCompareAgreesWithPlan(t *testing.T) {
 	t.Parallel()
 	seen := map[string]bool{}
-	for seed := range 120 {
+	for seed := range 160 {
 		random := rand.New(rand.NewPCG(uint64(seed), 1))
-		distribution := campaignDistributions[seed%len(campaignDistributions)]()
+		distribution := drawDistribution(seed, talosEras...)
 		all := slices.Concat(distribution.changes(), hardChanges[distribution.name()], hardChanges["both"])
 		all = slices.DeleteFunc(all, func(c change) bool { return c.founds || c.breaks })
 		random.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })

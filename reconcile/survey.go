@@ -140,6 +140,11 @@ func (s *survey) matchNodes(cluster *clusters.Cluster) {
 		if s.view.Kube != nil && n.running() && live.Live != live.Wanted && !n.leftSoByUs(s.view.Key) {
 			baseline, known := s.view.Record.Nodes[n.Name]
 			now := s.view.Key(live.Live)
+			if live.FormerLive != nil && now != baseline {
+				if former := s.view.Key(live.FormerLive()); baselines[former] {
+					now = former
+				}
+			}
 			// A node that the spec has renamed still has its baseline, under its former name.
 			n.drifted, n.unaccounted = known && now != baseline, !known && !baselines[now]
 		}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 
 	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/client"
@@ -15,6 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talos"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // drift changes one node's label behind git's back, in the place where its distribution keeps it.
@@ -55,10 +56,6 @@ func (r *run) editTalosConfig(ctx context.Context) error {
 			break
 		}
 	}
-	config, err := r.renderByHand(ctx, node.Name)
-	if err != nil {
-		return err
-	}
 	text, err := r.gitopsctl(ctx, "talosconfig", r.Cluster, "--ttl", "10m")
 	if err != nil {
 		return err
@@ -67,14 +64,18 @@ func (r *run) editTalosConfig(ctx context.Context) error {
 	if err != nil {
 		return errors.New("gitopsctl printed no talosconfig")
 	}
-	talos, err := client.New(ctx, client.WithConfig(credentials), client.WithEndpoints(node.Address))
+	machine, err := client.New(ctx, client.WithConfig(credentials), client.WithEndpoints(node.Address))
 	if err != nil {
 		return err
 	}
-	defer func() { _ = talos.Close() }()
+	defer func() { _ = machine.Close() }()
 	ctx, cancel := context.WithTimeout(ctx, r.cluster.Rollout.NodeTimeout)
 	defer cancel()
-	_, err = talos.ApplyConfiguration(ctx,
+	config, err := relabelled(ctx, machine)
+	if err != nil {
+		return err
+	}
+	_, err = machine.ApplyConfiguration(ctx,
 		&machineapi.ApplyConfigurationRequest{Data: config, Mode: machineapi.ApplyConfigurationRequest_NO_REBOOT})
 	if err != nil {
 		// A refusal may quote the config.
@@ -83,17 +84,18 @@ func (r *run) editTalosConfig(ctx context.Context) error {
 	return nil
 }
 
-// renderByHand returns the node's config with another value for the run's label.
-func (r *run) renderByHand(ctx context.Context, node string) ([]byte, error) {
-	label := func(value string) error {
-		return r.spec.change(fmt.Sprintf("defaults: {labels: {%s: %s}}", ownKey, value))
-	}
-	err := label("hand")
-	if err == nil {
-		_, err = r.gitopsctl(ctx, "render", r.Cluster, "-o", filepath.Join(r.scratch, "rendered"))
-	}
-	if err := errors.Join(err, label("git")); err != nil {
+// relabelled returns a node's own config with another value for the run's label. A rendered one would not do: it lacks
+// what a running cluster keeps to read its stored Secrets.
+func relabelled(ctx context.Context, node *client.Client) ([]byte, error) {
+	active, err := talos.ReadConfig(ctx, node)
+	if err != nil {
 		return nil, err
 	}
-	return os.ReadFile(filepath.Join(r.scratch, "rendered", r.Cluster, node+".yaml"))
+	config, err := talosdoc.Parse(active)
+	if err != nil {
+		return nil, err
+	}
+	home := config.Home("machine.nodeLabels")
+	labels := talosdoc.Over(yamlnode.At(yamlnode.String("hand"), ownKey), config.Get(home))
+	return config.With(home, labels).Encode()
 }

@@ -73,6 +73,8 @@ type NodeState struct {
 	// Live and Wanted are digests of the whole config, equal when it is in sync. They
 	// leave out whatever changes by itself. The engine keys them before it stores them.
 	Live, Wanted string
+	// FormerLive, if set, returns Live as an earlier release computed it, which a stored baseline may still hold.
+	FormerLive func() string
 	// Config is the digest that a Mark's Trial and Staged are made from.
 	Config string
 	// Piecemeal is true when a step may stop anywhere between its Before and its After, so that its

@@ -20,6 +20,10 @@ func (c *config) links() (links []*yaml.Node) {
 	for _, document := range c.documents {
 		if talosdoc.IsNetwork(document.Kind) {
 			links = append(links, document.Node)
+			// A pair of virtual links has its second end in the same document.
+			if peer := yamlnode.Get(document.Node, "peer"); peer != nil {
+				links = append(links, peer)
+			}
 		}
 	}
 	return links

@@ -46,7 +46,7 @@ func Assume(
 		}
 	}
 	for i, n := range o.nodes {
-		r := &reading{node: n, state: driver.NodeState{Name: n.Name, Presence: driver.Blank}}
+		r := &reading{node: n, wanted: n.rendered, state: driver.NodeState{Name: n.Name, Presence: driver.Blank}}
 		if former := formers[i]; former != nil {
 			r.assume(earlier.nodes[former.Index])
 			former.Object.Name, former.Object.Status.NodeInfo.KubeletVersion = r.kubeName(), base.Kubernetes.Version
@@ -57,7 +57,7 @@ func Assume(
 		r.state.KubeName = n.kubeName()
 		o.readings = append(o.readings, r)
 	}
-	return o, nil
+	return o, o.keepPlainSecrets()
 }
 
 func (r *reading) assume(old *node) {
@@ -65,8 +65,8 @@ func (r *reading) assume(old *node) {
 	if old.Address == r.PreviousAddress {
 		r.at = old.Address
 	}
-	r.stored, r.booted = stored{active: old.wanted, next: old.wanted}, old.wantedRelease(release{})
-	r.runs(old.wanted)
+	r.stored, r.booted = stored{active: old.rendered, next: old.rendered}, old.wantedRelease(release{})
+	r.runs(old.rendered)
 	image := installer.Parse(old.installer())
 	r.assumed = assumed{
 		origin:     originOf(old.installer()),
@@ -74,7 +74,7 @@ func (r *reading) assume(old *node) {
 		sealed:     sealedChanges(old.Patches, r.Patches),
 		ciphertext: old.driver.cluster.Placeholders || r.driver.cluster.Placeholders,
 	}
-	r.startup.secureBoot = image.SecureBoot
+	r.startup.secureBoot, r.startup.factory = image.SecureBoot, image.Factory()
 	// Metal is also what a spec gets that has never named its machines' platform.
 	if image.Platform != constants.PlatformMetal {
 		r.startup.platform = image.Platform

@@ -2,12 +2,13 @@ package talos
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/client"
-	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
@@ -17,11 +18,13 @@ import (
 )
 
 // config is a machine config. It is read as plain YAML, since a node may run a newer Talos
-// than machinery knows.
+// than machinery knows. A setting that Talos 1.14 has moved is read and written by its path in the main document,
+// whichever form the config has.
 type config struct {
 	parsed    *confdiff.Config
 	digest    string
 	documents talosdoc.Config
+	legacy    func() talosdoc.Config
 }
 
 func parseConfig(raw []byte) (*config, error) { return configOf(confdiff.Parse(raw)) }
@@ -34,7 +37,18 @@ func configOf(parsed *confdiff.Config, err error) (*config, error) {
 }
 
 func configFrom(parsed *confdiff.Config) *config {
-	return &config{parsed: parsed, digest: parsed.Digest(), documents: parsed.Documents()}
+	documents := parsed.Documents()
+	return &config{
+		parsed: parsed, digest: parsed.Digest(), documents: documents, legacy: sync.OnceValue(documents.Legacy),
+	}
+}
+
+func configWith(documents talosdoc.Config) (*config, error) {
+	raw, err := documents.Encode()
+	if err != nil {
+		return nil, err
+	}
+	return parseConfig(raw)
 }
 
 func (c *config) wasReadFrom(raw []byte) bool { return c.parsed.WasReadFrom(raw) }
@@ -59,20 +73,40 @@ func (c *config) networkPart(to *config) (*config, error) {
 
 // with returns a copy in which each path has the given text, or nothing for "".
 func (c *config) with(values map[talosdoc.Path]string) (*config, error) {
-	if len(values) == 0 {
+	changes := maps.Clone(values)
+	// Removing what is not there would leave an empty block, which Talos tells from none.
+	maps.DeleteFunc(changes, func(path talosdoc.Path, text string) bool { return c.text(path) == text })
+	if len(changes) == 0 {
 		return c, nil
 	}
-	return configOf(c.parsed.With(values))
+	return configOf(c.parsed.With(changes))
 }
 
-func (c *config) get(path talosdoc.Path) *yaml.Node { return c.documents.Get(path) }
+func (c *config) get(path talosdoc.Path) *yaml.Node { return c.holding(path).Get(path) }
 
-func (c *config) text(path talosdoc.Path) string { return c.documents.Text(path) }
+func (c *config) text(path talosdoc.Path) string { return c.holding(path).Text(path) }
+
+func (c *config) holding(path talosdoc.Path) talosdoc.Config {
+	if kind, _ := path.Split(); kind == talosdoc.Main {
+		return c.legacy()
+	}
+	return c.documents
+}
+
+// scalarsIn leaves out the empty ones, which Talos writes for many a field that is not set.
+func scalarsIn(value *yaml.Node) (texts []string) {
+	yamlnode.Walk(value, func(_ string, n *yaml.Node) {
+		if yamlnode.IsScalar(n) && talosdoc.Given(n) != nil {
+			texts = append(texts, n.Value)
+		}
+	})
+	return texts
+}
 
 func (c *config) hasKind(kind string) bool { return c.documents.Has(kind) }
 
 func (c *config) role() clusters.Role {
-	if kind, _ := machine.ParseType(c.text(talosdoc.Role)); kind.IsControlPlane() {
+	if c.documents.IsControlPlane() {
 		return clusters.ControlPlane
 	}
 	return clusters.Worker

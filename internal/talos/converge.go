@@ -16,6 +16,7 @@ import (
 	configres "github.com/siderolabs/talos/pkg/machinery/resources/config"
 	"github.com/siderolabs/talos/pkg/machinery/resources/files"
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	"github.com/siderolabs/talos/pkg/machinery/resources/secrets"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,11 +61,16 @@ func (n *node) converged(ctx context.Context) (awaiting string, _ error) {
 }
 
 func awaitedKubelet(ctx context.Context, c *client.Client) (string, error) {
-	input := resource.NewMetadata(k8s.NamespaceName, k8s.KubeletSpecType, k8s.KubeletID, resource.VersionUndefined)
-	if restarts, err := yetToRestart(ctx, c, "kubelet", input); !restarts {
-		return "", err
+	for _, input := range []resource.Metadata{
+		resource.NewMetadata(k8s.NamespaceName, k8s.KubeletSpecType, k8s.KubeletID, resource.VersionUndefined),
+		// This one holds its way to the API, the CAs that it trusts and its token.
+		resource.NewMetadata(secrets.NamespaceName, secrets.KubeletType, secrets.KubeletID, resource.VersionUndefined),
+	} {
+		if restarts, err := yetToRestart(ctx, c, "kubelet", input); restarts || err != nil {
+			return "the kubelet to restart on the new config", err
+		}
 	}
-	return "the kubelet to restart on the new config", nil
+	return "", nil
 }
 
 // awaitedRuntime is for Talos 1.14 and later, which restart containerd when one of its files changes.
@@ -155,9 +161,9 @@ func (r *reading) podInputs(
 	} else if !state.IsNotFoundError(err) {
 		return nil, failed("read the static pods' files", err)
 	}
-	secrets, err := safe.StateGetByID[*k8s.SecretsStatus](ctx, c.COSI, k8s.StaticPodSecretsStaticPodID)
+	keys, err := safe.StateGetByID[*k8s.SecretsStatus](ctx, c.COSI, k8s.StaticPodSecretsStaticPodID)
 	if err == nil {
-		inputs[constants.AnnotationStaticPodSecretsVersion] = secrets.TypedSpec().Version
+		inputs[constants.AnnotationStaticPodSecretsVersion] = keys.TypedSpec().Version
 	} else if !state.IsNotFoundError(err) {
 		return nil, failed("read the static pods' secrets", err)
 	}

@@ -3,12 +3,15 @@ package talos
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/cosi-project/runtime/pkg/safe"
 	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/talos/pkg/machinery/cel"
+	"github.com/siderolabs/talos/pkg/machinery/cel/celenv"
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/block/blockhelpers"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
@@ -17,11 +20,13 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
 // installation is what its first config does to a blank machine's disks.
 type installation struct {
-	// keepsTalos is true when a disk holds Talos already, so that nothing is installed.
+	// keepsTalos is true when the machine goes on with the Talos that it has booted: a disk holds that already, or the
+	// config asks for no reboot after the install.
 	keepsTalos bool
 	// disk describes the one that Talos is installed on, if that is known.
 	disk   string
@@ -34,9 +39,10 @@ func (n *node) foreseeInstallation(ctx context.Context) (foreseen installation) 
 		foreseen.losses = []plan.Loss{{Kind: plan.LostData, Target: disk + " of " + n.Name, Why: why}}
 	}
 	err := n.inMaintenance(ctx, func(ctx context.Context, c *client.Client) error {
-		_, err := safe.StateGetByID[*block.SystemDisk](ctx, c.COSI, block.SystemDiskID)
-		if foreseen.keepsTalos = err == nil; !state.IsNotFoundError(err) {
-			return failed("look for an installed Talos", err)
+		installed, err := isInstalled(ctx, c)
+		foreseen.keepsTalos = installed || n.rendered.text(talosdoc.InstallKind+".reboot") == "false"
+		if installed || err != nil {
+			return err
 		}
 		matched, err := n.installDisks(ctx, c)
 		if err != nil || len(matched) == 0 {
@@ -64,6 +70,14 @@ func (n *node) foreseeInstallation(ctx context.Context) (foreseen installation) 
 	return foreseen
 }
 
+func isInstalled(ctx context.Context, c *client.Client) (bool, error) {
+	_, err := safe.StateGetByID[*block.SystemDisk](ctx, c.COSI, block.SystemDiskID)
+	if state.IsNotFoundError(err) {
+		return false, nil
+	}
+	return err == nil, failed("look for an installed Talos", err)
+}
+
 // describe adds the installation to a node's enrollment.
 func (i installation) describe(task *driver.Task, redactor *redact.Redactor) {
 	if task.Losses = i.losses; i.keepsTalos {
@@ -85,10 +99,20 @@ func describeDisk(disk *block.DiskSpec, more ...string) string {
 	return fmt.Sprintf("%s (%s)", disk.DevPath, strings.Join(facts, ", "))
 }
 
+var errNewerSelector = errors.New("its selector asks for something that only a newer Talos tells of a disk")
+
 // installDisks returns the disks that the config's name or selector fits. Talos takes the first.
 func (n *node) installDisks(ctx context.Context, c *client.Client) ([]*block.Disk, error) {
+	if match := n.rendered.text(talosdoc.InstallDiskSelector); match != "" {
+		selector, err := cel.ParseBooleanExpression(match, celenv.DiskLocator())
+		if err != nil {
+			return nil, errNewerSelector
+		}
+		matched, err := blockhelpers.MatchDisks(ctx, c.COSI, &selector)
+		return matched, failed("list the disks", err)
+	}
 	var install v1alpha1.InstallConfig
-	if settings := n.wanted.get("machine.install"); settings == nil || settings.Decode(&install) != nil {
+	if settings := n.rendered.get("machine.install"); settings == nil || settings.Decode(&install) != nil {
 		return nil, nil
 	}
 	selector, err := install.DiskMatchExpression()
@@ -108,17 +132,35 @@ func writableDisks(ctx context.Context, c *client.Client) ([]*block.Disk, error)
 	if err != nil {
 		return nil, failed("list the disks", err)
 	}
-	return slices.DeleteFunc(slices.Collect(disks.All()), func(disk *block.Disk) bool {
-		return disk.TypedSpec().Readonly || disk.TypedSpec().CDROM
-	}), nil
+	return slices.DeleteFunc(slices.Collect(disks.All()), isReadOnly), nil
+}
+
+func isReadOnly(disk *block.Disk) bool { return disk.TypedSpec().Readonly || disk.TypedSpec().CDROM }
+
+// diskProblem says why the node would not be installed, or is "". From Talos 1.14 it would take its config all the
+// same, and then wait for ever.
+func (n *node) diskProblem(ctx context.Context, c *client.Client) (string, error) {
+	matched, err := n.installDisks(ctx, c)
+	named := n.rendered.text("machine.install.disk")
+	switch {
+	case errors.Is(err, errNewerSelector):
+		// The enrollment counts the unknown disk as lost.
+		return "", nil
+	case err != nil:
+		return "", err
+	case len(matched) > 0 && isReadOnly(matched[0]):
+		return "would be installed on " + matched[0].TypedSpec().DevPath + ", which cannot be written", nil
+	case len(matched) > 0 || !n.rendered.namesDisk():
+		return "", nil
+	case named == "" || n.rendered.get("machine.install.diskSelector") != nil:
+		return "has no disk that its diskSelector matches", nil
+	}
+	return "has no disk " + named, nil
 }
 
 func (n *node) missingDisk(ctx context.Context, c *client.Client) (*plan.Blocker, error) {
-	wanted := n.wanted.text("machine.install.disk")
-	if n.wanted.get("machine.install.diskSelector") != nil {
-		wanted = "that its diskSelector matches"
-	}
-	if matched, err := n.installDisks(ctx, c); err != nil || len(matched) > 0 || wanted == "" {
+	problem, err := n.diskProblem(ctx, c)
+	if problem == "" {
 		return nil, err
 	}
 	disks, err := writableDisks(ctx, c)
@@ -127,7 +169,7 @@ func (n *node) missingDisk(ctx context.Context, c *client.Client) (*plan.Blocker
 		found = append(found, describeDisk(disk.TypedSpec()))
 	}
 	return &plan.Blocker{
-		Name: "install-disk", Message: fmt.Sprintf("%s has no disk %s", n.Name, wanted),
+		Name: "install-disk", Message: n.Name + " " + problem,
 		Hint: "choose one that it has: " + strings.Join(found, ", "),
 	}, err
 }

@@ -65,11 +65,11 @@ func Open(
 // addNodes takes the rendered configs, which are in the order of the spec's nodes.
 func (d *Driver) addNodes(rendered *machineconfig.Rendered) error {
 	for i, spec := range d.cluster.Nodes {
-		wanted, err := parseConfig(rendered.Nodes[i].Files[0].Content)
+		parsed, err := parseConfig(rendered.Nodes[i].Files[0].Content)
 		if err != nil {
 			return fmt.Errorf("config of %s: %w", spec.Name, err)
 		}
-		n := &node{Node: spec, driver: d, wanted: wanted, known: []*config{wanted}, at: spec.Address}
+		n := &node{Node: spec, driver: d, rendered: parsed, known: []*config{parsed}, at: spec.Address}
 		d.nodes = append(d.nodes, n)
 	}
 	return nil
@@ -103,6 +103,6 @@ func (d *Driver) controlPlanes() []*node {
 }
 
 func (n *node) apiServer(address string) string {
-	port := strconv.Itoa(int(n.wanted.apiServerPort()))
+	port := strconv.Itoa(int(n.rendered.apiServerPort()))
 	return "https://" + net.JoinHostPort(hostOf(address), port)
 }

@@ -14,11 +14,13 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	"github.com/siderolabs/talos/pkg/machinery/resources/network"
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+	"google.golang.org/grpc/codes"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
 // enrollments plans the blank nodes' first configs and, for a new cluster, its bootstrap.
@@ -50,6 +52,7 @@ func (p *planner) enrollments(ctx context.Context) {
 		}
 		task := r.enrollment(p.installed(r, found.installation, founding))
 		found.describe(&task, p.redactor)
+		task.Losses = append(task.Losses, r.takenDisks(nil, r.wanted.documents)...)
 		switch {
 		case founding && r.controlPlane():
 			task.Phase = driver.Create
@@ -178,7 +181,7 @@ func (n *node) inspect(ctx context.Context) (blockers []plan.Blocker) {
 	}
 	err := n.inMaintenance(ctx, func(ctx context.Context, c *client.Client) error {
 		for _, check := range []func(context.Context, *client.Client) (*plan.Blocker, error){
-			n.missingDisk, n.missingLink, n.otherPlatform,
+			n.tooOld, n.missingDisk, n.missingLink, n.otherPlatform,
 		} {
 			blocker, err := check(ctx, c)
 			if err != nil {
@@ -203,6 +206,28 @@ func (n *node) inspect(ctx context.Context) (blockers []plan.Blocker) {
 	}}
 }
 
+// tooOld judges the Talos that the machine has booted, which has to read the config before it installs another.
+func (n *node) tooOld(ctx context.Context, c *client.Client) (*plan.Blocker, error) {
+	minor, runs := firstToTellInMaintenance-1, fmt.Sprintf("a Talos older than v1.%d", firstToTellInMaintenance)
+	if booted, err := readVersion(ctx, c); err == nil {
+		minor, runs = booted.Minor, "Talos "+booted.String()
+	} else if !hasCode(err, codes.Unimplemented) {
+		return nil, err
+	}
+	i := slices.IndexFunc(n.rendered.documents, func(d talosdoc.Document) bool { return refusedOn(minor, d) })
+	if i < 0 {
+		return nil, nil
+	}
+	return &plan.Blocker{
+		Name: "enroll", Final: true,
+		Message: fmt.Sprintf("%s has booted %s, which refuses its %s", n.Name, runs, n.rendered.documents[i].Kind),
+		Hint:    "boot it from an image of Talos " + n.driver.cluster.VersionOf(n.Node),
+	}, nil
+}
+
+// firstToTellInMaintenance is the first minor that gives its version before it has a config.
+const firstToTellInMaintenance = 13
+
 func (n *node) missingLink(ctx context.Context, c *client.Client) (*plan.Blocker, error) {
 	links, err := safe.StateListAll[*network.LinkStatus](ctx, c.COSI)
 	if err != nil {
@@ -215,7 +240,7 @@ func (n *node) missingLink(ctx context.Context, c *client.Client) (*plan.Blocker
 			physical = append(physical, link.Metadata().ID())
 		}
 	}
-	missing := slices.DeleteFunc(n.wanted.hardwareLinks(), func(name string) bool {
+	missing := slices.DeleteFunc(n.rendered.hardwareLinks(), func(name string) bool {
 		return slices.Contains(names, name)
 	})
 	if len(missing) == 0 {
@@ -227,12 +252,12 @@ func (n *node) missingLink(ctx context.Context, c *client.Client) (*plan.Blocker
 	}, nil
 }
 
-func (n *node) enroll(ctx context.Context, run driver.Run) error {
+func (r *reading) enroll(ctx context.Context, run driver.Run) error {
 	run.Say("installing")
-	err := n.inMaintenance(ctx, func(ctx context.Context, c *client.Client) error {
+	err := r.inMaintenance(ctx, func(ctx context.Context, c *client.Client) error {
 		// Maintenance mode refuses the other modes before Talos 1.13.
 		request := &machineapi.ApplyConfigurationRequest{Mode: machineapi.ApplyConfigurationRequest_AUTO}
-		err := n.wanted.send(ctx, c, request)
+		err := r.wanted.send(ctx, c, request)
 		return failed("apply the config", err)
 	})
 	if unanswered(err) {
@@ -242,18 +267,18 @@ func (n *node) enroll(ctx context.Context, run driver.Run) error {
 }
 
 // enrolled awaits the installed system: a node answers with its config while it still installs.
-func (n *node) enrolled(ctx context.Context) (string, error) {
-	now := n.observe(ctx)
+func (r *reading) enrolled(ctx context.Context) (string, error) {
+	now := r.observe(ctx)
 	if now.state.Presence != driver.Configured {
-		return fmt.Sprintf("%s to start with its config (%s)", n.Name, now.state.Health.Problem), nil
+		return fmt.Sprintf("%s to start with its config (%s)", r.Name, now.state.Health.Problem), nil
 	}
 	var kubelet *machineapi.ServiceInfo
-	_ = n.read(ctx, func(ctx context.Context, c *client.Client) (err error) {
+	_ = r.read(ctx, func(ctx context.Context, c *client.Client) (err error) {
 		kubelet, err = readService(ctx, c, "kubelet")
 		return err
 	})
-	if kubelet == nil || now.stored.active.digest != n.wanted.digest {
-		return n.Name + " to finish its installation", nil
+	if kubelet == nil || now.stored.active.digest != r.wanted.digest {
+		return r.Name + " to finish its installation", nil
 	}
 	return "", nil
 }

@@ -144,7 +144,7 @@ func nodeOf(member *machineapi.EtcdMember, views []etcdView) *node {
 	peers := addressesIn(member.GetPeerUrls())
 	atPeerURL := func(v etcdView) bool {
 		listed := parseAddresses(v.node.Host(), hostOf(v.node.PreviousAddress))
-		return v.status == nil && containsAny(append(listed, v.node.wanted.staticAddresses()...), peers)
+		return v.status == nil && containsAny(append(listed, v.node.rendered.staticAddresses()...), peers)
 	}
 	for _, matches := range []func(etcdView) bool{
 		func(v etcdView) bool { return v.node.answersTo(member.GetHostname()) },

@@ -33,7 +33,7 @@ func (n *node) identify(ctx context.Context, c *client.Client) (string, error) {
 	if err != nil {
 		return "", failed("read the cluster ID", err)
 	}
-	live, wanted := info.TypedSpec().ClusterID, n.wanted.text("cluster.id")
+	live, wanted := info.TypedSpec().ClusterID, n.rendered.text("cluster.id")
 	if live != "" && wanted != "" && live != wanted {
 		return "", &strangerError{"its cluster ID is not the one in talos.secrets"}
 	}
@@ -59,7 +59,7 @@ func (n *node) checkName(name string) error {
 	}
 	// Workers that register with their domain may differ in nothing else, so whole names count first.
 	found := cmp.Or(find((*node).isCalled), find((*node).answersTo))
-	inOtherDomain := strings.Contains(name, ".") && strings.Contains(n.wanted.text(talosdoc.Hostname), ".")
+	inOtherDomain := strings.Contains(name, ".") && strings.Contains(n.rendered.text(talosdoc.Hostname), ".")
 	switch {
 	case found != nil && found != n:
 		return &strangerError{"it is " + found.Name}
@@ -71,13 +71,13 @@ func (n *node) checkName(name string) error {
 }
 
 func (n *node) isCalled(name string) bool {
-	hostname := cmp.Or(n.wanted.text(talosdoc.Hostname), n.Name)
+	hostname := cmp.Or(n.rendered.text(talosdoc.Hostname), n.Name)
 	return strings.EqualFold(name, n.Name) || strings.EqualFold(name, hostname)
 }
 
 func (n *node) answersTo(name string) bool {
 	short := shortName(name)
-	return name != "" && (short == shortName(n.Name) || short == n.wanted.nodename())
+	return name != "" && (short == shortName(n.Name) || short == n.rendered.nodename())
 }
 
 // probe tells, from a handshake alone, what is at an address that takes none of our calls.

@@ -13,7 +13,7 @@ import (
 // A schematic's kernel arguments are in its image's own command line. GRUB uses that only if the config says so.
 
 const useImagesCmdline = "set machine.install.grubUseUKICmdline to true in a patch, which takes Talos 1.12, " +
-	"and move any machine.install.extraKernelArgs to the schematic"
+	"or under contract v1.14 set installDisk; and move any machine.install.extraKernelArgs to the schematic"
 
 // keptArgs are those that an installer copies from the running kernel.
 var keptArgs = []string{
@@ -25,8 +25,7 @@ var keptArgs = []string{
 
 // makesOwnCmdline reports whether an installer that runs under this config ignores its image's command line.
 func (r *reading) makesOwnCmdline(active *config) bool {
-	return r.startup.grub && active.text(talosdoc.UseImagesCmdline) != "true" &&
-		!active.hasKind("UnattendedInstallConfig")
+	return r.startup.grub && active.text(talosdoc.UseImagesCmdline) != "true"
 }
 
 func argName(arg string) string {

@@ -13,9 +13,6 @@ import (
 
 // kubePrismPort returns the port on which the node's own balancer offers the Kubernetes API, if that is on.
 func (c *config) kubePrismPort() (port uint16, on bool) {
-	if c.hasKind("KubePrismConfig") {
-		return portNumber(c.text("KubePrismConfig.port"), constants.DefaultKubePrismPort), true
-	}
 	settings := c.get("machine.features.kubePrism")
 	port = portNumber(yamlnode.Text(settings, "port"), constants.DefaultKubePrismPort)
 	return port, yamlnode.True(settings, "enabled")
@@ -63,7 +60,8 @@ func (p *planner) checkKubePrism() {
 			if before != nil && !before.offers(port) && slices.Contains(now, port) || r.HasSealedPatch() {
 				p.Warn("%s", message)
 			} else {
-				p.block(r, "kubeprism", message, "give every node the control planes' machine.features.kubePrism")
+				p.block(r, "kubeprism", message,
+					"give every node the control planes' KubePrismConfig, or machine.features.kubePrism")
 			}
 		}
 		closes := func(port uint16) bool { return before.offers(port) && !after.offers(port) }

@@ -104,9 +104,15 @@ func (p *planner) upgradesTalosLast(r *reading, wanted release) bool {
 func (p *planner) heldImages(r *reading) map[talosdoc.Path]string {
 	held := map[talosdoc.Path]string{}
 	for _, c := range talosdoc.Components {
-		if p.moves(r, c) {
-			held[c.Image] = r.stored.active.text(c.Image)
+		if !p.moves(r, c) {
+			continue
 		}
+		image := r.stored.active.text(c.Image)
+		// The new documents need an image, where the old fields could leave it to Talos.
+		if live, _ := p.tags(r, c); image == "" && live != "" && r.wanted.documents.Home(c.Image) != c.Image {
+			image = installer.Parse(r.wanted.text(c.Image)).Repository + ":" + live
+		}
+		held[c.Image] = image
 	}
 	return held
 }
@@ -175,7 +181,7 @@ func (n *node) prepareComponent(c talosdoc.Component, image string) driver.Stage
 			return err
 		}
 		switch {
-		case n.wanted.text(c.Disabled) == "true" || c.Name == talosdoc.Proxy:
+		case n.rendered.text(c.Disabled) == "true" || c.Name == talosdoc.Proxy:
 			return nil
 		case c.Name == talosdoc.Kubelet:
 			return n.pull(ctx, run, common.ContainerdNamespace_NS_SYSTEM, image)

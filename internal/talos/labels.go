@@ -91,7 +91,7 @@ func (p *planner) relabel(r *reading) error {
 // other change that Talos makes to the Node.
 func (n *node) labeling(leaving nodemeta.Decoration) driver.Labeling {
 	wanted := nodemeta.ThroughAPI(n.driver.cluster, n.Node)
-	keys := leaving.With(wanted).Without(n.wanted.beyondKubelet())
+	keys := leaving.With(wanted).Without(n.rendered.beyondKubelet())
 	return driver.Labeling{Wanted: wanted, TakeOver: func(object *corev1.Node) nodemeta.Decoration {
 		return nodemeta.Decoration{
 			Labels: endClaims(object, constants.AnnotationOwnedLabels, keys.Labels),

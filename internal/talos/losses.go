@@ -72,7 +72,7 @@ func (r *reading) lostByConfig(from, to *config) (losses []plan.Loss) {
 	if from.digest == to.digest {
 		return nil
 	}
-	before, after := from.documents.Volumes(), to.documents.Volumes()
+	before, after := from.volumes(), to.volumes()
 	for _, name := range slices.Sorted(maps.Keys(before)) {
 		loss := plan.Loss{Target: "the volume " + name}
 		switch now, stays := after[name]; {
@@ -92,5 +92,5 @@ func (r *reading) lostByConfig(from, to *config) (losses []plan.Loss) {
 			losses = append(losses, plan.Loss{Kind: plan.LostCapability, Target: c.Name, Why: "it is disabled"})
 		}
 	}
-	return losses
+	return append(losses, r.takenDisks(from.documents, to.documents)...)
 }

@@ -26,7 +26,8 @@ const (
 type node struct {
 	clusters.Node
 	driver *Driver
-	wanted *config
+	// rendered is what the spec gives. A plan sends a reading's wanted config, which may keep more.
+	rendered *config
 	// apiHidden is true when a firewall keeps us from this control plane's own API server.
 	apiHidden atomic.Bool
 
@@ -96,7 +97,7 @@ func (n *node) kubeName() string {
 	if n.seen != "" {
 		return n.seen
 	}
-	if name := n.wanted.nodename(); name != "" && n.wanted.text("machine.kubelet.registerWithFQDN") != "true" {
+	if name := n.rendered.nodename(); name != "" && n.rendered.text("machine.kubelet.registerWithFQDN") != "true" {
 		return name
 	}
 	return n.Name

@@ -19,13 +19,20 @@ type condition struct {
 	release
 }
 
-func (c condition) digest() string {
-	return plan.Digest(c.config.digest, c.version.String(), c.schematic)
+func (c condition) digest() string { return c.digestWith(c.config.digest) }
+
+// formerDigest is that of the releases which took the documents of Talos 1.14 as they were written.
+func (c condition) formerDigest() string { return c.digestWith(c.config.parsed.FormerDigest()) }
+
+func (r release) digestWith(config string) string {
+	return plan.Digest(config, r.version.String(), r.schematic)
 }
 
-// reading is one node at one moment. Only state is set unless the node is Configured.
+// reading is one node at one moment. Only wanted and state are set unless the node is Configured.
 type reading struct {
 	*node
+	// wanted is the config that the node is to have.
+	wanted     *config
 	state      driver.NodeState
 	stored     stored
 	booted     release
@@ -67,7 +74,8 @@ func (d *Driver) Observe(ctx context.Context) (driver.Observation, error) {
 		}
 		first[r.state.KubeName] = r
 	}
-	return &observation{d, readings}, nil
+	o := &observation{d, readings}
+	return o, o.keepPlainSecrets()
 }
 
 func (o *observation) Nodes() []driver.NodeState {
@@ -95,7 +103,8 @@ func (n *node) observe(ctx context.Context) *reading {
 
 func (n *node) observeAt(ctx context.Context, address string) *reading {
 	n.moveTo(address)
-	r := &reading{node: n, state: driver.NodeState{Name: n.Name, Wanted: n.wanted.digest}}
+	r := &reading{node: n, state: driver.NodeState{Name: n.Name}}
+	r.want(n.rendered)
 	n.chooseWay(ctx)
 	var name string
 	err := n.reread(ctx, func(ctx context.Context, c *client.Client) (err error) {
@@ -133,7 +142,14 @@ func (r *reading) setConfigured(health driver.Health) {
 	r.state.Presence, r.state.Health = driver.Configured, health
 	r.state.ControlPlane = r.controlPlane()
 	r.state.Version, r.state.Config = r.booted.version.String(), r.stored.active.digest
-	r.state.Live, r.state.Wanted = r.live().digest(), condition{r.wanted, r.wantedRelease(r.booted)}.digest()
+	r.state.Live, r.state.FormerLive = r.live().digest(), r.live().formerDigest
+	r.want(r.wanted)
+}
+
+func (r *reading) want(c *config) {
+	if r.wanted, r.state.Wanted = c, c.digest; r.state.Presence == driver.Configured {
+		r.state.Wanted = condition{c, r.wantedRelease(r.booted)}.digest()
+	}
 }
 
 func (r *reading) readCondition(ctx context.Context, c *client.Client) (err error) {

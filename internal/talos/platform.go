@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/cosi-project/runtime/pkg/safe"
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
-	"github.com/siderolabs/talos/pkg/machinery/resources/block"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
@@ -38,7 +36,7 @@ func (n *node) platformClash(running string, built schematic) *plan.Blocker {
 
 // otherPlatform is platformClash for a blank machine.
 func (n *node) otherPlatform(ctx context.Context, c *client.Client) (*plan.Blocker, error) {
-	if _, err := safe.StateGetByID[*block.SystemDisk](ctx, c.COSI, block.SystemDiskID); err == nil {
+	if installed, _ := isInstalled(ctx, c); installed {
 		// It has booted from a disk image, so nothing is installed.
 		return nil, nil
 	}

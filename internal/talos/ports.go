@@ -17,6 +17,8 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 var (
@@ -68,16 +70,27 @@ func portNumber(text string, byDefault uint16) uint16 {
 }
 
 // The ports that the CNIs take unless they are told otherwise.
-const flannelVXLAN, ciliumVXLAN, ciliumGeneve, ciliumWireGuard = 4789, 8472, 6081, 51871
+const ciliumVXLAN, ciliumGeneve, ciliumWireGuard = 8472, 6081, 51871
+
+// talosFlannelPort is what Talos tells flannel without a KubeFlannelCNIConfig.
+const talosFlannelPort = 4789
+
+// flannelBackends are those that tunnel over UDP, each with the key of its port and flannel's own default.
+var flannelBackends = map[string]struct {
+	key  string
+	port uint16
+}{"vxlan": {"Port", 8472}, "udp": {"Port", 8285}, "wireguard": {"ListenPort", 51820}}
 
 // tunnels returns the ports of the pods' network, if the CNI is one that we know.
 func (p *planner) tunnels() (ports []port, _ error) {
 	add := func(number uint16) { ports = append(ports, port{number, nethelpers.ProtocolUDP, "the pods' network"}) }
 	if p.cluster.Cilium == nil {
-		if slices.ContainsFunc(p.controlPlanes(), func(n *node) bool { return n.wanted.runsFlannel() }) {
-			add(flannelVXLAN)
+		for _, n := range p.controlPlanes() {
+			if number, tunnels := n.rendered.flannelPort(); tunnels {
+				add(number)
+			}
 		}
-		return ports, nil
+		return slices.Compact(ports), nil
 	}
 	values, err := cilium.ValuesOf(p.cluster)
 	if err != nil {
@@ -97,7 +110,19 @@ func (p *planner) tunnels() (ports []port, _ error) {
 }
 
 func (c *config) runsFlannel() bool {
-	return cmp.Or(c.text("cluster.network.cni.name"), constants.FlannelCNI) == constants.FlannelCNI
+	return cmp.Or(c.text(talosdoc.CNI), constants.FlannelCNI) == constants.FlannelCNI
+}
+
+func (c *config) flannelPort() (number uint16, tunnels bool) {
+	settings := c.get(talosdoc.FlannelKind)
+	if settings == nil {
+		return talosFlannelPort, c.runsFlannel()
+	}
+	backend, tunnels := flannelBackends[yamlnode.Text(settings, "backendType")]
+	if backend.key == "Port" {
+		backend.port = portNumber(yamlnode.Text(settings, "backendPort"), backend.port)
+	}
+	return portNumber(yamlnode.Text(settings, "backendExtraConfig", backend.key), backend.port), tunnels
 }
 
 // passage is whether a connection gets through a firewall.

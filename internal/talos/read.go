@@ -134,16 +134,23 @@ func schematicOf(id string) string {
 	return id
 }
 
-func readRelease(ctx context.Context, c *client.Client) (booted release, extensions []string, err error) {
+func readVersion(ctx context.Context, c *client.Client) (booted version.Version, _ error) {
 	reply, err := c.Version(ctx)
 	if err != nil {
-		return booted, nil, failed("read the version", err)
+		return booted, failed("read the version", err)
 	}
 	if len(reply.GetMessages()) == 0 {
-		return booted, nil, errors.New("read the version: the reply is empty")
+		return booted, errors.New("read the version: the reply is empty")
 	}
-	if booted.version, err = version.Parse(reply.GetMessages()[0].GetVersion().GetTag()); err != nil {
-		return booted, nil, errors.New("read the version: it is not a version")
+	if booted, err = version.Parse(reply.GetMessages()[0].GetVersion().GetTag()); err != nil {
+		return booted, errors.New("read the version: it is not a version")
+	}
+	return booted, nil
+}
+
+func readRelease(ctx context.Context, c *client.Client) (booted release, extensions []string, err error) {
+	if booted.version, err = readVersion(ctx, c); err != nil {
+		return booted, nil, err
 	}
 	list, err := safe.StateListAll[*runtime.ExtensionStatus](ctx, c.COSI)
 	if err != nil {

@@ -109,7 +109,7 @@ func (c *change) awaitedWay(ctx context.Context, wasRelayed bool) string {
 		return fmt.Sprintf("%s to answer at %s, and not only through %s", c.Name, c.Address, relay.Name)
 	}
 	// The control plane's connection is not ours to close, and outlasts a rule that drops new ones.
-	source := (&reading{node: relay}).hostUnder(relay.wanted, relay.address(), relay.readAddresses(ctx))
+	source := (&reading{node: relay}).hostUnder(relay.rendered, relay.address(), relay.readAddresses(ctx))
 	if tried.from(source) != passes {
 		return fmt.Sprintf("%s to answer at %s, or its firewall to let %s in", c.Name, c.Address, relay.Name)
 	}

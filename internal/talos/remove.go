@@ -16,6 +16,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc/newkinds"
 )
 
 // darkTimeout is how long a reset node is given to show up blank. With its static address
@@ -97,7 +98,7 @@ func (p *planner) checkNotRunningElsewhere(r *reading) {
 func (r *reading) volumesToWipe() (volumes []*machineapi.ResetPartitionSpec) {
 	labels := []string{constants.StatePartitionLabel, constants.EphemeralPartitionLabel}
 	if r.booted.version.Minor >= 14 {
-		labels = append(labels, constants.EtcdDataVolumeID, "KUBELET", "CRI", "LOG")
+		labels = append(labels, newkinds.SystemVolumes...)
 	}
 	for _, label := range labels {
 		volumes = append(volumes, &machineapi.ResetPartitionSpec{Label: label, Wipe: true})

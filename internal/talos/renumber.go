@@ -128,7 +128,7 @@ func (n *node) checkURLs(ctx context.Context, view etcdView) (urls memberURLs, _
 	peers, clients := addressesIn(view.members[i].GetPeerUrls()), addressesIn(view.members[i].GetClientUrls())
 	// A reboot would not change a client URL that the config sets itself.
 	if slices.Equal(peers, clients) && containsAny(peers, parseAddresses(hostOf(n.address()))) ||
-		n.wanted.get("cluster.etcd.extraArgs.advertise-client-urls") != nil {
+		n.rendered.get("cluster.etcd.extraArgs.advertise-client-urls") != nil {
 		return urls, nil
 	}
 	err := n.reread(ctx, func(ctx context.Context, c *client.Client) error {

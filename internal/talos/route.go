@@ -52,8 +52,15 @@ func (r *route) moveTo(to condition, phase driver.Phase) error {
 	if r.at.release == to.release {
 		return r.take(configuring(to, phase, 0))
 	}
-	carried := r.carriedThrough(to)
-	if first := r.legBefore(condition{carried, to.release}, phase); first.to.config.digest != r.at.config.digest {
+	carried, err := r.carriedThrough(to)
+	if err != nil {
+		return err
+	}
+	first, err := r.legBefore(condition{carried, to.release}, phase)
+	if err != nil {
+		return err
+	}
+	if first.to.config.digest != r.at.config.digest {
 		if err := r.take(first); err != nil {
 			return err
 		}

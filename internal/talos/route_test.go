@@ -1,7 +1,9 @@
 package talos
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/base64"
 	"strings"
 	"sync"
 	"testing"
@@ -26,6 +28,8 @@ var bundleText = sync.OnceValues(func() ([]byte, error) {
 	return yaml.Marshal(bundle)
 })
 
+var aescbcKey = base64.StdEncoding.EncodeToString(bytes.Repeat([]byte("k"), 32))
+
 func load(t *testing.T, layer string) (*clusters.Cluster, *machineconfig.Rendered) {
 	t.Helper()
 	if layer == "{}" {
@@ -36,7 +40,10 @@ func load(t *testing.T, layer string) (*clusters.Cluster, *machineconfig.Rendere
 	if err != nil {
 		t.Fatal(err)
 	}
+	aescbc := "secrets:\n    aescbcencryptionsecret: " + aescbcKey
 	c, err := clusters.Load(fstest.MapFS{
+		"clusters/a/with-aescbc.yaml": {Data: bytes.Replace(text, []byte("secrets:"), []byte(aescbc), 1)},
+
 		"clusters/a/secrets.yaml": {Data: text},
 		"clusters/a/layer.yaml":   {Data: []byte(layer)},
 		"clusters/a/base.yaml": {Data: []byte(

@@ -39,6 +39,7 @@ func (p *planner) reconcile(ctx context.Context, r *reading) error {
 	}
 	p.warnOfMissingArgs(r, upgrades)
 	p.checkVolumeKeys(ctx, r)
+	p.checkSystemVolumes(r)
 	route.rebootIfStale()
 	if p.upgradesTalosLast(r, wanted.release) {
 		if err := route.moveKubernetes(nil); err != nil {

@@ -27,8 +27,13 @@ func (r *reading) lostSecureBoot() []plan.Loss {
 	why := r.dropsSecureBoot()
 	configured, wanted := installer.Parse(r.stored.active.text(talosdoc.InstallImage)), installer.Parse(r.installer())
 	mayEnforce := r.startup.secureBoot || r.startup.unread != nil
-	if mayEnforce && configured.SecureBoot && wanted.SecureBoot && configured.Factory() != wanted.Factory() {
+	switch {
+	case !mayEnforce || !wanted.SecureBoot:
+	case configured.SecureBoot && configured.Factory() != wanted.Factory():
 		why = "the new installer comes from another factory, whose key the firmware may not trust"
+	case configured.Repository == "" && r.startup.factory != wanted.Factory():
+		// Under contract v1.14, a config without an install disk names no installer.
+		why = "the new installer may come from another factory, whose key the firmware may not trust"
 	}
 	if why == "" {
 		return nil

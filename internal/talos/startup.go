@@ -22,6 +22,8 @@ type startup struct {
 	// platform is empty where nothing tells.
 	platform   string
 	secureBoot bool
+	// factory is the host of the one that says it has built the image, or "".
+	factory string
 	// grub is true when the machine says that it has booted no unified kernel image.
 	grub    bool
 	cmdline []string
@@ -96,6 +98,9 @@ func (s *startup) readSchematic(ctx context.Context, c *client.Client) error {
 	for extension := range extensions.All() {
 		if about := extension.TypedSpec().Metadata; about.Name == schematicExtension {
 			s.built = parseSchematic([]byte(about.ExtraInfo))
+			// The author reads "Image Factory (https://factory.talos.dev/)".
+			_, address, _ := strings.Cut(about.Author, "://")
+			s.factory = strings.TrimRight(address, "/)")
 		}
 	}
 	if !s.grub {

@@ -45,3 +45,16 @@ func TestStoredLiveDigests(t *testing.T) {
 		}
 	}
 }
+
+// The first release took the kinds and fields of Talos 1.14 as they were written, and a record may hold that digest.
+func TestStoredDigestsOfTheNewKinds(t *testing.T) {
+	raw, err := os.ReadFile("testdata/v1/new-kinds.yaml")
+	must(t, err)
+	c := mustParse(t, string(raw))
+	if got := c.parsed.FormerDigest(); got != "fb2158ea5691752aae6c60813cac432094e5d1c5309448a267ae0c32664103fe" {
+		t.Errorf("as the first release: got %s", got)
+	}
+	if c.digest != "bb643ac4f4c19483168e623fa877533fefc7a592d606dfaa8f3e5ab58d41a1d2" {
+		t.Errorf("as today: got %s", c.digest)
+	}
+}

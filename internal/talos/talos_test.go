@@ -94,7 +94,7 @@ func TestInstallerFollowsTheVersion(t *testing.T) {
 		installer.Stock + ":v1.10.0": {installer.Stock + ":v1.12.7", ""},
 		"own.test/talos:v1.12.7":     {"own.test/talos:v1.12.7", "booted"},
 	} {
-		n := &node{driver: d, wanted: mustParse(t, "machine: {install: {image: '"+configured+"'}}")}
+		n := &node{driver: d, rendered: mustParse(t, "machine: {install: {image: '"+configured+"'}}")}
 		if got := [2]string{n.installer(), n.wantedRelease(booted).schematic}; got != want {
 			t.Errorf("%s: got %v, want %v", configured, got, want)
 		}

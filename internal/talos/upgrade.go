@@ -33,7 +33,7 @@ func (r release) String() string {
 // installer is the config's image. Where a patch has frozen that at another version, the
 // spec's own fields decide, or else the patch's image at the spec's version.
 func (n *node) installer() string {
-	release, image := n.driver.cluster.VersionOf(n.Node), n.wanted.text(talosdoc.InstallImage)
+	release, image := n.driver.cluster.VersionOf(n.Node), n.rendered.text(talosdoc.InstallImage)
 	specChooses := n.Schematic != nil || n.InstallImage != "" || n.SecureBoot
 	switch named := installer.Parse(image); {
 	case image != "" && (named.Version == "" || named.Version == release):

@@ -100,6 +100,16 @@ func (s *Server) delete(action clienttesting.DeleteActionImpl) error {
 
 func (s *Server) stamp(object runtime.Object) metav1.Object {
 	s.version++
+	// A Secret's stringData is only for writing.
+	if secret, isSecret := object.(*corev1.Secret); isSecret && len(secret.StringData) > 0 {
+		if secret.Data == nil {
+			secret.Data = map[string][]byte{}
+		}
+		for key, text := range secret.StringData {
+			secret.Data[key] = []byte(text)
+		}
+		secret.StringData = nil
+	}
 	about := object.(metav1.Object)
 	about.SetResourceVersion(fmt.Sprint(s.version))
 	return about

@@ -147,6 +147,7 @@ func (n *Node) publishHardware() {
 			about := &extension.TypedSpec().Metadata
 			if about.Name, about.Version = path.Base(name), n.image.version; name == "schematic" {
 				about.Version, about.ExtraInfo = n.image.schematic, built.text
+				about.Author = "Image Factory (https://" + path.Dir(path.Dir(n.image.repository)) + "/)"
 			}
 			n.put(extension)
 		}

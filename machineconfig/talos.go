@@ -154,7 +154,7 @@ func (t *talosCluster) build(node *clusters.Node, patches []clusters.Patch) (*dr
 	for i := 0; i < len(loaded); i++ {
 		if applied := patched.applyOperationsAtOnce(loaded[i:]); applied > 0 {
 			i += applied - 1
-			findings = append(findings, t.handBack(patched)...)
+			findings = append(findings, t.followForms(patched)...)
 			continue
 		}
 		p := loaded[i]
@@ -169,7 +169,7 @@ func (t *talosCluster) build(node *clusters.Node, patches []clusters.Patch) (*dr
 			f.position = t.positionIn(node, i, p, f.line)
 			findings = append(findings, f)
 		}
-		findings = append(findings, t.handBack(patched)...)
+		findings = append(findings, t.followForms(patched)...)
 	}
 	patched.dropIdleInstall()
 	d := patched.finish()

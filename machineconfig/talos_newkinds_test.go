@@ -163,6 +163,17 @@ func TestTheSpecsSettingsFollowAPatchBackToTheOldBlock(t *testing.T) {
 	}
 }
 
+func TestTheSpecsSettingsFollowAPatchToANewDocument(t *testing.T) {
+	f := oldContract("machine: {kubelet: {$patch: delete}}\ncluster: {proxy: {$patch: delete}}",
+		document("KubeletConfig")+"extraArgs: {b: patch}\n---\n"+document("KubeProxyConfig")+"mode: ipvs",
+		document("KubeletConfig")+"extraArgs: {c: {$patch: delete}}").
+		with("controlPlanes: {kubelet: {extraArgs: {a: spec, b: spec, c: spec}}}\ncilium: {version: 1.18.11}")
+	wantValues(t, f.render(t).Nodes[0], map[string]string{
+		"KubeletConfig image": "ghcr.io/siderolabs/kubelet:v1.32.1", "machine.kubelet": "none",
+		"KubeletConfig extraArgs": "{a: spec, b: patch}", "KubeProxyConfig enabled": "false",
+	})
+}
+
 func TestNewKindsAreRefusedWithTheirLine(t *testing.T) {
 	onWorker := func(patch string) talosFleet {
 		f := patched(patch)

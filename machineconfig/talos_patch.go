@@ -20,8 +20,9 @@ import (
 type patch struct {
 	steps    []patchStep
 	findings []finding
-	// offline is true when placeholders may stand in for values, and sealed when for any value at all.
-	offline, sealed bool
+	// standsIn reports whether a text holds a placeholder. If sealed is true, any value at all may be one.
+	standsIn func(text string) bool
+	sealed   bool
 	// paths maps a line of the patch's text to the first value on it, as clusters names it.
 	paths func() map[int]string
 	// documents holds, by ID, how clusters names each of the patch's documents.
@@ -57,8 +58,6 @@ var placeholder = regexp.MustCompile(`sealed[0-9a-f]{26}`)
 // tolerates reports whether a value may only stand in for an encrypted one, and so cannot be judged.
 func (p *patch) tolerates(value string) bool { return p.sealed || p.standsIn(value) }
 
-func (p *patch) standsIn(value string) bool { return p.offline && placeholder.MatchString(value) }
-
 // numberPlaceholder matches what stands for an encrypted number. It is one only if it is among the secrets.
 var numberPlaceholder = regexp.MustCompile(`\b\d{5}(\.5)?\b`)
 
@@ -81,7 +80,7 @@ func (t *talosCluster) load(source clusters.Patch) *patch {
 
 // parse loads each document alone, since one unknown kind makes machinery refuse the whole patch.
 func (t *talosCluster) parse(source clusters.Patch) *patch {
-	p := &patch{offline: t.spec.Placeholders, sealed: source.Sealed, minor: t.version.Minor}
+	p := &patch{standsIn: t.standsIn, sealed: source.Sealed, minor: t.version.Minor}
 	p.documents = map[string][]string{}
 	p.paths = sync.OnceValue(func() map[int]string { return pathsByLine(source.YAML) })
 	documents, err := talosdoc.Parse(source.YAML)

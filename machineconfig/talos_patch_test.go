@@ -236,6 +236,11 @@ func TestTalosEncryptedValuesOffline(t *testing.T) {
 	if rendered := f.render(t); len(rendered.Warnings) > 0 || valueAt(t, rendered.Nodes[0], "machine.env.A") == "none" {
 		t.Errorf("warnings %v in\n%s", rendered.Warnings, rendered.Nodes[0].Files[0].Content)
 	}
+	f = patched(document("LinkConfig/eth0") + "addresses: [{address: '192.0.2.1/${{ secrets.bits }}'}]").
+		with("secretVars: vars.yaml")
+	f.files["vars.yaml"] = seal("bits: 24")
+	f.render(t)
+
 	// An encrypted kind hides which document a patch deletes, or adds again.
 	for _, f := range []talosFleet{
 		on14(seal(without("KubeletConfig")), "machine: {kubelet: {extraMounts: [{destination: /a}]}}"),

@@ -23,8 +23,8 @@ type patching struct {
 	known    ordered[config.Document]
 	// shared are the generated documents that other nodes have too. One is copied before it is changed.
 	shared []config.Document
-	// handedBack lists the generated kinds whose settings have gone back to the main document.
-	handedBack []string
+	// followed lists the kinds for which the spec's settings have gone to the form that the contract does not generate.
+	followed []string
 	// namesakes holds the known documents by their names, since only those of one name can be in conflict.
 	namesakes map[string][]config.Document
 	unknown   ordered[talosdoc.Document]

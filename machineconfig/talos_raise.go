@@ -8,7 +8,6 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/config/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
-	"github.com/siderolabs/talos/pkg/machinery/constants"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
@@ -130,73 +129,4 @@ func (t *talosInput) decodeShared(document talosdoc.Document) (config.Document, 
 		return decoded, err
 	}))
 	return once.(func() (config.Document, error))()
-}
-
-// selectsNoDisk reports whether the install document is still as it was generated for a node without an installDisk.
-// Talos generates none then. Ours holds the image, in case a patch picks a disk.
-func (p *patching) selectsNoDisk() bool {
-	install := p.known.get(talosdoc.InstallKind)
-	return p.node.InstallDisk == "" && install != nil && p.isShared(*install)
-}
-
-func (p *patching) dropIdleInstall() {
-	if p.selectsNoDisk() {
-		p.remove(*p.known.get(talosdoc.InstallKind))
-	}
-}
-
-// handBack keeps what the spec says from being lost with a generated document. Once patches have deleted that and
-// brought its old block back, for a setting that has no new home, the spec's values go there, under the patches' own.
-func (t *talosCluster) handBack(p *patching) []finding {
-	if p.main.MachineConfig != nil && p.main.MachineConfig.MachineInstall != nil {
-		p.dropIdleInstall()
-	}
-	isSet := func(old talosdoc.Path) bool {
-		_, keys := old.Split()
-		value := talosdoc.Field(p.main, keys...)
-		return value != nil && !reflect.ValueOf(value).IsZero()
-	}
-	var kinds []string
-	for _, generated := range p.shared {
-		if kind := generated.Kind(); p.known.get(idOf(generated)) == nil && nameOf(generated) == "" &&
-			!slices.Contains(p.handedBack, kind) && slices.ContainsFunc(talosdoc.ReplacedBy(kind), isSet) {
-			kinds = append(kinds, kind)
-		}
-	}
-	p.handedBack = append(p.handedBack, kinds...)
-	if kinds != nil && t.restoreSettings(p, kinds) != nil {
-		return []finding{{field: "patches", message: "the spec's settings do not fit where " + kinds[0] + " was"}}
-	}
-	return nil
-}
-
-func (t *talosCluster) restoreSettings(p *patching, kinds []string) error {
-	main, err := talosdoc.Written(p.main)
-	if err != nil {
-		return err
-	}
-	generated, _ := t.generateByMachinery(p.node)
-	old, err := talosdoc.Written(generated[0])
-	if err != nil {
-		return err
-	}
-	if _, own := p.node.Labels[constants.LabelExcludeFromExternalLB]; !own {
-		yamlnode.Delete(old.Node, "machine", "nodeLabels", constants.LabelExcludeFromExternalLB)
-	}
-	for _, move := range talosdoc.Moves {
-		// The choice of the CNI is part of the network's old block.
-		isPart := slices.Contains(kinds, move.Kind()) ||
-			move.Old == talosdoc.CNI && slices.Contains(kinds, talosdoc.NetworkKind)
-		if isPart && move.Old.RenderedFrom() != "" {
-			_, keys := move.Old.Split()
-			patched := talosdoc.Given(yamlnode.Get(main.Node, keys...))
-			yamlnode.Set(main.Node, talosdoc.Over(patched, yamlnode.Get(old.Node, keys...)), keys...)
-		}
-	}
-	decoded, mistakes := main.Decode()
-	if len(mistakes) > 0 {
-		return errors.New(mistakes[0].Message)
-	}
-	p.main, p.mainText = decoded.(*v1alpha1.Config), nil
-	return nil
 }

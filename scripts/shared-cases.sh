@@ -7,6 +7,7 @@
 # FOLDER holds:
 #   cases/talhelper/*/input     a talhelper repository without its secrets
 #   cases/talhelper/*/expected  what talhelper renders from it; without one, the import must be refused
+#   cases/topf/*                the same for topf; without expected configs, the import must give a valid spec
 #   cases/talos-1.14            the configs of contract v1.14 in base/, and patches/* with their results
 #   cases/homelab, cases/edge   a Talos and a K3s fleet without their secrets
 #   cases/inputs/*              small fleets without their secrets, each with one cluster named demo
@@ -37,6 +38,25 @@ imports() {
 	"$gitopsctl" -C "$fleet" import talhelper "$fleet.input/talconfig.yaml" --name imported &&
 		"$gitopsctl" -C "$fleet" render -o "$work/$fleet.out" &&
 		python3 "$shared/tools/same-config" "$source/expected" "$fleet.out/imported"
+}
+
+imports_topf() {
+	local source=$1 fleet=$2 file
+	cp -r "$source/input" "$fleet.input" && chmod -R u+w "$fleet.input" && file=$(find "$fleet.input" -name topf.yaml) &&
+		cp secrets.yaml "$(dirname "$file")" && "$gitopsctl" -C "$fleet" import topf "$work/$file" --name imported || return
+	if [ ! -d "$source/expected" ]; then
+		"$gitopsctl" -C "$fleet" validate
+		return
+	fi
+	"$gitopsctl" -C "$fleet" render -o "$work/$fleet.out" &&
+		python3 "$shared/tools/same-config" "$source/expected" "$fleet.out/imported"
+}
+
+keeps_renovate_comments() {
+	cp -r "$shared/cases/inputs/import-renovate-comments" marked.input && chmod -R u+w marked.input &&
+		cp secrets.yaml marked.input/talsecret.yaml &&
+		"$gitopsctl" -C marked import talhelper "$work/marked.input/talconfig.yaml" --name imported &&
+		[ "$(grep -A 1 '# renovate:' marked/clusters/imported/cluster.yaml | grep -c ' version:')" -eq 2 ]
 }
 
 renders() {
@@ -121,6 +141,11 @@ for source in "$shared"/cases/talhelper/*/; do
 	name=$(basename "$source")
 	check "talhelper/$name" imports "${source%/}" "talhelper-$name"
 done
+for source in "$shared"/cases/topf/*/; do
+	name=$(basename "$source")
+	check "topf/$name" imports_topf "${source%/}" "topf-$name"
+done
+check inputs/import-renovate-comments keeps_renovate_comments
 for role in controlplane worker; do
 	check "talos-1.14/$role" contract114 "114-$role" "$role" "$shared/cases/talos-1.14/base/$role.yaml"
 done

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -20,9 +19,10 @@ func TestImportConfigsFromTalosctl(t *testing.T) {
 
 	user := newShell(t, t.TempDir())
 	args := []string{"import", "configs", old.dir, "--name", "new", "--skip", "copy"}
-	user.run(t, args...).wantCode(t, 2).wantText(t, "--node controlplane.yaml=ADDRESS")
 	args = append(args, "--node", "controlplane.yaml=192.0.2.11", "--node", "worker.yaml=192.0.2.21,big@192.0.2.22")
 	user.run(t, args...).wantCode(t, 2).wantText(t, "--talos-version")
+	user.ok(t, "import", "configs", old.dir, "--name", "bare", "--skip", "copy", "--talos-version", "1.12.6").
+		wantText(t, "--node controlplane.yaml=ADDRESS")
 	result := user.ok(t, append(args, "--talos-version", "1.12.6")...).wantText(t, "were skipped: talosconfig")
 
 	config := func(s shell, path string) importer.Config {
@@ -37,8 +37,11 @@ func TestImportConfigsFromTalosctl(t *testing.T) {
 
 	out := newShell(t, t.TempDir())
 	user.ok(t, "render", "-o", out.dir)
-	for node, file := range map[string]string{"controlplane": "controlplane", "worker-1": "worker", "big": "worker"} {
-		paths := config(out, filepath.Join("new", node+".yaml")).Differences(config(old, file+".yaml"))
+	for node, file := range map[string]string{
+		"new/controlplane": "controlplane", "new/worker-1": "worker", "new/big": "worker",
+		"bare/controlplane": "controlplane", "bare/worker": "worker",
+	} {
+		paths := config(out, node+".yaml").Differences(config(old, file+".yaml"))
 		if len(paths) > 0 {
 			t.Errorf("%s differs at %s", node, strings.Join(paths, ", "))
 		}

@@ -11,7 +11,11 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer/talhelper"
 )
 
-const keepReferencesUsage = "carry over text such as ref+vault://path as it is, instead of stopping"
+const (
+	nameUsage           = "the cluster's `folder` (default: its clusterName, which is kept either way)"
+	ignoreUnknownUsage  = "list unknown keys and leave them out, instead of stopping"
+	keepReferencesUsage = "carry over text such as ref+vault://path as it is, instead of stopping"
+)
 
 func newImportCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
@@ -44,24 +48,18 @@ encrypted. Whatever is not carried over is listed. No connection is made.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			options.Path = args[0]
-			draft, err := talhelper.Import(options, a.root)
-			if err != nil {
-				return err
-			}
-			return a.writeImport(draft)
+			return a.writeImport(talhelper.Import(options, a.root))
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.Folder, "name", "",
-		"the cluster's `folder` (default: its clusterName, which is kept either way)")
+	flags.StringVar(&options.Folder, "name", "", nameUsage)
 	flags.StringSliceVar(&options.Reveal, "reveal", nil,
 		"write the encrypted `variable` unencrypted, as a name or an address needs")
 	flags.StringSliceVar(&options.EnvFiles, "env-file", nil,
 		"read variables from this `file` instead of talenv.yaml and talenv.sops.yaml")
 	flags.StringVar(&options.SecretFile, "secret-file", "",
 		"the cluster's secrets `file` (default: talsecret.sops.yaml or talsecret.yaml)")
-	flags.BoolVar(&options.IgnoreUnknown, "ignore-unknown", false,
-		"list unknown keys and leave them out, instead of stopping")
+	flags.BoolVar(&options.IgnoreUnknown, "ignore-unknown", false, ignoreUnknownUsage)
 	flags.BoolVar(&options.KeepReferences, "keep-references", false, keepReferencesUsage)
 	return cmd
 }
@@ -77,24 +75,20 @@ They may come from "talosctl gen config", "talosctl get machineconfig -o yaml"
 or a template tool, and may be encrypted with SOPS. Other files are skipped.
 
 A node's address comes from its config, its file's name or a talosconfig in DIR.
-Where none of them tells, pass --node. The cluster's secrets, and those in its
-configs, go straight into SOPS files. No connection is made.`,
+Where none of them tells, pass --node, or replace the stand-in that the spec
+then has. The cluster's secrets, and those in its configs, go straight into
+SOPS files. No connection is made.`,
 		Example: `  gitopsctl import configs talos/clusterconfig --name home
   gitopsctl import configs _out --node controlplane.yaml=192.0.2.11 \
     --node worker.yaml=192.0.2.21,192.0.2.22`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			options.Dir = args[0]
-			draft, err := configs.Import(options, a.root)
-			if err != nil {
-				return err
-			}
-			return a.writeImport(draft)
+			return a.writeImport(configs.Import(options, a.root))
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.Folder, "name", "",
-		"the cluster's `folder` (default: its clusterName, which is kept either way)")
+	flags.StringVar(&options.Folder, "name", "", nameUsage)
 	flags.StringArrayVar(&options.Nodes, "node", nil,
 		"the nodes that have a config, as `FILE=[NAME@]ADDRESS[,…]`; repeat it for each file")
 	flags.StringSliceVar(&options.Skip, "skip", nil, "`files` or folders of DIR to leave out")
@@ -126,18 +120,11 @@ those in its configs, go straight into SOPS files. Nothing is written to a node.
 					return err
 				}
 			}
-			var draft *importer.Draft
-			var err error
 			if k3s.Folder, k3s.KeepReferences = talos.Folder, talos.KeepReferences; len(k3s.Hosts) > 0 {
 				k3s.Hosts = append(k3s.Hosts, talos.Nodes...)
-				draft, err = live.K3s(cmd.Context(), k3s)
-			} else {
-				draft, err = live.Talos(cmd.Context(), talos)
+				return a.writeImport(live.K3s(cmd.Context(), k3s))
 			}
-			if err != nil {
-				return err
-			}
-			return a.writeImport(draft)
+			return a.writeImport(live.Talos(cmd.Context(), talos))
 		},
 	}
 	flags := cmd.Flags()
@@ -158,8 +145,11 @@ those in its configs, go straight into SOPS files. Nothing is written to a node.
 	return cmd
 }
 
-// writeImport writes the draft, and lists its files on stdout and its notes on stderr.
-func (a *app) writeImport(draft *importer.Draft) error {
+// writeImport writes the draft that an importer returns, and lists its files on stdout and its notes on stderr.
+func (a *app) writeImport(draft *importer.Draft, err error) error {
+	if err != nil {
+		return err
+	}
 	defer startWriting()()
 	a.noteRoot()
 	paths, err := draft.Write(a.root)

@@ -22,24 +22,18 @@ environment is not read, and no connection is made.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			options.Path = args[0]
-			draft, err := topf.Import(options, a.root)
-			if err != nil {
-				return err
-			}
-			return a.writeImport(draft)
+			return a.writeImport(topf.Import(options, a.root))
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.Folder, "name", "",
-		"the cluster's `folder` (default: its clusterName, which is kept either way)")
+	flags.StringVar(&options.Folder, "name", "", nameUsage)
 	flags.StringSliceVar(&options.Reveal, "reveal", nil,
 		"write the encrypted values under these `keys` of topf.yaml unencrypted, such as nodes.ip or data.vip")
 	flags.StringVar(&options.SecretFile, "secret-file", "",
-		"the cluster's secrets `file` (default: secretsPath, or secrets.yaml)")
+		"the cluster's secrets `file` (default: secretsPath, or secrets.yaml); a plain one is encrypted")
 	flags.StringVar(&options.Contract, "contract", "",
 		"the `minor` whose base config the nodes have, such as v1.13 (default: from talosVersion and the patches)")
-	flags.BoolVar(&options.IgnoreUnknown, "ignore-unknown", false,
-		"list unknown keys and leave them out, instead of stopping")
+	flags.BoolVar(&options.IgnoreUnknown, "ignore-unknown", false, ignoreUnknownUsage)
 	flags.BoolVar(&options.KeepReferences, "keep-references", false, keepReferencesUsage)
 	return cmd
 }

@@ -2,7 +2,6 @@ package importer
 
 import (
 	"bytes"
-	"path/filepath"
 	"slices"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
@@ -30,9 +29,9 @@ func (r *Reader) OpenBundle(path string, needed bool) (*File, error) {
 	return file, nil
 }
 
-// CarryBundle makes the file from path the draft's talos.secrets. It returns its content, or nil after a problem.
-func (r *Reader) CarryBundle(path string, file *File) *secrets.Bundle {
-	name := filepath.Base(path)
+// CarryBundle makes the file from path the draft's talos.secrets, under a name.
+// It returns its content, or nil after a problem.
+func (r *Reader) CarryBundle(path, name string, file *File) *secrets.Bundle {
 	if name == SpecFile || name == VarsFile {
 		name = "talsecret.sops.yaml"
 	}

@@ -23,6 +23,8 @@ import (
 const (
 	SpecFile = "cluster.yaml"
 	VarsFile = "vars.sops.yaml"
+	// SecretsFile holds the cluster's own secrets, unless a file of them is carried over as it is.
+	SecretsFile = "secrets.sops.yaml"
 )
 
 // Draft is a cluster's folder before it is written.

@@ -45,7 +45,10 @@ func readVersionLine(lines []string, i int) versionLine {
 
 // same reports whether two lines hold one thing's version. A version alone may be anything's, so its key must agree.
 func (l versionLine) same(other versionLine) bool {
-	return l.word != "" && l.word == other.word && (l.key == other.key || !versionAlone.MatchString(l.word))
+	if versionAlone.MatchString(l.word) {
+		return l.key == other.key && strings.TrimPrefix(l.word, "v") == strings.TrimPrefix(other.word, "v")
+	}
+	return l.word != "" && l.word == other.word
 }
 
 func splitLines(text []byte) []string { return strings.Split(string(yamlnode.Normalize(text)), "\n") }

@@ -24,6 +24,7 @@ func Cluster(d *importer.Draft, machines []*Machine) error {
 			Name: yamlnode.String(m.Name), Address: yamlnode.String(m.Address), Role: m.Role(),
 			Settings: yamlnode.Map(),
 		}
+		node.Address.LineComment = m.AddressNote
 		d.Nodes, wanted, versions = append(d.Nodes, node), append(wanted, m.Config), append(versions, m.Version)
 		d.Vars.Public = append(d.Vars.Public, m.Name, m.Address)
 		for _, document := range m.Config {

@@ -11,9 +11,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
-// SecretsFile holds the cluster's own secrets.
-const SecretsFile = "secrets.sops.yaml"
-
 // bundleFields maps each field of a secrets bundle to its place in the old form of a control plane's config.
 var bundleFields = [][2]string{
 	{"cluster.id", "cluster.id"},
@@ -63,7 +60,7 @@ func storageSecrets(keys []talosdoc.StorageKey) (secretbox, aescbc string) {
 // Secrets makes secrets the file of a distribution's own, encrypted to the keys of the draft's variables.
 func Secrets(d *importer.Draft, distribution string, secrets *yamlnode.Node) error {
 	plain, err := yamlnode.Write(secrets)
-	d.Files[SecretsFile] = &importer.File{Plain: plain, Secret: true, Recipients: d.Vars.File.Recipients}
-	yamlnode.Set(d.Spec, yamlnode.String(SecretsFile), distribution, "secrets")
+	d.Files[importer.SecretsFile] = &importer.File{Plain: plain, Secret: true, Recipients: d.Vars.File.Recipients}
+	yamlnode.Set(d.Spec, yamlnode.String(importer.SecretsFile), distribution, "secrets")
 	return err
 }

@@ -13,6 +13,8 @@ type Machine struct {
 	Name, Address, Version string
 	// Platform and Schematic are those of the running image, where they are known.
 	Platform, Schematic string
+	// AddressNote is a YAML comment for the line of Address, or empty.
+	AddressNote string
 	// Encrypted are values of the config that its owner kept encrypted, whatever they look like.
 	Encrypted []string
 	// Config is Normal.

@@ -148,6 +148,7 @@ func TestNamesAndAddresses(t *testing.T) {
 	}{
 		"the roles' configs alone": {
 			files: roles(talosconfigOf("127.0.0.1, api.example.com", "")),
+			nodes: "controlplane 100::1 c, worker 100::2 w",
 			text:  "--node controlplane.yaml=ADDRESS,ADDRESS --node worker.yaml=ADDRESS,ADDRESS",
 		},
 		"with flags": {
@@ -178,7 +179,7 @@ func TestNamesAndAddresses(t *testing.T) {
 		},
 		"a side network is not taken": {
 			files: files{"a.yaml": controlPlane(named("one"), links(vip+","+storage))},
-			text:  "pass --node a.yaml=ADDRESS\n",
+			nodes: "one 100::1 c", text: "address: 100::1 # a stand-in",
 		},
 		"nor is the VIP": {
 			files: files{
@@ -192,7 +193,7 @@ func TestNamesAndAddresses(t *testing.T) {
 				"a.yaml": controlPlane(named("one")), "b.yaml": controlPlane(named("two")),
 				"talosconfig": talosconfigOf("192.0.2.11, 192.0.2.12", ""),
 			},
-			text: "--node a.yaml=ADDRESS --node b.yaml=ADDRESS",
+			nodes: "one 100::1 c, two 100::2 c", text: "--node a.yaml=ADDRESS --node b.yaml=ADDRESS",
 		},
 		"a hostname with a domain": {
 			files: files{"a.yaml": controlPlane(named("one.example.com"))},
@@ -267,6 +268,19 @@ func TestVersions(t *testing.T) {
 	}
 	_, text, _ = imported(t, in, Options{Skip: []string{"other"}, TalosVersion: "1.12.6"})
 	wantTexts(t, text, "  version: v1.12.6\n", "installer:v1.11.5", "a patch pins")
+}
+
+func TestVersionsTooFarApartBecomeTheNewest(t *testing.T) {
+	newKey(t)
+	_, text, err := imported(t, files{
+		"a.yaml": controlPlane(static("192.0.2.11")), "b.yaml": controlPlane(static("192.0.2.12")),
+		"c.yaml": controlPlane(static("192.0.2.13"), installing("v1.13.2")),
+	}, Options{})
+	must(0, err)
+	wantTexts(t, text, "the first plan upgrades the others", "  version: v1.13.2\n", "installer:v1.11.5")
+	if strings.Contains(text, "talosVersion") {
+		t.Errorf("a node has a version of its own:\n%s", text)
+	}
 }
 
 func TestSecretsStayEncrypted(t *testing.T) {

@@ -32,7 +32,7 @@ func (c *config) impersonal() bool {
 // forRole reports whether the config is one that talosctl has made for all nodes of a role.
 func (c *config) forRole() bool { return c.impersonal() && roleFile.MatchString(c.stem()) }
 
-// findNodes gives each config the machines that have it. It takes only addresses that the user has written down.
+// findNodes gives each config the machines that have it. It guesses no address.
 func (s *source) findNodes() error {
 	s.dropCopies()
 	for _, flag := range s.options.Nodes {
@@ -71,7 +71,8 @@ func (s *source) findNodes() error {
 	if len(s.unplaced(clusters.ControlPlane)) == 0 {
 		s.dropUnused(func(*config) bool { return true })
 	}
-	return s.refuseUnplaced()
+	s.standIn()
+	return nil
 }
 
 // dropCopies leaves out a second file with one node's config, such as the plain one beside the encrypted.
@@ -218,21 +219,27 @@ func (s *source) share(role clusters.Role, listed []string) {
 		last[0].file, strings.Join(free, ", "))
 }
 
-func (s *source) refuseUnplaced() error {
+// standIn gives an address to each config that still has no node. Nothing answers there (RFC 6666), and unlike a name,
+// an IP address does not reach the node's certificate or depend on a resolver's search list.
+func (s *source) standIn() {
 	var files, flags []string
+	address := netip.MustParseAddr("100::")
 	for _, c := range slices.Concat(s.unplaced(clusters.ControlPlane), s.unplaced(clusters.Worker)) {
+		address = address.Next()
+		c.nodes, c.AddressNote = []node{{address: address.String()}}, "# a stand-in: put the node's address here"
 		flag := "--node " + c.file + "=ADDRESS"
 		if c.forRole() {
 			flag += ",ADDRESS"
 		}
 		files, flags = append(files, c.file), append(flags, flag)
 	}
-	if files == nil {
-		return nil
+	if files != nil {
+		s.draft.Note("nothing tells the addresses of the nodes that have %s, so each file became one node with a "+
+			"stand-in, such as 100::1, at which nothing answers\n"+
+			"  hint: before the first plan, give nodes in %s one entry for each real node, with its address\n"+
+			"  hint: or remove the cluster's folder, and import again with %s",
+			strings.Join(files, ", "), importer.SpecFile, strings.Join(flags, " "))
 	}
-	return fmt.Errorf("%s: nothing tells the addresses of the nodes that have %s\n  hint: pass %s\n"+
-		"  hint: leave out a config that no node has with --skip FILE",
-		s.options.Dir, strings.Join(files, ", "), strings.Join(flags, " "))
 }
 
 // nameOf names a config's node by its hostname or, where it has none, after its file.

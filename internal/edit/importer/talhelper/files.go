@@ -75,7 +75,7 @@ func (s *source) readBundle(needed bool) *talossecrets.Bundle {
 		file.Plain, file.Sealed, file.Recipients = []byte(x.value), nil, s.draft.Vars.File.Recipients
 		s.draft.Note("%s holds variables; it was encrypted with their values", path)
 	}
-	bundle := s.CarryBundle(path, file)
+	bundle := s.CarryBundle(path, filepath.Base(path), file)
 	if bundle == nil {
 		return nil
 	}

@@ -161,7 +161,7 @@ func (s *source) setTemplatedMaps(c importer.Config, n node) {
 			output, secret, err = s.execute(template.Value, data)
 		}
 		if err != nil {
-			s.fail(template, s.templateError(err, len(s.hidden[template]) > 0), "")
+			s.failTemplate(template, err, secret || len(s.hidden[template]) > 0)
 			return
 		}
 		if secret || len(s.hidden[template]) > 0 {
@@ -170,13 +170,6 @@ func (s *source) setTemplatedMaps(c importer.Config, n node) {
 		s.note(nil, "the template of %q was run once, and its result is in the spec", t[1])
 		yamlnode.Set(c.Main(), yamlnode.String(output), "machine", t[0], t[1])
 	}
-}
-
-func (s *source) templateError(err error, secret bool) string {
-	if secret || s.draft.Vars.Holds(err.Error()) {
-		return "the Go template fails; its message is withheld, since it may quote an encrypted value"
-	}
-	return "the Go template fails: " + strings.TrimPrefix(err.Error(), "template: :")
 }
 
 func (s *source) setCluster(main *yamlnode.Node, bundle *secrets.Bundle) {

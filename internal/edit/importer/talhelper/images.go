@@ -37,12 +37,13 @@ func (s *source) chooseImages(nodes []node) ([]string, error) {
 	images := make([]string, len(nodes))
 	for i, n := range nodes {
 		id, machine := loaded.Nodes[i].Schematic.ID, n.get("machineSpec")
-		images[i], _, err = s.execute(cmp.Or(yamlnode.Text(template), defaultInstaller), installerData{
+		var secret bool
+		images[i], secret, err = s.execute(cmp.Or(yamlnode.Text(template), defaultInstaller), installerData{
 			RegistryURL: s.registry(), ID: id, Version: version,
 			Mode: cmp.Or(yamlnode.Text(machine, "mode"), "metal"), Secureboot: yamlnode.True(machine, "secureboot"),
 		})
 		if err != nil {
-			s.fail(template, s.templateError(err, len(s.hidden[template]) > 0), "")
+			s.failTemplate(template, err, secret || len(s.hidden[template]) > 0)
 		}
 		s.needsRevealing(template, "is part of an image's name")
 		if url := n.get("talosImageURL"); yamlnode.Text(url) != "" {

@@ -118,7 +118,7 @@ func (s *source) form(p *patch, c importer.Config) *form {
 			text, sensitive, err = s.execute(text, data)
 		}
 		if secret = secret || sensitive; err != nil {
-			s.fail(p.entry, s.templateError(err, secret), "")
+			s.failTemplate(p.entry, err, secret)
 			text = ""
 		}
 		s.note(p.entry, "the patch's Go template was run once for each node, and the results are in the spec")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/templates"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -25,6 +26,9 @@ type source struct {
 	patching bool
 	// hidden names the encrypted variables that each of root's values was made from.
 	hidden map[*yamlnode.Node][]string
+	engine *templates.Engine
+	// lookedUpSecret is true once the running template has read an encrypted variable.
+	lookedUpSecret bool
 }
 
 func (s *source) at(n *yamlnode.Node) clusters.Position {

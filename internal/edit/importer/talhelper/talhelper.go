@@ -45,6 +45,7 @@ func Import(options Options, root string) (*importer.Draft, error) {
 			hidden: map[*yamlnode.Node][]string{},
 		}
 		s.Reader, s.draft.KeepReferences = importer.NewReader(s.draft), options.KeepReferences
+		s.engine = s.newEngine()
 		err := s.convert(root)
 		if err == nil {
 			return s.draft, nil

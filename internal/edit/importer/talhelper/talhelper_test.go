@@ -303,6 +303,17 @@ func TestRefusals(t *testing.T) {
 			want:  []string{"p.yaml:3", "resolves no such reference", "--keep-references"},
 		},
 		"broken template": {patch: "machine: {{ .Nope }}\n", want: []string{"template fails", "Nope"}},
+		"endless template": {
+			patch: "{{ range 9000000000000 }}{{ end }}", want: []string{"talconfig.yaml:10: ", "takes too long"},
+		},
+		"huge value": {patch: `{{ $x := repeat 9000000000 (env "HIDDEN") }}`, want: []string{"too much text"}},
+		"template that draws by chance": {
+			patch: "machine: {env: {A: {{ randAlpha 9 }}}}\n", want: []string{"randAlpha is not in the repository"},
+		},
+		"label's template that quotes a secret": {
+			more: `controlPlane: {nodeLabels: {a: '{{ env "HIDDEN" | upper | fail }}'}}` + "\n",
+			want: []string{"withheld"},
+		},
 		"tab": {
 			more: "patches:\n\t- a\n", want: []string{"talconfig.yaml:11: invalid YAML", "not tabs"},
 		},

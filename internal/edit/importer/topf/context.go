@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"strings"
 
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/templates"
 	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
@@ -44,8 +45,10 @@ func (runtimeData) SchematicID() (string, error) {
 
 func (runtimeData) Stage() (string, error) { return "", needsNode(".Node.RuntimeData.Stage") }
 
+const putInData = "write the value in its place, or put it under data in topf.yaml"
+
 func needsNode(field string) error {
-	return &refusal{field + " comes from the running node, and an import asks none", putInData}
+	return &templates.Refusal{Message: field + " comes from the running node, and an import asks none", Hint: putInData}
 }
 
 // contexts returns what each node's templates see. They share the cluster's data, as in topf.
@@ -66,7 +69,7 @@ func (s *source) contexts() map[*node]*templateData {
 			Factory: field("factory"), Platform: field("platform"), SecureBoot: secureBoot(n.entry),
 			SchematicID: field("schematicId"), ResolvedSchematicID: n.schematicID,
 			Endpoint: n.Address.Value, Address: n.Address.Value,
-			RuntimeData: runtimeData{strings.TrimPrefix(s.talosVersion(n.entry), "v")},
+			RuntimeData: runtimeData{strings.TrimPrefix(s.running(n), "v")},
 		}
 		if ip, err := netip.ParseAddr(field("ip")); err == nil {
 			seen[n].IP = &ip
@@ -80,6 +83,14 @@ func (s *source) contexts() map[*node]*templateData {
 		contexts[n] = new(cluster)
 	}
 	return contexts
+}
+
+// running returns the version that a node's templates take it to run.
+func (s *source) running(n *node) string {
+	if s.oneVersion && s.compareMinor(n) > 0 {
+		return s.talosVersion(nil)
+	}
+	return s.talosVersion(n.entry)
 }
 
 // setting returns an image setting of a node, or else the cluster's.

@@ -255,9 +255,15 @@ func (t *tracing) branch(b *parse.BranchNode, outer scope) (body, otherwise scop
 	case parse.NodeRange:
 		body["."] = o.field(anyItem)
 		for i, variable := range b.Pipe.Decl {
-			if body[variable.Ident[0]] = body["."]; i == 0 && len(b.Pipe.Decl) == 2 {
-				body[variable.Ident[0]] = o.field(anyKey)
+			held := body["."]
+			if i == 0 && len(b.Pipe.Decl) == 2 {
+				held = o.field(anyKey)
 			}
+			// A name such as $v says less than the key that it is written under.
+			if name := strings.TrimPrefix(variable.Ident[0], "$"); len(name) > 1 {
+				held.name = name
+			}
+			body[variable.Ident[0]] = held
 		}
 	}
 	return body, otherwise

@@ -29,34 +29,73 @@ const topfDisk = "/dev/sda"
 
 // chooseContract takes the minor of talosVersion, as topf does. But topf 0.5 gives Talos 1.14 the documents of 1.13,
 // and only the patches tell which topf is in use.
-func (s *source) chooseContract() {
+func (s *source) chooseContract() error {
 	declared, _ := version.Parse(s.talosVersion(nil))
 	switch {
 	case s.options.Contract != "":
 		s.setContract(s.options.Contract)
-	case declared.Minor > version.Machinery && !slices.ContainsFunc(s.nodes, (*node).needsLaterTopf):
+	case declared.Minor > version.Machinery && !slices.ContainsFunc(s.nodes, s.needsLaterTopf):
 		s.setContract(fmt.Sprintf("v1.%d", version.Machinery))
 		s.note(s.at(yamlnode.Get(s.root, "talosVersion")),
 			"no patch uses a document of Talos 1.14, so talos.contract is v1.%d, as with topf 0.5. "+
 				"If a later topf configured the nodes, import again with --contract %s",
 			version.Machinery, declared.MinorString())
 	}
+	contract, _ := version.Parse(yamlnode.Text(s.draft.Spec, "talos", "contract") + ".0")
 	for _, n := range s.nodes {
-		if own, err := version.Parse(s.talosVersion(n.entry)); err == nil && own.CompareMinor(declared) != 0 {
-			s.note(s.at(yamlnode.Get(n.entry, "talosVersion")), `a cluster has one contract, while "topf apply" `+
-				"gives a node that of the release it runs; the first plan shows any difference")
+		at := s.at(yamlnode.Get(n.entry, "talosVersion"))
+		switch own, _ := version.Parse(s.talosVersion(n.entry)); {
+		case s.compareMinor(n) == 0:
+		case own.CompareMinor(contract) < 0:
+			s.Fail(at, fmt.Sprintf("a cluster has one contract, and %s is too old for the others' %s",
+				n.host(), contract.MinorString()),
+				`finish the upgrade first, or adopt what each node has with "import live"`)
+		case s.running(n) != s.talosVersion(n.entry):
+			s.note(at, "what the templates give this version does not fit contract %s, so %s has what they give "+
+				"the cluster's; the first plan shows any difference", contract.MinorString(), n.host())
+		default:
+			s.note(at, `a cluster has one contract, while "topf apply" gives a node that of the release it runs; `+
+				"the first plan shows any difference")
 		}
 	}
+	return s.Err()
+}
+
+// compareMinor compares a node's declared minor with the cluster's. It is 0 if either is no version.
+func (s *source) compareMinor(n *node) int {
+	own, ownErr := version.Parse(s.talosVersion(n.entry))
+	usual, err := version.Parse(s.talosVersion(nil))
+	if ownErr != nil || err != nil {
+		return 0
+	}
+	return own.CompareMinor(usual)
+}
+
+// asksNewerNode reports whether a template reads the running version of a node that is a minor ahead.
+func (s *source) asksNewerNode() bool {
+	return slices.ContainsFunc(s.nodes, func(n *node) bool {
+		return s.compareMinor(n) > 0 && slices.ContainsFunc(n.results, (*result).asksNode)
+	})
+}
+
+func (r *result) asksNode() bool {
+	return r.template != nil && slices.ContainsFunc(r.template.reads, func(read route) bool {
+		_, ok := read.under("Node", "RuntimeData")
+		return ok
+	})
 }
 
 // needsLaterTopf reports whether the node's files use what topf 0.5 does not know.
-func (n *node) needsLaterTopf() bool {
-	return slices.ContainsFunc(n.results, func(r *result) bool {
-		asksNode := r.template != nil && slices.ContainsFunc(r.template.reads, func(read route) bool {
-			_, ok := read.under("Node", "RuntimeData")
-			return ok
-		})
-		return asksNode || r.class != "" || slices.ContainsFunc(r.documents, func(document *yamlnode.Node) bool {
+func (s *source) needsLaterTopf(n *node) bool {
+	return s.takesNewDocuments(n) ||
+		slices.ContainsFunc(n.results, func(r *result) bool { return r.asksNode() || r.class != "" })
+}
+
+// takesNewDocuments reports whether a node is newer than Talos's library, and has a patch that shows it.
+func (s *source) takesNewDocuments(n *node) bool {
+	own, _ := version.Parse(s.talosVersion(n.entry))
+	return own.Minor > version.Machinery && slices.ContainsFunc(n.results, func(r *result) bool {
+		return slices.ContainsFunc(r.documents, func(document *yamlnode.Node) bool {
 			kind := yamlnode.Text(document, "kind")
 			// The main document has gained nothing, so what is wrong there is a mistake.
 			_, err := loadPatch(document)
@@ -85,13 +124,13 @@ func (s *source) trial() *importer.Draft {
 // topfConfigs returns what topf renders for each node.
 //
 // First it renders a spec that has each node's results as they are, which finds the line of any mistake. That is also
-// the answer for a contract that Talos's library does not generate. For the others, the library does as topf does.
+// the answer for a contract or a document that Talos's library does not know. Otherwise the library does as topf does.
 func (s *source) topfConfigs() ([]importer.Config, error) {
 	configs, err := s.renderResults(true)
 	switch {
 	case err != nil:
 		return nil, err
-	case s.hasNewDocuments():
+	case s.hasNewDocuments(), slices.ContainsFunc(s.nodes, s.takesNewDocuments):
 		unpatched, err := s.renderResults(false)
 		if err != nil || !s.correctOldBlocks(unpatched, configs) {
 			return configs, err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/sops"
 	"github.com/gitopsctl/gitopsctl/internal/spec"
 	"github.com/gitopsctl/gitopsctl/internal/version"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
@@ -238,6 +239,7 @@ func (s *source) describeNodes() {
 		}
 		lines[host.Value] = host.Line
 		if own := text(entry, "talosVersion"); own != nil {
+			own.Value = withV(own.Value)
 			carry(entry, "talosVersion", n.Settings, own, "talosVersion")
 		}
 		comments := []string{entry.HeadComment}
@@ -270,7 +272,7 @@ func (s *source) path(name string) string {
 	return filepath.Join(filepath.Dir(s.options.Path), name)
 }
 
-// readBundle carries the secrets file over as it is, and returns its content.
+// readBundle carries the secrets file over, and returns its content.
 func (s *source) readBundle() *secrets.Bundle {
 	path, at := s.options.SecretFile, s.at(yamlnode.Get(s.root, "secretsPath"))
 	if provider := text(s.root, "secretsProvider"); provider != nil && path == "" {
@@ -290,5 +292,10 @@ func (s *source) readBundle() *secrets.Bundle {
 	if len(spec.ReferenceLines(file.Plain)) > 0 {
 		return nil
 	}
-	return s.CarryBundle(path, file)
+	// Such a file is mostly a copy of what a provider, vals or a key of another kind had kept out of git.
+	if s.options.SecretFile != "" && !sops.IsEncrypted(file.Sealed) {
+		file.Sealed, file.Recipients = nil, s.draft.Vars.File.Recipients
+		return s.CarryBundle(path, importer.SecretsFile, file)
+	}
+	return s.CarryBundle(path, filepath.Base(path), file)
 }

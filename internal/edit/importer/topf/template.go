@@ -9,13 +9,9 @@ import (
 	"strings"
 	gotemplate "text/template"
 	"text/template/parse"
-	"time"
 
-	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/templates"
 )
-
-// maxWritten bounds the results of all templates for all nodes. A cluster may not be larger either.
-const maxWritten = 256 << 20
 
 // template is a Go template that reports, as it runs, which of its actions wrote which text.
 type template struct {
@@ -26,7 +22,7 @@ type template struct {
 	actions []*action
 }
 
-// signal says that an action's output comes next, or that a comment stood here. With neither, it is only a step.
+// signal says that an action's output comes next, or that a comment stood here.
 type signal struct {
 	action  *action
 	comment string
@@ -48,37 +44,26 @@ type piece struct {
 
 func (s *source) parseTemplate(f *file) {
 	const name = "template"
-	text := string(f.Plain)
-	t := &template{signals: map[*byte]signal{}}
-	// The first reading finds unknown functions, and the second keeps the comments.
-	program, err := gotemplate.New(name).Funcs(s.engine.functions).Option("missingkey=error").Parse(text)
-	trees := map[string]*parse.Tree{}
-	if err == nil {
-		parser := parse.New(name)
-		parser.Mode = parse.ParseComments | parse.SkipFuncCheck
-		_, err = parser.Parse(text, "", "", trees)
-	}
-	for treeName, tree := range trees {
-		in := scope{}
-		if treeName == name {
-			in["."], in["$"] = originAt(route{}), originAt(route{})
-		}
-		t.instrument(tree.Root, in, false)
-		if err == nil {
-			_, err = program.AddParseTree(treeName, tree)
-		}
-	}
+	program, err := s.engine.Parse(name, string(f.Plain))
 	if err != nil {
 		s.failTemplate(f, err, "")
 		return
+	}
+	t := &template{program: program.Option("missingkey=error"), signals: map[*byte]signal{}}
+	for _, defined := range program.Templates() {
+		in := scope{}
+		if defined.Name() == name {
+			in["."], in["$"] = originAt(route{}), originAt(route{})
+		}
+		t.instrument(defined.Root, in, false)
 	}
 	if t.tangled {
 		t.conditions = t.reads
 	}
 	if t.stirs {
-		s.engine.stirred = distinct(append(s.engine.stirred, t.reads...))
+		s.stirred = distinct(append(s.stirred, t.reads...))
 	}
-	t.program, f.template = program, t
+	f.template = t
 }
 
 // instrument traces the values of a list, and adds the signals to it.
@@ -91,12 +76,7 @@ func (t *template) instrument(list *parse.ListNode, in scope, looped bool) {
 		t.signals[&text[0]] = what
 		return &parse.TextNode{NodeType: parse.NodeText, Text: text}
 	}
-	branch := func(b *parse.BranchNode) {
-		body, otherwise := t.branch(b, in)
-		t.instrument(b.List, body, looped || b.NodeType == parse.NodeRange)
-		t.instrument(b.ElseList, otherwise, looped)
-	}
-	nodes := []parse.Node{send(signal{})}
+	var nodes []parse.Node
 	for _, n := range list.Nodes {
 		switch n := n.(type) {
 		case *parse.ActionNode:
@@ -109,61 +89,50 @@ func (t *template) instrument(list *parse.ListNode, in scope, looped bool) {
 		case *parse.TemplateNode:
 			t.pipeline(n.Pipe, in)
 			t.tangled = true
-		case *parse.IfNode:
-			branch(&n.BranchNode)
-		case *parse.WithNode:
-			branch(&n.BranchNode)
-		case *parse.RangeNode:
-			branch(&n.BranchNode)
 		}
-		nodes = append(nodes, n, send(signal{}))
+		if b := templates.Branch(n); b != nil {
+			body, otherwise := t.branch(b, in)
+			t.instrument(b.List, body, looped || b.NodeType == parse.NodeRange)
+			t.instrument(b.ElseList, otherwise, looped)
+		}
+		nodes = append(nodes, n)
 	}
 	list.Nodes = nodes
 }
 
 // recording takes a template's output.
 type recording struct {
-	engine   *engine
 	template *template
 	pieces   []piece
-	size     int
 	printing bool
 }
 
 func (r *recording) Write(text []byte) (int, error) {
 	if len(text) == 0 {
+		// The engine's own step ends each action.
+		r.printing = false
 		return 0, nil
 	}
-	what, isSignal := r.template.signals[&text[0]]
-	switch {
-	case isSignal && what == signal{}:
-		r.printing = false
-		return len(text), r.engine.spend(stepCost)
+	switch what, isSignal := r.template.signals[&text[0]]; {
 	case isSignal:
 		r.pieces, r.printing = append(r.pieces, piece{signal: what}), what.action != nil
-		return len(text), r.engine.spend(stepCost)
 	case r.printing:
 		r.pieces[len(r.pieces)-1].text += string(text)
 	default:
 		r.pieces = append(r.pieces, piece{text: string(text)})
-	}
-	r.size, r.engine.written = r.size+len(text), r.engine.written+len(text)
-	if r.size > yamlnode.MaxFileSize || r.engine.written > maxWritten {
-		return 0, errTooMuch
 	}
 	return len(text), nil
 }
 
 // run runs a file's template for a node. It returns nothing after a problem.
 func (s *source) run(f *file, n *node, data *templateData) []piece {
-	s.engine.work, s.engine.deadline = 0, time.Now().Add(maxTime)
-	out := &recording{engine: s.engine, template: f.template}
-	err := f.template.program.Execute(out, data)
+	out := &recording{template: f.template}
+	err := s.engine.Execute(f.template.program, out, data)
 	if err == nil {
 		return out.pieces
 	}
-	_, refused := errors.AsType[*refusal](err)
-	secrets := s.encryptedIn(reach(n.view, slices.Concat(f.template.reads, s.engine.stirred)...)...)
+	_, refused := errors.AsType[*templates.Refusal](err)
+	secrets := s.encryptedIn(reach(n.view, slices.Concat(f.template.reads, s.stirred)...)...)
 	parts := templateError.FindStringSubmatch(err.Error())
 	if len(secrets) > 0 && !refused && !missingKey.MatchString(parts[4]) {
 		// What follows the place may quote a value.
@@ -183,8 +152,8 @@ var missingKey = regexp.MustCompile(`^map has no entry for key "\w+"$`)
 func (s *source) failTemplate(f *file, err error, forNode string) {
 	parts := templateError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[2])
-	if refused, ok := errors.AsType[*refusal](err); ok {
-		s.Fail(f.at(line), refused.message, refused.hint)
+	if refused, ok := errors.AsType[*templates.Refusal](err); ok {
+		s.Fail(f.at(line), refused.Message, refused.Hint)
 		return
 	}
 	s.Fail(f.at(line), "the template fails"+forNode+": "+parts[3]+parts[4], "")
@@ -193,9 +162,9 @@ func (s *source) failTemplate(f *file, err error, forNode string) {
 // readsOf returns all that an action's value can be made from.
 func (s *source) readsOf(t *template, a *action) []route {
 	if t.tangled {
-		return slices.Concat(t.reads, s.engine.stirred)
+		return slices.Concat(t.reads, s.stirred)
 	}
-	return slices.Concat(a.reads, s.engine.stirred)
+	return slices.Concat(a.reads, s.stirred)
 }
 
 // sourceLine returns a function that tells which line of a template gave a line of its result, as far as the text

@@ -89,6 +89,12 @@ link: eth0
 	got.want("w2", "machine.sysctls", "x x x")
 }
 
+func TestAnItemIsNamedAsInTheTemplate(t *testing.T) {
+	newRepository(t, "all/10-a.yaml.tpl",
+		labels(`{{ range $i, $shelf := list .Node.Data.rack }}a{{ $i }}: x{{ $shelf }}{{ end }}`)).
+		convert(Options{}).wantFile("patches/all/10-a.yaml", "a0: x${{ node.vars.shelf }}")
+}
+
 func TestAPatchForSomeNodesKeepsItsPlaceInTheOrder(t *testing.T) {
 	got := newRepository(t,
 		"all/10-a.yaml.tpl", `{{ if hasKey .Node.Data "fast" }}`+san("a")+"{{ end }}",

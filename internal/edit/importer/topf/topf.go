@@ -14,6 +14,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/edit/importer/templates"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
@@ -51,15 +52,34 @@ type source struct {
 	sensitive []string
 	// files holds each patch and schematic by its real path.
 	files  map[fileKey]*file
-	engine *engine
-	vars   variables
+	engine *templates.Engine
+	// oneVersion tells the templates that a node of a newer minor runs the cluster's version.
+	oneVersion bool
+	// stirred is what the templates read that change their data. Any value may come from there.
+	stirred []route
+	vars    variables
 }
 
 // Import reads a topf repository, and returns a spec that renders what topf does.
 // It checks that the fleet at root has room for it, and writes nothing.
 func Import(options Options, root string) (*importer.Draft, error) {
+	s := newSource(options)
+	err := s.convert(root)
+	// What a template gives a node of a newer minor may not fit the cluster's contract.
+	if again := newSource(options); err != nil && s.asksNewerNode() {
+		if again.oneVersion = true; again.convert(root) == nil {
+			return again.draft, nil
+		}
+	}
+	if err != nil {
+		return nil, s.mask(err)
+	}
+	return s.draft, nil
+}
+
+func newSource(options Options) *source {
 	s := &source{
-		options: options, draft: importer.New(options.Folder, options.Path), engine: newEngine(),
+		options: options, draft: importer.New(options.Folder, options.Path), engine: templates.New(nil, putInData),
 		encrypted: map[*yamlnode.Node]string{}, files: map[fileKey]*file{},
 		vars: variables{
 			used: map[*yamlnode.Node]*yamlnode.Node{}, made: map[*node]*yamlnode.Node{},
@@ -70,10 +90,7 @@ func Import(options Options, root string) (*importer.Draft, error) {
 	// The spec may name this disk whatever the user has encrypted.
 	s.draft.Vars.Public = []string{topfDisk}
 	s.Reader, s.draft.KeepReferences = importer.NewReader(s.draft), options.KeepReferences
-	if err := s.convert(root); err != nil {
-		return nil, s.mask(err)
-	}
-	return s.draft, nil
+	return s
 }
 
 func (s *source) convert(root string) error {
@@ -100,7 +117,9 @@ func (s *source) convert(root string) error {
 	if err := s.runPatches(); err != nil {
 		return err
 	}
-	s.chooseContract()
+	if err := s.chooseContract(); err != nil {
+		return err
+	}
 	wanted, err := s.topfConfigs()
 	if err != nil {
 		return err

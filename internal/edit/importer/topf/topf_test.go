@@ -1,6 +1,7 @@
 package topf
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -135,7 +136,7 @@ func TestEachNodeKeepsItsInstaller(t *testing.T) {
 	got.want("w1", "machine.install.image", "factory.test/nocloud-installer-secureboot/"+id+":v1.13.3")
 	got.want("w1", "machine.nodeLabels", "xabab v1.13.2")
 	got.wantFile("schematic.yaml", "# Mine.", "rack=${{ node.vars.rack }}")
-	got.wantFile("cluster.yaml", "talosVersion: 1.13.3", "installImage: example.com/own:${{ vars.tag }}")
+	got.wantFile("cluster.yaml", "talosVersion: v1.13.3", "installImage: example.com/own:${{ vars.tag }}")
 
 	newRepository(t).convert(Options{}).want("w1", "machine.install.image",
 		"factory.talos.dev/metal-installer/"+installer.EmptySchematic+":v1.13.2")
@@ -184,6 +185,14 @@ func TestOnlyOldFieldsMeanTheOldContract(t *testing.T) {
 	got.want("w1", "machine.install.disk", "/dev/vda")
 }
 
+func TestNewDocumentsUnderTheOldContract(t *testing.T) {
+	r := newRepository(t, "all/10-a.yaml", document("SecurityProfileConfig", "workloadIsolation: true"))
+	r.edit("v1.13.2", "v1.14.1")
+	got := r.convert(Options{Contract: "v1.13"})
+	got.want("w1", "SecurityProfileConfig.workloadIsolation", "true")
+	got.want("w1", "machine.install.disk", "/dev/vda")
+}
+
 // newerRepository is on Talos 1.14, with no patch of an old field.
 func newerRepository(t *testing.T, files ...string) repository {
 	t.Helper()
@@ -210,6 +219,49 @@ func TestTheRunningVersionIsTheDeclaredOne(t *testing.T) {
 	got.want("w1", "UnattendedInstallConfig.provisioning", `disk.dev_path == "/dev/sda" false`)
 	got.want("w1", "UnattendedInstallConfig.installer.image",
 		"factory.talos.dev/metal-installer/"+installer.EmptySchematic+":v1.14.1")
+}
+
+func TestANodeWithAVersionOfItsOwn(t *testing.T) {
+	with := func(cluster, own, newer string) repository {
+		r := newRepository(t, "all/00-disk.yaml", "", "all/10-a.yaml.tpl",
+			`{{ if semverCompare ">= 1.14.0-0" (.Node.RuntimeData.TalosVersion | default .TalosVersion) }}`+"\n"+
+				newer+"{{ else }}machine: {kubelet: {extraArgs: {v: 2}}}{{ end }}")
+		r.edit("v1.13.2", cluster, "- host: w1", "- host: w1\n    # renovate: depName=next\n    talosVersion: "+own)
+		return r
+	}
+	kubelet, sysctl := document("KubeletConfig", "extraArgs: {v: 3}"), document("SysctlConfig", "params: {a: b}")
+
+	with("v1.13.2", "1.14.1", sysctl).convert(Options{}, "a cluster has one contract").
+		want("w1", "SysctlConfig.params", "b")
+
+	got := with("v1.13.2", "1.14.1", kubelet).convert(Options{}, "topf.yaml:16: what the templates give this version")
+	got.want("w1", "machine.kubelet.extraArgs", "2")
+	got.wantFile("cluster.yaml", "contract: v1.13", "# renovate: depName=next\n    talosVersion: v1.14.1\n")
+	wantNone(t, got.notes, "a patch pins", "not carried over")
+
+	with("v1.14.1", "v1.13.2", kubelet).refuse(Options{}, "topf.yaml:16: ", "w1 is too old", "import live")
+}
+
+func TestAnOldEncryptionKeyStillReadsOnTheNewContract(t *testing.T) {
+	key := strings.Repeat("A", 43) + "="
+	r := newerRepository(t, "all/10-a.yaml", document("SysctlConfig", "params: {a: b}"))
+	plain, _ := bundle()
+	r.write("secrets.yaml", strings.Replace(string(plain), "secrets:\n",
+		"secrets:\n    aescbcencryptionsecret: "+key+"\n", 1))
+	var listed []string
+	for _, k := range r.convert(Options{}, "aescbc key").configs["cp1"].Documents().StorageKeys() {
+		listed = append(listed, fmt.Sprint(k.Provider, " ", k.Name, " ", k.Secret == key))
+	}
+	wantTexts(t, strings.Join(listed, ", "), "secretbox key2 false, aescbc key1 true, identity")
+}
+
+func TestSecretsFromAProviderAreEncrypted(t *testing.T) {
+	plain, _ := bundle()
+	r := newRepository(t, "dump", string(plain))
+	r.edit("data:\n", "secretsProvider: ./fetch\ndata:\n")
+	got := r.convert(Options{SecretFile: r.old("dump")})
+	got.wantFile("secrets.sops.yaml", "recipient: "+r.recipient)
+	wantNone(t, got.all, "LS0tLS1CRUdJT", "not encrypted")
 }
 
 func TestAnInstallerOfOnesOwnIsNamedInTheSpec(t *testing.T) {

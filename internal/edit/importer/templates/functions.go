@@ -1,4 +1,4 @@
-package topf
+package templates
 
 import (
 	"fmt"
@@ -8,57 +8,25 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	gotemplate "text/template"
-	"time"
+	"text/template"
 
 	"github.com/Masterminds/sprig/v3"
 
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
-// The limits of one run of a template.
-const (
-	// maxWork counts the bytes of each value that is made, and a fixed cost for each step and each call.
-	maxWork  = 64 << 20
-	stepCost = 64
-	callCost = 8 * stepCost
-	// maxTime stops the functions that are slow for their size.
-	maxTime = 10 * time.Second
-)
-
-// refusal is why a template is not run to its end. It quotes no value.
-type refusal struct{ message, hint string }
-
-func (r *refusal) Error() string { return r.message }
-
-const putInData = "write the value in its place, or put it under data in topf.yaml"
-
-var errTooMuch = &refusal{
-	"the template takes too long, or makes too much text",
-	fmt.Sprintf("a result may have %d MiB, and take about 100,000 calls of functions", yamlnode.MaxFileSize>>20),
-}
-
 // unrepeatable matches Sprig's functions that read the environment, the network or the clock, or draw by chance.
 var unrepeatable = regexp.MustCompile(`^(env|expandenv|getHostByName|now|ago|date|date_in_zone|dateInZone|htmlDate.*|` +
 	`toDate|mustToDate|rand.*|uuidv4|shuffle|gen[A-Z].*|bcrypt|htpasswd|encryptAES)$`)
 
-// engine runs templates within the limits, one at a time.
-type engine struct {
-	functions gotemplate.FuncMap
-	work      float64
-	deadline  time.Time
-	// written counts the output of all runs.
-	written int
-	// stirred is what the templates read that change their data. Any value may come from there.
-	stirred []route
-}
-
-func newEngine() *engine {
-	e := &engine{functions: sprig.TxtFuncMap()}
+// New returns an engine that has the given functions in place of Sprig's of the same name.
+// hint says what to do about a value that is not in the repository.
+func New(own template.FuncMap, hint string) *Engine {
+	e := &Engine{functions: sprig.TxtFuncMap()}
 	// These are Go's own, named again so that they are bounded too.
-	maps.Copy(e.functions, gotemplate.FuncMap{
+	maps.Copy(e.functions, template.FuncMap{
 		"print": fmt.Sprint, "printf": fmt.Sprintf, "println": fmt.Sprintln,
-		"html": gotemplate.HTMLEscaper, "js": gotemplate.JSEscaper, "urlquery": gotemplate.URLQueryEscaper,
+		"html": template.HTMLEscaper, "js": template.JSEscaper, "urlquery": template.URLQueryEscaper,
 	})
 	// Sprig gives these in any order, and an import must give the same each time.
 	e.functions["keys"] = func(all ...map[string]any) (keys []string) {
@@ -73,29 +41,25 @@ func newEngine() *engine {
 		}
 		return values
 	}
+	maps.Copy(e.functions, own)
 	for name, function := range e.functions {
 		e.functions[name] = e.bounded(name, reflect.ValueOf(function))
+		if unrepeatable.MatchString(name) && own[name] == nil {
+			e.functions[name] = func(...any) (string, error) {
+				return "", &Refusal{"the result of " + name + " is not in the repository", hint}
+			}
+		}
 	}
 	return e
 }
 
-func (e *engine) spend(work float64) error {
-	if e.work += work; e.work > maxWork || time.Now().After(e.deadline) {
-		return errTooMuch
-	}
-	return nil
-}
-
 // bounded returns a function that pays for its work. The template package turns its panic into an error.
-func (e *engine) bounded(name string, function reflect.Value) any {
-	call, refused := function.Call, unrepeatable.MatchString(name)
+func (e *Engine) bounded(name string, function reflect.Value) any {
+	call := function.Call
 	if function.Type().IsVariadic() {
 		call = function.CallSlice
 	}
 	return reflect.MakeFunc(function.Type(), func(args []reflect.Value) []reflect.Value {
-		if refused {
-			panic(&refusal{"the result of " + name + " is not in the repository", putInData})
-		}
 		if growth(name, args) > maxWork || e.spend(callCost) != nil {
 			panic(errTooMuch)
 		}
@@ -108,7 +72,7 @@ func (e *engine) bounded(name string, function reflect.Value) any {
 }
 
 // payFor spends a value's size, as it would be printed. A value can hold another many times, or itself.
-func (e *engine) payFor(v reflect.Value, depth int) bool {
+func (e *Engine) payFor(v reflect.Value, depth int) bool {
 	e.work += stepCost
 	paid := depth <= yamlnode.MaxDepth
 	switch v.Kind() {
@@ -123,8 +87,8 @@ func (e *engine) payFor(v reflect.Value, depth int) bool {
 			}
 		}
 	case reflect.Struct:
-		if v.Type().PkgPath() == reflect.TypeFor[templateData]().PkgPath() {
-			for i := range v.NumField() {
+		for i := range v.NumField() {
+			if v.Type().Field(i).IsExported() {
 				paid = paid && e.payFor(v.Field(i), depth+1)
 			}
 		}

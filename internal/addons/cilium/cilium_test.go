@@ -155,6 +155,41 @@ func TestTraps(t *testing.T) {
 	}
 }
 
+func TestTrapsReadBothFormsOfTalos114(t *testing.T) {
+	const (
+		noResolver = "{kind: ResolverConfig, $patch: delete}"
+		noPrism    = "{kind: KubePrismConfig, $patch: delete}"
+		forwardOff = "{kind: ResolverConfig, hostDNS: {forwardKubeDNSToHost: false}}"
+		prism      = "{kind: KubePrismConfig, port: 7445}"
+	)
+	features := func(text string) string { return "machine: {features: {" + text + "}}" }
+	for _, test := range []struct {
+		contract string
+		patches  []string
+		// want is the start of the one trap's hint.
+		want string
+	}{
+		{"v1.14", nil, "patch ResolverConfig.hostDNS.forwardKubeDNSToHost"},
+		{"v1.14", []string{forwardOff}, ""},
+		{"v1.14", []string{noResolver}, ""},
+		{"v1.14", []string{noResolver, "{kind: ResolverConfig, nameservers: []}"}, ""},
+		{"v1.13", []string{noResolver}, "patch machine.features.hostDNS"},
+		{"v1.14", []string{features("hostDNS: {$patch: delete}")}, "patch ResolverConfig"},
+		{"v1.14", []string{forwardOff, noPrism}, "leave KubePrismConfig"},
+		{"v1.14", []string{forwardOff, features("kubePrism: {enabled: true}"), noPrism}, ""},
+		{"v1.13", []string{forwardOff, prism, features("kubePrism: {$patch: delete}")}, ""},
+	} {
+		c := onTalos(t, "{bpf: {masquerade: true}}", test.patches...)
+		c.Talos.Contract = test.contract
+		values, err := ValuesOf(c)
+		check(t, err)
+		got := Traps(c, values)
+		if len(got) != min(len(test.want), 1) || len(got) > 0 && !strings.HasPrefix(got[0].Hint, test.want) {
+			t.Errorf("%s %q: got %v, want %q", test.contract, test.patches, got, test.want)
+		}
+	}
+}
+
 func TestRewires(t *testing.T) {
 	for after, want := range map[string]string{
 		"{ipam: {mode: cluster-pool}, routingMode: tunnel, tunnelProtocol: vxlan, MTU: 1400}": "",

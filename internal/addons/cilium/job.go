@@ -181,7 +181,7 @@ func apiPort(c *clusters.Cluster) string {
 		if c.K3s != nil {
 			return k3sconf.APIPort(node.K3sConfig)
 		}
-		return patchedPort(node, "cluster.controlPlane.localAPIServerPort", standard)
+		return patchedPort(c, node, "cluster.controlPlane.localAPIServerPort", standard)
 	}
 	return standard
 }

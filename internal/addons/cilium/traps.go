@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
 // Trap is a value that is known to break a cluster.
@@ -163,10 +164,10 @@ func talosTraps(c *clusters.Cluster, values Values) []Trap {
 			Message: "Talos mounts cgroup v2 itself, and advises against cgroup.autoMount.enabled",
 			Hint:    "remove the value"})
 	}
-	if values.Text("bpf.masquerade") == "true" && anyNode(c, forwardsDNS) {
+	if values.Text("bpf.masquerade") == "true" && anyNode(c, func(n clusters.Node) bool { return forwardsDNS(c, n) }) {
 		traps = append(traps, Trap{Key: "bpf.masquerade", Doubtful: values.Text("bpf.hostLegacyRouting") == "true",
 			Message: "bpf.masquerade breaks CoreDNS while Talos's forwardKubeDNSToHost is on",
-			Hint:    "patch machine.features.hostDNS.forwardKubeDNSToHost to false on every node"})
+			Hint:    fmt.Sprintf("patch %s to false on every node", talosdoc.GeneratedAt(c, dnsForwarding))})
 	}
 	return traps
 }
@@ -178,20 +179,24 @@ func kubePrismTraps(c *clusters.Cluster, values Values) (traps []Trap) {
 		traps = append(traps, Trap{Key: "k8sServicePort",
 			Message: fmt.Sprintf("Cilium reaches the API at %s:%s, but KubePrism does not listen there on every node",
 				host, port),
-			Hint: "leave machine.features.kubePrism on, and keep k8sServicePort equal to its port"})
+			Hint: fmt.Sprintf("leave %s as it is, and keep k8sServicePort equal to KubePrism's port",
+				talosdoc.GeneratedAt(c, kubePrism))})
 	}
 	return traps
 }
 
-func forwardsDNS(node clusters.Node) bool {
-	return staysOn(node, "machine.features.hostDNS.enabled") &&
-		staysOn(node, "machine.features.hostDNS.forwardKubeDNSToHost")
+const (
+	dnsForwarding = "machine.features.hostDNS.forwardKubeDNSToHost"
+	kubePrism     = "machine.features.kubePrism.enabled"
+)
+
+func forwardsDNS(c *clusters.Cluster, node clusters.Node) bool {
+	return staysOn(c, node, "machine.features.hostDNS.enabled") && staysOn(c, node, dnsForwarding)
 }
 
 func servesAPI(c *clusters.Cluster, node clusters.Node, port string) bool {
 	if node.Role == clusters.ControlPlane && port == apiPort(c) {
 		return true
 	}
-	return staysOn(node, "machine.features.kubePrism.enabled") &&
-		patchedPort(node, "machine.features.kubePrism.port", "7445") == port
+	return staysOn(c, node, kubePrism) && patchedPort(c, node, "machine.features.kubePrism.port", "7445") == port
 }

@@ -55,7 +55,7 @@ func Outgrown(c *clusters.Cluster, ciliumTakesNodeRanges bool) *clusters.Problem
 func check(c *clusters.Cluster, ciliumTakesNodeRanges bool) *checker {
 	k := &checker{cluster: c}
 	for _, node := range controlPlanes(c) {
-		k.node, k.patched = node, talosdoc.PatchesOf(node)
+		k.node, k.patched = node, talosdoc.PatchesOf(k.cluster, node)
 		k.Network = networkOn(c, k.patched)
 		if !k.checkList(k.Pods, "Pod") || !k.checkList(k.Services, "Service") {
 			continue
@@ -185,7 +185,7 @@ func (k *checker) checkOverlaps(podsUseNodeRanges bool) {
 			if k.cluster.Talos != nil {
 				harm = "Talos does not use it as the node's own"
 			}
-			k.note(k.cluster.Talos != nil && !choosesAddress(node), "nodes."+node.Name+".address",
+			k.note(k.cluster.Talos != nil && !k.choosesAddress(node), "nodes."+node.Name+".address",
 				"choose kubernetes.podCIDRs and kubernetes.serviceCIDRs outside the nodes' network",
 				"the address of %s is in the cluster's range %s, so %s", node.Name, list.Prefixes[i], harm)
 			break
@@ -194,8 +194,8 @@ func (k *checker) checkOverlaps(podsUseNodeRanges bool) {
 }
 
 // choosesAddress reports whether a Talos node's kubelet is told which of the node's addresses to take.
-func choosesAddress(node clusters.Node) bool {
-	_, patch := talosdoc.PatchesOf(node).At("machine.kubelet.nodeIP.validSubnets")
+func (k *checker) choosesAddress(node clusters.Node) bool {
+	_, patch := talosdoc.PatchesOf(k.cluster, node).At("machine.kubelet.nodeIP.validSubnets")
 	return len(node.Kubelet.NodeIPSubnets) > 0 || patch != ""
 }
 

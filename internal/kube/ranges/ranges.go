@@ -104,7 +104,7 @@ func Of(c *clusters.Cluster) Network {
 	if all := controlPlanes(c); len(all) > 0 {
 		first = all[0]
 	}
-	return networkOn(c, talosdoc.PatchesOf(first))
+	return networkOn(c, talosdoc.PatchesOf(c, first))
 }
 
 func networkOn(c *clusters.Cluster, patched talosdoc.Patched) Network {

@@ -130,13 +130,23 @@ func TestLegacyUndoesRaised(t *testing.T) {
 }
 
 func TestPatchesAreReadInEitherForm(t *testing.T) {
+	const (
+		pods         = "cluster.network.podSubnets"
+		network      = "{kind: KubeNetworkConfig, podSubnets: [a]}"
+		noOldNetwork = "cluster: {network: {$patch: delete}}"
+	)
 	for _, test := range []struct{ patch, path, want string }{
-		{"{kind: KubeNetworkConfig, podSubnets: [a]}", "cluster.network.podSubnets", "a at podSubnets"},
+		{network, pods, "a at podSubnets"},
 		{"{kind: KubePrismConfig, $patch: delete}", "machine.features.kubePrism.enabled", "false at "},
 		{"{kind: KubeFlannelCNIConfig, $patch: delete}", string(CNI), "none at "},
 		{"{kind: KubeProxyConfig, enabled: false}", "cluster.proxy.disabled", "true at enabled"},
 		{"{kind: KubeSchedulerConfig, extraArgs: {a: b}}", "cluster.scheduler.extraArgs.a", "b at extraArgs.a"},
 		{"{kind: KubeSchedulerConfig, extraArgs: {a: b}}", "cluster.apiServer.extraArgs.a", " at "},
+
+		// The form that is left counts, whichever patch comes last.
+		{network + "\n---\n" + noOldNetwork, pods, "a at 0.podSubnets"},
+		{noOldNetwork + "\n---\n{kind: KubeNetworkConfig, dnsDomain: a}", pods, " at "},
+		{network + "\n---\n{kind: KubeNetworkConfig, $patch: delete}", pods, " at "},
 	} {
 		documents, _ := yamlnode.Read([]byte(test.patch))
 		value, field := Patched{node: "n", patches: [][]*yamlnode.Node{documents}}.At(test.path)

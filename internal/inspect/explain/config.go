@@ -21,8 +21,50 @@ func (e *explainer) fromConfig(path string) ([]Answer, error) {
 	if err != nil {
 		return nil, err
 	}
+	if answers := e.inDocuments(file.Documents, path); answers != nil {
+		return answers, nil
+	}
 	var answers []Answer
-	for _, document := range file.Documents {
+	for _, home := range newHomes(path) {
+		kind, _ := talosdoc.Path(home).Split()
+		if !slices.ContainsFunc(file.Documents, func(d *yamltree.Node) bool { return d.Get("kind").Text() == kind }) {
+			continue
+		}
+		found := e.inDocuments(file.Documents, home)
+		if found == nil {
+			found = e.removal(home)
+		}
+		answers = append(answers, found...)
+	}
+	if answers == nil {
+		return e.removal(path), nil
+	}
+	return answers, nil
+}
+
+// newHomes returns where Talos 1.14 has a field of the main document, or each field of a block.
+func newHomes(path string) (homes []string) {
+	if move, rest, moved := talosdoc.MoveAbove(path); moved {
+		return []string{string(move.New) + rest}
+	}
+	for _, move := range talosdoc.Moves {
+		home := string(move.New)
+		if move.Old != move.Field() {
+			home = move.Kind()
+		}
+		if _, inBlock := within(string(move.Old), path); inBlock && !slices.Contains(homes, home) {
+			homes = append(homes, home)
+		}
+	}
+	// A whole document has its fields.
+	return slices.DeleteFunc(slices.Clone(homes), func(home string) bool {
+		kind, keys := talosdoc.Path(home).Split()
+		return len(keys) > 0 && slices.Contains(homes, kind)
+	})
+}
+
+func (e *explainer) inDocuments(documents []*yamltree.Node, path string) (answers []Answer) {
+	for _, document := range documents {
 		id := documentID(document)
 		inner, ok := within(path, id)
 		if kind := document.Get("kind").Text(); path == kind {
@@ -32,16 +74,7 @@ func (e *explainer) fromConfig(path string) ([]Answer, error) {
 			answers = append(answers, e.leaves(document, inner, n)...)
 		}
 	}
-	// An old path is answered from where the setting is.
-	move, rest, moved := talosdoc.MoveAbove(path)
-	holds := func(document *yamltree.Node) bool { return document.Get("kind").Text() == move.Kind() }
-	if answers == nil && moved && slices.ContainsFunc(file.Documents, holds) {
-		return e.fromConfig(string(move.New) + rest)
-	}
-	if answers == nil {
-		return e.removal(path), nil
-	}
-	return answers, nil
+	return answers
 }
 
 // removal explains a path that a patch or a null took out of the config.

@@ -106,6 +106,10 @@ func TestTheDocumentsOfTalos114(t *testing.T) {
 
 		"cluster.scheduler.image": "registry.k8s.io/kube-scheduler:v1.34.3 | set at line 4 (kubernetes.version)",
 		"KubePrismConfig.port":    "7445 | a generated default of contract v1.14, which line 3 selects",
+
+		"cluster.controllerManager": "registry.k8s.io/kube-controller-manager:v1.34.3 | " +
+			"set at line 4 (kubernetes.version)",
+		"cluster.serviceAccount": "(sensitive) | set at line 3 (talos.secrets)",
 	})
 }
 

@@ -9,11 +9,15 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // GuardsSecret reports whether a blocker of a Diff is about a CA, a token or a key. Ciphertext cannot tell whether one
 // of those changes, since it also differs when a file is encrypted anew.
 func GuardsSecret(blocker plan.Blocker) bool {
+	if blocker.Hint == lostProvider.Hint || blocker.Hint == newWriter.Hint {
+		return false
+	}
 	return slices.ContainsFunc(talosdoc.Rows, func(row *talosdoc.Row) bool {
 		return row.Guard != nil && row.Guard.Secret && row.Guard.Blocker == blocker.Name
 	})
@@ -25,7 +29,8 @@ func blockers(before, after *Config, r *redact.Redactor) []plan.Blocker {
 	changed := map[*talosdoc.Guard][]string{}
 	var found []plan.Blocker
 	for _, row := range talosdoc.Rows {
-		if row.Guard == nil || !isTold(row, before, after) {
+		if row.Guard == nil || !isTold(row, before, after) ||
+			row.Path == talosdoc.CNI && (takesOverCNI(before, after) || takesOverCNI(after, before)) {
 			continue
 		}
 		from, to := before, after
@@ -57,6 +62,20 @@ func isTold(row *talosdoc.Row, configs ...*Config) bool {
 		return row.Guard == talosdoc.StorageKeyGuard && c.documents.Has(talosdoc.EncryptionKind) ||
 			row.Path == talosdoc.CNI && c.documents.Has(talosdoc.NetworkKind) && !c.documents.IsControlPlane()
 	})
+}
+
+// takesOverCNI reports whether a config without a CNI applies the manifests of another's custom one. The documents of
+// Talos 1.14 have no other way to say it.
+func takesOverCNI(c, custom *Config) bool {
+	urls := yamlnode.Texts(custom.documents.Get("cluster.network.cni.urls"))
+	if len(urls) == 0 || !c.documents.Has(talosdoc.NetworkKind) || c.documents.Has(talosdoc.FlannelKind) {
+		return false
+	}
+	applied := map[string]bool{}
+	for _, url := range c.documents.Holding(talosdoc.ManifestURL) {
+		applied[url.Value] = true
+	}
+	return !slices.ContainsFunc(urls, func(url string) bool { return !applied[url] })
 }
 
 // changedIssuer blocks a new issuer of tokens beside the same endpoint, which has a blocker of its own.

@@ -35,10 +35,16 @@ func (c documentChange) rules() talosdoc.Rules {
 	if rules.OnceOpen && (c.before.field(c.keys[0]) == nil || c.after.field(c.keys[0]) == nil) {
 		rules = talosdoc.RulesAt(c.kind, c.keys[0])
 	}
-	if rules.NewAtOnce && c.before == nil {
+	if rules.NewAtOnce && c.before == nil || rules.IdleWhenOff && c.before.isOff() && c.after.isOff() {
 		rules.Effect = talosdoc.Live
 	}
 	return rules.On(c.minor)
+}
+
+// isOff reports whether a document is absent, or has no value but false.
+func (t *tree) isOff() bool {
+	return t == nil || t.value == "false" ||
+		t.is(mapping) && !slices.ContainsFunc(t.children(), func(child *tree) bool { return !child.isOff() })
 }
 
 func differOnlyInLiveItem(before, after *tree, row *talosdoc.Row) bool {

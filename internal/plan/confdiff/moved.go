@@ -41,6 +41,23 @@ func (diff *Diff) alike(before, after *Config) (_, _ *Config) {
 	return configOf(old), configOf(wanted)
 }
 
+// dropBlanks removes what machinery writes for the fields that have moved out of a block which stays.
+func (diff *Diff) dropBlanks(main *tree) {
+	for _, move := range talosdoc.Moves {
+		if !slices.Contains(diff.Moved, move.Kind()) {
+			continue
+		}
+		_, keys := move.Field().Split()
+		// The sections themselves stay.
+		for ; len(keys) > 1; keys = keys[:len(keys)-1] {
+			value := main.field(keys...)
+			if value.isEmpty() || value.is(text) && value.value == "" || value.is(literal) && value.value == "null" {
+				delete(main.field(keys[:len(keys)-1]...).fields, keys[len(keys)-1])
+			}
+		}
+	}
+}
+
 // size counts the values in the documents of a kind.
 func (c *Config) size(kind string) (values int) {
 	for _, d := range c.documents.OfKind(kind) {

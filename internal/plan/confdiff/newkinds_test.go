@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 )
 
 const (
@@ -98,6 +100,29 @@ func TestChangesInNewKinds(t *testing.T) {
 			moves + "KubeProxyConfig\nchange kube-proxy takes flags>reads a ConfigMap",
 		},
 		{"cluster: {proxy: {disabled: true}}", "KubeProxyConfig {enabled: false}", moves + "KubeProxyConfig"},
+		{
+			"machine: {install: {image: a}}",
+			"UnattendedInstallConfig {installer: {image: a}, provisioning: {wipe: false}}",
+			moves + "UnattendedInstallConfig\nremove machine.install.grubUseUKICmdline false>",
+		},
+		{
+			"cluster: {network: {podSubnets: [10.1.0.0/16], cni: {name: custom, urls: ['https://a.test']}}}",
+			"KubeNetworkConfig {podSubnets: [10.1.0.0/16]}",
+			moves + "KubeNetworkConfig\nremove cluster.network.cni.name custom>\n" +
+				"remove cluster.network.cni.urls https://a.test>",
+		},
+		// Beside the old block, the API server does not read the document.
+		{
+			"machine: {sysctls: {a: b}}",
+			"SysctlConfig {params: {a: b}} + KubeAuthenticationConfig {configuration: {a: b}}",
+			moves + "SysctlConfig",
+		},
+		{
+			"KubeAPIServerConfig {image: a, startupProbes: false} + KubeAuthenticationConfig {configuration: {a: b}}",
+			"cluster: {apiServer: {image: a}} + KubeAuthenticationConfig {configuration: {a: b}}",
+			"change (settings that move) KubeAPIServerConfig>the main document\n" +
+				"remove KubeAuthenticationConfig.configuration.a b>",
+		},
 	} {
 		if got := told(diffOn14(t, test.before, test.after).Changes); got != test.want {
 			t.Errorf("%s to %s gives\n%s\nwant\n%s", test.before, test.after, got, test.want)
@@ -113,6 +138,10 @@ func TestEffectsOfNewKinds(t *testing.T) {
 		{"KernelModuleConfig/a {}", "", "reboot"},
 		{"machine: {kernel: {modules: [{name: a}]}}", "KernelModuleConfig/a {}", ""},
 		{"", "SecurityProfileConfig {workloadIsolation: true}", "reboot"},
+		{"SecurityProfileConfig {workloadIsolation: true}", "SecurityProfileConfig {}", "reboot"},
+		{"", "SecurityProfileConfig {workloadIsolation: false}", ""},
+		{"SecurityProfileConfig {}", "", ""},
+		{"", "SecurityProfileConfig {fieldOfTheFuture: a}", "reboot"},
 		{"", "EtcFileConfig/a {contents: b} + CRICustomizationConfig/a {content: b}", ""},
 		{"", "BGPInstanceConfig/a {localASN: 1}", "trial"},
 		{"", "VethConfig/a {peer: {name: b}}", "trial"},
@@ -136,8 +165,11 @@ func TestBlockersFollowTheirValues(t *testing.T) {
 		network  = " + KubeNetworkConfig {podSubnets: [10.244.0.0/16], serviceSubnets: [10.96.0.0/12]}"
 		endpoint = controlPlane + " + KubeClusterConfig {clusterName: a, endpoint: 'https://a:6443'}"
 		plain    = "{identity: {}}"
+		custom   = controlPlane + " + cluster: {network: {cni: {name: custom, urls: ['https://a.test/cni']}}}"
+		manifest = " + KubeExternalManifestConfig/cni {url: 'https://a.test/cni'}"
 	)
 	box, cbc := key("secretbox", "key2", "s"), key("aescbc", "key1", "a")
+	boxed := func(entries string) string { return strings.Replace(providers(box), "[secrets]", entries, 1) }
 	for _, test := range []struct{ before, after, want string }{
 		{"cluster: {ca: {crt: " + base64A + "}}", "KubeAPIServerCAConfig {acceptedCAs: [" + pemA + "]}", ""},
 		{"cluster: {ca: {crt: " + base64A + "}}", "KubeAPIServerCAConfig {acceptedCAs: [" + pemB + "]}", "ca"},
@@ -158,6 +190,10 @@ func TestBlockersFollowTheirValues(t *testing.T) {
 		{controlPlane + " + cluster: {network: {}}", controlPlane + network, "cni"},
 		{controlPlane + " + cluster: {network: {cni: {name: none}}}", controlPlane + network, ""},
 		{"KubeFlannelCNIConfig {backendType: vxlan}", "KubeFlannelCNIConfig {backendType: wireguard}", "cni"},
+		{custom, controlPlane + network + manifest, ""},
+		{controlPlane + network + manifest, custom, ""},
+		{custom, controlPlane + network, "cni"},
+		{custom, controlPlane + network + manifest + " + KubeFlannelCNIConfig {backendType: vxlan}", "cni"},
 		// A worker's config no longer says.
 		{"cluster: {network: {cni: {name: none}}}", network, ""},
 
@@ -171,6 +207,10 @@ func TestBlockersFollowTheirValues(t *testing.T) {
 		{providers(box + ", " + cbc), providers(cbc + ", " + box), ""},
 		{providers(box), strings.Replace(providers(box), "[secrets]", "[secrets, configmaps]", 1), "encryption-key"},
 		{providers(box), controlPlane + " + cluster: {secretboxEncryptionSecret: s}", ""},
+		{providers(box), boxed("[secrets.]"), ""},
+		{boxed("['*.*']"), boxed("[secrets, '*.apps'], providers: [" + box + "]}, {resources: ['*.*']"), ""},
+		{boxed("['*.*']"), boxed("[secrets], providers: [" + plain + "]}, {resources: ['*.*']"), "encryption-key"},
+		{boxed("['*.']"), boxed("[secrets], providers: [" + plain + "]}, {resources: ['*.']"), "encryption-key"},
 	} {
 		var names []string
 		for _, b := range diffOn14(t, test.before, test.after).Blockers {
@@ -178,6 +218,23 @@ func TestBlockersFollowTheirValues(t *testing.T) {
 		}
 		if got := strings.Join(names, " "); got != test.want {
 			t.Errorf("%s to %s is blocked by %q, want %q", test.before, test.after, got, test.want)
+		}
+	}
+}
+
+// Without the age key, two ciphertexts of one key differ. Its name is plain all the same.
+func TestOnlyAKeysValueIsInDoubt(t *testing.T) {
+	box := key("secretbox", "key2", "s")
+	for after, inDoubt := range map[string]bool{
+		key("secretbox", "key2", "t"):           true,
+		key("secretbox", "key1", "t"):           false,
+		key("secretbox", "hidden-name", "s"):    true,
+		key("aesgcm", "key3", "t") + ", " + box: false,
+	} {
+		old, wanted := both(t, providers(box), providers(after))
+		found := old.Diff(wanted, redact.New("hidden-name")).Blockers
+		if len(found) != 1 || GuardsSecret(found[0]) != inDoubt {
+			t.Errorf("%s: got %v, want one whose doubt is %t", after, found, inDoubt)
 		}
 	}
 }

@@ -70,6 +70,10 @@ func (diff *Diff) addDocument(minor int, id string, before, after *tree, r *reda
 	if after == nil && !(talosdoc.Document{APIVersion: v1alpha1.Version, Kind: kind}).Known() {
 		diff.Warnings = append(diff.Warnings, r.Text("removes "+id+", a kind of document that gitopsctl does not know"))
 	}
+	if kind == talosdoc.Main {
+		diff.dropBlanks(before)
+		diff.dropBlanks(after)
+	}
 	markSecrets(kind, before)
 	markSecrets(kind, after)
 	var liveLists []*talosdoc.Row

@@ -1,6 +1,8 @@
 package talosdoc
 
 import (
+	"strings"
+
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
@@ -30,6 +32,10 @@ func (c Config) StorageKeys() (keys []StorageKey) {
 	}
 	for _, entry := range yamlnode.Items(settings, "resources") {
 		for _, resource := range yamlnode.Texts(entry, "resources") {
+			// The core group has no name, so only its wildcard needs the dot.
+			if resource != "*." {
+				resource = strings.TrimSuffix(resource, ".")
+			}
 			for _, provider := range yamlnode.Items(entry, "providers") {
 				for kind, own := range yamlnode.Fields(provider) {
 					listed := yamlnode.Items(own, "keys")

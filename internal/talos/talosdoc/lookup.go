@@ -63,7 +63,7 @@ func (r *Rules) refine(by Rules) {
 	r.Effect = cmp.Or(by.Effect, r.Effect)
 	r.BeforeUpgrade = r.BeforeUpgrade || by.BeforeUpgrade
 	r.WithUpgrade, r.OnceOpen = r.WithUpgrade || by.WithUpgrade, r.OnceOpen || by.OnceOpen
-	r.NewAtOnce = r.NewAtOnce || by.NewAtOnce
+	r.NewAtOnce, r.IdleWhenOff = r.NewAtOnce || by.NewAtOnce, r.IdleWhenOff || by.IdleWhenOff
 	r.LiveSince = cmp.Or(by.LiveSince, r.LiveSince)
 	if by.Note != "" {
 		r.Note, r.AddsAtOnce = by.Note, by.AddsAtOnce

@@ -64,7 +64,21 @@ func Alike(a, b Config) (_, _ Config, moved []string) {
 		return a, b, nil
 	}
 	chosen := func(kind string) bool { return slices.Contains(moved, kind) }
+	a, b = a.withoutIgnoredAuthentication(), b.withoutIgnoredAuthentication()
 	return a.Raised(chosen, b...), b.Raised(chosen, a...), moved
+}
+
+// IgnoresAuthentication reports whether the API server is not told of the config's KubeAuthenticationConfig.
+func (c Config) IgnoresAuthentication() bool {
+	return c.Has(AuthenticationKind) && !c.Has(APIServerKind) &&
+		c.Get("cluster.apiServer.extraArgs.authentication-config") == nil
+}
+
+func (c Config) withoutIgnoredAuthentication() Config {
+	if !c.IgnoresAuthentication() {
+		return c
+	}
+	return slices.DeleteFunc(slices.Clone(c), func(d Document) bool { return d.Kind == AuthenticationKind })
 }
 
 // countOld counts the values of the main document that a kind could hold.
@@ -367,28 +381,29 @@ func raiseCoreDNS(r *raising) {
 	}
 }
 
-// named returns a new document with a value at a key. It has the name of the other side's document in which the same
-// text stands at a path below that key.
-func (r *raising) named(value *yaml.Node, key string, path ...string) Document {
-	name := ""
-	for _, d := range r.other {
-		if d.Kind == r.kind && yamlnode.Text(yamlnode.Get(d.Node, key), path...) == yamlnode.Text(value, path...) {
-			name = d.Name
-		}
+// namer returns a function that makes a new document with a value at a key. That has the name of the other side's
+// document in which the same text stands at a path below the key.
+func (r *raising) namer(key string, path ...string) func(value *yaml.Node) Document {
+	names := map[string]string{}
+	for _, d := range r.other.OfKind(r.kind) {
+		names[yamlnode.Text(yamlnode.Get(d.Node, key), path...)] = d.Name
 	}
-	d := NewDocument(r.kind, name)
-	yamlnode.Put(d.Node, key, value)
-	return d
+	return func(value *yaml.Node) Document {
+		d := NewDocument(r.kind, names[yamlnode.Text(value, path...)])
+		yamlnode.Put(d.Node, key, value)
+		return d
+	}
 }
 
 func raiseURLs(r *raising) {
 	const listed, ofCNI, headers = "cluster.extraManifests", "cluster.network.cni.urls", "cluster.extraManifestHeaders"
-	r.moveEach(ofCNI, func(url *yaml.Node) Document { return r.named(url, "url") })
+	named := r.namer("url")
+	r.moveEach(ofCNI, named)
 	if r.before.Get(ofCNI) != nil && r.get(ofCNI) == nil {
 		r.take(CNI)
 	}
 	r.moveEach(listed, func(url *yaml.Node) Document {
-		d := r.named(url, "url")
+		d := named(url)
 		yamlnode.Set(d.Node, r.get(headers), "headers")
 		return d
 	})
@@ -398,5 +413,5 @@ func raiseURLs(r *raising) {
 }
 
 func raisePods(r *raising) {
-	r.moveEach("machine.pods", func(pod *yaml.Node) Document { return r.named(pod, "pod", "metadata", "name") })
+	r.moveEach("machine.pods", r.namer("pod", "metadata", "name"))
 }

@@ -94,6 +94,8 @@ type Rules struct {
 	AddsAtOnce bool
 	// NewAtOnce makes a document that was not there before live, whatever the effect of a later change is.
 	NewAtOnce bool
+	// IdleWhenOff makes a change live if the document turns nothing on, before or after.
+	IdleWhenOff bool
 }
 
 // Effect is what it takes for a change to hold. The zero value leaves it to a shorter path.

@@ -128,7 +128,7 @@ var newKindsTable = []Row{
 	{Path: DiscoveryServiceKind},
 	{Path: InstallKind, Rules: Rules{Note: "has no effect until a reinstall"}},
 	{Path: InstallKind + ".installer.image", Holds: Image},
-	{Path: "SecurityProfileConfig", Rules: atBoot},
+	{Path: "SecurityProfileConfig", Rules: Rules{Effect: AtBoot, IdleWhenOff: true}},
 	{Path: ModuleKind, Rules: Rules{Effect: AtBoot, NewAtOnce: true}},
 	{Path: "SysctlConfig"},
 	{Path: "SysfsConfig"},

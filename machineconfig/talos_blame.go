@@ -14,6 +14,9 @@ const (
 	maxBuilds  = 48
 )
 
+// maxLines is how many of a node's findings get their line. Each costs a search of the whole patch.
+const maxLines = 200
+
 // inquiry finds the patches that brought one node's findings about.
 type inquiry struct {
 	cluster *talosCluster
@@ -26,6 +29,8 @@ type inquiry struct {
 	messages map[int]map[string]bool
 	// builds counts a build with many trips through JSON as several.
 	builds int
+	// lines counts the findings whose line was looked for.
+	lines int
 }
 
 // suspects says that a finding is absent with the first clear patches, and present with the first guilty ones.
@@ -49,7 +54,11 @@ func (q *inquiry) blame(f finding) (finding, bool) {
 		return f, !guessed
 	}
 	if s.guilty-s.clear == 1 {
-		f.position = q.cluster.positionOf(f, q.node, s.clear)
+		located := f
+		if q.lines++; q.lines > maxLines {
+			located = finding{}
+		}
+		f.position = q.cluster.positionOf(located, q.node, s.clear)
 	}
 	return f, q.unjudged[s.guilty] == q.unjudged[max(s.clear, 0)]
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc/newkinds"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -32,13 +33,12 @@ func (t *talosCluster) check(node *clusters.Node, d *draft) []finding {
 	}
 	findings := slices.Concat(t.validate(node, d), checkRole(node, d), checkLinks(node, d), t.checkVIPs(node, d),
 		checkLabels(node, main), t.checkKubelet(main), t.checkControlPlane(node, d), checkRegistries(d),
-		t.checkLists(main), checkFiles(main), checkInstaller(node), t.checkSystemVolumes(d))
+		t.checkLists(main), checkFiles(main), checkInstaller(node), t.checkSystemVolumes(d),
+		t.checkImages(node, d))
 	if d.written == nil {
 		return findings
 	}
-	for i := range findings {
-		findings[i] = d.relocate(findings[i])
-	}
+	d.relocate(findings)
 	return slices.Concat(t.checkNewKinds(node, d), findings)
 }
 
@@ -48,8 +48,7 @@ func (t *talosCluster) validate(node *clusters.Node, d *draft) []finding {
 	var findings []finding
 	for _, message := range messagesOf(err) {
 		f := explain(message)
-		if f.field == "installDisk" && d.written.Has(talosdoc.InstallKind) {
-			// That document has a rule of its own.
+		if t.isOutdated(f, d) {
 			continue
 		}
 		if f.field == "installDisk" && t.newForm && d.main().MachineConfig.MachineInstall == nil {
@@ -64,6 +63,13 @@ func (t *talosCluster) validate(node *clusters.Node, d *draft) []finding {
 		findings = append(findings, finding{warning: true, message: message})
 	}
 	return findings
+}
+
+// isOutdated reports whether machinery refuses something that Talos 1.14 judges by another rule.
+func (t *talosCluster) isOutdated(f finding, d *draft) bool {
+	return f.field == "installDisk" && d.written.Has(talosdoc.InstallKind) ||
+		strings.Contains(f.message, "discovery service path") && d.written.Has(talosdoc.DiscoveryServiceKind) ||
+		t.version.Minor >= newkinds.Since && newkinds.LacksDiskField(f.message)
 }
 
 // explanations relate machinery's messages to the spec.

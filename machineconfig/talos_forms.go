@@ -48,6 +48,72 @@ func (t *talosCluster) checkConflicts(node *clusters.Node, d *draft) (findings [
 	return findings
 }
 
+// checkOverruled finds the old fields that a node takes beside their document, and then does not use.
+func (t *talosCluster) checkOverruled(node *clusters.Node, d *draft) (findings []finding) {
+	overruled := func(field string, by talosdoc.Path) {
+		findings = append(findings, finding{
+			warning: true, path: field, hint: "write it there",
+			message: fmt.Sprintf("%s has no effect, since %s overrides it", field, by),
+		})
+	}
+	for _, old := range []talosdoc.Path{"machine.sysctls", "machine.sysfs"} {
+		move, _ := talosdoc.MoveOf(old)
+		wins := map[string]string{}
+		for key, value := range yamlnode.Fields(d.written.Get(move.New)) {
+			wins[key.Value] = value.Value
+		}
+		for key, value := range yamlnode.Fields(d.written.Get(old)) {
+			// A patch is meant to override the spec's own.
+			fromSpec := !t.newForm && old == "machine.sysctls" && node.Sysctls[key.Value] == value.Value
+			if winner, has := wins[key.Value]; has && winner != value.Value && !fromSpec {
+				overruled(string(old)+"."+key.Value, move.New)
+			}
+		}
+	}
+	for _, whole := range []talosdoc.Move{
+		{Old: "machine.udev.rules", New: "UdevRulesConfig"},
+		{Old: "cluster.acceptedCAs", New: talosdoc.CAKind},
+		{Old: "cluster.apiServer.authorizationConfig", New: talosdoc.AuthorizerKind},
+	} {
+		if d.written.Has(whole.Kind()) && d.written.Get(whole.Old) != nil {
+			overruled(string(whole.Old), whole.New)
+		}
+	}
+	return findings
+}
+
+// checkIgnored finds the settings that a mix of both forms leaves without a reader.
+func (t *talosCluster) checkIgnored(node *clusters.Node, d *draft) (findings []finding) {
+	c := d.written
+	isPatched := func(document config.Document) bool {
+		_, generated := t.written.Load(document)
+		return !generated && document.Kind() == talosdoc.AuthenticationKind
+	}
+	if node.Role == clusters.ControlPlane && c.IgnoresAuthentication() && slices.ContainsFunc(d.decoded, isPatched) {
+		findings = append(findings, finding{
+			warning: true, missing: true, moved: place{document: talosdoc.AuthenticationKind},
+			message: talosdoc.AuthenticationKind + " has no effect without a " + talosdoc.APIServerKind,
+			hint:    "beside cluster.apiServer, the API server goes by its oidc- and anonymous-auth arguments",
+		})
+	}
+	const seccomp = "defaultRuntimeSeccompProfileEnabled"
+	if t.newForm && c.Get("machine.kubelet") != nil && !c.Has(talosdoc.KubeletKind) &&
+		c.Get("machine.kubelet."+seccomp) == nil {
+		findings = append(findings, finding{
+			warning: true, missing: true, path: "machine.kubelet",
+			message: "without " + seccomp + " in machine.kubelet, pods have no seccomp profile by default",
+			hint:    "the deleted KubeletConfig had it; set it to true, and disableManifestsDirectory too",
+		})
+	}
+	if len(node.Kubelet.NodeIPSubnets) > 0 && c.Has(talosdoc.KubeletKind) && !c.Has(talosdoc.NodeKind) {
+		findings = append(findings, finding{
+			warning: true, missing: true, field: "kubelet.nodeIPSubnets", moved: place{document: talosdoc.KubeletKind},
+			message: "kubelet.nodeIPSubnets has no effect beside a KubeletConfig, unless there is a KubeNodeConfig",
+		})
+	}
+	return findings
+}
+
 // generates reports whether a field of the main document is there before any patch.
 func (t *talosCluster) generates(node *clusters.Node, field talosdoc.Path) bool {
 	generated, _ := t.generateByMachinery(node)

@@ -92,3 +92,15 @@ func TestTalosNamesTheOneWrongPatchOfMany(t *testing.T) {
 		}
 	}
 }
+
+func TestTalosLooksForTheLinesOfOnlyTheFirstFindings(t *testing.T) {
+	empty := "---\n" + document("KubeInlineManifestConfig/m%d")
+	warnings := on14(repeated(maxLines+1, empty)).render(t).Warnings
+	if len(warnings) != maxLines+1 {
+		t.Fatalf("got %d warnings", len(warnings))
+	}
+	if last, beyond := warnings[maxLines-1].Position, warnings[maxLines].Position; last.Line != 4*maxLines-1 ||
+		beyond.File != last.File || beyond.Line > 2 {
+		t.Errorf("the last two are at %s and %s", last, beyond)
+	}
+}

@@ -20,7 +20,8 @@ import (
 
 // checkNewKinds finds what is wrong with the documents of Talos 1.14, beyond what their old fields show.
 func (t *talosCluster) checkNewKinds(node *clusters.Node, d *draft) []finding {
-	findings := slices.Concat(checkResolver(d.written), checkKubeSpan(d), t.checkAbsences(node, d))
+	findings := slices.Concat(checkResolver(d.written), checkKubeSpan(d), t.checkAbsences(node, d),
+		t.checkOverruled(node, d), t.checkIgnored(node, d))
 	// A patch that was not decrypted may delete one of the two forms. Its keys are not encrypted.
 	if !slices.ContainsFunc(node.Patches, func(p clusters.Patch) bool {
 		return p.Sealed && bytes.Contains(p.YAML, []byte("$patch"))
@@ -41,7 +42,8 @@ func (t *talosCluster) checkNewKinds(node *clusters.Node, d *draft) []finding {
 		}
 	}
 	if node.Role == clusters.ControlPlane {
-		findings = slices.Concat(findings, t.checkEncryption(d.written), checkAccess(d.written))
+		findings = slices.Concat(findings, t.checkEncryption(d.written), checkAccess(d.written),
+			checkIssuingCA(d.written), t.checkRoleLabel(d.written))
 	}
 	// It may also add what is missing.
 	return slices.DeleteFunc(findings, func(f finding) bool { return f.missing && node.HasSealedPatch() })
@@ -100,6 +102,11 @@ func (t *talosCluster) checkContent(document *talosdoc.Open) []finding {
 		return checkTOML(finding{moved: place{id, "content"}}, id, content)
 	case talosdoc.AuthenticationKind:
 		return checkAuthentication(talosdoc.As[newkinds.KubeAuthenticationConfig](document).Configuration.Object)
+	case "KubeAuditPolicyConfig":
+		// Only the old field has a default.
+		if len(talosdoc.As[newkinds.KubeAuditPolicyConfig](document).Configuration.Object) == 0 {
+			return refusalsIn(place{id, "configuration"}, "it has no rules")
+		}
 	case talosdoc.EncryptionKind:
 		settings := talosdoc.As[newkinds.KubeEtcdEncryptionConfig](document).Config.Object
 		return refusalsIn(place{id, "config"}, misfits(settings, &apiserverv1.EncryptionConfiguration{})...)
@@ -212,6 +219,32 @@ func checkAccess(c talosdoc.Config) (findings []finding) {
 	return findings
 }
 
+func checkIssuingCA(c talosdoc.Config) []finding {
+	if !c.Has(talosdoc.CAKind) || c.Get(talosdoc.CAKind+".issuingCA") != nil {
+		return nil
+	}
+	return []finding{{
+		missing: true, moved: place{talosdoc.CAKind, "issuingCA"},
+		message: "a control plane needs " + talosdoc.CAKind + ".issuingCA, or Talos starts no API server",
+	}}
+}
+
+func (t *talosCluster) checkRoleLabel(c talosdoc.Config) []finding {
+	const role = constants.LabelNodeRoleControlPlane
+	if !c.Has(talosdoc.NodeKind) || yamlnode.Lookup(c.Get(talosdoc.NodeKind+".labels"), role) != nil {
+		return nil
+	}
+	f := finding{
+		warning: t.spec.Cilium == nil, missing: true, moved: place{talosdoc.NodeKind, "labels"},
+		message: talosdoc.NodeKind + ".labels lacks " + role,
+		hint:    "beside that document, a control plane gets only the labels and taints that it lists",
+	}
+	if !f.warning {
+		f.message += ", and Cilium's installer runs only on a node with that label"
+	}
+	return []finding{f}
+}
+
 func checkResolver(c talosdoc.Config) []finding {
 	servers := yamlnode.Items(c.Get(talosdoc.ResolverKind + ".nameservers"))
 	if c.Text("machine.features.hostDNS.enabled") == "true" || !slices.ContainsFunc(servers,
@@ -282,9 +315,10 @@ func (t *talosCluster) checkSystemVolumes(d *draft) (findings []finding) {
 		volume.MetaName = constants.EphemeralPartitionLabel
 		_, err := volume.Validate(metal{})
 		for _, message := range messagesOf(err) {
-			f := explain(idOf(document) + ": " + message)
-			f.moved.document = idOf(document)
-			findings = append(findings, f)
+			if f := explain(idOf(document) + ": " + message); !t.isOutdated(f, d) {
+				f.moved.document = idOf(document)
+				findings = append(findings, f)
+			}
 		}
 	}
 	return findings

@@ -10,6 +10,8 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // document is the start of one, two lines long. A name makes it three.
@@ -267,7 +269,19 @@ func TestNewKindsAreRefusedWithTheirLine(t *testing.T) {
 		}},
 		{"conflicting documents", on14(document("VethConfig/a") + "peer: {name: b}\n---\n" + document("LinkConfig/b"))},
 
+		{"a.yaml:3: KubeletConfig.image has no tag", on14(document("KubeletConfig") + "image: a.test/MARKER:latest")},
+		{"a.yaml:3: KubeProxyConfig.image is not of Kubernetes v1.32 to v1.37",
+			on14(document("KubeProxyConfig") + "image: a.test/MARKER:v1.31.9@sha256:0")},
+		{"a.yaml:1: cluster.scheduler.image is not of", oldContract("cluster: {scheduler: {image: 'a:v1.38.0'}}")},
+		{"a.yaml:3: KubeAPIServerConfig.apiPort is not from 1",
+			on14(document("KubeAPIServerConfig") + "apiPort: 70000")},
+
 		// The rules of the old fields hold in the new place.
+		{"a.yaml:4: invalid machine node labels", on14(document("KubeNodeConfig") + "taints: {}\nlabels: {a b: c}")},
+		{"a.yaml:3: kubelet configuration field", on14(document("KubeletConfig") + "config: {port: 1}")},
+		{"a.yaml:3: invalid role", on14(document("KubeTalosAPIAccessConfig") + "allowedRoles: [a]")},
+		{"a.yaml:3: feature hostDNS", on14(document("ResolverConfig") + "hostDNS: {enabled: false}")},
+		{"a.yaml:3: apiserver resource", on14(document("KubeAPIServerConfig") + "resources: {limits: {a: 1}}")},
 		{`a.yaml:4: Talos does not allow the kubelet argument "cert-dir"`,
 			on14(document("KubeletConfig") + "extraArgs:\n  cert-dir: MARKER")},
 		{"a.yaml:4: the kubelet cannot read the value of KubeletConfig.config.maxPods",
@@ -287,6 +301,12 @@ func TestNewKindsAreRefusedWithTheirLine(t *testing.T) {
 		{"jwt[0] needs an issuer.url", on14(document("KubeAuthenticationConfig") + "configuration: {jwt: [{}]}")},
 		{`unknown field "resource"`, on14(document("KubeEtcdEncryptionConfig") + "config: {resource: MARKER}")},
 		{"a control plane needs the providers", on14(without("KubeEtcdEncryptionConfig"))},
+		{"a.yaml:3: a control plane needs KubeAPIServerCAConfig.issuingCA",
+			on14(document("KubeAPIServerCAConfig") + "issuingCA: {$patch: delete}")},
+		{"a.yaml:3: the API server would not start with this KubeAuditPolicyConfig: it has no rules",
+			on14(document("KubeAuditPolicyConfig") + "configuration: {$patch: delete}")},
+		{"Cilium's installer runs only on a node with that label",
+			on14(document("KubeNodeConfig") + "labels: {$patch: delete}").with("cilium: {version: 1.18.11}")},
 		{"without KubeNetworkConfig, Talos starts no kubelet", on14(without("KubeNetworkConfig"))},
 	} {
 		_, err := Render(test.fleet.load(t))
@@ -308,7 +328,22 @@ func TestNewKindsWarn(t *testing.T) {
 		"requests without credentials reach every path": on14(
 			document("KubeAuthenticationConfig") + "configuration: {jwt: []}"),
 		"a.yaml:1: $patch: delete finds nothing at cluster.proxy": on14("cluster: {proxy: {$patch: delete}}"),
-		"no link has the node's address":                          on14(document("VethConfig/a") + "peer: {name: b}"),
+		"a.yaml:3: KubeNodeConfig.labels lacks node-role.kubernetes.io/control-plane": on14(
+			document("KubeNodeConfig") + "labels: {$patch: delete}"),
+		"a.yaml:1: machine.sysctls.a.b has no effect, since SysctlConfig": on14("machine: {sysctls: {a.b: c}}").
+			with("controlPlanes: {sysctls: {a.b: d}}"),
+		"machine.udev.rules has no effect": on14("machine: {udev: {rules: [a]}}",
+			document("UdevRulesConfig")+"rules: [b]"),
+		"a.yaml:5: cluster.apiServer.authorizationConfig has no effect": on14(without("KubeAPIServerConfig") +
+			"---\ncluster: {apiServer: {authorizationConfig: [{name: a, type: RBAC}]}}"),
+		"cluster.acceptedCAs has no effect": on14("cluster: {acceptedCAs: [{crt: YQ==}]}"),
+		"without defaultRuntimeSeccompProfileEnabled": on14(
+			without("KubeletConfig") + "---\nmachine: {kubelet: {extraMounts: [{destination: /a, source: /a}]}}"),
+		"a.yaml:2: KubeAuthenticationConfig has no effect": oldContract(
+			document("KubeAuthenticationConfig") + "configuration: {anonymous: {enabled: false}}"),
+		"kubelet.nodeIPSubnets has no effect": oldContract("machine: {kubelet: {$patch: delete}}",
+			document("KubeletConfig")).with("controlPlanes: {kubelet: {nodeIPSubnets: [192.0.2.0/24]}}"),
+		"no link has the node's address": on14(document("VethConfig/a") + "peer: {name: b}"),
 	} {
 		if got := fleet.render(t).Warnings.Error(); !strings.Contains(got, want) {
 			t.Errorf("want: %s\ngot: %s", want, got)
@@ -318,6 +353,36 @@ func TestNewKindsWarn(t *testing.T) {
 	shared := patched(without("KubeFlannelCNIConfig"))
 	if shared.minor = 14; len(shared.render(t).Warnings) > 0 {
 		t.Errorf("got %v", shared.render(t).Warnings)
+	}
+}
+
+func TestNewKindsTakeWhatTalosTakes(t *testing.T) {
+	const firmware = `{match: 'disk.firmware_version == "a"'}`
+	for _, patch := range []string{
+		document("DiscoveryServiceConfig/a") + "endpoint: https://a.test/path",
+		document("KubeletConfig") + "image: a.test:5000/kubelet:v1.32.1-fat@sha256:0",
+		document("KubeSchedulerConfig") + "enabled: false\nimage: a",
+		document("UnattendedInstallConfig") + "provisioning: {diskSelector: " + firmware + "}",
+		document("VolumeConfig/ETCD") + "provisioning: {maxSize: 1GB, diskSelector: " + firmware + "}",
+		document("UserVolumeConfig/a") + "provisioning: {maxSize: 1GB, diskSelector: " + firmware + "}",
+		document("SysctlConfig") + "params: {a: b}\n---\nmachine: {sysctls: {a: b, c: d}}",
+		without("KubeAPIServerConfig") + "---\ncluster: {apiServer: {certSANs: [a]}}",
+	} {
+		if rendered, err := Render(on14(patch).load(t)); err != nil {
+			t.Errorf("%s\ngives %v", patch, err)
+		} else if len(rendered.Warnings) > 0 {
+			t.Errorf("%s\ngives %v", patch, rendered.Warnings)
+		}
+	}
+}
+
+func TestAFindingIsRewordedOnlyForAWholePath(t *testing.T) {
+	d := draft{written: talosdoc.Config{{Node: yamlnode.Map()}, talosdoc.NewDocument("DiscoveryIdentityConfig", "")}}
+	findings := []finding{{message: "cluster.secretboxEncryptionSecret, cluster.secret, a.cluster.id, .cluster.id"}}
+	const want = "cluster.secretboxEncryptionSecret, DiscoveryIdentityConfig.clusterSecret, a.cluster.id, " +
+		"DiscoveryIdentityConfig.clusterID"
+	if d.relocate(findings); findings[0].message != want {
+		t.Errorf("got %s", findings[0].message)
 	}
 }
 

@@ -1,7 +1,9 @@
 package machineconfig
 
 import (
+	"cmp"
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -69,30 +71,84 @@ func (t *talosInput) write(documents []config.Document) (c talosdoc.Config, err 
 	return c, nil
 }
 
-// relocate rewords a finding about an old path for the document that the setting is in.
-func (d *draft) relocate(f finding) finding {
-	for _, move := range talosdoc.Moves {
-		if !d.written.Has(move.Kind()) || d.written.Get(move.Field()) != nil {
+// relocate rewords the findings about old paths for the documents that the settings are in.
+func (d *draft) relocate(findings []finding) {
+	if len(findings) == 0 {
+		return
+	}
+	moves := slices.DeleteFunc(slices.Clone(talosdoc.Moves), func(move talosdoc.Move) bool {
+		return !d.written.Has(move.Kind()) || d.written.Get(move.Field()) != nil
+	})
+	for i := range findings {
+		f := &findings[i]
+		if f.moved.document == "" {
+			f.moved = newPlace(cmp.Or(f.path, subjectOf(f.message)), moves)
+		}
+		f.message, f.hint = withNewPaths(f.message, moves), withNewPaths(f.hint, moves)
+		if f.moved.document != "" {
+			f.message = oldWords.Replace(f.message)
+		}
+	}
+}
+
+// newPlace returns where an old path is after some moves, or nothing.
+func newPlace(path string, moves []talosdoc.Move) place {
+	for _, move := range moves {
+		rest, under := strings.CutPrefix(path+".", string(move.Field())+".")
+		if !under {
 			continue
 		}
 		kind, keys := move.New.Split()
-		old := string(move.Field())
-		if rest, under := strings.CutPrefix(f.path+".", old+"."); under && f.moved.document == "" {
-			f.moved = place{kind, strings.Trim(strings.Join(keys, ".")+"."+rest, ".")}
-			if name, _, _ := strings.Cut(rest, "."); move.Old != move.Field() {
-				f.moved = place{document: kind + "/" + name}
+		if name, _, _ := strings.Cut(rest, "."); move.Old != move.Field() {
+			return place{document: kind + "/" + name}
+		}
+		return place{kind, strings.Trim(strings.Join(keys, ".")+"."+rest, ".")}
+	}
+	return place{}
+}
+
+// dottedPath takes in the dot with which machinery starts some.
+var dottedPath = regexp.MustCompile(`\.?\w+(\.\w+)+`)
+
+func withNewPaths(text string, moves []talosdoc.Move) string {
+	return dottedPath.ReplaceAllStringFunc(text, func(path string) string {
+		for _, move := range moves {
+			rest, found := strings.CutPrefix(strings.TrimPrefix(path, "."), string(move.Field()))
+			switch {
+			case !found || rest != "" && rest[0] != '.':
+			case move.Old != move.Field():
+				return move.Kind() + rest
+			default:
+				return string(move.New) + rest
 			}
 		}
-		now := string(move.New)
-		if move.Old != move.Field() {
-			now = kind
+		return path
+	})
+}
+
+// subjects are the fields of machinery's messages, which carry no path.
+var subjects = []struct{ text, path string }{
+	{"node labels", "machine.nodeLabels"},
+	{"node annotations", "machine.nodeAnnotations"},
+	{"node taints", "machine.nodeTaints"},
+	{"nodeIP subnet", "machine.kubelet.nodeIP.validSubnets"},
+	{"kubelet configuration", "machine.kubelet.extraConfig"},
+	{"hostDNS.forwardKubeDNSToHost", "machine.features.hostDNS.enabled"},
+	{"in allowed roles", "machine.features.kubernetesTalosAPIAccess.allowedRoles"},
+	{"controlplane endpoint", string(talosdoc.Endpoint)},
+	{"valid DNS name", "cluster.network.dnsDomain"},
+	{"apiserver resource", "cluster.apiServer.resources"},
+	{"controller-manager resource", "cluster.controllerManager.resources"},
+	{"scheduler resource", "cluster.scheduler.resources"},
+}
+
+func subjectOf(message string) string {
+	for _, subject := range subjects {
+		if strings.Contains(message, subject.text) {
+			return subject.path
 		}
-		f.message, f.hint = strings.ReplaceAll(f.message, old, now), strings.ReplaceAll(f.hint, old, now)
 	}
-	if f.moved.document != "" {
-		f.message = oldWords.Replace(f.message)
-	}
-	return f
+	return ""
 }
 
 // oldWords are those that the checks use without a path.

@@ -10,11 +10,8 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/siderolabs/talos/pkg/machinery/cel"
-	"github.com/siderolabs/talos/pkg/machinery/cel/celenv"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -33,6 +30,9 @@ func (c *KubeAPIServerConfig) faults() (faults []Fault) {
 			faults = append(faults, faultIf(strings.HasPrefix(name, prefix),
 				"extraArgs."+name, "is an argument that Talos refuses here", "say it in a "+kind)...)
 		}
+	}
+	if c.APIPort != nil {
+		faults = append(faults, checkPort("apiPort", *c.APIPort)...)
 	}
 	return faults
 }
@@ -70,9 +70,12 @@ func (c *KubeAuthorizerConfig) faults() []Fault {
 	return faultIf(c.Type == "Webhook" && len(c.Webhook.Object) == 0, "webhook", "is required for the type Webhook")
 }
 
-func (c *KubePrismConfig) faults() []Fault {
-	return faultIf(c.Port < 0 || c.Port > 65535, "port", "is not from 1 to 65535")
+// checkPort takes 0 as not set.
+func checkPort(field string, port int) []Fault {
+	return faultIf(port < 0 || port > 65535, field, "is not from 1 to 65535")
 }
+
+func (c *KubePrismConfig) faults() []Fault { return checkPort("port", c.Port) }
 
 // The limits of Kubernetes's allocators, in bits.
 const (
@@ -190,28 +193,6 @@ func (c *DiscoveryServiceConfig) faults() []Fault {
 	return checkWebURL("endpoint", c.Endpoint.URL, "grpc")
 }
 
-func (c *HTTPProbeConfig) faults() []Fault {
-	return slices.Concat(checkWebURL("url", c.URL.URL), notNegative("interval", c.Interval),
-		notNegative("timeout", c.Timeout))
-}
-
-// diskSelectors remembers the verdict on each expression, since nodes share them and parsing one is slow.
-var diskSelectors sync.Map
-
-func (c *UnattendedInstallConfig) faults() []Fault {
-	match := c.Provisioning.DiskSelector.Match
-	if match == "" {
-		return nil
-	}
-	valid, known := diskSelectors.Load(match)
-	if !known {
-		_, err := cel.ParseBooleanExpression(match, celenv.DiskLocator())
-		valid, _ = diskSelectors.LoadOrStore(match, err == nil)
-	}
-	return faultIf(valid == false, "provisioning.diskSelector.match", "is not a condition on a disk",
-		`it is written in CEL, such as disk.transport == "nvme"`)
-}
-
 // ownedByTalos are the files and folders of /etc that no config may write.
 var ownedByTalos = []string{
 	"resolv.conf", "hosts", "machine-id", "extensions.yaml", "localtime", "os-release", "xattr.conf",
@@ -241,38 +222,13 @@ func (c *CRICustomizationConfig) faults() []Fault {
 			"is not a name such as my-settings"))
 }
 
-func (c *VethConfig) faults() []Fault {
-	return faultIf(c.Name != "" && c.Name == c.Peer.Name, "peer.name", "is the name of the other end")
+func (c *SysctlConfig) faults() []Fault {
+	_, hasEmpty := c.Params[""]
+	return faultIf(hasEmpty, "params", "has an empty key")
 }
+
+func (c *SysfsConfig) faults() []Fault { return (*SysctlConfig)(c).faults() }
 
 func notNegative(field string, interval time.Duration) []Fault {
 	return faultIf(interval < 0, field, "is negative")
-}
-
-func checkScrub(field string, interval time.Duration) []Fault {
-	return faultIf(interval != 0 && interval < 10*time.Second, field, "is below 10s")
-}
-
-func (c *FilesystemTrimConfig) faults() []Fault { return notNegative("interval", c.Interval) }
-
-func (c *FilesystemScrubConfig) faults() []Fault { return checkScrub("interval", c.Interval) }
-
-func (u *Upkeep) faults() (faults []Fault) {
-	if u.Trim != nil {
-		faults = notNegative("trim.interval", u.Trim.Interval)
-	}
-	if u.Scrub != nil {
-		faults = append(faults, checkScrub("scrub.interval", u.Scrub.Interval)...)
-	}
-	return faults
-}
-
-func (r *gainedByResolver) faults() (faults []Fault) {
-	for i, server := range r.Nameservers {
-		encrypted := server.Protocol == "DoT" || server.Protocol == "DoH"
-		faults = append(faults, faultIf(encrypted != (server.TLSServerName != ""), fmt.Sprintf("nameservers.%d", i),
-			"needs a tlsServerName with the protocol DoT or DoH, and takes none without")...)
-	}
-	return append(faults, faultIf(isOn(r.HostDNS.ResolveMemberNames) && !isOn(r.HostDNS.Enabled),
-		"hostDNS.resolveMemberNames", "needs hostDNS.enabled")...)
 }

@@ -112,6 +112,9 @@ func TestNewKindsMergeAsTalosDoes(t *testing.T) {
 				"configuration: {exemptions: {namespaces: [kube-system, a]}}"),
 			values{"KubeAdmissionControlConfig/PodSecurity configuration.exemptions.namespaces": "[kube-system, a]"},
 		},
+		"JSON6902 leaves nothing empty to conflict with": {
+			on14("- {op: add, path: /machine/nodeLabels, value: {}}"), values{"machine.nodeLabels": "none"},
+		},
 		"an image alone keeps the disk": {
 			on14(document("UnattendedInstallConfig") + "installer: {image: example.test/i:v1}"),
 			values{disk: `disk.dev_path == "/dev/sda"`, install + "installer.image": "example.test/i:v1"},

@@ -42,6 +42,10 @@ func (t *talosCluster) view(d *draft) (err error) {
 		if d.written, err = t.write(append(seen[:1:1], opens...)); err != nil {
 			return errors.New("the config cannot be encoded")
 		}
+		if d.written.Has(talosdoc.NodeKind) {
+			// A JSON6902 patch may leave an empty machine.nodeLabels in the text, which a node refuses beside it.
+			d.mainText = nil
+		}
 		// What does not fit an old field is for the new kind's own rules to judge.
 		main, _ := decodeTolerantly(d.written.Legacy()[0], newkinds.Since, func(string) bool { return true })
 		if main == nil {

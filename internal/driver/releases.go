@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
@@ -15,7 +14,6 @@ import (
 
 // WarnOfHeldNodes names the nodes whose own release is older than the cluster's, as that of a forgotten canary is.
 func (p *Proposal) WarnOfHeldNodes(c *clusters.Cluster) {
-	const mostNamed = 5
 	product, section, shared := "Talos", "talos", c.VersionOf(clusters.Node{})
 	if c.K3s != nil {
 		product, section = "K3s", "k3s"
@@ -29,10 +27,7 @@ func (p *Proposal) WarnOfHeldNodes(c *clusters.Cluster) {
 		}
 	}
 	for _, own := range slices.Sorted(maps.Keys(held)) {
-		names := strings.Join(held[own][:min(len(held[own]), mostNamed)], ", ")
-		if more := len(held[own]) - mostNamed; more > 0 {
-			names += fmt.Sprintf(" and %d more", more)
-		}
+		names := plan.Few(held[own], ", ")
 		p.Warn("%sVersion holds %s on %s %s, behind %[1]s.version %[5]s", section, names, product, own, shared)
 	}
 }

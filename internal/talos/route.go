@@ -162,7 +162,7 @@ func (r *route) report(diff confdiff.Diff, to condition) {
 	for _, blocker := range diff.Blockers {
 		switch {
 		case blocker.Name == "hostname" && keepsName:
-		case n.assumed.ciphertext && confdiff.GuardsSecret(blocker):
+		case n.assumed.ciphertext && diff.GuardsSecret(blocker):
 			r.Warn("the ciphertext of a CA, token or key changes; if its value does too, a live plan is blocked")
 		default:
 			r.addBlocker(n, blocker)

@@ -12,22 +12,32 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
-// GuardsSecret reports whether a blocker of a Diff is about a CA, a token or a key. Ciphertext cannot tell whether one
-// of those changes, since it also differs when a file is encrypted anew.
-func GuardsSecret(blocker plan.Blocker) bool {
-	if blocker.Hint == lostProvider.Hint || blocker.Hint == newWriter.Hint {
-		return false
+// raised is a blocker, with the guard that raised it.
+type raised struct {
+	guard   *talosdoc.Guard
+	message string
+}
+
+func (diff *Diff) addBlockers(all []raised) {
+	for _, one := range all {
+		blocker := plan.Blocker{Name: one.guard.Blocker, Message: one.message, Hint: one.guard.Hint}
+		if diff.Blockers = append(diff.Blockers, blocker); one.guard.Secret {
+			diff.ofSecrets = append(diff.ofSecrets, blocker)
+		}
 	}
-	return slices.ContainsFunc(talosdoc.Rows, func(row *talosdoc.Row) bool {
-		return row.Guard != nil && row.Guard.Secret && row.Guard.Blocker == blocker.Name
-	})
+}
+
+// GuardsSecret reports whether one of the blockers is about the value of a CA, a token or a key. Ciphertext cannot tell
+// whether that changes, since it also differs when a file is encrypted anew.
+func (diff Diff) GuardsSecret(blocker plan.Blocker) bool {
+	return slices.Contains(diff.ofSecrets, blocker)
 }
 
 // blockers reads each guarded setting at its old path, so that it does not matter in which form a config has it.
-func blockers(before, after *Config, r *redact.Redactor) []plan.Blocker {
+func blockers(before, after *Config, r *redact.Redactor) []raised {
 	var guards []*talosdoc.Guard
 	changed := map[*talosdoc.Guard][]string{}
-	var found []plan.Blocker
+	var found []raised
 	for _, row := range talosdoc.Rows {
 		if row.Guard == nil || !isTold(row, before, after) ||
 			row.Path == talosdoc.CNI && (takesOverCNI(before, after) || takesOverCNI(after, before)) {
@@ -40,7 +50,7 @@ func blockers(before, after *Config, r *redact.Redactor) []plan.Blocker {
 		switch guard := row.Guard; {
 		case !guard.Secret:
 			if old, wanted := from.setting(row), to.setting(row); !old.equal(wanted) {
-				found = append(found, blocker(guard, describeSetting(guard, old, wanted, r)))
+				found = append(found, raised{guard, describeSetting(guard, old, wanted, r)})
 			}
 		case secretChanges(from, to, row.Path):
 			if changed[guard] == nil {
@@ -50,7 +60,7 @@ func blockers(before, after *Config, r *redact.Redactor) []plan.Blocker {
 		}
 	}
 	for _, guard := range guards {
-		found = append(found, blocker(guard, "a change to "+strings.Join(changed[guard], ", ")))
+		found = append(found, raised{guard, "a change to " + strings.Join(changed[guard], ", ")})
 	}
 	return slices.Concat(found, changedIssuer(before, after, r), unreadableSecrets(before, after, r),
 		lockedVolumes(before, after, r))
@@ -79,7 +89,7 @@ func takesOverCNI(c, custom *Config) bool {
 }
 
 // changedIssuer blocks a new issuer of tokens beside the same endpoint, which has a blocker of its own.
-func changedIssuer(before, after *Config, r *redact.Redactor) []plan.Blocker {
+func changedIssuer(before, after *Config, r *redact.Redactor) []raised {
 	issuer := func(c *Config) *tree {
 		return fromGo(cmp.Or(c.documents.Text(talosdoc.TokenIssuer), c.documents.Text(talosdoc.Endpoint)))
 	}
@@ -88,11 +98,7 @@ func changedIssuer(before, after *Config, r *redact.Redactor) []plan.Blocker {
 		before.documents.IsControlPlane() != after.documents.IsControlPlane() {
 		return nil
 	}
-	return []plan.Blocker{blocker(talosdoc.IssuerGuard, describeSetting(talosdoc.IssuerGuard, old, wanted, r))}
-}
-
-func blocker(guard *talosdoc.Guard, message string) plan.Blocker {
-	return plan.Blocker{Name: guard.Blocker, Message: message, Hint: guard.Hint}
+	return []raised{{talosdoc.IssuerGuard, describeSetting(talosdoc.IssuerGuard, old, wanted, r)}}
 }
 
 // setting returns as one text the value that a guarded setting has for the node, however it is written.

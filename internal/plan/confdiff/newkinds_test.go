@@ -232,8 +232,8 @@ func TestOnlyAKeysValueIsInDoubt(t *testing.T) {
 		key("aesgcm", "key3", "t") + ", " + box: false,
 	} {
 		old, wanted := both(t, providers(box), providers(after))
-		found := old.Diff(wanted, redact.New("hidden-name")).Blockers
-		if len(found) != 1 || GuardsSecret(found[0]) != inDoubt {
+		diff := old.Diff(wanted, redact.New("hidden-name"))
+		if found := diff.Blockers; len(found) != 1 || diff.GuardsSecret(found[0]) != inDoubt {
 			t.Errorf("%s: got %v, want one whose doubt is %t", after, found, inDoubt)
 		}
 	}

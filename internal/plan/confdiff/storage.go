@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
@@ -25,7 +24,7 @@ var (
 
 // unreadableSecrets blocks a change after which an API server cannot read what one has stored: this one before, or
 // this one afterwards while the others still wait for their turn.
-func unreadableSecrets(before, after *Config, r *redact.Redactor) []plan.Blocker {
+func unreadableSecrets(before, after *Config, r *redact.Redactor) []raised {
 	old, wanted := before.documents, after.documents
 	if !old.Has(talosdoc.EncryptionKind) && !wanted.Has(talosdoc.EncryptionKind) ||
 		old.IsControlPlane() != wanted.IsControlPlane() {
@@ -41,7 +40,7 @@ func unreadableSecrets(before, after *Config, r *redact.Redactor) []plan.Blocker
 		}
 		guard = talosdoc.StorageKeyGuard
 	}
-	return []plan.Blocker{blocker(guard, r.Text(message))}
+	return []raised{{guard, r.Text(message)}}
 }
 
 func withoutSecrets(keys []talosdoc.StorageKey) []talosdoc.StorageKey {

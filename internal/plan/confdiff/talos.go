@@ -28,6 +28,7 @@ type Diff struct {
 	Warnings []string
 
 	withoutInstallImage []plan.Change
+	ofSecrets           []plan.Blocker
 }
 
 // WithoutInstallImage returns the changes but for the one to the installer's image, which an upgrade tells itself.
@@ -54,7 +55,8 @@ func (c *Config) DiffOn(minor int, to *Config, r *redact.Redactor) Diff {
 	if c.digest == to.digest {
 		return Diff{}
 	}
-	diff := Diff{Blockers: blockers(c, to, r)}
+	var diff Diff
+	diff.addBlockers(blockers(c, to, r))
 	old, wanted := diff.alike(c, to)
 	for _, id := range keysOf(old.normal, wanted.normal) {
 		if before, after := old.normal.field(id), wanted.normal.field(id); !before.equal(after) {

@@ -312,9 +312,12 @@ func TestWhatThePlannerAsks(t *testing.T) {
 }
 
 func TestGuardsSecret(t *testing.T) {
-	for name, want := range map[string]bool{"ca": true, "token": true, "encryption-key": true, "cni": false} {
-		if GuardsSecret(plan.Blocker{Name: name}) != want {
-			t.Errorf("GuardsSecret(%s) is not %t", name, want)
+	for change, want := range map[string]bool{
+		"machine: {ca: {crt: YQ==}}": true, "machine: {token: a}": true, "cluster: {aescbcEncryptionSecret: a}": true,
+		"cluster: {network: {cni: {name: none}}}": false,
+	} {
+		if diff := mustDiff(t, sample(), sample(change), nil); diff.GuardsSecret(diff.Blockers[0]) != want {
+			t.Errorf("GuardsSecret of %s is not %t", change, want)
 		}
 	}
 }

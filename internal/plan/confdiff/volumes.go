@@ -10,21 +10,20 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
 // lockedVolumes blocks a change that leaves an encrypted volume none of its keys.
-func lockedVolumes(before, after *Config, r *redact.Redactor) []plan.Blocker {
-	var found []plan.Blocker
+func lockedVolumes(before, after *Config, r *redact.Redactor) []raised {
+	var found []raised
 	old, wanted := before.volumeKeys(), after.volumeKeys()
 	for _, volume := range slices.Sorted(maps.Keys(old)) {
 		keys, configured := wanted[volume]
 		stays := configured || volume == constants.StatePartitionLabel || volume == constants.EphemeralPartitionLabel
 		if len(old[volume]) > 0 && stays && !sets.New(old[volume]...).HasAny(keys...) {
 			message := r.Text(fmt.Sprintf("no key that opens the volume %s would remain", volume))
-			found = append(found, blocker(talosdoc.VolumeKeyGuard, message))
+			found = append(found, raised{talosdoc.VolumeKeyGuard, message})
 		}
 	}
 	return found

@@ -32,6 +32,20 @@ func BenchmarkRender1000Nodes(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
+// BenchmarkRenderContract114 is the same render on contract v1.14, which no machinery of ours can be compared with.
+func BenchmarkRenderContract114(b *testing.B) {
+	o := newOffice(b, 997)
+	o.replace(b, "site: office", `site: office, host: "${{ node.name }}"`, "v1.12.6", "v1.14.0", "v1.12", "v1.14",
+		"cluster: {apiServer: {extraArgs: {event-ttl: 2h}}}",
+		"apiVersion: v1alpha1, kind: KubeAPIServerConfig, extraArgs: {event-ttl: 2h}")
+	_, peak := o.withKey.measure(b, "render", "-o", b.TempDir())
+	for b.Loop() {
+		b.ReportMetric(medianTimes(5, func() { o.withKey.ok(b, "render", "-o", b.TempDir()) })[0], "render-ms")
+	}
+	atMost(b, "peak-MiB", peak, 150)
+	b.ReportMetric(0, "ns/op")
+}
+
 // BenchmarkDiffBase compares a diff of six nodes with starting the program at all.
 func BenchmarkDiffBase(b *testing.B) {
 	o := newOffice(b, 3)

@@ -38,6 +38,7 @@ func blockers(before, after *Config, r *redact.Redactor) []raised {
 	var guards []*talosdoc.Guard
 	changed := map[*talosdoc.Guard][]string{}
 	var found []raised
+	oldBefore, oldAfter := before.legacy(), after.legacy()
 	for _, row := range talosdoc.Rows {
 		if row.Guard == nil || !isTold(row, before, after) ||
 			row.Path == talosdoc.CNI && (takesOverCNI(before, after) || takesOverCNI(after, before)) {
@@ -45,7 +46,7 @@ func blockers(before, after *Config, r *redact.Redactor) []raised {
 		}
 		from, to := before, after
 		if row.Kind() == talosdoc.Main {
-			from, to = before.legacy(), after.legacy()
+			from, to = oldBefore, oldAfter
 		}
 		switch guard := row.Guard; {
 		case !guard.Secret:

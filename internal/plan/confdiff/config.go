@@ -26,8 +26,6 @@ type Config struct {
 	// parts are held so that other configs can find them.
 	parts  []*part
 	digest string
-	// legacy is the config with every setting at its old path. It is the config itself if none has moved.
-	legacy func() *Config
 }
 
 // largeConfig is the size past which configs are read one at a time. Reading takes many times a config's size, and the
@@ -42,7 +40,7 @@ func Parse(text []byte) (*Config, error) {
 		readingLarge.Lock()
 		defer readingLarge.Unlock()
 	}
-	documents, first, err := readInTwo(text)
+	documents, parts, err := readApart(text)
 	if err != nil || checkShape(documents) != nil {
 		// Only the whole text has the right lines for an error, and the anchors that a later document may use.
 		if documents, err = talosdoc.Parse(text); err == nil {
@@ -53,7 +51,7 @@ func Parse(text []byte) (*Config, error) {
 		return nil, fmt.Errorf("reading a Talos config: %w", err)
 	}
 	c := configOf(documents)
-	c.text, c.parts = text, append(c.parts, first)
+	c.text, c.parts = text, append(c.parts, parts...)
 	return c, nil
 }
 
@@ -81,12 +79,14 @@ func configOf(documents talosdoc.Config) *Config {
 		c.normal.fields[talosdoc.AuthorizerKind] = order
 	}
 	c.digest = digestOf(c.normal)
-	c.legacy = sync.OnceValue(func() *Config {
-		if legacy := documents.Legacy(); !slices.Equal(legacy, documents) {
-			return configOf(legacy)
-		}
-		return c
-	})
+	return c
+}
+
+// legacy returns the config with every setting at its old path. It is the config itself if none has moved.
+func (c *Config) legacy() *Config {
+	if legacy := c.documents.Legacy(); !slices.Equal(legacy, c.documents) {
+		return configOf(legacy)
+	}
 	return c
 }
 

@@ -3,7 +3,6 @@ package confdiff
 import (
 	"bytes"
 	"runtime"
-	"slices"
 	"sync"
 	"weak"
 
@@ -13,8 +12,8 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
-// The configs of a cluster, old and new, differ in little. So each distinct main document is parsed once, and each
-// distinct document, and each distinct setting of a main document, is normalised once.
+// The configs of a cluster, old and new, differ in little. So each distinct document is parsed and normalised once,
+// and each distinct setting of a main document is normalised once.
 
 // part is a parsed text, or a normalised document or setting. Nothing may change it.
 type part struct {
@@ -41,22 +40,27 @@ func remember(key yamlnode.Fingerprint, p *part) *part {
 	return p
 }
 
-// readInTwo parses a text's first document apart from the others, unless another config has the same. It is most of
-// the text, and often all that two nodes' configs differ in comes after it.
-func readInTwo(text []byte) (documents talosdoc.Config, first *part, err error) {
-	end := len(text)
-	if i := bytes.Index(text, []byte("\n---\n")); i >= 0 {
-		end = i + 1
-	}
-	key := yamlnode.FingerprintOf(&yaml.Node{Kind: yaml.DocumentNode, Value: string(text[:end])})
-	if first = recall(key); first == nil {
-		if documents, err = talosdoc.Parse(text[:end]); err != nil {
-			return nil, nil, err
+// readApart parses each document of a text by itself, unless another config has the same.
+func readApart(text []byte) (documents talosdoc.Config, parts []*part, err error) {
+	// The documents stand in one file, so they share its limit on aliases.
+	reader := yamlnode.Reader{Expansion: new(int)}
+	for len(text) > 0 {
+		end := len(text)
+		if i := bytes.Index(text, []byte("\n---\n")); i >= 0 {
+			end = i + 1
 		}
-		first = remember(key, &part{parsed: documents})
+		key := yamlnode.FingerprintOf(&yaml.Node{Kind: yaml.DocumentNode, Value: string(text[:end])})
+		p := recall(key)
+		if p == nil {
+			parsed, err := talosdoc.ParseWith(reader, text[:end])
+			if err != nil {
+				return nil, nil, err
+			}
+			p = remember(key, &part{parsed: parsed})
+		}
+		documents, parts, text = append(documents, p.parsed...), append(parts, p), text[end:]
 	}
-	documents, err = talosdoc.Parse(text[end:])
-	return slices.Concat(first.parsed, documents), first, err
+	return documents, parts, nil
 }
 
 // share normalises a document, unless another config has the same.

@@ -71,7 +71,9 @@ func renderTalos(c *clusters.Cluster, finished bool) (*Rendered, error) {
 			return nil, clusters.Problems{{Position: at, Message: "talosVersion is not a version"}}
 		}
 		if byVersion[release] == nil {
-			byVersion[release] = &talosCluster{talosInput: t.talosInput, version: own, versionField: "talosVersion"}
+			byVersion[release] = &talosCluster{
+				talosInput: t.talosInput, version: own, versionField: c.VersionField(node),
+			}
 		}
 	}
 

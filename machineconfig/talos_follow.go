@@ -88,8 +88,7 @@ func (t *talosCluster) follow(p *patching, kinds []string) error {
 
 // settingsAt returns a main document that has only what the spec says of some fields.
 func (t *talosCluster) settingsAt(node *clusters.Node, moves []talosdoc.Move) (talosdoc.Config, error) {
-	generated, _ := t.generateByMachinery(node)
-	all, err := talosdoc.Written(generated[0])
+	all, err := t.generatedMain(node)
 	if _, own := node.Labels[constants.LabelExcludeFromExternalLB]; !own {
 		yamlnode.Delete(all.Node, "machine", "nodeLabels", constants.LabelExcludeFromExternalLB)
 	}

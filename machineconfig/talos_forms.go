@@ -116,9 +116,14 @@ func (t *talosCluster) checkIgnored(node *clusters.Node, d *draft) (findings []f
 
 // generates reports whether a field of the main document is there before any patch.
 func (t *talosCluster) generates(node *clusters.Node, field talosdoc.Path) bool {
-	generated, _ := t.generateByMachinery(node)
-	main, err := talosdoc.Written(generated[0])
+	main, err := t.generatedMain(node)
 	return err == nil && talosdoc.Config{main}.Get(field) != nil
+}
+
+// generatedMain returns the main document in its old form, with the spec's fields set.
+func (t *talosCluster) generatedMain(node *clusters.Node) (talosdoc.Document, error) {
+	generated, _ := t.generateByMachinery(node)
+	return talosdoc.Written(generated[0])
 }
 
 // adviceOn says what became of each field that a config sets in an old block. Those without a new home come first.
@@ -158,9 +163,11 @@ func (s deleteStep) withoutTarget(p *patching) *finding {
 		f.hint = "add its name"
 		return f
 	}
+	if !talosdoc.Switches(kind) && (s.selector == nil || talosdoc.ReplacedBy(kind) == nil) {
+		return nothingToDelete(s.line, id)
+	}
 	main, err := talosdoc.Written(p.main)
-	if err != nil || talosdoc.ReplacedBy(kind) == nil && !talosdoc.Switches(kind) ||
-		s.selector == nil && !talosdoc.Switches(kind) {
+	if err != nil {
 		return nothingToDelete(s.line, id)
 	}
 	old := talosdoc.Config{main}

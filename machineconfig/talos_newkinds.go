@@ -2,7 +2,6 @@ package machineconfig
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,7 +9,6 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/block"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
-	strictjson "sigs.k8s.io/json"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
@@ -109,25 +107,10 @@ func (t *talosCluster) checkContent(document *talosdoc.Open) []finding {
 		}
 	case talosdoc.EncryptionKind:
 		settings := talosdoc.As[newkinds.KubeEtcdEncryptionConfig](document).Config.Object
-		return refusalsIn(place{id, "config"}, misfits(settings, &apiserverv1.EncryptionConfiguration{})...)
+		unreadable, unknown := readStrictly(settings, &apiserverv1.EncryptionConfiguration{})
+		return refusalsIn(place{id, "config"}, append(unreadable, unknown...)...)
 	}
 	return nil
-}
-
-// misfits returns the keys and values of a free-form object that a file of the API server's cannot hold.
-func misfits(settings map[string]any, file any) (mistakes []string) {
-	text, err := json.Marshal(settings)
-	if err != nil {
-		return []string{"it has a value that JSON cannot hold"}
-	}
-	unknown, err := strictjson.UnmarshalStrict(text, file)
-	if err != nil {
-		return []string{quotedValue.ReplaceAllString(err.Error(), "(hidden)")}
-	}
-	for _, mistake := range unknown {
-		mistakes = append(mistakes, mistake.Error())
-	}
-	return mistakes
 }
 
 func refusalsIn(at place, mistakes ...string) []finding {
@@ -141,8 +124,8 @@ func refusalsIn(at place, mistakes ...string) []finding {
 func checkAuthentication(settings map[string]any) []finding {
 	at := place{talosdoc.AuthenticationKind, "configuration"}
 	var file apiserverv1.AuthenticationConfiguration
-	if mistakes := misfits(settings, &file); mistakes != nil {
-		return refusalsIn(at, mistakes...)
+	if unreadable, unknown := readStrictly(settings, &file); unreadable != nil || unknown != nil {
+		return refusalsIn(at, append(unreadable, unknown...)...)
 	}
 	var mistakes []string
 	for i, jwt := range file.JWT {

@@ -20,26 +20,38 @@ func (t *talosCluster) checkScheduler(settings map[string]any) []finding {
 	refuse := func(mistakes ...string) []finding {
 		return refusals(schedulerProgram, "cluster.scheduler.config", "this config", mistakes...)
 	}
-	text, err := json.Marshal(settings)
-	if err != nil {
-		return refuse("it has a value that JSON cannot hold")
-	}
 	var file schedulerv1.KubeSchedulerConfiguration
-	unknown, err := strictjson.UnmarshalStrict(text, &file)
-	if err != nil {
-		// The parser of durations quotes pieces of a value.
-		return refuse(quotedValue.ReplaceAllString(err.Error(), "(hidden)"))
+	unreadable, unknown := readStrictly(settings, &file)
+	if unreadable != nil {
+		return refuse(unreadable...)
 	}
 	findings := refuse(schedulerMistakes(&file)...)
 	for _, mistake := range unknown {
-		f := refuse(mistake.Error())[0]
+		f := refuse(mistake)[0]
 		if t.version.Compare(passesUnknownKeys) < 0 {
-			f.warning, f.message = true, "Talos leaves a key out of the scheduler's config: "+mistake.Error()
+			f.warning, f.message = true, "Talos leaves a key out of the scheduler's config: "+mistake
 			f.hint = "remove it; from Talos " + passesUnknownKeys.String() + " it keeps the scheduler from starting"
 		}
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+// readStrictly reads a free-form object as a program reads its file. It returns why that fails, or the unknown keys.
+func readStrictly(settings map[string]any, file any) (unreadable, unknown []string) {
+	text, err := json.Marshal(settings)
+	if err != nil {
+		return []string{"it has a value that JSON cannot hold"}, nil
+	}
+	strays, err := strictjson.UnmarshalStrict(text, file)
+	if err != nil {
+		// The parser of durations quotes pieces of a value.
+		return []string{quotedValue.ReplaceAllString(err.Error(), "(hidden)")}, nil
+	}
+	for _, stray := range strays {
+		unknown = append(unknown, stray.Error())
+	}
+	return nil, unknown
 }
 
 func schedulerMistakes(file *schedulerv1.KubeSchedulerConfiguration) (mistakes []string) {

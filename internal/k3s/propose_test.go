@@ -23,14 +23,20 @@ func load(t *testing.T, layer string) (*clusters.Cluster, *machineconfig.Rendere
 		// A file that is extended must not be empty. This reaches no node.
 		layer = "labels: {layer: none}"
 	}
-	c, err := clusters.Load(fstest.MapFS{
-		"clusters/edge/secrets.yaml": {Data: []byte("token: hunter2-hunter2")},
-		"clusters/edge/layer.yaml":   {Data: []byte(layer)},
+	return loadEdge(t, fstest.MapFS{
+		"clusters/edge/layer.yaml": {Data: []byte(layer)},
 		"clusters/edge/base.yaml": {Data: []byte(
 			"k3s: {version: v1.32.0+k3s1, secrets: secrets.yaml}\ndefaults: {ssh: {user: root}}")},
 		"clusters/edge/cluster.yaml": {Data: []byte("apiVersion: gitopsctl/v1\nkind: Cluster\n" +
 			"extends: [base.yaml, layer.yaml]\nnodes: [{name: s1, address: 127.0.0.2, role: controlplane}]")},
-	}, "edge", clusters.Options{})
+	})
+}
+
+// loadEdge gives the cluster "edge" its token, and renders it.
+func loadEdge(t *testing.T, fleet fstest.MapFS) (*clusters.Cluster, *machineconfig.Rendered) {
+	t.Helper()
+	fleet["clusters/edge/secrets.yaml"] = &fstest.MapFile{Data: []byte("token: hunter2-hunter2")}
+	c, err := clusters.Load(fleet, "edge", clusters.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -29,18 +29,7 @@ func loadNodes(t *testing.T, nodes string) (*clusters.Cluster, *machineconfig.Re
 			name, i+2, map[byte]string{'s': "controlplane", 'a': "worker"}[name[0]],
 			map[bool]string{true: "paused", false: "present"}[paused], release)
 	}
-	c, err := clusters.Load(fstest.MapFS{
-		"clusters/edge/secrets.yaml": {Data: []byte("token: hunter2-hunter2")},
-		"clusters/edge/cluster.yaml": {Data: []byte(text)},
-	}, "edge", clusters.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	rendered, err := machineconfig.Render(c)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return c, rendered
+	return loadEdge(t, fstest.MapFS{"clusters/edge/cluster.yaml": {Data: []byte(text)}})
 }
 
 func TestSkewOnTheWayToASpec(t *testing.T) {

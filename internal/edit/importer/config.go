@@ -90,10 +90,7 @@ func (c Config) Find(id string) *yamlnode.Node {
 func (c Config) Documents() talosdoc.Config {
 	documents := make(talosdoc.Config, len(c))
 	for i, n := range c {
-		documents[i] = talosdoc.Document{
-			APIVersion: yamlnode.Text(n, "apiVersion"), Kind: yamlnode.Text(n, "kind"), Name: yamlnode.Text(n, "name"),
-			Node: n,
-		}
+		documents[i] = talosdoc.DocumentOf(n)
 	}
 	return documents
 }

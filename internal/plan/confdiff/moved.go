@@ -18,7 +18,7 @@ func (diff *Diff) alike(before, after *Config) (_, _ *Config) {
 	if moved == nil {
 		return before, after
 	}
-	diff.Moved = moved
+	diff.moved = moved
 	var forth, back []string
 	for _, kind := range moved {
 		switch had, has := before.size(kind), after.size(kind); {
@@ -44,7 +44,7 @@ func (diff *Diff) alike(before, after *Config) (_, _ *Config) {
 // dropBlanks removes what machinery writes for the fields that have moved out of a block which stays.
 func (diff *Diff) dropBlanks(main *tree) {
 	for _, move := range talosdoc.Moves {
-		if !slices.Contains(diff.Moved, move.Kind()) {
+		if !slices.Contains(diff.moved, move.Kind()) {
 			continue
 		}
 		_, keys := move.Field().Split()

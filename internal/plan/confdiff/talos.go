@@ -21,12 +21,12 @@ type Diff struct {
 	BeforeUpgrade bool
 	// SystemManifests is true when the change moves Talos's own manifests.
 	SystemManifests bool
-	// Moved lists the kinds of Talos 1.14 whose settings move into them, or back into the main document.
-	Moved []string
 	// Blockers have no Target. The caller knows the node.
 	Blockers []plan.Blocker
 	Warnings []string
 
+	// moved lists the kinds of Talos 1.14 whose settings move into them, or back into the main document.
+	moved               []string
 	withoutInstallImage []plan.Change
 	ofSecrets           []plan.Blocker
 }

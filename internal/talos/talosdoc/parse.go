@@ -18,6 +18,16 @@ type Document struct {
 	Node                   *yaml.Node
 }
 
+// DocumentOf reads what names a document.
+func DocumentOf(node *yaml.Node) Document {
+	return Document{
+		APIVersion: yamlnode.Text(node, "apiVersion"),
+		Kind:       yamlnode.Text(node, "kind"),
+		Name:       yamlnode.Text(node, "name"),
+		Node:       node,
+	}
+}
+
 // ID tells a document from the others of its config. It is empty for the main document.
 func (d Document) ID() string {
 	if d.Kind == Main || d.Name == "" {
@@ -43,12 +53,7 @@ func ParseWith(reader yamlnode.Reader, data []byte) (Config, error) {
 				n.Tag = "!!str"
 			}
 		})
-		documents = append(documents, Document{
-			APIVersion: yamlnode.Text(node, "apiVersion"),
-			Kind:       yamlnode.Text(node, "kind"),
-			Name:       yamlnode.Text(node, "name"),
-			Node:       node,
-		})
+		documents = append(documents, DocumentOf(node))
 	}
 	return documents, err
 }

@@ -60,7 +60,7 @@ func flannelGuard(what, standard string) *Guard {
 }
 
 // newKindsTable goes on from table with the kinds of Talos 1.14. A field that moved needs no Guard, Restarts or From
-// here: those of its old row follow it, by the table of moves.
+// here, nor does an image or a pod need Holds: those of its old row follow it, by the table of moves.
 var newKindsTable = []Row{
 	// Kubernetes on every node.
 	{Path: ClusterKind},
@@ -70,7 +70,6 @@ var newKindsTable = []Row{
 	{Path: NodeKind + ".taints", Rules: Rules{Note: "restarts the kubelet"}},
 	{Path: KubeletKind},
 	{Path: KubeletKind + ".config.staticPodURLHeader", Secret: Whole},
-	{Path: KubeletKind + ".image", Holds: Image},
 	{Path: "KubeCredentialProviderConfig"},
 	{Path: "KubeCredentialProviderConfig.configuration", Secret: Whole},
 	{Path: KubePrismKind, Rules: synced},
@@ -78,7 +77,6 @@ var newKindsTable = []Row{
 	{Path: CAKind + ".acceptedCAs", Secret: Whole},
 	{Path: CAKind + ".issuingCA", Secret: Whole},
 	{Path: staticPodKind},
-	{Path: staticPodKind + ".pod", Holds: Pod},
 	{Path: staticPodKind + ".pod.metadata.annotations", Secret: Whole},
 	{Path: staticPodKind + ".pod.spec.*.*.args", Secret: Whole},
 	{Path: staticPodKind + ".pod.spec.*.*.command", Secret: Whole},
@@ -99,7 +97,6 @@ var newKindsTable = []Row{
 	{Path: EncryptionKind, ControlPlaneOnly: true},
 	{Path: APIServerKind, ControlPlaneOnly: true},
 	{Path: APIServerKind + ".env", Secret: Variables},
-	{Path: APIServerKind + ".image", Holds: Image},
 	{Path: StartupProbes, Rules: Rules{Note: "the API server's pod has probes unless this is false"}},
 	{Path: AdmissionKind, ControlPlaneOnly: true},
 	{Path: "KubeAuditPolicyConfig", ControlPlaneOnly: true},
@@ -107,18 +104,15 @@ var newKindsTable = []Row{
 	{Path: AuthorizerKind, ControlPlaneOnly: true},
 	{Path: ControllerManagerKind, ControlPlaneOnly: true},
 	{Path: ControllerManagerKind + ".env", Secret: Variables},
-	{Path: ControllerManagerKind + ".image", Holds: Image, Disabled: "machine.controlPlane.controllerManager.disabled"},
 	{Path: SchedulerKind, ControlPlaneOnly: true, Rules: Rules{Note: "restarts the API server too"}},
 	{Path: SchedulerKind + ".env", Secret: Variables},
-	{Path: SchedulerKind + ".image", Holds: Image, Disabled: "machine.controlPlane.scheduler.disabled"},
 	{Path: ProxyKind, ControlPlaneOnly: true, Rules: synced},
 	{Path: ProxyKind + ".enabled", Rules: live},
-	{Path: ProxyKind + ".image", Holds: Image, Disabled: "cluster.proxy.disabled"},
 	{Path: FlannelKind, ControlPlaneOnly: true, Rules: synced},
 	{Path: FlannelKind + ".backendPort", Guard: flannelGuard("port", strconv.Itoa(flannelPort))},
 	{Path: FlannelKind + ".backendType", Guard: flannelGuard("backend", flannelBackend)},
 	{Path: CoreDNSKind, ControlPlaneOnly: true},
-	{Path: CoreDNSKind + ".image", Rules: synced, Holds: Image, Disabled: "cluster.coreDNS.disabled"},
+	{Path: CoreDNSKind + ".image", Rules: synced},
 	{Path: talosAPIKind, ControlPlaneOnly: true},
 
 	// The host.
@@ -127,7 +121,6 @@ var newKindsTable = []Row{
 	{Path: "DiscoveryIdentityConfig.clusterSecret", Secret: Whole},
 	{Path: DiscoveryServiceKind},
 	{Path: InstallKind, Rules: Rules{Note: "has no effect until a reinstall"}},
-	{Path: InstallKind + ".installer.image", Holds: Image},
 	{Path: "SecurityProfileConfig", Rules: Rules{Effect: AtBoot, IdleWhenOff: true}},
 	{Path: ModuleKind, Rules: Rules{Effect: AtBoot, NewAtOnce: true}},
 	{Path: "SysctlConfig"},

@@ -5,6 +5,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -44,8 +45,7 @@ func (m *Machine) Role() clusters.Role {
 
 // Hostname returns the one that the config sets, or "".
 func (m *Machine) Hostname() string {
-	return cmp.Or(yamlnode.Text(m.Config.Find("HostnameConfig"), "hostname"),
-		yamlnode.Text(m.Config.Main(), "machine", "network", "hostname"))
+	return m.Config.Documents().Text(talosdoc.Hostname)
 }
 
 // IsVIP reports whether the address is one that the control planes share.

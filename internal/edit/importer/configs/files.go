@@ -14,6 +14,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/edit/importer"
 	"github.com/gitopsctl/gitopsctl/internal/sops"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
@@ -244,7 +245,7 @@ func (s *source) addConfig(c *config, p part) {
 
 // checkDocument reports the keys and values that Talos would refuse, each at its line.
 func (s *source) checkDocument(c *config, node *yamlnode.Node, offset int) (valid bool) {
-	document := importer.Config{node}.Documents()[0]
+	document := talosdoc.DocumentOf(node)
 	if !document.Known() {
 		return true
 	}

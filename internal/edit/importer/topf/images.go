@@ -170,11 +170,7 @@ func (s *source) addSchematic(name, text string, users []*result) {
 func (n *node) patchedImage() (spelt string, secret bool) {
 	for _, l := range slices.Backward(n.listings) {
 		for _, document := range slices.Backward(mustRead(string(l.Plain))) {
-			image := yamlnode.Text(document, "machine", "install", "image")
-			if yamlnode.Text(document, "kind") == "UnattendedInstallConfig" {
-				image = yamlnode.Text(document, "installer", "image")
-			}
-			if image != "" {
+			if image := (importer.Config{document}).InstallImage(); image != "" {
 				return image, l.Secret
 			}
 		}

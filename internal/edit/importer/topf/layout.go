@@ -1,7 +1,6 @@
 package topf
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -32,8 +31,7 @@ func (s *source) arrange(wanted []importer.Config) (err error) {
 func (s *source) try(wanted []importer.Config, named bool) error {
 	setsHostname := map[*node]bool{}
 	for i, n := range s.nodes {
-		hostname := cmp.Or(yamlnode.Text(wanted[i].Find("HostnameConfig"), "hostname"),
-			yamlnode.Text(wanted[i].Main(), "machine", "network", "hostname"))
+		hostname := wanted[i].Documents().Text(talosdoc.Hostname)
 		setsHostname[n] = named && hostname == n.host()
 	}
 	corrections := s.corrections(func(n *node) bool { return setsHostname[n] })

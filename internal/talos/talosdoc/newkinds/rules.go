@@ -90,7 +90,7 @@ func (c *KubeNetworkConfig) faults() []Fault {
 		faultIf(c.NodeMaskIPv6 < 0 || c.NodeMaskIPv6 > 128, "nodeCIDRMaskSizeIPv6", "is not from 1 to 128"),
 		faultIf(len(c.PodSubnets) != len(c.ServiceSubnets), "podSubnets", "is not as long as serviceSubnets"))
 	faults = append(faults, checkSubnets("podSubnets", c.PodSubnets, func(subnet netip.Prefix) string {
-		mask := c.NodeMask(subnet.Addr().Is6())
+		mask := c.nodeMask(subnet.Addr().Is6())
 		if spare := mask - subnet.Bits(); spare < 0 || spare > mostNodeBits {
 			return fmt.Sprintf("needs a prefix from /%d to /%d, for nodes of /%d",
 				max(mask-mostNodeBits, 0), mask, mask)
@@ -105,8 +105,8 @@ func (c *KubeNetworkConfig) faults() []Fault {
 	})...)
 }
 
-// NodeMask returns the prefix length of the range that each node gets.
-func (c *KubeNetworkConfig) NodeMask(ipv6 bool) int {
+// nodeMask returns the prefix length of the range that each node gets.
+func (c *KubeNetworkConfig) nodeMask(ipv6 bool) int {
 	switch {
 	case ipv6 && c.NodeMaskIPv6 == 0:
 		return 64

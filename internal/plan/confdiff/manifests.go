@@ -10,13 +10,12 @@ import (
 
 // openManifests replaces each inline manifest by its objects, so that they are compared one
 // by one. A manifest that cannot be taken apart safely stays text, and is masked.
-func openManifests(before, after *tree, r *redact.Redactor) {
+func openManifests(reader yamlnode.Reader, before, after *tree, r *redact.Redactor) {
 	if !before.is(mapping) && !after.is(mapping) {
 		before.each(hide, talosdoc.Any, "contents")
 		after.each(hide, talosdoc.Any, "contents")
 		return
 	}
-	reader := manifestReader()
 	for _, name := range keysOf(before, after) {
 		openManifest(reader, "contents", before.field(name), after.field(name), r)
 	}

@@ -282,3 +282,16 @@ func TestNetworkPartKeepsOneFormOfTheHostsDNS(t *testing.T) {
 		t.Errorf("got\n%s", text)
 	}
 }
+
+func TestManifestDocumentsShareOneLimitOnAliases(t *testing.T) {
+	manifest := func(name string, size, uses int) string {
+		const form = `KubeInlineManifestConfig/%s {manifest: "{kind: A, metadata: {name: a}, a: &a %s, b: [%s]}"}`
+		return fmt.Sprintf(form, name, strings.Repeat("x", size), strings.Repeat("*a,", uses))
+	}
+	for first, masked := range map[string]bool{manifest("m", 1, 1): false, manifest("m", 1<<16, 1100): true} {
+		changes := diffOn14(t, "", first+" + "+manifest("n", 1, 1)).Changes
+		if last := changes[len(changes)-1]; last.Sensitive != masked {
+			t.Errorf("after %d bytes, %s is masked: %t", len(first), last.Path, last.Sensitive)
+		}
+	}
+}

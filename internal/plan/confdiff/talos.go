@@ -8,6 +8,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
+	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
 
 // Diff is what a change of config means for a Talos node.
@@ -25,6 +26,8 @@ type Diff struct {
 	Blockers []plan.Blocker
 	Warnings []string
 
+	// manifests reads all the inline manifests of both configs, in either form.
+	manifests yamlnode.Reader
 	// moved lists the kinds of Talos 1.14 whose settings move into them, or back into the main document.
 	moved               []string
 	withoutInstallImage []plan.Change
@@ -55,7 +58,7 @@ func (c *Config) DiffOn(minor int, to *Config, r *redact.Redactor) Diff {
 	if c.digest == to.digest {
 		return Diff{}
 	}
-	var diff Diff
+	diff := Diff{manifests: manifestReader()}
 	diff.addBlockers(blockers(c, to, r))
 	old, wanted := diff.alike(c, to)
 	for _, id := range keysOf(old.normal, wanted.normal) {
@@ -87,10 +90,10 @@ func (diff *Diff) addDocument(minor int, id string, before, after *tree, r *reda
 			eachPair(before, after, row.Keys(), func(before, after *tree) { keyLists(before, after, row) })
 		}
 		if row.Holds == talosdoc.InlineManifests {
-			openManifests(before.field(row.Keys()...), after.field(row.Keys()...), r)
+			openManifests(diff.manifests, before.field(row.Keys()...), after.field(row.Keys()...), r)
 		}
 		if row.Holds == talosdoc.Manifest {
-			openManifest(manifestReader(), row.Keys()[0], before, after, r)
+			openManifest(diff.manifests, row.Keys()[0], before, after, r)
 		}
 	}
 	d := differ{redactor: r, found: func(keys []string, c plan.Change) {

@@ -63,6 +63,8 @@ type Talos struct {
 	Factory  string
 	// Secrets is the decrypted bundle, in the form that "talosctl gen secrets" writes.
 	Secrets []byte
+	// Previous holds what rotations have replaced, the latest first. Nodes may still have any of it.
+	Previous []PreviousTalosSecrets
 }
 
 // K3s holds the settings of a K3s cluster.
@@ -71,6 +73,10 @@ type K3s struct {
 	Version    string
 	Token      string
 	AgentToken string
+	// Previous holds what rotations have replaced, the latest first. Nodes and snapshots may still have any of it.
+	Previous []PreviousK3sSecrets
+	// Authorities are those that a rotation has made. K3s keeps its own until then.
+	Authorities *K3sAuthorities
 	// EmbeddedEtcd asks for etcd even on a single server.
 	EmbeddedEtcd bool
 	Registries   Registries

@@ -52,6 +52,8 @@ const (
 	NoBaseline
 )
 
+const restoring = "it restores a snapshot"
+
 var actions = map[plan.Action]Traits{
 	plan.Configure: {Phase: Nodes, Baseline: NewBaseline, Undoable: true},
 	plan.Restart:   {Phase: Nodes, Disrupts: true, Baseline: NewBaseline, Undoable: true},
@@ -80,6 +82,18 @@ var actions = map[plan.Action]Traits{
 	plan.Install: {Phase: AddOns},
 	plan.Prune:   {Phase: Prune, Deletes: true, OnlyObjects: true},
 	plan.Release: {Phase: Prune, OnlyObjects: true},
+
+	plan.Rotate: {
+		Verb: "rotate on", Phase: Rotation, Snapshot: true, Baseline: NewBaseline, Undoable: true,
+		Person: "it replaces credentials of the cluster",
+	},
+
+	plan.Lock:    {Phase: Create, Person: restoring},
+	plan.Salvage: {Verb: "save what is left on", Phase: Create, Person: restoring},
+	plan.Wipe:    {Phase: Create, Disrupts: true, Person: restoring},
+	plan.Restore: {Verb: "restore on", Phase: Create, Disrupts: true, Person: restoring},
+	plan.Rejoin:  {Phase: Create, Person: restoring},
+	plan.Unlock:  {Phase: Create, Person: restoring},
 
 	plan.Rekey: {Phase: Keys, OnlyObjects: true, Person: "it changes who can read the secrets and etcd snapshots"},
 }

@@ -28,6 +28,7 @@ type Distribution interface {
 	Kubernetes(ctx context.Context) (*kube.Client, error)
 	// Snapshot writes a verified snapshot of the datastore, taken on the given node.
 	Snapshot(ctx context.Context, node string, to io.Writer) error
+	Restorer
 	Close() error
 }
 
@@ -36,6 +37,7 @@ type Observation interface {
 	// Nodes has an entry for each node of the spec, in the spec's order.
 	Nodes() []NodeState
 	Proposer
+	RestoreProposer
 }
 
 // Proposer says what it would do. It may read, and never writes.

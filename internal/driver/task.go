@@ -14,6 +14,8 @@ type Phase int
 const (
 	// Keys accepts new readers of the secrets, before any snapshot is encrypted to them.
 	Keys Phase = iota
+	// Rotation replaces credentials, ranked by its phases, so that every later step finds the spec's in place.
+	Rotation
 	// Remove takes nodes out, so that a replacement never joins beside a dead member.
 	Remove
 	// Create founds a cluster. It has no Lease, no marks and no health gates.

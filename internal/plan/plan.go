@@ -86,6 +86,17 @@ const (
 	Release Action = "release"
 	// Rekey accepts a change of the keys that can read the cluster's secrets and snapshots.
 	Rekey Action = "rekey"
+	// Rotate takes a node, or the cluster, through one phase of a change of credentials.
+	Rotate Action = "rotate"
+	// Lock keeps other runs away from a cluster that is being restored, until Unlock.
+	Lock   Action = "lock"
+	Unlock Action = "unlock"
+	// Salvage saves the data that a control plane has left, before Wipe takes it away.
+	Salvage Action = "salvage"
+	Wipe    Action = "wipe"
+	// Restore starts the datastore from a snapshot, and Rejoin brings another control plane back to it.
+	Restore Action = "restore"
+	Rejoin  Action = "rejoin"
 	// Forget shows, in a comparison of two revisions, a node that left the spec. Nothing is done to it.
 	Forget Action = "forget"
 )

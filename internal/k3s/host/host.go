@@ -15,6 +15,7 @@ import (
 // Host is one machine, with root's rights. Paths are absolute. It connects when first used and
 // again after a connection broke, and may be used concurrently.
 type Host interface {
+	Rotator
 	// Read returns the files that exist. A path that ends in "/" stands for the files in it.
 	Read(ctx context.Context, paths []string) (Files, error)
 	// Inspect runs a K3s binary for its version, and tests paths.

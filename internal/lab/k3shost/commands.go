@@ -38,6 +38,8 @@ func (h *Host) command(words []string) (output string, err error) {
 		uid, created, err := h.systemNamespace()
 		return fmt.Sprintf(`{"kind":"Namespace","metadata":{"uid":%q,"creationTimestamp":%q}}`,
 			uid, created.Format(time.RFC3339)), err
+	case operands[1] == "token", operands[1] == "certificate":
+		return h.rotationCommand(words)
 	case operands[1] == "etcd-snapshot":
 		return h.snapshotCommand(words)
 	case operands[1] == "server" && slices.Contains(words, "--cluster-reset"):

@@ -48,6 +48,7 @@ type Node struct {
 	// filesystems holds what is on the one partition of each disk that is not empty.
 	filesystems map[string]string
 	drives
+	authorities
 	// boot is nil while the machine is down.
 	boot *boot
 	// booting is the timer that ends a reboot.

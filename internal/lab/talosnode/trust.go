@@ -49,3 +49,6 @@ func (c *machineConfig) authorities() (certificates [][]byte) {
 	}
 	return append(certificates, c.ca().Cert)
 }
+
+// authorities is what a machine keeps of its trust across boots.
+type authorities struct{}

@@ -1,0 +1,4 @@
+package host
+
+// Rotator is what a rotation asks of a host.
+type Rotator interface{}

@@ -8,7 +8,6 @@ import (
 	"strconv"
 
 	"github.com/gitopsctl/gitopsctl/internal/sops"
-	"github.com/gitopsctl/gitopsctl/internal/spec"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamltree"
 )
 
@@ -152,25 +151,6 @@ func (l *loader) talosSecrets(c *Cluster, at *yamltree.Node) {
 		}
 	}
 	c.Talos.Secrets = l.encode(bundle)
-}
-
-func (l *loader) k3sSecrets(c *Cluster, at *yamltree.Node) {
-	tree := l.clusterSecrets(c, at)
-	if tree == nil {
-		return
-	}
-	// A mistyped line can turn a token into a key, so no key is quoted.
-	known := tree.WithEntries(nil)
-	for _, e := range tree.Entries {
-		if e.Key == "token" || e.Key == "agentToken" {
-			known = known.With(e.Key, e.Value)
-		} else {
-			l.fail(e.Value, spec.Suggest(e.Key, []string{"token", "agentToken"}), "unknown key in the K3s secrets")
-		}
-	}
-	var file spec.K3sSecrets
-	l.decoder.Decode(known, "", &file)
-	c.K3s.Token, c.K3s.AgentToken = file.Token, file.AgentToken
 }
 
 // clusterSecrets reads the distribution's secrets. Whoever can read those may read its snapshots.

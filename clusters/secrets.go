@@ -150,7 +150,21 @@ func (l *loader) talosSecrets(c *Cluster, at *yamltree.Node) {
 			return
 		}
 	}
-	c.Talos.Secrets = l.encode(bundle)
+	c.Talos.Previous = l.previousTalosSecrets(bundle.Get("previous"))
+	c.Talos.Secrets = l.encode(bundle.With("previous", nil))
+}
+
+// SecretsFile returns the file that talos.secrets or k3s.secrets names, as a path from the fleet's root.
+func (c *Cluster) SecretsFile() string {
+	section := "talos"
+	if c.K3s != nil {
+		section = "k3s"
+	}
+	at := c.origin.Get(section).Get("secrets")
+	if at == nil {
+		return ""
+	}
+	return pathNamedBy(at)
 }
 
 // clusterSecrets reads the distribution's secrets. Whoever can read those may read its snapshots.

@@ -27,7 +27,7 @@ func (l *loader) locate(at *yamltree.Node) (string, bool) {
 	case strings.ContainsFunc(at.Value, func(r rune) bool { return r < ' ' || r == '\\' }):
 		l.reject(at, "write a path on one line, with forward slashes", "%.80q is not a path", at.Value)
 	default:
-		name := path.Join(path.Dir(at.File), at.Value)
+		name := pathNamedBy(at)
 		if !path.IsAbs(at.Value) && fs.ValidPath(name) {
 			return name, true
 		}
@@ -36,6 +36,8 @@ func (l *loader) locate(at *yamltree.Node) (string, bool) {
 	}
 	return "", false
 }
+
+func pathNamedBy(at *yamltree.Node) string { return path.Join(path.Dir(at.File), at.Value) }
 
 // follow resolves symlinks itself, so that the rules about a file apply to the one that is really read,
 // whatever the file system allows. Each link counts as a file of the spec.

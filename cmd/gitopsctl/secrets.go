@@ -19,13 +19,13 @@ import (
 func newSecretsCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "secrets",
-		Short: "Edit and encrypt SOPS files",
+		Short: "Edit and encrypt SOPS files, and rotate a cluster's secrets",
 		Long: `Edit and encrypt YAML files with age, by the rules in .sops.yaml. They stay ordinary SOPS files.
 A FILE is relative to the current folder, or to the one that -C names.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newSecretsEncryptCommand(a), &cobra.Command{
+	cmd.AddCommand(newSecretsEncryptCommand(a), newSecretsRotateCommand(a), &cobra.Command{
 		Use:   "edit FILE",
 		Short: "Edit a SOPS file, or start one",
 		Long: `Open a file's plain text in $SOPS_EDITOR, $EDITOR or vi, and save it encrypted.

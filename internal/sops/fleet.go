@@ -111,6 +111,24 @@ func (f Fleet) Edit(name string, change func(plain []byte) ([]byte, error)) erro
 	return nil
 }
 
+// Rewrite passes the plain text of a file that exists through change, and keeps it as it was: encrypted or plain.
+// check sees an encrypted file as it would be saved, and can refuse that.
+func (f Fleet) Rewrite(name string, change func(plain []byte) ([]byte, error), check func(sealed []byte) error) error {
+	data, err := f.read(name)
+	if err != nil {
+		return err
+	}
+	if !IsEncrypted(data) {
+		data, err = change(data)
+	} else if data, err = Edit(data, change); err == nil {
+		err = check(data)
+	}
+	if err != nil {
+		return explained(name, err)
+	}
+	return f.Write(name, data)
+}
+
 func explained(name string, err error) error {
 	if errors.Is(err, ErrNoKey) {
 		return fmt.Errorf("%s: %w\n  hint: %s", name, err, KeyHint)

@@ -199,6 +199,7 @@ func TestK3sFaults(t *testing.T) {
 
 	t.Run("kubeconfig", func(t *testing.T) {
 		f.ok(t, "kubeconfig", "lab").wantText(t, "https://"+f.cluster.VIP+":6443", "client-key-data")
+		f.wantReadOnlyKubeconfig(t)
 	})
 }
 

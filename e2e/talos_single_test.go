@@ -53,6 +53,25 @@ func testClientConfigs(t *testing.T, f fleet) {
 	config := filepath.Join(t.TempDir(), "kubeconfig")
 	f.ok(t, "kubeconfig", "lab", "-o", config)
 	f.kubectl(t, "--kubeconfig", config, "get", "nodes").wantText(t, "cp1")
+
+	f.wantReadOnlyKubeconfig(t)
+	f.ok(t, "talosconfig", "--read-only", "-o", config).wantText(t, "bootstrap token")
+	f.startProgram(t, "talosctl", "reboot", "--wait=false", "--talosconfig", config,
+		"--nodes", f.cluster.Machine("cp1").Address).wait(t).wantCode(t, 1).wantText(t, "not authorized")
+	f.run(t, "talosconfig", "--read-only", "--role", "os:admin").wantCode(t, 2)
+}
+
+func (f fleet) wantReadOnlyKubeconfig(t *testing.T) {
+	t.Helper()
+	config := filepath.Join(t.TempDir(), "kubeconfig")
+	f.ok(t, "kubeconfig", "lab", "--read-only", "-o", config).wantText(t, "reads no Secret")
+	kubectl := func(args ...string) outcome {
+		return f.startProgram(t, "kubectl", append([]string{"--kubeconfig", config}, args...)...).wait(t)
+	}
+	labtest.Eventually(t, "the bindings to hold", func() bool { return kubectl("get", "nodes,pods", "-A").code == 0 })
+	kubectl("get", "secrets", "-A").wantCode(t, 1).wantText(t, "Forbidden")
+	kubectl("create", "configmap", "new").wantCode(t, 1).wantText(t, "forbidden")
+	f.run(t, "kubeconfig", "lab", "--read-only", "--ttl", "1m").wantCode(t, 2).wantText(t, "at least 10m")
 }
 
 func (f fleet) patchByHand(t *testing.T, mode, patch string) {

@@ -6,33 +6,68 @@ import (
 	"fmt"
 	"time"
 
+	talosrole "github.com/siderolabs/talos/pkg/machinery/role"
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/k3s"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/talos"
+	"github.com/gitopsctl/gitopsctl/reconcile"
+)
+
+// What a config that only reads still gives away.
+const (
+	kubernetesReaderNote = "This kubeconfig changes nothing and reads no Secret. It does read every ConfigMap, " +
+		"pod spec and pod log, and so any password that stands in one."
+	talosReaderNote = "This talosconfig changes no node and reads no machine config. It does read every pod's log, " +
+		"all inline manifests with their Secrets, and the bootstrap token, with which a machine can join the " +
+		"cluster as a node. Guard it as a secret."
 )
 
 func newKubeconfigCommand(a *app) *cobra.Command {
-	command := newClientConfigCommand(a, "kubeconfig", kubeconfig)
-	command.Short = "Print an administrator's kubeconfig"
+	var readOnly bool
+	issue := func(ctx context.Context, cluster *clusters.Cluster, life time.Duration) ([]byte, error) {
+		config, err := kubeconfig(ctx, cluster, life, readOnly)
+		if err == nil && readOnly {
+			_, _ = fmt.Fprintln(a.stderr, kubernetesReaderNote)
+		}
+		return config, err
+	}
+	command := newClientConfigCommand(a, "kubeconfig", issue)
+	command.Short = "Print a kubeconfig, an administrator's unless it is read-only"
 	command.Long = `For Talos, kubeconfig signs a new certificate from the secrets bundle, offline.
-For K3s it fetches the server's own over SSH, and --ttl has no effect.`
+For K3s it fetches the server's own over SSH, and --ttl has no effect.
+
+With --read-only it asks the cluster for a token of the ServiceAccount kube-system/gitopsctl-reader,
+which it first makes. Deleting that account ends all such tokens.`
+	command.Flags().BoolVar(&readOnly, "read-only", false, "read all but Secrets, and change nothing")
 	return command
 }
 
 func newTalosconfigCommand(a *app) *cobra.Command {
 	var role string
+	var readOnly bool
 	issue := func(_ context.Context, cluster *clusters.Cluster, life time.Duration) ([]byte, error) {
-		return talosconfig(cluster, role, life)
+		if readOnly {
+			role = string(talosrole.Reader)
+		}
+		config, err := talosconfig(cluster, role, life)
+		if err == nil && role == string(talosrole.Reader) {
+			_, _ = fmt.Fprintln(a.stderr, talosReaderNote)
+		}
+		return config, err
 	}
 	command := newClientConfigCommand(a, "talosconfig", issue)
 	command.Short = "Print a talosconfig, signed offline from the secrets bundle"
 	command.Long = "The talosconfig lists the control planes as endpoints, and no default node: " +
 		"name one with talosctl -n."
-	command.Flags().StringVar(&role, "role", "os:admin", "the certificate's Talos `role`, such as os:reader")
+	command.Flags().StringVar(&role, "role", "os:admin", "the certificate's Talos `role`, such as os:operator")
+	command.Flags().BoolVar(&readOnly, "read-only", false,
+		"take the role os:reader, which still reads the bootstrap token and all logs")
+	command.MarkFlagsMutuallyExclusive("role", "read-only")
 	return command
 }
 
@@ -86,20 +121,32 @@ func talosconfig(cluster *clusters.Cluster, role string, life time.Duration) ([]
 	return credentials.Talosconfig(role, life)
 }
 
-// kubeconfig returns an administrator's config for the cluster's endpoint.
-func kubeconfig(ctx context.Context, cluster *clusters.Cluster, life time.Duration) ([]byte, error) {
+// kubeconfig returns a config for the cluster's endpoint.
+func kubeconfig(ctx context.Context, cluster *clusters.Cluster, life time.Duration, readOnly bool) ([]byte, error) {
+	if readOnly && life < kube.ShortestToken {
+		return nil, errors.New("--ttl must be at least 10m, since Kubernetes issues no shorter token")
+	}
 	ca, certificate, key, err := administrator(ctx, cluster, life)
 	if err != nil {
 		return nil, err
 	}
 	name, user := cluster.Folder, "admin@"+cluster.Folder
+	login := &clientcmdapi.AuthInfo{ClientCertificateData: certificate, ClientKeyData: key}
+	if readOnly {
+		user, login = "reader@"+cluster.Folder, &clientcmdapi.AuthInfo{}
+		err := use(cluster, func(r *reconcile.Reconciler) (err error) {
+			login.Token, err = r.ReaderToken(ctx, life)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
 	return clientcmd.Write(clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{
 			name: {Server: cluster.Kubernetes.Endpoint, CertificateAuthorityData: ca},
 		},
-		AuthInfos: map[string]*clientcmdapi.AuthInfo{
-			user: {ClientCertificateData: certificate, ClientKeyData: key},
-		},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: login},
 		Contexts:       map[string]*clientcmdapi.Context{user: {Cluster: name, AuthInfo: user}},
 		CurrentContext: user,
 	})

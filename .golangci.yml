@@ -33,6 +33,7 @@ linters:
             - "**/internal/yaml/**"
             - "**/internal/git/**"
             - "**/internal/sops/**"
+            - "**/internal/datastore/**"
             - "**/internal/spec/**"
             - "**/internal/plan/*.go"
             - "**/internal/plan/redact/**"
@@ -43,6 +44,7 @@ linters:
             - github.com/gitopsctl/gitopsctl/internal/yaml
             - github.com/gitopsctl/gitopsctl/internal/git
             - github.com/gitopsctl/gitopsctl/internal/sops
+            - github.com/gitopsctl/gitopsctl/internal/datastore
             - github.com/gitopsctl/gitopsctl/internal/spec
             - github.com/gitopsctl/gitopsctl/internal/plan$
             - github.com/gitopsctl/gitopsctl/internal/plan/redact

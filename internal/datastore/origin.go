@@ -10,6 +10,10 @@ type Origin struct {
 	Distribution string `json:"distribution"`
 	// Revision is the commit that was applied last.
 	Revision string `json:"revision,omitempty"`
+	// Kind, DataRevision and Keys repeat what the data says, for those who read no more than this.
+	Kind         Kind  `json:"kind,omitempty"`
+	DataRevision int64 `json:"dataRevision,omitempty"`
+	Keys         int   `json:"keys,omitempty"`
 	// TakenOn is the node that gave the snapshot.
 	TakenOn string   `json:"takenOn"`
 	Members []string `json:"members"`

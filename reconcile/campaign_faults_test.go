@@ -41,6 +41,7 @@ type link struct {
 	// apiBack is when a partition from the API ends.
 	apiBack            time.Time
 	cordoned, draining string
+	clients            map[*kube.Client]*apiClient
 }
 
 var (
@@ -152,18 +153,6 @@ func (l *link) toAPI(action clienttesting.Action, send func() error) error {
 	err := l.pass(!reads && action.GetResource().Resource != "leases", send)
 	if errors.Is(err, errNoRoute) {
 		return errNoAPI
-	}
-	return err
-}
-
-func (l *link) Kubernetes(kube.Access) (*kube.Client, error) {
-	return l.api.Client(l.toAPI), nil
-}
-
-func (l *link) ServerReady(_ context.Context, _ *kube.Client, server string) error {
-	address, err := url.Parse(server)
-	if err == nil && !slices.Contains(l.cluster.Serving(), l.node(address.Hostname()).name) {
-		err = errNoAPI
 	}
 	return err
 }

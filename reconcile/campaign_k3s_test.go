@@ -5,11 +5,8 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/download"
@@ -27,18 +24,25 @@ import (
 type simulatedK3s struct {
 	// version is the one that the cluster starts on, if not the usual one.
 	version string
-	site    *k3shost.Site
+	// sqlite makes it a cluster with one server, and without etcd.
+	sqlite bool
+	site   *k3shost.Site
 	// servers are those that the latest client was given.
 	servers atomic.Pointer[[]string]
 }
 
-// campaignKeys signs the hosts' certificates. The fake API asks for none.
+// campaignKeys signs the hosts' certificates.
 var campaignKeys = sync.OnceValue(func() sim.KeyPair {
 	keys, _ := sim.NewCA("k3s")
 	return keys
 })
 
-func (*simulatedK3s) name() string { return "K3s" }
+func (d *simulatedK3s) name() string {
+	if d.sqlite {
+		return "K3s on SQLite"
+	}
+	return "K3s"
+}
 
 func (d *simulatedK3s) base() (string, []byte) {
 	version := cmp.Or(d.version, "v1.32.0+k3s1")
@@ -65,7 +69,7 @@ func (d *simulatedK3s) boot(s *simulation, node *specNode, config *machineconfig
 	if d.site == nil {
 		d.site = &k3shost.Site{
 			Cluster: s.cluster, RebootTime: simulatedReboot, CA: campaignKeys(), Admin: campaignKeys(),
-			Snapshot: emptySnapshot,
+			Snapshot: s.cluster.Snapshot,
 		}
 		s.closers = append(s.closers, d.site.Close)
 	}
@@ -74,7 +78,9 @@ func (d *simulatedK3s) boot(s *simulation, node *specNode, config *machineconfig
 		return
 	}
 	enrollment := "server: https://" + s.nodes[0].address + ":6443\n"
-	if node == s.nodes[0] {
+	if node == s.nodes[0] && d.sqlite {
+		enrollment = ""
+	} else if node == s.nodes[0] {
 		enrollment = "cluster-init: true\n"
 	}
 	s.must(machine.Install(s.spec.K3s.Version, config.Files, k3sconf.Header+enrollment))
@@ -85,25 +91,13 @@ func (d *simulatedK3s) open(
 ) (driver.Distribution, error) {
 	return k3s.New(s.spec, s.rendered, redactor, k3s.Options{
 		Releases: k3shost.Releases{},
-		Connect:  func(access kube.Access) (*kube.Client, error) { return d.connect(l, access) },
+		Connect: func(access kube.Access) (*kube.Client, error) {
+			d.servers.Store(&access.Servers)
+			return l.Kubernetes(access)
+		},
 		Host: func(n clusters.Node) host.Host {
 			return k3shost.Direct{Host: s.k3sHost(n.Name), Pass: l.toMachine}
 		},
-	}), nil
-}
-
-// connect gives a client that is refused once its certificate has expired.
-func (d *simulatedK3s) connect(l *link, access kube.Access) (*kube.Client, error) {
-	d.servers.Store(&access.Servers)
-	certificate, err := access.Certificate()
-	if err != nil {
-		return nil, err
-	}
-	return l.api.Client(func(action clienttesting.Action, send func() error) error {
-		if time.Now().After(certificate.Leaf.NotAfter) {
-			return apierrors.NewUnauthorized("Unauthorized")
-		}
-		return l.toAPI(action, send)
 	}), nil
 }
 

@@ -2,12 +2,10 @@ package reconcile
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
-	"io"
+	"os"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"testing/fstest"
 	"time"
@@ -24,6 +22,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/lab/fakekube"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/lab/talosnode"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 )
@@ -61,17 +60,13 @@ rollout: {drainTimeout: 8s, nodeTimeout: 12s, trialTimeout: 12s, settle: 200ms, 
 `
 )
 
-var snapshotRecipient = sync.OnceValue(func() string {
-	identity, _ := age.GenerateX25519Identity()
-	return identity.Recipient().String()
-})
+// snapshotKey is what all snapshots of this package's tests are encrypted to.
+var snapshotKey, _ = age.GenerateX25519Identity()
 
-func emptySnapshot(_ context.Context, to io.Writer) error {
-	content := make([]byte, 512)
-	sum := sha256.Sum256(content)
-	_, err := to.Write(append(content, sum[:]...))
-	return err
-}
+// The product finds the key where it finds that of the secrets.
+func init() { _ = os.Setenv("SOPS_AGE_KEY", snapshotKey.String()) }
+
+func snapshotRecipient() string { return snapshotKey.Recipient().String() }
 
 // simulation is a cluster and its spec.
 type simulation struct {
@@ -79,6 +74,7 @@ type simulation struct {
 	distribution simulatedDistribution
 	dir          string
 	api          *fakekube.Server
+	data         *sim.FakeData
 	events       *sim.Events
 	cluster      *sim.Cluster
 	closers      []func()
@@ -88,6 +84,8 @@ type simulation struct {
 	rounds  int
 
 	layers []string
+	// secrets, if set, takes the place of the distribution's secrets.yaml.
+	secrets []byte
 	// files are further files of the cluster's folder.
 	files    map[string]string
 	nodes    []*specNode
@@ -111,12 +109,20 @@ func newSimulation(t *testing.T, distribution simulatedDistribution, founding bo
 		t: t, distribution: distribution, api: fakekube.New(), events: &sim.Events{}, founding: founding,
 		dir: t.TempDir(),
 	}
+	var err error
+	s.data, err = sim.NewFakeData(s.api)
+	s.must(err)
 	s.cluster = sim.NewCluster(sim.Options{
-		Name: "lab", Events: s.events, Kube: s.api.Client(nil), VIP: "127.0.0.10", Heartbeat: 5 * time.Second,
+		Name: "lab", Events: s.events, Kube: s.api.Client(nil), Data: s.data, VIP: "127.0.0.10",
+		Heartbeat: 5 * time.Second,
 	})
 	base, _ := distribution.base()
 	s.layers = []string{campaignLayer, base}
-	for _, name := range []string{"cp1", "cp2", "cp3", "worker1", "worker2"} {
+	names := []string{"cp1", "cp2", "cp3", "worker1", "worker2"}
+	if k3s, isK3s := distribution.(*simulatedK3s); isK3s && k3s.sqlite {
+		names = []string{"cp1", "worker1", "worker2"}
+	}
+	for _, name := range names {
 		s.addNode(name)
 	}
 	s.deployApplication()
@@ -204,10 +210,17 @@ var nodeChanges = []change{
 	}},
 }
 
+func (s *simulation) secretsFile() []byte {
+	if s.secrets != nil {
+		return s.secrets
+	}
+	_, secrets := s.distribution.base()
+	return secrets
+}
+
 // tree is the fleet as it now is.
 func (s *simulation) tree() fstest.MapFS {
-	_, secrets := s.distribution.base()
-	tree := fstest.MapFS{"clusters/lab/secrets.yaml": {Data: secrets}}
+	tree := fstest.MapFS{"clusters/lab/secrets.yaml": {Data: s.secretsFile()}}
 	for name, content := range s.files {
 		tree["clusters/lab/"+name] = &fstest.MapFile{Data: []byte(content)}
 	}
@@ -269,6 +282,37 @@ func (s *simulation) inject(name string, fault sim.Fault) {
 	if err := s.node(name).machine.Inject(fault); err != nil {
 		s.t.Error(err)
 	}
+}
+
+// replace swaps a machine for a blank one, and tells the spec what to trust it by. The spec is not loaded again.
+func (s *simulation) replace(name string) {
+	s.inject(name, sim.Replace)
+	if machine, isTalos := s.node(name).machine.(*talosnode.Node); isTalos {
+		s.node(name).enroll(machine)
+	}
+}
+
+// plant writes a ConfigMap and a Secret of that name.
+func (s *simulation) plant(name string) {
+	api, about := s.cluster.Kube.Typed.CoreV1(), metav1.ObjectMeta{Name: name}
+	_, err := api.ConfigMaps("default").Create(s.t.Context(), &corev1.ConfigMap{ObjectMeta: about}, metav1.CreateOptions{})
+	s.must(err)
+	secret := &corev1.Secret{ObjectMeta: about, StringData: map[string]string{"password": plantedPassword + name}}
+	_, err = api.Secrets("default").Create(s.t.Context(), secret, metav1.CreateOptions{})
+	s.must(err)
+}
+
+const plantedPassword = "the-password-of-"
+
+// has reports whether the cluster has what plant wrote. Half of it fails the test.
+func (s *simulation) has(name string) bool {
+	api := s.cluster.Kube.Typed.CoreV1()
+	_, missing := api.ConfigMaps("default").Get(s.t.Context(), name, metav1.GetOptions{})
+	secret, err := api.Secrets("default").Get(s.t.Context(), name, metav1.GetOptions{})
+	if readable := err == nil && string(secret.Data["password"]) == plantedPassword+name; readable != (missing == nil) {
+		s.t.Errorf("%s: its Secret is readable: %t, and its ConfigMap gives: %v", name, readable, missing)
+	}
+	return missing == nil
 }
 
 // heal ends the faults, and gives the machines time to boot.

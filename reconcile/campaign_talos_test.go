@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"encoding/base64"
 	"fmt"
 	"slices"
 	"sync"
@@ -41,6 +42,13 @@ var campaignBundle = sync.OnceValue(func() []byte {
 	bundle, _ := secrets.NewBundle(secrets.NewFixedClock(start), config.TalosVersion1_6)
 	text, _ := yaml.Marshal(bundle)
 	return text
+})
+
+var campaignSecretbox = sync.OnceValue(func() []byte {
+	var bundle secrets.Bundle
+	_ = yaml.Unmarshal(campaignBundle(), &bundle)
+	key, _ := base64.StdEncoding.DecodeString(bundle.Secrets.SecretboxEncryptionSecret)
+	return key
 })
 
 func (d *simulatedTalos) name() string {
@@ -110,8 +118,9 @@ func (d *simulatedTalos) boot(s *simulation, node *specNode, config *machineconf
 		d.site = &talosnode.Site{
 			Cluster: s.cluster, RebootTime: simulatedReboot,
 			Schematic: func(id string) ([]byte, bool) { return []byte(d.schematics[id]), d.schematics[id] != "" },
-			Snapshot:  emptySnapshot,
+			Snapshot:  s.cluster.Snapshot,
 		}
+		s.data.Secretbox = campaignSecretbox()
 	}
 	machine := d.site.NewNode(node.name, node.address)
 	machine.SetHardware(d.hardware)
@@ -127,7 +136,11 @@ func (d *simulatedTalos) boot(s *simulation, node *specNode, config *machineconf
 		media = "v1.14.0"
 	}
 	s.must(machine.StartBlank(media))
-	node.settings = fmt.Sprintf("enroll: {fingerprint: %q}", machine.Fingerprint())
+	node.enroll(machine)
+}
+
+func (n *specNode) enroll(machine *talosnode.Node) {
+	n.settings = fmt.Sprintf("enroll: {fingerprint: %q}", machine.Fingerprint())
 }
 
 func (*simulatedTalos) open(

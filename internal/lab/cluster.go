@@ -9,7 +9,9 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/lab/ciliumjob"
+	"github.com/gitopsctl/gitopsctl/internal/lab/k3shost"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/lab/talosnode"
 )
 
 // Cluster is one cluster of a lab.
@@ -37,7 +39,7 @@ type Machine struct {
 	Address string `json:"address"`
 	// Role is empty for a spare.
 	Role clusters.Role `json:"role,omitempty"`
-	// Blank is true if the machine starts unconfigured.
+	// Blank is true if the machine starts unconfigured, or has been replaced by one that does.
 	Blank bool `json:"blank"`
 	// Enroll is what the spec needs to trust a blank machine: a Talos fingerprint, or an SSH host key.
 	Enroll string `json:"enroll,omitempty"`
@@ -94,7 +96,8 @@ func (c *Cluster) start(ctx context.Context) error {
 }
 
 // StartKubernetes sets Kubernetes, Kube and Sim. A distribution calls it before it makes machines.
-func (c *Cluster) StartKubernetes(ctx context.Context, ca sim.KeyPair) (err error) {
+// The secretbox key may be nil.
+func (c *Cluster) StartKubernetes(ctx context.Context, ca sim.KeyPair, secretbox []byte) (err error) {
 	dir, heartbeat := c.Lab.Path("run", c.Name), 2*time.Second
 	var server *sim.Kubernetes
 	if c.Lab.Options.MemoryAPI {
@@ -102,7 +105,7 @@ func (c *Cluster) StartKubernetes(ctx context.Context, ca sim.KeyPair) (err erro
 		heartbeat = 20 * time.Second
 		c.Kubernetes, err = sim.StartMemoryAPI(dir, c.Subnet, ca)
 	} else {
-		server, err = sim.StartControlPlane(ctx, dir, c.Subnet, ca)
+		server, err = sim.StartControlPlane(ctx, dir, c.Subnet, ca, secretbox)
 		c.Kubernetes = server
 	}
 	if err != nil {
@@ -117,7 +120,7 @@ func (c *Cluster) StartKubernetes(ctx context.Context, ca sim.KeyPair) (err erro
 	}
 	c.Lab.OnClose(c.Kube.Close)
 	c.Sim = sim.NewCluster(sim.Options{
-		Name: c.Name, Events: c.Lab.Events, Kube: c.Kube, Server: server,
+		Name: c.Name, Events: c.Lab.Events, Kube: c.Kube, Server: server, Data: c.Kubernetes, CA: ca,
 		Backend: c.Kubernetes.Address, VIP: c.VIP, Heartbeat: heartbeat,
 	})
 	c.Lab.OnClose(c.Sim.Close)
@@ -145,5 +148,17 @@ func (c *Cluster) Inject(machine string, fault sim.Fault) error {
 		return fmt.Errorf("unknown fault %q", fault)
 	}
 	c.Sim.Record(machine, sim.EventFault, string(fault))
-	return m.Inject(fault)
+	if err := m.Inject(fault); err != nil || fault != sim.Replace {
+		return err
+	}
+	c.Lab.mu.Lock()
+	defer c.Lab.mu.Unlock()
+	switch node := m.Node.(type) {
+	case *talosnode.Node:
+		m.Enroll = node.Fingerprint()
+	case *k3shost.Host:
+		m.Enroll = node.HostKey()
+	}
+	m.Blank = true
+	return c.Lab.writeInventory()
 }

@@ -59,7 +59,7 @@ func startK3s(ctx context.Context, c *Cluster) error {
 	if err != nil {
 		return err
 	}
-	if err := c.StartKubernetes(ctx, ca); err != nil {
+	if err := c.StartKubernetes(ctx, ca, nil); err != nil {
 		return err
 	}
 	if err := c.startK3sHosts(ca); err != nil {

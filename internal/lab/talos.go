@@ -3,6 +3,7 @@ package lab
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"os/exec"
 	"regexp"
@@ -54,7 +55,12 @@ func startTalos(ctx context.Context, c *Cluster) error {
 	if err != nil {
 		return err
 	}
-	if err := c.StartKubernetes(ctx, sim.KeyPair{Cert: bundle.Certs.K8s.Crt, Key: bundle.Certs.K8s.Key}); err != nil {
+	secretbox, err := base64.StdEncoding.DecodeString(bundle.Secrets.SecretboxEncryptionSecret)
+	if err != nil {
+		return err
+	}
+	ca := sim.KeyPair{Cert: bundle.Certs.K8s.Crt, Key: bundle.Certs.K8s.Key}
+	if err := c.StartKubernetes(ctx, ca, secretbox); err != nil {
 		return err
 	}
 	flags, err := apiServerFlags()

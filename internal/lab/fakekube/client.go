@@ -61,8 +61,13 @@ func (s *Server) Client(intercept Interceptor) *kube.Client {
 }
 
 func (s *Server) watch(action clienttesting.Action) (bool, watch.Interface, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	// With options, the tracker first sends what exists: nothing is lost between a list and its watch.
 	watcher, err := s.tracker.Watch(action.GetResource(), action.GetNamespace(), metav1.ListOptions{})
+	if err == nil {
+		s.watchers = append(s.watchers, watcher)
+	}
 	return true, watcher, err
 }
 

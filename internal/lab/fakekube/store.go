@@ -1,4 +1,4 @@
-// Package fakekube is a Kubernetes API without sockets or encoding, for tests on virtual time.
+// Package fakekube is a Kubernetes API without sockets, for tests on virtual time.
 // It touches no file and no network.
 //
 // It adds to client-go's fake what a rollout depends on: conflicts, status subresources,
@@ -24,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/utils/ptr"
@@ -39,7 +40,11 @@ type Server struct {
 	mu      sync.Mutex
 	tracker clienttesting.ObjectTracker
 	version int
-	kinds   map[schema.GroupVersionResource]kindOf
+	// created numbers the UIDs. Unlike version, it never goes back.
+	created  int
+	kinds    map[schema.GroupVersionResource]kindOf
+	raw      map[string][]byte
+	watchers []watch.Interface
 }
 
 // New returns a server that has no objects.
@@ -47,6 +52,7 @@ func New() *Server {
 	return &Server{
 		tracker: clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder()),
 		kinds:   map[schema.GroupVersionResource]kindOf{},
+		raw:     map[string][]byte{},
 	}
 }
 
@@ -118,9 +124,14 @@ func (s *Server) stamp(object runtime.Object) metav1.Object {
 func (s *Server) create(
 	resource schema.GroupVersionResource, namespace string, object runtime.Object,
 ) (runtime.Object, error) {
+	// Export goes by the kinds that are known.
+	if _, err := s.kindOf(resource); err != nil {
+		return nil, err
+	}
 	about := s.stamp(object)
 	about.SetNamespace(namespace)
-	about.SetUID(types.UID(about.GetResourceVersion()))
+	s.created++
+	about.SetUID(types.UID(fmt.Sprint(s.created)))
 	about.SetCreationTimestamp(metav1.Now())
 	about.SetGeneration(1)
 	if claim, isClaim := object.(*corev1.PersistentVolumeClaim); isClaim {

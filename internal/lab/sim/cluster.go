@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/kube"
@@ -20,6 +21,10 @@ type Options struct {
 	// Server is the real control plane, if there is one. Kubelets then have only a node's rights. Without
 	// it, the cluster stands in for the controller manager, the scheduler and NodeRestriction.
 	Server *Kubernetes
+	// Data is what Kube serves. Only a cluster that has it can save, lose and restore its data.
+	Data Datastore
+	// CA is the one that the server at Backend has.
+	CA KeyPair
 	// Backend is the API server's host and port. Without one, no address is listened on.
 	Backend string
 	// VIP is the address that one serving control plane holds.
@@ -34,45 +39,61 @@ type Options struct {
 type Cluster struct {
 	Options
 
-	mu         sync.Mutex
-	changed    chan struct{}
-	etcd       etcd
-	apiServers map[string]string
-	vipHolder  string
-	doors      map[door]*Listener
-	kubelets   map[string]Kubelet
-	ready      map[string]bool
+	mu          sync.Mutex
+	changed     chan struct{}
+	etcd        etcd
+	apiServers  map[string]string
+	vipHolder   string
+	doors       map[door]*Listener
+	kubelets    map[string]Kubelet
+	ready       map[string]bool
+	trusts      map[string]*serverTrust
+	knownTrusts []*serverTrust
+	// dark is true while the data is being replaced, and epoch counts those times.
+	dark  bool
+	epoch int
+	// used is true once the data may be more than that of a new cluster.
+	used atomic.Bool
 
-	stop    context.CancelFunc
-	stopped chan struct{}
+	// replacing is held while the data is being replaced, and guards the rest.
+	replacing       sync.Mutex
+	closed          bool
+	stopControllers func()
+	// memory outlasts the controllers, as the kubelets do.
+	memory map[string]*kubeletMemory
 }
-
-// door is an API address as one machine serves it: when the VIP moves, its connections drop.
-type door struct{ node, address string }
 
 // NewCluster starts a cluster that has no machines yet.
 func NewCluster(options Options) *Cluster {
-	ctx, stop := context.WithCancel(context.Background())
 	c := &Cluster{
 		Options:    options,
 		changed:    make(chan struct{}),
 		apiServers: map[string]string{},
 		doors:      map[door]*Listener{},
 		kubelets:   map[string]Kubelet{},
-		stop:       stop,
-		stopped:    make(chan struct{}),
+		trusts:     map[string]*serverTrust{},
+		memory:     map[string]*kubeletMemory{},
 	}
-	go func() {
-		defer close(c.stopped)
-		runControllers(ctx, c)
-	}()
+	c.startControllers()
 	return c
+}
+
+func (c *Cluster) startControllers() {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { runControllers(ctx, c) })
+	c.stopControllers = func() {
+		cancel()
+		running.Wait()
+	}
 }
 
 // Close stops the simulation. Close the machines first.
 func (c *Cluster) Close() {
-	c.stop()
-	<-c.stopped
+	c.replacing.Lock()
+	defer c.replacing.Unlock()
+	c.closed = true
+	c.stopControllers()
 	c.update(func() bool {
 		clear(c.apiServers)
 		return true
@@ -141,11 +162,26 @@ func (c *Cluster) Serving() []string {
 }
 
 func (c *Cluster) serving() []string {
-	if len(c.etcd.members) > 0 && !c.etcd.hasQuorum() {
+	if c.dark || len(c.etcd.members) > 0 && !c.etcd.hasQuorum() {
 		return nil
 	}
 	nodes := slices.Sorted(maps.Keys(c.apiServers))
 	return slices.DeleteFunc(nodes, func(node string) bool { return c.apiServers[node] == "" })
+}
+
+// ServerAt returns the node whose API server answers at a host and port, or "".
+func (c *Cluster) ServerAt(address string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if address == net.JoinHostPort(c.VIP, "6443") {
+		return c.vipHolder
+	}
+	for _, node := range c.serving() {
+		if c.apiServers[node] == address {
+			return node
+		}
+	}
+	return ""
 }
 
 // VIPHolder returns the node that has the VIP, if any has.
@@ -163,15 +199,18 @@ func (c *Cluster) moveDoors() {
 			c.vipHolder = serving[0]
 		}
 	}
+	if len(serving) > 0 {
+		c.used.Store(true)
+	}
 	if c.Backend == "" {
 		return
 	}
 	var wanted []door
 	for _, node := range serving {
-		wanted = append(wanted, door{node, c.apiServers[node]})
+		wanted = append(wanted, door{node, c.apiServers[node], c.trusts[node]})
 	}
 	if c.vipHolder != "" && c.VIP != "" {
-		wanted = append(wanted, door{c.vipHolder, net.JoinHostPort(c.VIP, "6443")})
+		wanted = append(wanted, door{c.vipHolder, net.JoinHostPort(c.VIP, "6443"), c.trusts[c.vipHolder]})
 	}
 	for d, listener := range c.doors {
 		if !slices.Contains(wanted, d) {
@@ -183,12 +222,11 @@ func (c *Cluster) moveDoors() {
 		if c.doors[d] != nil {
 			continue
 		}
-		listener, err := Listen(d.address)
+		listener, err := c.open(d)
 		if err != nil {
 			c.Record(d.node, EventFault, err.Error())
 			continue
 		}
 		c.doors[d] = listener
-		go listener.forward(c.Backend)
 	}
 }

@@ -46,7 +46,7 @@ func runControllers(ctx context.Context, cluster *Cluster) {
 	ctx = klog.NewContext(ctx, klog.Logger{})
 	client := cluster.Kube.Typed
 	c := &controllers{
-		cluster: cluster, client: client, wake: make(chan struct{}, 1), memory: map[string]*kubeletMemory{},
+		cluster: cluster, client: client, wake: make(chan struct{}, 1), memory: cluster.memory,
 		nodeClients: map[string]kubernetes.Interface{},
 	}
 	c.nodes = follow(ctx, c, &corev1.Node{}, client.CoreV1().Nodes())
@@ -74,7 +74,10 @@ func runControllers(ctx context.Context, cluster *Cluster) {
 		case <-time.After(next):
 		}
 		// Let the caches catch up with the last pass.
-		time.Sleep(10 * time.Millisecond)
+		select {
+		case <-ctx.Done():
+		case <-time.After(10 * time.Millisecond):
+		}
 	}
 }
 

@@ -14,11 +14,14 @@ import (
 )
 
 // StartControlPlane is StartKubernetes with a real kube-controller-manager and kube-scheduler.
-func StartControlPlane(ctx context.Context, dir string, subnet *Subnet, ca KeyPair) (*Kubernetes, error) {
-	return startKubernetes(ctx, dir, subnet, ca, true)
+// If it is given a secretbox key, it encrypts Secrets as on Talos.
+func StartControlPlane(
+	ctx context.Context, dir string, subnet *Subnet, ca KeyPair, secretbox []byte,
+) (*Kubernetes, error) {
+	return startKubernetes(ctx, dir, subnet, ca, true, secretbox)
 }
 
-func (k *Kubernetes) startControllers(ctx context.Context, dir string, client kubernetes.Interface) error {
+func (k *Kubernetes) startControllers(ctx context.Context, client kubernetes.Interface) error {
 	err := clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{
 			"lab": {Server: k.Config.Host, CertificateAuthorityData: k.CA.Cert},
@@ -28,7 +31,7 @@ func (k *Kubernetes) startControllers(ctx context.Context, dir string, client ku
 		},
 		Contexts:       map[string]*clientcmdapi.Context{"lab": {Cluster: "lab", AuthInfo: "lab"}},
 		CurrentContext: "lab",
-	}, filepath.Join(dir, "controllers.kubeconfig"))
+	}, filepath.Join(k.dir, "controllers.kubeconfig"))
 	if err != nil {
 		return err
 	}
@@ -37,10 +40,10 @@ func (k *Kubernetes) startControllers(ctx context.Context, dir string, client ku
 		"--kubeconfig=controllers.kubeconfig", "--secure-port=0", "--leader-elect=false", "--profiling=false",
 		"--kube-api-qps=200", "--kube-api-burst=400",
 	}
-	if _, err := k.run(dir, "kube-scheduler", shared...); err != nil {
+	if _, err := k.run("kube-scheduler", shared...); err != nil {
 		return err
 	}
-	manager, err := k.run(dir, "kube-controller-manager", append(shared,
+	manager, err := k.run("kube-controller-manager", append(shared,
 		"--root-ca-file=ca.crt", "--service-account-private-key-file=server.key",
 		// The default is a folder of the host, which it would create.
 		"--flex-volume-plugin-dir=volume-plugins",

@@ -170,6 +170,25 @@ func (c *Cluster) RemoveMember(id uint64) bool {
 	})
 }
 
+// DropMembers forgets all members, as when the last copy of their data is gone. That is no loss of quorum.
+func (c *Cluster) DropMembers() {
+	c.update(func() bool {
+		had := len(c.etcd.members) > 0
+		c.etcd.members, c.etcd.leader = nil, 0
+		return had
+	})
+}
+
+// Refound forgets all members, and starts anew with one that runs. It returns that one's ID.
+func (c *Cluster) Refound(node, host string) (id uint64) {
+	c.changeEtcd(func(e *etcd) string {
+		e.members = nil
+		id = e.add(Member{Node: node, Host: host, ClientHost: host, Up: true})
+		return node
+	})
+	return id
+}
+
 // MoveLeader hands the lead to a member, and reports whether it can lead.
 func (c *Cluster) MoveLeader(id uint64) bool {
 	return c.changeEtcd(func(e *etcd) string {

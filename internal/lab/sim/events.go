@@ -24,6 +24,9 @@ const (
 	EventEtcdRemove = "etcd-remove"
 	EventQuorumLost = "quorum-lost"
 	EventFault      = "fault"
+
+	EventDataErased   = "data-erased"
+	EventDataRestored = "data-restored"
 )
 
 // Event is a write that a node received, or a state that it entered.

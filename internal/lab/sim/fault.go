@@ -3,7 +3,8 @@ package sim
 // Fault is something that happens to a machine, behind the back of whoever manages it.
 type Fault string
 
-// The faults. One that waits for "the next" something strikes once; the others last until Heal.
+// The faults. One that waits for "the next" something strikes once; Heal ends the others, but
+// gives no data back.
 const (
 	PowerOff   Fault = "power-off"
 	Reboot     Fault = "reboot"
@@ -16,6 +17,8 @@ const (
 	NoEtcd     Fault = "no-etcd"
 	EtcdAlarm  Fault = "etcd-alarm"
 	Lead       Fault = "lead"
+	LoseData   Fault = "lose-data"
+	Replace    Fault = "replace"
 	Heal       Fault = "heal"
 )
 
@@ -42,6 +45,8 @@ var Faults = map[Fault]string{
 	NoEtcd:     "the etcd member stops",
 	EtcdAlarm:  "the etcd member raises NOSPACE",
 	Lead:       "the etcd member becomes the leader",
+	LoseData:   "the control plane's datastore is destroyed, and its config stays",
+	Replace:    "a blank machine takes its place, at the same address",
 	Heal:       "all faults end, and a machine that is down boots",
 
 	WrongHostKey: "K3s: the host shows another SSH key",

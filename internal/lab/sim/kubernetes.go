@@ -6,15 +6,13 @@ package sim
 import (
 	"context"
 	"crypto/x509/pkix"
-	"encoding/json"
+	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
+	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,6 +22,16 @@ import (
 
 // adminName is the lab's own user.
 const adminName = "lab"
+
+// encryptionConfig is the one that Talos gives an API server, for a key's name and that key.
+const encryptionConfig = `apiVersion: apiserver.config.k8s.io/v1
+kind: EncryptionConfiguration
+resources:
+  - resources: [secrets]
+    providers:
+      - secretbox: {keys: [{name: %s, secret: %q}]}
+      - identity: {}
+`
 
 // Kubernetes is a real etcd and kube-apiserver.
 type Kubernetes struct {
@@ -40,27 +48,36 @@ type Kubernetes struct {
 	// Controlled is true if a real controller manager and scheduler run too.
 	Controlled bool
 
-	etcdURL   string
+	dir, host string
+	// encrypts is true if dir holds an encryption config.
+	encrypts bool
+	life     context.Context
+	end      context.CancelFunc
+	// running is locked for writing while the servers are stopped.
+	running   sync.RWMutex
 	processes []*Process
 }
 
 // StartKubernetes starts the servers on the subnet's first address, with their files in dir,
 // and returns once they are ready.
 func StartKubernetes(ctx context.Context, dir string, subnet *Subnet, ca KeyPair) (*Kubernetes, error) {
-	return startKubernetes(ctx, dir, subnet, ca, false)
+	return startKubernetes(ctx, dir, subnet, ca, false, nil)
 }
 
 func startKubernetes(
-	ctx context.Context, dir string, subnet *Subnet, ca KeyPair, controlled bool,
+	ctx context.Context, dir string, subnet *Subnet, ca KeyPair, controlled bool, secretbox []byte,
 ) (*Kubernetes, error) {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
-	defer cancel()
 	k, err := newKubernetes(dir, subnet, ca)
 	if err != nil {
 		return nil, err
 	}
-	k.Controlled = controlled
-	if err := k.start(ctx, dir, subnet.Address(1)); err != nil {
+	if k.Controlled, k.encrypts = controlled, secretbox != nil; k.encrypts {
+		config := fmt.Appendf(nil, encryptionConfig, secretboxKeyName, base64.StdEncoding.EncodeToString(secretbox))
+		if err := os.WriteFile(filepath.Join(dir, "encryption.yaml"), config, 0o600); err != nil {
+			return nil, err
+		}
+	}
+	if err := k.start(ctx, nil); err != nil {
 		k.Close()
 		return nil, err
 	}
@@ -68,7 +85,8 @@ func startKubernetes(
 }
 
 func newKubernetes(dir string, subnet *Subnet, ca KeyPair) (*Kubernetes, error) {
-	k := &Kubernetes{Address: subnet.Address(1) + ":6443", CA: ca}
+	k := &Kubernetes{Address: subnet.Address(1) + ":6443", CA: ca, dir: dir, host: subnet.Address(1)}
+	k.life, k.end = context.WithCancel(context.Background())
 	if err := k.writeCertificates(dir, subnet); err != nil {
 		return nil, err
 	}
@@ -102,19 +120,36 @@ func (k *Kubernetes) writeCertificates(dir string, subnet *Subnet) (err error) {
 	)
 }
 
-func (k *Kubernetes) start(ctx context.Context, dir, host string) error {
-	clientURL, peerURL := "http://"+host+":2379", "http://"+host+":2380"
-	k.etcdURL = clientURL
-	_, err := k.run(dir, "etcd", "--data-dir=etcd", "--unsafe-no-fsync",
+func (k *Kubernetes) etcdURL(port string) string { return "http://" + k.host + ":" + port }
+
+// startEtcd writes the keys before any API server can see that they are missing.
+func (k *Kubernetes) startEtcd(ctx context.Context, keys map[string][]byte) error {
+	clientURL, peerURL := k.etcdURL("2379"), k.etcdURL("2380")
+	etcd, err := k.run("etcd", "--data-dir="+etcdFolder, "--unsafe-no-fsync",
 		"--heartbeat-interval=20", "--election-timeout=100",
 		"--listen-client-urls="+clientURL, "--advertise-client-urls="+clientURL,
 		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL)
 	if err != nil {
 		return err
 	}
+	for key, value := range keys {
+		put := func() error { return k.callEtcd(ctx, "kv/put", etcdKey{[]byte(key), value}, nil) }
+		if err := etcd.Await(ctx, put); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *Kubernetes) start(ctx context.Context, keys map[string][]byte) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	if err := k.startEtcd(ctx, keys); err != nil {
+		return err
+	}
 	args := []string{
-		"--etcd-servers=" + clientURL, "--endpoint-reconciler-type=none",
-		"--bind-address=" + host, "--advertise-address=" + host, "--secure-port=6443",
+		"--etcd-servers=" + k.etcdURL("2379"), "--endpoint-reconciler-type=none",
+		"--bind-address=" + k.host, "--advertise-address=" + k.host, "--secure-port=6443",
 		"--tls-cert-file=server.crt", "--tls-private-key-file=server.key", "--client-ca-file=ca.crt",
 		"--service-account-key-file=server.key", "--service-account-signing-key-file=server.key",
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=10.96.0.0/16",
@@ -128,7 +163,10 @@ func (k *Kubernetes) start(ctx context.Context, dir, host string) error {
 		args = append(args, "--enable-garbage-collector=false",
 			"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection")
 	}
-	server, err := k.run(dir, "kube-apiserver", args...)
+	if k.encrypts {
+		args = append(args, "--encryption-provider-config=encryption.yaml")
+	}
+	server, err := k.run("kube-apiserver", args...)
 	if err != nil {
 		return err
 	}
@@ -151,46 +189,19 @@ func (k *Kubernetes) start(ctx context.Context, dir, host string) error {
 	if err != nil || !k.Controlled {
 		return err
 	}
-	return k.startControllers(ctx, dir, client)
+	return k.startControllers(ctx, client)
 }
 
-func (k *Kubernetes) run(dir, program string, args ...string) (*Process, error) {
+func (k *Kubernetes) run(program string, args ...string) (*Process, error) {
 	command := exec.Command(program, args...)
-	command.Dir = dir
+	command.Dir = k.dir
 	// Much of a short life would otherwise go to collecting garbage.
 	command.Env = []string{"GOGC=400"}
-	process, err := StartProcess(command, filepath.Join(dir, program+".log"))
+	process, err := StartProcess(command, filepath.Join(k.dir, program+".log"))
 	if err == nil {
 		k.processes = append(k.processes, process)
 	}
 	return process, err
-}
-
-// Snapshot writes a real snapshot of etcd, which ends in its SHA-256.
-func (k *Kubernetes) Snapshot(ctx context.Context, to io.Writer) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, k.etcdURL+"/v3/maintenance/snapshot",
-		strings.NewReader("{}"))
-	if err != nil {
-		return err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("etcd answers %s", response.Status)
-	}
-	for chunks := json.NewDecoder(response.Body); chunks.More(); {
-		var chunk struct{ Result struct{ Blob []byte } }
-		if err := chunks.Decode(&chunk); err != nil {
-			return err
-		}
-		if _, err := to.Write(chunk.Result.Blob); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Close kills the servers.
@@ -198,7 +209,15 @@ func (k *Kubernetes) Close() {
 	if k.Memory != nil {
 		_ = k.Memory.server.Close()
 	}
+	k.end()
+	k.running.Lock()
+	defer k.running.Unlock()
+	k.kill()
+}
+
+func (k *Kubernetes) kill() {
 	for _, process := range k.processes {
 		process.Kill()
 	}
+	k.processes = nil
 }

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"io"
 	"net"
 	"sync"
 )
@@ -62,26 +61,4 @@ func (c *trackedConn) Close() error {
 	delete(c.listener.open, c.Conn)
 	c.listener.mu.Unlock()
 	return c.Conn.Close()
-}
-
-// forward joins each connection to one to the backend, until the listener closes.
-func (l *Listener) forward(backend string) {
-	for {
-		client, err := l.Accept()
-		if err != nil {
-			return
-		}
-		go func() {
-			defer client.Close()
-			server, err := net.Dial("tcp", backend)
-			if err != nil {
-				return
-			}
-			go func() {
-				defer server.Close()
-				_, _ = io.Copy(server, client)
-			}()
-			_, _ = io.Copy(client, server)
-		}()
-	}
 }

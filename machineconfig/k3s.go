@@ -176,11 +176,16 @@ func (r *k3sRenderer) files(node clusters.Node, keys k3sKeys) (files []File, err
 		config["apiVersion"], config["kind"] = "kubelet.config.k8s.io/v1beta1", "KubeletConfiguration"
 		addYAML(k3sconf.KubeletFile(cmp.Or(k3sconf.Text(keys["data-dir"]), k3sconf.DataDir)), config)
 	}
-	unit, token := k3sconf.Agent, cmp.Or(c.K3s.AgentToken, c.K3s.Token)
+	serverToken, agentToken := c.K3s.Token, c.K3s.AgentToken
+	if c.K3s.Authorities != nil {
+		// A token of the form K10... names the authority that these replace.
+		serverToken, agentToken = k3sconf.Password(serverToken), k3sconf.Password(agentToken)
+	}
+	unit, token := k3sconf.Agent, cmp.Or(agentToken, serverToken)
 	if node.Role == clusters.ControlPlane {
-		unit, token = k3sconf.Server, c.K3s.Token
-		if c.K3s.AgentToken != "" {
-			add(k3sconf.AgentTokenFile, 0o600, []byte(c.K3s.AgentToken+"\n"))
+		unit, token = k3sconf.Server, serverToken
+		if agentToken != "" {
+			add(k3sconf.AgentTokenFile, 0o600, []byte(agentToken+"\n"))
 		}
 	}
 	add(k3sconf.TokenFile, 0o600, []byte(token+"\n"))

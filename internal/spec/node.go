@@ -125,8 +125,33 @@ type Jump struct {
 
 // K3sSecrets is the file that k3s.secrets names.
 type K3sSecrets struct {
-	Token      string `yaml:"token" spec:"required,secret"`
-	AgentToken string `yaml:"agentToken" spec:"secret"`
+	Token       string               `yaml:"token" spec:"required,secret"`
+	AgentToken  string               `yaml:"agentToken" spec:"secret"`
+	Authorities *K3sAuthorities      `yaml:"authorities" spec:"secret"`
+	Previous    []PreviousK3sSecrets `yaml:"previous" spec:"secret"`
+}
+
+// PreviousK3sSecrets is what one rotation has replaced.
+type PreviousK3sSecrets struct {
+	Token       string          `yaml:"token"`
+	AgentToken  string          `yaml:"agentToken"`
+	Authorities *K3sAuthorities `yaml:"authorities"`
+}
+
+// K3sAuthorities is all that signs for a K3s cluster, as PEM.
+type K3sAuthorities struct {
+	Server            K3sAuthority `yaml:"server"`
+	Client            K3sAuthority `yaml:"client"`
+	RequestHeader     K3sAuthority `yaml:"requestHeader"`
+	EtcdServer        K3sAuthority `yaml:"etcdServer"`
+	EtcdPeer          K3sAuthority `yaml:"etcdPeer"`
+	ServiceAccountKey string       `yaml:"serviceAccountKey"`
+}
+
+// K3sAuthority is one certificate authority.
+type K3sAuthority struct {
+	Certificate string `yaml:"crt"`
+	Key         string `yaml:"key"`
 }
 
 // Schematic is an image factory schematic. Its ID is the digest of its YAML,

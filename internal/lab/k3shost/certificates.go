@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/base64"
 	"encoding/pem"
 	"fmt"
@@ -27,27 +28,39 @@ func (h *Host) ExpireIn(left time.Duration) {
 	h.site.mu.Lock()
 	p.expires = end
 	h.site.mu.Unlock()
-	h.writeCertificates(p, h.site.CA, end, end)
+	h.writeCertificates(p, end, end)
 	h.publish()
 }
 
-// renew is a start's work. The kubelet gets new certificates each time. A server keeps its own until their last days.
+// renew is a start's work. The kubelet gets new certificates each time. A server keeps its own until their last days,
+// or until another authority signs. ca is that of a server which has founded a cluster apart.
 func (h *Host) renew(p *process, ca sim.KeyPair) {
+	if p.loaded == nil {
+		p.loaded = firstBootstrap(ca)
+	}
 	fresh, lastDays := time.Now().Add(365*day), 120*day
 	if r := releaseOf(p.version); r.minor == 32 && r.patch < 5 || r.minor == 33 && r.patch < 1 {
 		lastDays = 90 * day
 	}
 	p.expires = fresh
 	text, _ := h.Disk.Read(p.data(adminCertificate))
-	if block, _ := pem.Decode(text); block != nil && p.server {
+	if block, _ := pem.Decode(text); block != nil && p.server && trusts(firstOf(p.bundle("ClientCA")), text) {
 		if old, err := x509.ParseCertificate(block.Bytes); err == nil && time.Until(old.NotAfter) > lastDays {
 			p.expires = old.NotAfter
 		}
 	}
-	h.writeCertificates(p, ca, p.expires, fresh)
+	h.writeCertificates(p, p.expires, fresh)
 }
 
-func (h *Host) writeCertificates(p *process, ca sim.KeyPair, serverEnd, kubeletEnd time.Time) {
+func firstOf(bundle []byte) []byte {
+	_, rest := pem.Decode(bundle)
+	return bundle[:len(bundle)-len(rest)]
+}
+
+func (h *Host) writeCertificates(p *process, serverEnd, kubeletEnd time.Time) {
+	ca := p.signer("ClientCA")
+	h.write(p.data("agent/server-ca.crt"), string(p.bundle("ServerCA")))
+	h.write(p.data("agent/client-ca.crt"), string(ca.Cert))
 	h.write(p.data(kubeletCertificate), string(h.certify(ca, kubeletEnd))+string(ca.Cert))
 	if !p.server {
 		return
@@ -55,7 +68,7 @@ func (h *Host) writeCertificates(p *process, ca sim.KeyPair, serverEnd, kubeletE
 	admin, encode := h.certify(ca, serverEnd), base64.StdEncoding.EncodeToString
 	h.write(p.data(adminCertificate), string(admin)+string(ca.Cert))
 	h.write(cmp.Or(p.get("write-kubeconfig"), "/etc/rancher/k3s/k3s.yaml"),
-		fmt.Sprintf(kubeconfig, encode(ca.Cert), encode(admin), encode(h.site.Admin.Key)))
+		fmt.Sprintf(kubeconfig, encode(p.bundle("ServerCA")), encode(admin), encode(h.site.Admin.Key)))
 }
 
 // certify signs the administrator's key anew. As in K3s, the certificate begins when its authority does.
@@ -65,7 +78,8 @@ func (h *Host) certify(ca sim.KeyPair, end time.Time) []byte {
 	var signed []byte
 	if err = cmp.Or(caErr, err); err == nil {
 		signed, err = x509.CreateCertificate(rand.Reader, &x509.Certificate{
-			RawSubject: admin.Leaf.RawSubject, NotBefore: authority.Leaf.NotBefore, NotAfter: end,
+			Subject:   pkix.Name{CommonName: "system:admin", Organization: []string{"system:masters"}},
+			NotBefore: authority.Leaf.NotBefore, NotAfter: end,
 			KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 		}, authority.Leaf, admin.Leaf.PublicKey, authority.PrivateKey)
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
 // Disk is a host's file tree. Paths are absolute.
@@ -18,6 +19,8 @@ type Disk interface {
 	Exists(name string) bool
 	// List returns the paths of the files in a folder, sorted.
 	List(dir string) []string
+	// Modified is zero for a file that is missing.
+	Modified(name string) time.Time
 	Write(name string, content []byte, mode fs.FileMode) error
 	RemoveAll(name string) error
 }
@@ -33,6 +36,14 @@ func (f folder) Read(name string) ([]byte, bool) {
 func (f folder) Exists(name string) bool {
 	_, err := os.Stat(filepath.Join(string(f), name))
 	return err == nil
+}
+
+func (f folder) Modified(name string) time.Time {
+	info, err := os.Stat(filepath.Join(string(f), name))
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
 }
 
 func (f folder) List(dir string) (names []string) {
@@ -61,8 +72,9 @@ func (f folder) RemoveAll(name string) error { return os.RemoveAll(filepath.Join
 
 // memory is a Disk that needs no system call, and so works on virtual time.
 type memory struct {
-	mu    sync.Mutex
-	files map[string][]byte
+	mu      sync.Mutex
+	files   map[string][]byte
+	written map[string]time.Time
 }
 
 func (m *memory) Read(name string) ([]byte, bool) {
@@ -83,6 +95,15 @@ func (m *memory) Exists(name string) bool {
 	return false
 }
 
+func (m *memory) Modified(name string) time.Time {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if _, found := m.files[name]; !found {
+		return time.Time{}
+	}
+	return m.written[name]
+}
+
 func (m *memory) List(dir string) []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -94,7 +115,10 @@ func (m *memory) List(dir string) []string {
 func (m *memory) Write(name string, content []byte, _ fs.FileMode) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.files[name] = content
+	if m.written == nil {
+		m.written = map[string]time.Time{}
+	}
+	m.files[name], m.written[name] = content, time.Now()
 	return nil
 }
 

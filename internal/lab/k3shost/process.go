@@ -34,6 +34,7 @@ type process struct {
 	address string
 	// expires is the end of the certificates that it has loaded.
 	expires time.Time
+	credentials
 }
 
 var (

@@ -155,7 +155,7 @@ func (d *door) serve(conn net.Conn) {
 	go ssh.DiscardRequests(requests)
 	for channel := range channels {
 		if channel.ChannelType() == "direct-tcpip" {
-			go forward(channel)
+			go d.forward(channel)
 		} else {
 			go d.session(conn, channel)
 		}
@@ -211,14 +211,17 @@ func (d *door) run(conn net.Conn, channel ssh.Channel, command string) (status u
 	return uint32(shell.ProcessState.ExitCode())
 }
 
+// forwarding is what a client asks to be connected to.
+type forwarding struct {
+	Host     string
+	Port     uint32
+	From     string
+	FromPort uint32
+}
+
 // forward makes the host a jump host, to loopback only.
 func forward(request ssh.NewChannel) {
-	var to struct {
-		Host     string
-		Port     uint32
-		From     string
-		FromPort uint32
-	}
+	var to forwarding
 	if ssh.Unmarshal(request.ExtraData(), &to) != nil || !net.ParseIP(to.Host).IsLoopback() {
 		_ = request.Reject(ssh.Prohibited, "the lab forwards to loopback only")
 		return

@@ -37,7 +37,8 @@ func TestDefaults(t *testing.T) {
 	c = load(t, k3s("nodes: [{name: s, address: '[2001:db8::1]:2222', role: controlplane}]"))
 	wantJSON(t, c.Kubernetes, `{'Version':'','Endpoint':'https://[2001:db8::1]:6443','PodCIDRs':['10.42.0.0/16'],`+
 		`'ServiceCIDRs':['10.43.0.0/16'],'DNSDomain':'cluster.local','CertSANs':null,'ScheduleOnControlPlanes':true}`)
-	wantJSON(t, c.K3s, `{'Version':'v1.32.0+k3s1','Token':'token-MARKER','AgentToken':'','EmbeddedEtcd':false,`+
+	wantJSON(t, c.K3s, `{'Version':'v1.32.0+k3s1','Token':'token-MARKER','AgentToken':'','Previous':null,`+
+		`'Authorities':null,'EmbeddedEtcd':false,`+
 		`'Registries':{'Configs':null,'Mirrors':null}}`)
 }
 

@@ -17,13 +17,15 @@ const (
 	allowNewPods     = "new-pods"
 	allowLostStore   = "snapshot-store"
 	allowPlainCopy   = "unencrypted-snapshot"
+	allowUnsaved     = "unsaved-data"
 )
 
 // allowNames are those and the names of all other blockers. A final one is among them, since its name is no
 // misspelling, and since some are final only at times.
 var allowNames = []string{
 	allowUnreachable, allowQuorum, allowWindow, allowHeld, allowNewPods, allowLostStore, allowPlainCopy,
-	plan.BlockerOwner, plan.BlockerBehind, lastControlPlane,
+	plan.BlockerOwner, plan.BlockerBehind, lastControlPlane, allowUnsaved,
+	plan.BlockerRestoring, plan.BlockerForeignSnapshot, plan.BlockerSnapshotSecrets, plan.BlockerSnapshotVersion,
 	"add-ons", "distribution", "identity", "kubernetes-api", "order", "pod-range",
 
 	"address", "architecture", "bootstrap", "ca", "checksum", "cidr", "cni", "data-dir", "datastore", "dead-member",

@@ -42,8 +42,9 @@ func (r *Reconciler) Apply(ctx context.Context, request Request) (*Result, error
 	x.adopt(d)
 	replan := func() (*draft, error) { return r.draft(ctx, request) }
 	err = parallel.Try(func() error { return x.apply(ctx, replan) })
-	if x.lease != nil {
-		x.lease.Release(ctx)
+	x.releaseLease(ctx)
+	if err == nil && request.Restore != nil && !request.Restore.Abandon {
+		r.settleRestore(ctx, request, x.whole().Say)
 	}
 	result := &Result{Plan: x.plan, Outcomes: x.outcomes}
 	if err != nil {
@@ -84,20 +85,14 @@ func (x *execution) apply(ctx context.Context, replan func() (*draft, error)) er
 			return err
 		}
 	}
+	if x.restore != nil {
+		return x.restoreAll(ctx, refresh)
+	}
 	if !x.view.Founding {
-		// Another run may have come and gone while a person read the plan.
-		approved := x.plan.ID
 		if err := x.takeLease(ctx); err != nil {
 			return err
 		}
-		if err := refresh(); err != nil {
-			return err
-		}
-		leftUnderWay := len(x.interrupted()) > 0 && !x.request.SkipGates
-		if x.plan.ID != approved || leftUnderWay {
-			return fmt.Errorf("%w since it was made; plan again", ErrPlanChanged)
-		}
-		if err := x.refusal(); err != nil {
+		if err := x.confirmPlan(refresh); err != nil {
 			return err
 		}
 		if err := x.recordStart(ctx); err != nil {
@@ -107,9 +102,26 @@ func (x *execution) apply(ctx context.Context, replan func() (*draft, error)) er
 	return x.rollOut(ctx)
 }
 
+// confirmPlan plans once more, since another run may have come and gone while a person read the plan.
+func (x *execution) confirmPlan(refresh func() error) error {
+	approved := x.plan.ID
+	if err := refresh(); err != nil {
+		return err
+	}
+	if x.plan.ID != approved || x.awaitsKilledRuns() && len(x.interrupted()) > 0 {
+		return fmt.Errorf("%w since it was made; plan again", ErrPlanChanged)
+	}
+	return x.refusal()
+}
+
+// awaitsKilledRuns is false around a restore, which makes nothing of what they left under way.
+func (x *execution) awaitsKilledRuns() bool {
+	return !x.request.SkipGates && x.restore == nil && x.restoring == nil
+}
+
 // resume waits for what a killed run left under way, and reports whether the plan is stale.
 func (x *execution) resume(ctx context.Context) (waited bool, err error) {
-	if x.request.SkipGates {
+	if !x.awaitsKilledRuns() {
 		return false, nil
 	}
 	if x.request.Bootstrap && x.view.Kube == nil && len(x.view.Members) > 0 {
@@ -148,6 +160,13 @@ func (x *execution) takeLease(ctx context.Context) error {
 	}))
 }
 
+func (x *execution) releaseLease(ctx context.Context) {
+	if x.lease != nil {
+		x.lease.Release(ctx)
+		x.lease = nil
+	}
+}
+
 // locked turns the news that another run has the Lease into ErrLocked.
 func locked(err error) error {
 	if held, ok := errors.AsType[*kube.HeldError](err); ok {
@@ -156,9 +175,9 @@ func locked(err error) error {
 	return err
 }
 
-// usesKubernetes is false only when a person mends a cluster whose API is down.
+// usesKubernetes is false only when a person mends a cluster whose API is down, or restores one.
 func (x *execution) usesKubernetes() bool {
-	return x.view.Kube != nil || !x.request.SkipGates
+	return x.restore == nil && (x.view.Kube != nil || !x.request.SkipGates)
 }
 
 // rollOut runs the batches in order.
@@ -178,19 +197,7 @@ func (x *execution) rollOut(ctx context.Context) error {
 				return err
 			}
 		}
-		if err := x.gate(ctx, first, end); err != nil {
-			return err
-		}
-		failures := make([]error, end-first)
-		var running parallel.Group
-		for i := first; i < end; i++ {
-			running.Go(func() { failures[i-first] = x.step(i).execute(ctx) })
-		}
-		running.Wait()
-		if err := errors.Join(failures...); err != nil {
-			if ctx.Err() == nil && slices.Contains(x.outcomes, plan.Failed) {
-				x.recordFailure(ctx)
-			}
+		if err := x.runBatch(ctx, first, end); err != nil {
 			return err
 		}
 		if !founding {
@@ -200,4 +207,22 @@ func (x *execution) rollOut(ctx context.Context) error {
 		}
 	}
 	return x.recordSuccess(ctx)
+}
+
+// runBatch runs the tasks side by side, once their gates have passed.
+func (x *execution) runBatch(ctx context.Context, first, end int) error {
+	if err := x.gate(ctx, first, end); err != nil {
+		return err
+	}
+	failures := make([]error, end-first)
+	var running parallel.Group
+	for i := first; i < end; i++ {
+		running.Go(func() { failures[i-first] = x.step(i).execute(ctx) })
+	}
+	running.Wait()
+	err := errors.Join(failures...)
+	if err != nil && ctx.Err() == nil && slices.Contains(x.outcomes, plan.Failed) {
+		x.recordFailure(ctx)
+	}
+	return err
 }

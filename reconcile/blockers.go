@@ -22,17 +22,9 @@ func (d *draft) checkNodes() {
 		switch {
 		case n.State != clusters.Present:
 		case n.live.Presence == driver.Unreachable:
-			d.Block(plan.Blocker{
-				Name: allowUnreachable, Target: n.Name,
-				Message: fmt.Sprintf("%s cannot be read at %s: %s", n.Name, n.Address, n.problem),
-				Hint:    "mend the node, or set its state to paused or absent",
-			})
+			d.Block(unreachableBlocker(n))
 		case n.live.Presence == driver.Stranger:
-			d.Block(plan.Blocker{
-				Name: "identity", Target: n.Name, Final: true,
-				Message: fmt.Sprintf("the machine at %s is not %s: %s", n.Address, n.Name, n.problem),
-				Hint:    "correct the node's address, or the cluster's secrets",
-			})
+			d.Block(strangerBlocker(n))
 		case n.broken() && !d.view.Founding:
 			d.Warn("%s is not healthy, and steps on other nodes wait for it: %s", n.Name, n.problem)
 		}
@@ -52,8 +44,25 @@ func (d *draft) checkNodes() {
 		d.Block(plan.Blocker{
 			Name: "kubernetes-api", Final: true,
 			Message: fmt.Sprintf("the Kubernetes API does not answer: %v", d.kubeErr),
-			Hint:    "to mend a control plane without it, apply with --node NAME --skip-gates",
+			Hint: "to mend a control plane without it, apply with --node NAME --skip-gates; " +
+				"if etcd has lost its quorum or its data for good, run gitopsctl restore " + d.cluster.Folder,
 		})
+	}
+}
+
+func unreachableBlocker(n *node) plan.Blocker {
+	return plan.Blocker{
+		Name: allowUnreachable, Target: n.Name,
+		Message: fmt.Sprintf("%s cannot be read at %s: %s", n.Name, n.Address, n.problem),
+		Hint:    "mend the node, or set its state to paused or absent",
+	}
+}
+
+func strangerBlocker(n *node) plan.Blocker {
+	return plan.Blocker{
+		Name: "identity", Target: n.Name, Final: true,
+		Message: fmt.Sprintf("the machine at %s is not %s: %s", n.Address, n.Name, n.problem),
+		Hint:    "correct the node's address, or the cluster's secrets",
 	}
 }
 

@@ -38,6 +38,8 @@ func (d *draft) keepChosenNodes() {
 // precedes reports whether the second task is unsafe without the first.
 func precedes(first, second driver.Task) bool {
 	switch {
+	case first.Phase == driver.Rotation:
+		return second.Phase > first.Phase || second.Phase == first.Phase && first.Rank < second.Rank
 	case second.Traits().Upgrades:
 		return first.Action == second.Action && first.Phase == second.Phase && first.Rank < second.Rank
 	case second.Traits().Joins:

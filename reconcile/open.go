@@ -26,6 +26,9 @@ type Reconciler struct {
 	// warnings come from rendering.
 	warnings clusters.Problems
 	key      []byte
+	// opened is the snapshot of the last restore that was planned, and openedAs the name that asked for it.
+	opened   driver.Snapshot
+	openedAs string
 }
 
 // Open renders the cluster's configs. It connects to nothing until it is used.
@@ -83,5 +86,5 @@ func newReconciler(
 
 // Close drops the connections.
 func (r *Reconciler) Close() error {
-	return r.distribution.Close()
+	return errors.Join(r.distribution.Close(), r.closeSnapshot())
 }

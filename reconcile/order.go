@@ -59,7 +59,7 @@ func (d *draft) turn(task driver.Task) int {
 func (d *draft) batchEnd(first int) int {
 	lead := d.Tasks[first]
 	limit := d.cluster.Rollout.WorkerConcurrency
-	if lead.Phase == driver.Create {
+	if lead.Phase == driver.Create && d.restore == nil {
 		limit = len(d.Tasks)
 	}
 	end := first + 1

@@ -23,6 +23,8 @@ type draft struct {
 	plan    *Plan
 	// rekeys is true while a change of SOPS recipients waits to be accepted.
 	rekeys bool
+	// restore is nil unless the plan is that of a restore.
+	restore *restoration
 }
 
 // Plan reads the cluster and says what Apply would do. It changes nothing.
@@ -42,7 +44,11 @@ func (r *Reconciler) draft(ctx context.Context, request Request) (d *draft, err 
 	}
 	err = parallel.Try(func() error {
 		s, err := r.survey(ctx, request)
-		if err == nil {
+		switch {
+		case err != nil:
+		case request.Restore != nil:
+			d, err = r.restoreDraft(ctx, s, request)
+		default:
 			d, err = newDraft(ctx, r.cluster, s, r.addOns, request)
 		}
 		return err
@@ -63,13 +69,9 @@ func (r *Reconciler) draft(ctx context.Context, request Request) (d *draft, err 
 	return d, nil
 }
 
-// newDraft is the one planner. Plan gives it the nodes as they are, and Compare as an earlier
-// revision would have left them.
-func newDraft(
-	ctx context.Context, cluster *clusters.Cluster, s *survey, addOns driver.Proposer, request Request,
-) (*draft, error) {
+func emptyDraft(cluster *clusters.Cluster, s *survey, request Request) *draft {
 	record := s.view.Record
-	d := &draft{survey: s, cluster: cluster, request: request, plan: &Plan{
+	return &draft{survey: s, cluster: cluster, request: request, plan: &Plan{
 		Name:            cluster.Folder,
 		Revision:        request.Revision,
 		Steps:           []plan.Step{},
@@ -78,6 +80,14 @@ func newDraft(
 		AppliedRevision: record.AppliedRevision,
 		FailedRevision:  record.FailedRevision,
 	}}
+}
+
+// newDraft is the one planner. Plan gives it the nodes as they are, and Compare as an earlier
+// revision would have left them.
+func newDraft(
+	ctx context.Context, cluster *clusters.Cluster, s *survey, addOns driver.Proposer, request Request,
+) (*draft, error) {
+	d := emptyDraft(cluster, s, request)
 	if err := d.propose(ctx, addOns); err != nil {
 		return nil, err
 	}
@@ -93,6 +103,7 @@ func newDraft(
 	d.excuseUnreachable()
 	d.checkOwner()
 	d.checkBehind()
+	d.checkRestoring()
 	d.order()
 	d.completeTasks()
 	d.checkBaselines()
@@ -101,6 +112,7 @@ func newDraft(
 	d.describeSteps()
 	d.checkQuorum()
 	d.checkSnapshots()
+	d.checkRestored()
 	d.checkUnattended()
 	return d, nil
 }

@@ -123,6 +123,9 @@ func (x *execution) recordSuccess(ctx context.Context) error {
 		if len(x.unreachable()) == 0 && (len(x.Tasks) > 0 || record.Snapshot == x.view.Record.Snapshot) {
 			record.Snapshot = ""
 		}
+		if record.Restored.Started.Equal(x.view.Record.Restored.Started) {
+			record.Restored.Unseen = false
+		}
 		followsBranch := record.HeldBy == "" && x.request.PullRequest == "" && x.request.Revision != ""
 		if len(x.Tasks) > 0 || followsBranch {
 			record.AppliedRevision, record.FailedRevision = x.request.Revision, ""

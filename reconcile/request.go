@@ -38,6 +38,8 @@ type Request struct {
 	Nodes []string
 	// Reboot asks for a reboot of these nodes, and nothing else.
 	Reboot []string
+	// Restore, if set, asks for a restore, and nothing else.
+	Restore *Restore
 	// Bootstrap allows founding a new cluster.
 	Bootstrap bool
 	// SkipGates takes no Lease and waits for no health. Identity checks stay.
@@ -75,7 +77,7 @@ func (r Request) circumstances() policy.Circumstances {
 
 // partial reports whether the request leaves part of the spec aside.
 func (r Request) partial() bool {
-	return len(r.Nodes) > 0 || len(r.Reboot) > 0
+	return len(r.Nodes) > 0 || len(r.Reboot) > 0 || r.Restore != nil
 }
 
 func (r Request) allows(name string) bool {

@@ -33,6 +33,9 @@ type survey struct {
 	masks   kube.Masks
 	// clusterUID is known only to those who can read the cluster. It salts the plan ID.
 	clusterUID string
+	// restoring is nil unless a restore is under way, and restoreErr says why that is not known.
+	restoring  *restoreMark
+	restoreErr error
 }
 
 // node is one node of the spec, with all that was seen of it.
@@ -106,6 +109,8 @@ func (r *Reconciler) survey(ctx context.Context, request Request) (*survey, erro
 		reads.Wait()
 	}
 	reads.Go(func() { s.view.Members, _ = r.distribution.Members(ctx) })
+	var marks []markReading
+	reads.Go(func() { marks = readRestoreMarks(ctx, r.distribution, r.cluster.Nodes) })
 	reads.Wait()
 	switch {
 	case ctx.Err() != nil:
@@ -119,7 +124,7 @@ func (r *Reconciler) survey(ctx context.Context, request Request) (*survey, erro
 	r.recallSecrets(s, request.History)
 	s.view.Key = func(digest string) string { return keyed(s.masks.Key, digest) }
 	s.matchNodes(r.cluster)
-	return s, nil
+	return s, s.findRestore(ctx, marks)
 }
 
 // matchNodes puts together what the distribution and Kubernetes say of each node.

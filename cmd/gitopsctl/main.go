@@ -92,7 +92,8 @@ func newRootCommand(a *app) *cobra.Command {
 		newSchemaCommand(a))
 	group("Look at clusters", newDiffCommand(a), newPlanCommand(a), newStatusCommand(a), newKubeconfigCommand(a),
 		newTalosconfigCommand(a), newSnapshotCommand(a))
-	group("Change clusters", newApplyCommand(a), newRebootCommand(a), newPauseCommand(a), newResumeCommand(a))
+	group("Change clusters", newApplyCommand(a), newRebootCommand(a), newRestoreCommand(a), newPauseCommand(a),
+		newResumeCommand(a))
 	group("Automate", newServeCommand(a), newCICommand(a))
 	root.AddCommand(newVersionCommand(a))
 	return root

@@ -89,10 +89,10 @@ var actions = map[plan.Action]Traits{
 	},
 
 	plan.Lock:    {Phase: Create, Person: restoring},
-	plan.Salvage: {Verb: "save what is left on", Phase: Create, Person: restoring},
-	plan.Wipe:    {Phase: Create, Disrupts: true, Person: restoring},
-	plan.Restore: {Verb: "restore on", Phase: Create, Disrupts: true, Person: restoring},
-	plan.Rejoin:  {Phase: Create, Person: restoring},
+	plan.Salvage: {Verb: "save what is left on", Phase: Create, Undoable: true, Person: restoring},
+	plan.Wipe:    {Phase: Create, Disrupts: true, Undoable: true, Person: restoring},
+	plan.Restore: {Verb: "restore on", Phase: Create, Disrupts: true, Undoable: true, Person: restoring},
+	plan.Rejoin:  {Phase: Create, Undoable: true, Person: restoring},
 	plan.Unlock:  {Phase: Create, Person: restoring},
 
 	plan.Rekey: {Phase: Keys, OnlyObjects: true, Person: "it changes who can read the secrets and etcd snapshots"},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -36,6 +37,10 @@ type Lease struct {
 	witness *witness
 	stop    context.CancelFunc
 	stopped parallel.Group
+
+	mu sync.Mutex
+	// renewed is the last renewal that the cluster is known to have stored.
+	renewed time.Time
 }
 
 // AcquireLease takes the Lease. It fails with a HeldError as soon as it sees a holder renew,
@@ -139,6 +144,8 @@ func (l *Lease) Release(ctx context.Context) {
 }
 
 func (l *Lease) update(ctx context.Context, change func(*coordinationv1.LeaseSpec)) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	leases := l.client.Typed.CoordinationV1().Leases(Namespace)
@@ -153,8 +160,15 @@ func (l *Lease) update(ctx context.Context, change func(*coordinationv1.LeaseSpe
 		if holder := ptr.Deref(current.Spec.HolderIdentity, "nobody, since another run freed it"); holder != l.holder {
 			return &HeldError{Holder: holder}
 		}
+		// A snapshot that this very run took holds its Lease, and a restore brings that back.
+		if current.Spec.RenewTime != nil && current.Spec.RenewTime.Time.Before(l.renewed) {
+			return &HeldError{Holder: "a restore, which has taken the cluster's data back"}
+		}
 		change(&current.Spec)
-		_, err = leases.Update(ctx, current, metav1.UpdateOptions{})
+		stored, err := leases.Update(ctx, current, metav1.UpdateOptions{})
+		if err == nil && stored.Spec.RenewTime != nil {
+			l.renewed = stored.Spec.RenewTime.Time
+		}
 		return err
 	})
 }

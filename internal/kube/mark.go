@@ -44,7 +44,7 @@ func MarkOf(node *corev1.Node) (mark Mark, found bool, err error) {
 	if !found {
 		return mark, false, nil
 	}
-	if err := decodeStored([]byte(text), markVersion, &mark); err != nil {
+	if err := DecodeStored([]byte(text), markVersion, &mark); err != nil {
 		return mark, true, fmt.Errorf("annotation %s on Node %s: %w", markAnnotation, node.Name, err)
 	}
 	return mark, true, nil

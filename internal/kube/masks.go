@@ -79,7 +79,7 @@ func (c *Client) readMasks(ctx context.Context) (Masks, *corev1.Secret, error) {
 	if err != nil {
 		return masks, nil, err
 	}
-	if err := decodeStored(stored.Data[masksKey], masksVersion, &masks); err != nil {
+	if err := DecodeStored(stored.Data[masksKey], masksVersion, &masks); err != nil {
 		return masks, nil, fmt.Errorf("the Secret %s/%s: %w", Namespace, masksName, err)
 	}
 	return masks, stored, nil

@@ -45,6 +45,16 @@ type Record struct {
 	Paused string `json:"paused,omitempty"`
 	// HeldBy is the pull request that was applied before its merge.
 	HeldBy string `json:"heldBy,omitempty"`
+	// Restored is the last restore.
+	Restored Restored `json:"restored,omitzero"`
+}
+
+// Restored is a restore that has brought its snapshot back.
+type Restored struct {
+	Started  time.Time `json:"started"`
+	Snapshot string    `json:"snapshot"`
+	// Unseen is true until a whole apply has ended, and keeps unattended runs from changing anything.
+	Unseen bool `json:"unseen,omitempty"`
 }
 
 // Installed is a Talos on a node's disk, which any reboot starts.
@@ -122,7 +132,7 @@ func (c *Client) readRecord(ctx context.Context) (Record, *corev1.ConfigMap, err
 	if err != nil {
 		return record, nil, err
 	}
-	if err := decodeStored([]byte(stored.Data[recordKey]), recordVersion, &record); err != nil {
+	if err := DecodeStored([]byte(stored.Data[recordKey]), recordVersion, &record); err != nil {
 		return record, nil, fmt.Errorf("ConfigMap %s/%s: %w", Namespace, stateName, err)
 	}
 	// Version 1 knew only the applied revision, which under a hold is a pull request's.

@@ -12,8 +12,8 @@ import (
 // ErrFormat means that our state in the cluster is damaged or from a newer release.
 var ErrFormat = errors.New("unreadable format")
 
-// decodeStored refuses a newer format, whose extra fields a rewrite would lose.
-func decodeStored[T Record | Mark | Masks](text []byte, known int, into *T) error {
+// DecodeStored refuses a newer format, whose extra fields a rewrite would lose.
+func DecodeStored[T any](text []byte, known int, into *T) error {
 	var head struct {
 		Version int `json:"version"`
 	}

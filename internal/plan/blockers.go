@@ -8,6 +8,14 @@ const (
 	BlockerOwner = "owner"
 	// BlockerBehind is for a revision that lacks the one that was applied.
 	BlockerBehind = "behind"
+	// BlockerRestoring is for a cluster whose restore has not ended.
+	BlockerRestoring = "restoring"
+	// BlockerForeignSnapshot is for a snapshot of another cluster.
+	BlockerForeignSnapshot = "foreign-snapshot"
+	// BlockerSnapshotSecrets is for a snapshot that the cluster's secrets do not open.
+	BlockerSnapshotSecrets = "snapshot-secrets"
+	// BlockerSnapshotVersion is for a snapshot that the control planes' versions may not read.
+	BlockerSnapshotVersion = "snapshot-version"
 )
 
 // BlockedBy reports whether the plan has a blocker of that name.

@@ -1,0 +1,269 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+const timeLayout = "2006-01-02 15:04:05 MST"
+
+// Restore asks for the cluster's data to be replaced by a snapshot's.
+type Restore struct {
+	// Snapshot is a name that ListSnapshots gives, or a file's path. The default is that of a restore which was
+	// interrupted, or else the newest.
+	Snapshot string
+	// Abandon gives up a restore that was interrupted, and leaves the machines as they are.
+	Abandon bool
+}
+
+// restoration is the engine's side of one restore.
+type restoration struct {
+	draft   *draft
+	options Options
+	// snapshot is zero when the restore is abandoned.
+	snapshot driver.Snapshot
+
+	mu   sync.Mutex
+	mark restoreMark
+	// marked holds the control planes that have taken a mark from this run.
+	marked map[string]bool
+}
+
+// restoreDraft plans a restore: the driver's steps, between one that locks the cluster and one that unlocks it.
+// A pause, a hold and a window do not bind it, since they are about the spec's changes.
+func (r *Reconciler) restoreDraft(ctx context.Context, s *survey, request Request) (*draft, error) {
+	d := emptyDraft(r.cluster, s, request)
+	d.plan.Paused, d.plan.HeldBy = "", ""
+	d.restore = &restoration{draft: d, options: r.options, marked: map[string]bool{}}
+	if request.Restore.Abandon {
+		if err := d.restore.proposeAbandoning(); err != nil {
+			return nil, err
+		}
+	} else {
+		asked := request.Restore.Snapshot
+		if s.restoring != nil {
+			asked = cmp.Or(asked, s.restoring.File, s.restoring.Snapshot)
+		}
+		snapshot, err := r.keptSnapshot(ctx, asked)
+		if err != nil {
+			return nil, err
+		}
+		if err := d.restore.propose(ctx, snapshot, asked); err != nil {
+			return nil, err
+		}
+		d.checkOwner()
+	}
+	for i := range d.Tasks {
+		d.Tasks[i].Phase, d.Tasks[i].Drain, d.Tasks[i].Snapshot = driver.Create, false, false
+	}
+	d.describeNodes()
+	d.completeTasks()
+	d.describeSteps()
+	d.checkUnattended()
+	return d, nil
+}
+
+// keptSnapshot opens a snapshot once for all the plans of one restore, so that the one that was shown is the one
+// that is restored.
+func (r *Reconciler) keptSnapshot(ctx context.Context, asked string) (_ driver.Snapshot, err error) {
+	if r.opened.Data != nil && r.openedAs == asked {
+		return r.opened, nil
+	}
+	if err := r.closeSnapshot(); err != nil {
+		return driver.Snapshot{}, err
+	}
+	r.opened, err = r.openSnapshot(ctx, asked)
+	r.openedAs = asked
+	return r.opened, err
+}
+
+func (r *Reconciler) closeSnapshot() (err error) {
+	if r.opened.Data != nil {
+		err = r.opened.Data.Close()
+	}
+	r.opened = driver.Snapshot{}
+	return err
+}
+
+func (r *restoration) propose(ctx context.Context, snapshot driver.Snapshot, asked string) (err error) {
+	d := r.draft
+	r.snapshot = snapshot
+	r.takeUp(asked)
+	d.Proposal, err = d.observation.ProposeRestore(ctx, d.view, driver.Restore{
+		Snapshot: snapshot, Stage: r.mark.Stage, Founder: r.mark.Founder, Advance: r.advance, Salvage: r.salvage,
+	})
+	if err != nil {
+		return err
+	}
+	checked := d.distribution.CheckSnapshot(snapshot)
+	d.Block(checked.Blockers...)
+	for _, warning := range checked.Warnings {
+		d.Warn("%s", warning)
+	}
+	if d.restoring != nil && d.restoring.Snapshot == snapshot.Name {
+		d.Warn("this goes on with a restore that has not ended; any run that is still at it stops")
+	} else if d.restoring != nil {
+		d.Warn("this takes the place of the restore of %s, which has not ended", d.restoring.Snapshot)
+	}
+	r.checkOrigin()
+	r.checkVersion()
+	r.checkNodes()
+	r.nameLosses(ctx)
+
+	onWorker := func(t driver.Task) bool { n := d.byName[t.Node]; return n != nil && !n.controlPlane() }
+	d.Tasks = slices.DeleteFunc(d.Tasks, func(t driver.Task) bool {
+		return onWorker(t) && slices.Contains(r.mark.Workers, t.Node)
+	})
+	d.Tasks = slices.Concat([]driver.Task{r.lockTask()}, d.Tasks, []driver.Task{r.unlockTask()})
+	return nil
+}
+
+// takeUp sets the mark: that of an interrupted restore of the same snapshot, or else a new one.
+func (r *restoration) takeUp(asked string) {
+	d := r.draft
+	former := cmp.Or(d.restoring, &restoreMark{})
+	if former.Snapshot == r.snapshot.Name {
+		r.mark = *former
+	} else {
+		// A new restore must count as later than the last, whatever this machine's clock says.
+		last := slices.MaxFunc([]time.Time{former.Started, d.view.Record.Restored.Started}, time.Time.Compare)
+		started := slices.MaxFunc([]time.Time{time.Now(), last.Add(time.Second)}, time.Time.Compare)
+		r.mark = restoreMark{
+			Version: restoreMarkVersion, Started: started.UTC(), Snapshot: r.snapshot.Name, Paused: former.Paused,
+		}
+		if d.view.Kube != nil && d.restoring == nil {
+			r.mark.Paused = new(d.view.Record.Paused)
+		}
+	}
+	if asked != "" && asked != r.snapshot.Name {
+		r.mark.File, _ = filepath.Abs(asked)
+	}
+	r.mark.Turn, r.mark.Run = former.Turn+1, rand.Text()[:12]
+}
+
+// checkNodes asks for a person's word on each machine that the restore has to leave out.
+func (r *restoration) checkNodes() {
+	d := r.draft
+	for _, n := range d.nodes {
+		switch {
+		case n.State != clusters.Present:
+		case n.live.Presence == driver.Stranger && len(d.tasksOn(n.Name)) == 0:
+			d.Block(strangerBlocker(n))
+		case n.live.Presence == driver.Unreachable && n.controlPlane():
+			blocker := unreachableBlocker(n)
+			blocker.Hint = "go on without it only if it is gone for good, or wiped before it is back: " +
+				"it would return with the data from before"
+			d.Block(blocker)
+		case n.live.Presence == driver.Unreachable:
+			d.Warn("%s cannot be read, and is left as it is; reboot it once it is back", n.Name)
+		}
+	}
+}
+
+func (r *restoration) lockTask() driver.Task {
+	task := driver.ClusterTask(plan.Step{
+		Action: plan.Lock, Target: "cluster", Summary: "keep other runs away until the restore has ended",
+	})
+	task.After = plan.Digest(r.snapshot.Name, strconv.FormatInt(r.snapshot.Data.Revision, 10),
+		strconv.FormatInt(r.snapshot.Data.Size, 10))
+	task.Run = func(ctx context.Context, run driver.Run) error {
+		return r.writeMark(ctx, run, func(*restoreMark) {})
+	}
+	return task
+}
+
+func (r *restoration) advance(ctx context.Context, run driver.Run, stage driver.RestoreStage, founder string) error {
+	if err := r.checkTurn(ctx); err != nil {
+		return err
+	}
+	return r.writeMark(ctx, run, func(mark *restoreMark) { mark.Stage, mark.Founder = stage, founder })
+}
+
+func (r *restoration) salvage(ctx context.Context, run driver.Run, node string, take func(io.Writer) error) error {
+	path, err := r.draft.saveSalvage(ctx, r.options, node, take)
+	switch {
+	case err == nil:
+		run.Say("saved what was left on " + node + " as " + path)
+	case ctx.Err() == nil && r.draft.request.allows(allowUnsaved):
+		run.Say("going on without what was left on " + node + ": " + err.Error())
+	default:
+		return fmt.Errorf("%w; --allow %s goes on without it", err, allowUnsaved)
+	}
+	return nil
+}
+
+func (r *restoration) proposeAbandoning() error {
+	d := r.draft
+	if d.restoring == nil {
+		return errors.New("no restore is under way, so there is none to abandon")
+	}
+	r.mark = *d.restoring
+	r.mark.Turn, r.mark.Run = r.mark.Turn+1, rand.Text()[:12]
+	task := r.unlockTask()
+	task.Summary = "give up the restore of " + r.mark.Snapshot + ", and leave the machines as they are"
+	task.Run = func(ctx context.Context, run driver.Run) error {
+		if r.mark.Stage > driver.RestoreBegun && d.view.Kube != nil {
+			if err := r.mendRecord(ctx, run); err != nil {
+				return err
+			}
+		}
+		return r.removeMarks(ctx, run)
+	}
+	d.Add(task)
+	if d.view.Kube == nil {
+		d.Warn("the Kubernetes API does not answer, and stays down until a restore is seen through")
+	}
+	return nil
+}
+
+// restoreAll carries an approved restore out.
+func (x *execution) restoreAll(ctx context.Context, refresh func() error) error {
+	if x.view.Kube != nil && x.restoring == nil {
+		if err := x.takeLease(ctx); err != nil {
+			return fmt.Errorf("%w; --skip-gates takes no Lease", err)
+		}
+	}
+	if err := x.confirmPlan(refresh); err != nil {
+		return err
+	}
+	for first, end := 0, 0; first < len(x.Tasks); first = end {
+		end = x.batchEnd(first)
+		if err := x.restore.checkTurn(ctx); err != nil {
+			return err
+		}
+		if err := x.runBatch(ctx, first, end); err != nil {
+			return fmt.Errorf("%w\nother runs stay away until gitopsctl restore has seen this through", err)
+		}
+		// The marks guard the cluster from the first step on, and the Lease is about to go with the data.
+		x.releaseLease(ctx)
+		if err := x.restore.noteWorkers(ctx, x.whole(), x.Tasks[first:end]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// noteWorkers spares workers a second restart, should the restore be taken up again.
+func (r *restoration) noteWorkers(ctx context.Context, run driver.Run, done []driver.Task) error {
+	if done[0].Role != string(clusters.Worker) || r.mark.Stage < driver.RestoreLoaded {
+		return nil
+	}
+	return r.writeMark(ctx, run, func(mark *restoreMark) {
+		for _, task := range done {
+			mark.Workers = append(mark.Workers, task.Node)
+		}
+	})
+}

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
@@ -35,9 +34,7 @@ type restoration struct {
 	options Options
 	// snapshot is zero when the restore is abandoned.
 	snapshot driver.Snapshot
-
-	mu   sync.Mutex
-	mark restoreMark
+	mark     restoreMark
 	// marked holds the control planes that have taken a mark from this run.
 	marked map[string]bool
 }

@@ -136,8 +136,6 @@ func (r *restoration) bearers() []*node {
 
 // writeMark changes the mark on every control plane. One that was blank may still have no place for it.
 func (r *restoration) writeMark(ctx context.Context, run driver.Run, change func(*restoreMark)) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	change(&r.mark)
 	text, err := json.Marshal(r.mark)
 	if err != nil {
@@ -175,8 +173,6 @@ func (r *restoration) checkTurn(ctx context.Context) error {
 		nodes = append(nodes, n.Node)
 	}
 	readings := readRestoreMarks(ctx, r.draft.distribution, nodes)
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	for _, reading := range readings {
 		if theirs := reading.mark; theirs != nil && theirs.Turn >= r.mark.Turn && theirs.Run != r.mark.Run {
 			return fmt.Errorf("%w: it has taken this restore over", ErrLocked)

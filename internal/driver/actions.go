@@ -89,6 +89,8 @@ var actions = map[plan.Action]Traits{
 	},
 
 	plan.Lock:    {Phase: Create, Person: restoring},
+	plan.Upload:  {Verb: "upload to", Phase: Create, Undoable: true, Person: restoring},
+	plan.Stop:    {Phase: Create, Disrupts: true, Undoable: true, Person: restoring},
 	plan.Salvage: {Verb: "save what is left on", Phase: Create, Undoable: true, Person: restoring},
 	plan.Wipe:    {Phase: Create, Disrupts: true, Undoable: true, Person: restoring},
 	plan.Restore: {Verb: "restore on", Phase: Create, Disrupts: true, Undoable: true, Person: restoring},

@@ -58,7 +58,7 @@ type Restore struct {
 	// Founder is the control plane that gets the snapshot. It is empty until Advance has named one.
 	Founder string
 	// Advance writes the stage on every control plane that has a config by now. A task calls it before it does what
-	// relies on that stage.
+	// relies on that stage, and no task on a worker does.
 	Advance func(ctx context.Context, run Run, stage RestoreStage, founder string) error
 	// Salvage keeps what take writes, encrypted, beside the cluster's snapshots. It takes damaged data too.
 	Salvage func(ctx context.Context, run Run, node string, take func(to io.Writer) error) error

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -37,10 +37,8 @@ type Lease struct {
 	witness *witness
 	stop    context.CancelFunc
 	stopped parallel.Group
-
-	mu sync.Mutex
-	// renewed is the last renewal that the cluster is known to have stored.
-	renewed time.Time
+	// renewed is a renewal that the cluster is known to have stored, in microseconds.
+	renewed atomic.Int64
 }
 
 // AcquireLease takes the Lease. It fails with a HeldError as soon as it sees a holder renew,
@@ -144,12 +142,11 @@ func (l *Lease) Release(ctx context.Context) {
 }
 
 func (l *Lease) update(ctx context.Context, change func(*coordinationv1.LeaseSpec)) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	leases := l.client.Typed.CoordinationV1().Leases(Namespace)
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		renewed := l.renewed.Load()
 		current, err := leases.Get(ctx, stateName, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return &HeldError{Holder: "nobody, since it was deleted"}
@@ -161,13 +158,13 @@ func (l *Lease) update(ctx context.Context, change func(*coordinationv1.LeaseSpe
 			return &HeldError{Holder: holder}
 		}
 		// A snapshot that this very run took holds its Lease, and a restore brings that back.
-		if current.Spec.RenewTime != nil && current.Spec.RenewTime.Time.Before(l.renewed) {
+		if current.Spec.RenewTime != nil && current.Spec.RenewTime.UnixMicro() < renewed {
 			return &HeldError{Holder: "a restore, which has taken the cluster's data back"}
 		}
 		change(&current.Spec)
 		stored, err := leases.Update(ctx, current, metav1.UpdateOptions{})
 		if err == nil && stored.Spec.RenewTime != nil {
-			l.renewed = stored.Spec.RenewTime.Time
+			l.renewed.Store(stored.Spec.RenewTime.UnixMicro())
 		}
 		return err
 	})

@@ -91,6 +91,9 @@ const (
 	// Lock keeps other runs away from a cluster that is being restored, until Unlock.
 	Lock   Action = "lock"
 	Unlock Action = "unlock"
+	// Upload brings a snapshot to a host, and Stop stops K3s there.
+	Upload Action = "upload"
+	Stop   Action = "stop"
 	// Salvage saves the data that a control plane has left, before Wipe takes it away.
 	Salvage Action = "salvage"
 	Wipe    Action = "wipe"

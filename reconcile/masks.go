@@ -21,11 +21,36 @@ func (r *Reconciler) recallSecrets(s *survey, history History) {
 		if s.view.Record.WasApplied() {
 			values, known = r.secretsInGit(s.view.Record, history)
 		}
-		s.masks.Key, s.masks.Incomplete = r.key, !known
+		s.masks.Key, s.masks.Incomplete = r.keyOfBaselines(s), !known
 	}
 	r.redactor.Recall(redact.Past{
 		Key: s.masks.Key, Digests: s.masks.Digests, Values: values, Incomplete: s.masks.Incomplete,
 	})
+}
+
+// keyOfBaselines is the key for a cluster that has stored none. Its baselines were keyed with the secret of their
+// time, which a rotation may have replaced in the spec since.
+func (r *Reconciler) keyOfBaselines(s *survey) []byte {
+	var previous [][]byte
+	if r.cluster.Talos != nil {
+		for _, secrets := range r.cluster.Talos.Previous {
+			previous = append(previous, secrets.TalosCA.Key)
+		}
+	} else {
+		for _, secrets := range r.cluster.K3s.Previous {
+			previous = append(previous, []byte(secrets.Token))
+		}
+	}
+	for _, secret := range previous {
+		key := digestKey(secret)
+		if slices.ContainsFunc(s.observation.Nodes(), func(n driver.NodeState) bool {
+			baseline := s.view.Record.Nodes[n.Name]
+			return baseline == keyed(key, n.Live) || n.FormerLive != nil && baseline == keyed(key, n.FormerLive())
+		}) {
+			return key
+		}
+	}
+	return r.key
 }
 
 // mostCommitsRead bounds the way from the applied commit to the spec's.

@@ -78,10 +78,15 @@ func newReconciler(
 ) *Reconciler {
 	hostname, _ := os.Hostname()
 	options.Holder = cmp.Or(options.Holder, hostname, "gitopsctl")
-	key := sha256.Sum256(append([]byte("gitopsctl digest key\n"), secret...))
 	return &Reconciler{
-		cluster: cluster, options: options, distribution: distribution, addOns: addOns, redactor: redactor, key: key[:],
+		cluster: cluster, options: options, distribution: distribution, addOns: addOns, redactor: redactor,
+		key: digestKey(secret),
 	}
+}
+
+func digestKey(secret []byte) []byte {
+	key := sha256.Sum256(append([]byte("gitopsctl digest key\n"), secret...))
+	return key[:]
 }
 
 // Close drops the connections.

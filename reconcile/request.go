@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 )
@@ -57,6 +58,14 @@ type Request struct {
 	Progress func(Event)
 	// Stop, once closed, ends Apply after the steps that are running.
 	Stop <-chan struct{}
+}
+
+// Backups is how well a cluster is backed up.
+type Backups struct {
+	// Newest is when the newest snapshot was taken, and zero if there is none.
+	Newest time.Time
+	// Due is when the schedule asks for the next, and zero if it never does.
+	Due time.Time
 }
 
 // The reasons for which Apply declines or stops, without a step having failed.

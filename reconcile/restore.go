@@ -122,7 +122,7 @@ func (r *restoration) propose(ctx context.Context, snapshot driver.Snapshot, ask
 
 	onWorker := func(t driver.Task) bool { n := d.byName[t.Node]; return n != nil && !n.controlPlane() }
 	d.Tasks = slices.DeleteFunc(d.Tasks, func(t driver.Task) bool {
-		return onWorker(t) && slices.Contains(r.mark.Workers, t.Node)
+		return onWorker(t) && !t.Traits().Joins && slices.Contains(r.mark.Workers, t.Node)
 	})
 	d.Tasks = slices.Concat([]driver.Task{r.lockTask()}, d.Tasks, []driver.Task{r.unlockTask()})
 	return nil

@@ -3,12 +3,10 @@ package reconcile
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
 func (r *restoration) unlockTask() driver.Task {
@@ -57,23 +55,13 @@ func (r *restoration) mendRecord(ctx context.Context, run driver.Run) error {
 			record.Restored = kube.Restored{Started: r.mark.Started, Snapshot: r.mark.Snapshot, Unseen: true}
 			record.Owner, record.Root = cluster.Folder, ""
 			record.Snapshot, record.HeldBy, record.FailedRevision = r.mark.Snapshot, "", ""
-			record.Nodes, record.Installed = nil, nil
-			record.SystemManifestsDue = record.SystemManifestsDue || cluster.Talos != nil && r.upgradedSince()
+			record.Nodes = nil
 			if r.mark.Paused != nil {
 				record.Paused = *r.mark.Paused
 			}
 			return nil
 		})
 	})
-}
-
-// upgradedSince reports whether the control planes run another Kubernetes than the snapshot's.
-func (r *restoration) upgradedSince() bool {
-	if r.snapshot.Data == nil {
-		return false
-	}
-	taken, known := r.takenOn()
-	return known && slices.ContainsFunc(r.restoredOnto(), func(v version.Version) bool { return v.Compare(taken) != 0 })
 }
 
 // unmarkAll drops the marks and cordons of the steps that were under way when the snapshot was taken.

@@ -31,6 +31,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }} has not matched git for a day."
+      - alert: GitopsctlBackupFailed
+        expr: gitopsctl_cluster_snapshot_failed == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The scheduled backup of {{ $labels.cluster }} fails. Its status page says why."
+      - alert: GitopsctlSnapshotTooOld
+        # It goes by the cluster's own schedule, and also holds for a cluster that has no snapshot at all.
+        expr: time() - gitopsctl_cluster_snapshot_due_timestamp_seconds > 6 * 3600
+        labels: {severity: critical}
+        annotations:
+          summary: "The newest snapshot of {{ $labels.cluster }} is older than its schedule allows."
       - alert: GitopsctlBranchNotFollowed
         expr: time() - gitopsctl_git_last_fetch_timestamp_seconds > 900
         for: 5m

@@ -1,5 +1,6 @@
 // Package controller keeps a fleet in sync with a branch: it polls git, decides when each
-// cluster is due, and tells people what happened. What may be applied is the policy's decision.
+// cluster is due a check or a snapshot, and tells people what happened.
+// What may be applied is the policy's decision.
 //
 // It fetches from the git server, writes to its data folder, listens for HTTP and posts notifications.
 // It reaches clusters through the runner, and the Kubernetes API for its own leader election.
@@ -178,6 +179,7 @@ func (c *Controller) lead(ctx context.Context, stop <-chan struct{}) {
 			})
 		}
 	})
+	work.Go(func() { c.keepBackups(waiting) })
 	if c.pullRequests != nil {
 		work.Go(func() {
 			err := runner.Try(c.log, func() error { return c.pullRequests.Run(ctx, stop) })

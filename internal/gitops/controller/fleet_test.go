@@ -47,6 +47,12 @@ type standIn struct {
 	// hold, if set, keeps each step running until it receives.
 	hold                                          chan struct{}
 	hangs, panics, sick, drifted, forgets, reboot bool
+
+	// backups counts the calls of BackUp, which gives the next two or, if it stalls, awaits its cancellation.
+	backups           int
+	snapshots         reconcile.Backups
+	backupErr         error
+	stalls, restoring bool
 }
 
 // newWorld commits the named clusters, which are in sync with release 1.
@@ -155,6 +161,16 @@ func (standInEngine) Close() error { return nil }
 
 func (standInEngine) Release(context.Context, string) error { return nil }
 
+func (e standInEngine) BackUp(ctx context.Context, _ reconcile.Request) (reconcile.Backups, error) {
+	var s standIn
+	e.with(e.name, func(live *standIn) { live.backups++; s = *live })
+	if s.stalls {
+		<-ctx.Done()
+		return reconcile.Backups{}, ctx.Err()
+	}
+	return s.snapshots, s.backupErr
+}
+
 func (e standInEngine) Plan(ctx context.Context, request reconcile.Request) (*plan.Plan, error) {
 	var s standIn
 	e.with(e.name, func(live *standIn) { live.contacts++; s = *live })
@@ -168,6 +184,9 @@ func (e standInEngine) Plan(ctx context.Context, request reconcile.Request) (*pl
 	p := &plan.Plan{
 		Name: e.name, Revision: request.Revision, AppliedRevision: s.applied, FailedRevision: s.failed,
 		CertificateExpiry: map[string]time.Time{"kubernetes": time.Unix(2e9, 0)},
+	}
+	if s.restoring {
+		p.Blockers = []plan.Blocker{{Name: plan.BlockerRestoring}}
 	}
 	for i, live := range s.live {
 		node := plan.Node{Name: fmt.Sprint("n", i), State: "present", Healthy: !s.sick, InSync: live == e.release}

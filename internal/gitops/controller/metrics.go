@@ -2,6 +2,7 @@ package controller
 
 import (
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -89,6 +90,12 @@ var (
 		"When a certificate authority expires.", "cluster", "certificate")
 	leafGauge = gauge("gitopsctl_node_certificate_expiry_timestamp_seconds",
 		"When the earliest leaf certificate of a K3s node expires.", "cluster", "node")
+	snapshotAgeGauge = gauge("gitopsctl_cluster_snapshot_age_seconds",
+		"The age of the cluster's newest snapshot, if it has one.", "cluster")
+	snapshotDueGauge = gauge("gitopsctl_cluster_snapshot_due_timestamp_seconds",
+		"When the schedule asks for the cluster's next snapshot, if it has a schedule.", "cluster")
+	snapshotFailedGauge = gauge("gitopsctl_cluster_snapshot_failed",
+		"1 if the cluster's last scheduled backup failed.", "cluster")
 )
 
 type gauges struct {
@@ -99,6 +106,7 @@ func (gauges) Describe(out chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		leaderGauge, problemGauge, fetchedGauge,
 		inSyncGauge, driftGauge, stateGauge, checkedGauge, sickGauge, expiryGauge, leafGauge,
+		snapshotAgeGauge, snapshotDueGauge, snapshotFailedGauge,
 	} {
 		out <- d
 	}
@@ -119,6 +127,15 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		set(checkedGauge, max(0, k.CheckedAt.Unix()), name)
 		for _, state := range status.States {
 			set(stateGauge, oneIf(k.State == state), name, string(state))
+		}
+		if s := k.Snapshots; s != nil {
+			set(snapshotFailedGauge, oneIf(s.Error != ""), name)
+			if !s.Newest.IsZero() {
+				set(snapshotAgeGauge, int64(time.Since(s.Newest).Seconds()), name)
+			}
+			if !s.Due.IsZero() {
+				set(snapshotDueGauge, s.Due.Unix(), name)
+			}
 		}
 		if p == nil {
 			continue

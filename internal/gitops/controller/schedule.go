@@ -24,6 +24,7 @@ type cluster struct {
 	changed chan struct{}
 	run     *run
 	view    status.Cluster
+	backup  backup
 
 	// failed is the commit of a rollout that failed while the cluster could not record that.
 	failed string

@@ -186,8 +186,11 @@ func TestTheAlertRulesNameMetricsThatExist(t *testing.T) {
 	if len(names) == 0 {
 		t.Fatal("the rules name no metric")
 	}
-	c := newWorld(t, "lab").serve(Config{})
+	w := newWorld(t, "lab")
+	w.with("lab", func(s *standIn) { s.snapshots.Due = time.Now().Add(time.Hour) })
+	c := w.serve(Config{})
 	c.awaitState("lab", status.InSync)
+	c.awaitSnapshots("lab", func(status.Snapshots) bool { return true })
 	for _, name := range names {
 		c.wantMetrics("# TYPE " + name + " ")
 	}

@@ -175,3 +175,7 @@ func (e fakeEngine) Release(_ context.Context, pullRequest string) error {
 	})
 	return nil
 }
+
+func (fakeEngine) BackUp(context.Context, reconcile.Request) (reconcile.Backups, error) {
+	return reconcile.Backups{}, errors.ErrUnsupported
+}

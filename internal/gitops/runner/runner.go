@@ -22,6 +22,7 @@ type Engine interface {
 	Plan(context.Context, reconcile.Request) (*reconcile.Plan, error)
 	Apply(context.Context, reconcile.Request) (*reconcile.Result, error)
 	Release(ctx context.Context, pullRequest string) error
+	BackUp(context.Context, reconcile.Request) (reconcile.Backups, error)
 	Close() error
 }
 
@@ -68,6 +69,15 @@ func (c *Cluster) Plan(ctx context.Context, request reconcile.Request) (p *plan.
 // Release ends a pull request's hold.
 func (c *Cluster) Release(ctx context.Context, pullRequest string) error {
 	return c.use(func() error { return c.engine.Release(ctx, pullRequest) })
+}
+
+// BackUp saves a snapshot if the cluster's schedule asks for one.
+func (c *Cluster) BackUp(ctx context.Context, request reconcile.Request) (backups reconcile.Backups, err error) {
+	err = c.use(func() (err error) {
+		backups, err = c.engine.BackUp(ctx, request)
+		return err
+	})
+	return backups, err
 }
 
 // Close drops the connections.

@@ -234,3 +234,7 @@ func TestEndings(t *testing.T) {
 		}
 	}
 }
+
+func (standIn) BackUp(context.Context, reconcile.Request) (reconcile.Backups, error) {
+	return reconcile.Backups{}, errors.ErrUnsupported
+}

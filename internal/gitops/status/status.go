@@ -90,6 +90,18 @@ type Cluster struct {
 	Plan *plan.Plan `json:"plan,omitempty"`
 	// Rollout is the apply in progress, if any.
 	Rollout *Run `json:"rollout,omitempty"`
+	// Snapshots is nil until the controller has looked for them.
+	Snapshots *Snapshots `json:"snapshots,omitempty"`
+}
+
+// Snapshots is how well a cluster is backed up.
+type Snapshots struct {
+	// Newest is when the newest snapshot was taken. It is zero if there is none.
+	Newest time.Time `json:"newest,omitzero"`
+	// Due is when the schedule asks for the next. It is zero if the cluster has no schedule.
+	Due time.Time `json:"due,omitzero"`
+	// Error says why the last scheduled backup failed.
+	Error string `json:"error,omitempty"`
 }
 
 // Result is how a run ended.

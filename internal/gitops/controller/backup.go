@@ -54,21 +54,30 @@ func (c *Controller) keepBackups(ctx context.Context) {
 	}
 }
 
-// dueBackups claims the clusters whose turn has come. Each has had a check, which tells whose it is.
+// dueBackups claims the clusters whose turn has come.
 func (c *Controller) dueBackups() (due []*cluster) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, k := range c.clusters {
-		restoring := k.view.Plan != nil && k.view.Plan.BlockedBy(plan.BlockerRestoring)
-		if !k.selected || k.view.CheckedAt.IsZero() || k.backup.running || restoring || k.run != nil && k.run.approved {
-			continue
-		}
-		if k.backup.fingerprint != k.fingerprint || !time.Now().Before(k.backup.next) {
+		if !k.backup.running && k.run == nil && k.wantsBackup() {
 			k.backup.running = true
 			due = append(due, k)
 		}
 	}
 	return due
+}
+
+// wantsBackup goes by the cluster's last check. Controller.mu must be held.
+func (k *cluster) wantsBackup() bool {
+	now, p, known := time.Now(), k.view.Plan, k.view.Snapshots
+	switch {
+	case !k.selected || p != nil && p.BlockedBy(plan.BlockerRestoring):
+		return false
+	case p == nil && (known == nil || known.Due.IsZero() || now.Before(known.Due)):
+		// A spec that cannot be read has been announced, and fails no backup until one is due.
+		return false
+	}
+	return k.backup.fingerprint != k.fingerprint || !now.Before(k.backup.next)
 }
 
 // backUp saves a snapshot if one is due. It gives way to a commit, which may be an urgent revert.
@@ -94,9 +103,10 @@ func (c *Controller) backUp(ctx context.Context, k *cluster, places chan struct{
 	defer unlock()
 
 	c.mu.Lock()
-	at, changed, held, ours := c.source.tip(), k.changed, k.fingerprint, c.clusters[k.name] == k && k.selected
+	at, changed, held := c.source.tip(), k.changed, k.fingerprint
+	stillWanted := c.clusters[k.name] == k && k.wantsBackup() && held == fingerprint(at.Tree, k.files)
 	c.mu.Unlock()
-	if !ours || closed(changed) {
+	if !stillWanted {
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)

@@ -43,7 +43,7 @@ func TestABackupIsLookedAfterOnlyWhenItIsDue(t *testing.T) {
 	}
 	c.wantMetrics(`gitopsctl_cluster_snapshot_age_seconds{cluster="daily"} 108`,
 		fmt.Sprintf(`gitopsctl_cluster_snapshot_due_timestamp_seconds{cluster="daily"} %g`, float64(due.Unix())))
-	_, page := c.ask(http.MethodGet, "/", "")
+	_, page := c.ask(http.MethodGet, "http://localhost/", "")
 	wantText(t, page, "3 h ago", "none")
 
 	// A commit may have changed the schedule.
@@ -77,7 +77,7 @@ func TestAFailedBackupIsAnnouncedOnceAndTriedAgain(t *testing.T) {
 	tried := w.backups("lab")
 	w.await("more attempts", func() bool { return w.backups("lab") > tried+1 })
 	c.wantMetrics(`gitopsctl_cluster_snapshot_failed{cluster="lab"} 1`)
-	_, page := c.ask(http.MethodGet, "/clusters/lab", "")
+	_, page := c.ask(http.MethodGet, "http://localhost/clusters/lab", "")
 	wantText(t, page, "The scheduled backup failed", "the &lt;bucket&gt; does not answer")
 	if view := c.awaitState("lab", status.InSync); !view.Snapshots.Due.Equal(due) || len(notes) > 0 {
 		t.Errorf("it is due at %s, want %s; %d more notifications came", view.Snapshots.Due, due, len(notes))

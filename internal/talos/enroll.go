@@ -29,16 +29,10 @@ func (p *planner) enrollments(ctx context.Context) {
 	blank := slices.DeleteFunc(slices.Clone(p.readings), func(r *reading) bool {
 		return r.State != clusters.Present || r.state.Presence != driver.Blank
 	})
-	type findings struct {
-		blockers []plan.Blocker
-		installation
-	}
-	examine := func(r *reading) (found findings) {
+	examine := func(r *reading) (found examined) {
 		switch {
 		case !p.view.Offline:
-			if found.blockers = r.inspect(ctx); !slices.ContainsFunc(found.blockers, isFinal) {
-				found.installation = r.foreseeInstallation(ctx)
-			}
+			found = r.examine(ctx)
 		case !founding:
 			// A cluster that is new to the fleet may be one that runs already, and enrolls nothing.
 			found.blockers = r.untrusted("is new")
@@ -47,12 +41,7 @@ func (p *planner) enrollments(ctx context.Context) {
 	}
 	for i, found := range parallel.Read(blank, examine) {
 		r := blank[i]
-		for _, blocker := range found.blockers {
-			p.addBlocker(r, blocker)
-		}
-		task := r.enrollment(p.installed(r, found.installation, founding))
-		found.describe(&task, p.redactor)
-		task.Losses = append(task.Losses, r.takenDisks(nil, r.wanted.documents)...)
+		task := p.enrollmentOf(r, found, p.installed(r, found.installation, founding))
 		switch {
 		case founding && r.controlPlane():
 			task.Phase = driver.Create
@@ -68,22 +57,51 @@ func (p *planner) enrollments(ctx context.Context) {
 			p.checkNotRunningElsewhere(r)
 			task.NeedsPerson = r.Name + " was part of the cluster, and has been wiped"
 		}
-		if r.Enroll != nil && r.Enroll.Fingerprint == "" {
-			p.Warn("%s is enrolled without verification: whoever answers at %s gets its secrets", r.Name, r.address())
-		}
 		p.Add(task)
 	}
+}
+
+// examined is what a plan finds on a blank machine.
+type examined struct {
+	blockers []plan.Blocker
+	installation
+}
+
+func (n *node) examine(ctx context.Context) (found examined) {
+	if found.blockers = n.inspect(ctx); !slices.ContainsFunc(found.blockers, isFinal) {
+		found.installation = n.foreseeInstallation(ctx)
+	}
+	return found
+}
+
+// enrollmentOf returns a blank node's task, and adds what stands in its way.
+func (p *planner) enrollmentOf(r *reading, found examined, installed map[string]string) driver.Task {
+	for _, blocker := range found.blockers {
+		p.addBlocker(r, blocker)
+	}
+	if r.Enroll != nil && r.Enroll.Fingerprint == "" {
+		p.Warn("%s is enrolled without verification: whoever answers at %s gets its secrets", r.Name, r.address())
+	}
+	task := r.enrollment(installed)
+	found.describe(&task, p.redactor)
+	task.Losses = append(task.Losses, r.takenDisks(nil, r.wanted.documents)...)
+	return task
+}
+
+// installerEntry is what the record is to hold of the Talos that a blank node gets, or "".
+func (n *node) installerEntry(foreseen installation) string {
+	wanted := n.wantedRelease(release{})
+	if wanted.origin = originOf(n.installer()); wanted.origin == "" || foreseen.keepsTalos {
+		return ""
+	}
+	return wanted.entry()
 }
 
 func isFinal(blocker plan.Blocker) bool { return blocker.Final }
 
 // installed returns what an enrollment has to change in the record. A new cluster has none before its bootstrap.
 func (p *planner) installed(r *reading, foreseen installation, founding bool) map[string]string {
-	wanted, entry := r.wantedRelease(release{}), ""
-	if wanted.origin = originOf(r.installer()); wanted.origin != "" && !foreseen.keepsTalos {
-		entry = wanted.entry()
-	}
-	switch {
+	switch entry := r.installerEntry(foreseen); {
 	case entry == p.view.Record.Installers[r.Name]:
 	case founding:
 		p.foundersInstall[r.Name] = entry

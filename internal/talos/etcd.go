@@ -1,10 +1,8 @@
 package talos
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"io"
 	"path"
@@ -17,6 +15,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/resources/etcd"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/datastore"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
 )
@@ -185,18 +184,23 @@ func (n *node) holdsEtcdData(ctx context.Context) (holds bool, err error) {
 }
 
 // folderHas takes a folder that does not exist for an empty one.
-func folderHas(ctx context.Context, c *client.Client, folder, name string) (has bool, _ error) {
-	stream, err := c.LS(ctx, &machineapi.ListRequest{Root: folder})
-	for err == nil {
-		var entry *machineapi.FileInfo
-		if entry, err = stream.Recv(); err == nil && path.Base(entry.GetName()) == name {
-			has = true
-		}
+func folderHas(ctx context.Context, c *client.Client, folder, name string) (bool, error) {
+	entries, err := listFolder(ctx, c, folder)
+	return slices.ContainsFunc(entries, func(e *machineapi.FileInfo) bool { return path.Base(e.GetName()) == name }), err
+}
+
+// fromNode is a stream whose errors do not quote the node.
+type fromNode struct {
+	call   string
+	stream io.Reader
+}
+
+func (f fromNode) Read(buffer []byte) (int, error) {
+	n, err := f.stream.Read(buffer)
+	if errors.Is(err, io.EOF) {
+		return n, io.EOF
 	}
-	if errors.Is(err, io.EOF) || isMissingFile(err) {
-		return has, nil
-	}
-	return has, failed("list "+folder, err)
+	return n, failed(f.call, err)
 }
 
 // Snapshot implements driver.Distribution.
@@ -213,30 +217,9 @@ func (d *Driver) Snapshot(ctx context.Context, name string, to io.Writer) error 
 		return failed("ask for a snapshot", err)
 	}
 	defer stream.Close()
-	return copyVerified(to, stream)
-}
-
-// copyVerified checks the SHA-256 that etcd appends to a snapshot.
-func copyVerified(to io.Writer, snapshot io.Reader) error {
-	sum := sha256.New()
-	var tail []byte
-	for buffer := make([]byte, 1<<16); ; {
-		n, err := snapshot.Read(buffer)
-		if _, err := to.Write(buffer[:n]); err != nil {
-			return err
-		}
-		tail = append(tail, buffer[:n]...)
-		body := max(0, len(tail)-sha256.Size)
-		sum.Write(tail[:body])
-		tail = tail[body:]
-		switch {
-		case err == nil:
-		case !errors.Is(err, io.EOF):
-			return failed("receive the snapshot", err)
-		case !bytes.Equal(sum.Sum(nil), tail):
-			return errors.New("the snapshot does not match its checksum")
-		default:
-			return nil
-		}
+	var trailer datastore.TrailerCheck
+	if _, err := io.Copy(io.MultiWriter(to, &trailer), fromNode{"receive the snapshot", stream}); err != nil {
+		return err
 	}
+	return trailer.Err()
 }

@@ -40,14 +40,19 @@ func (n *node) health(ctx context.Context, observing bool) (health driver.Health
 	}
 
 	err = n.driver.network.ServerReady(ctx, n.driver.kube, n.apiServer(n.address()))
-	dial, ok := errors.AsType[*net.OpError](err)
-	if observing && ok && dial.Op == "dial" && dial.Timeout() {
+	if observing && isDropped(err) {
 		// The machine's own readiness covers its static pods, if less promptly.
 		n.apiHidden.Store(true)
 	} else if err != nil {
 		health.Problem = fmt.Sprintf("its API server is not ready: %v", err)
 	}
 	return health
+}
+
+// isDropped reports whether a connection got no answer at all, as behind a firewall.
+func isDropped(err error) bool {
+	dial, ok := errors.AsType[*net.OpError](err)
+	return ok && dial.Op == "dial" && dial.Timeout()
 }
 
 // machineProblem needs both the stage and readiness: outside a boot, Talos checks nothing.

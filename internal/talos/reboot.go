@@ -21,24 +21,37 @@ func (p *planner) reboots() {
 		if r.state.Presence != driver.Configured {
 			continue
 		}
-		if p.waitingOn(r) != nil {
-			p.block(r, "installer",
-				"a reboot of "+r.Name+" may start the Talos that an interrupted upgrade has installed",
-				"apply the spec first, which finishes that upgrade or takes it back")
-		}
-		c := &change{node: r.node, key: p.view.Key, seen: r.stored, from: r.live(), to: r.live(), reboots: true}
-		task := c.task(plan.Reboot)
-		if r.stored.unsaved() {
-			p.blockUnsaved(r)
-			task.Losses = []plan.Loss{discardedConfig}
-		}
+		task := p.rebootOf(r)
 		task.Before = plan.Digest(task.Before, r.state.Health.Boot)
+		unchanged := task.Check
 		task.Check = func(ctx context.Context, run driver.Run) error {
 			if health := r.health(ctx, false); health.Reachable && health.Boot != r.state.Health.Boot {
 				return errors.New("it has rebooted since the plan")
 			}
-			return c.check(ctx, run)
+			return unchanged(ctx, run)
 		}
 		p.Add(task)
 	}
+}
+
+// rebootOf returns a reboot into the config and the Talos that the node runs.
+func (p *planner) rebootOf(r *reading) driver.Task {
+	c := &change{node: r.node, key: p.view.Key, seen: r.stored, from: r.live(), to: r.live(), reboots: true}
+	task := c.task(plan.Reboot)
+	task.Losses = p.checkReboot(r)
+	return task
+}
+
+// checkReboot blocks a reboot that would bring in what nobody has asked for, and returns what going ahead loses.
+func (p *planner) checkReboot(r *reading) []plan.Loss {
+	if p.waitingOn(r) != nil {
+		p.block(r, "installer",
+			"a reboot of "+r.Name+" may start the Talos that an interrupted upgrade has installed",
+			"apply the spec first, which finishes that upgrade or takes it back")
+	}
+	if !r.stored.unsaved() {
+		return nil
+	}
+	p.blockUnsaved(r)
+	return []plan.Loss{discardedConfig}
 }

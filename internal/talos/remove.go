@@ -33,7 +33,9 @@ func (p *planner) remove(r *reading) {
 	task := driver.NodeTask(plan.Remove, r.Name)
 	task.Summary, task.Reboot = "wipe to maintenance mode, and delete the Node", true
 	task.Before, task.Check = r.state.Live, c.check
-	task.Run = func(ctx context.Context, run driver.Run) error { return r.reset(ctx, run, r.volumesToWipe()) }
+	task.Run = func(ctx context.Context, run driver.Run) error {
+		return r.reset(ctx, run, r.volumesToWipe(constants.StatePartitionLabel))
+	}
 	task.Losses = []plan.Loss{{
 		Kind: plan.LostData, Target: "EPHEMERAL of " + r.Name,
 		Why: "all of /var is wiped, with what pods have kept there",
@@ -93,10 +95,10 @@ func (p *planner) checkNotRunningElsewhere(r *reading) {
 	}
 }
 
-// volumesToWipe names all that holds the cluster's data. From 1.14 a part of /var may have a partition of its own,
+// volumesToWipe names those labels, and all of /var. From 1.14 a part of /var may have a partition of its own,
 // and naming it does no harm where it has none. Earlier versions refuse those names.
-func (r *reading) volumesToWipe() (volumes []*machineapi.ResetPartitionSpec) {
-	labels := []string{constants.StatePartitionLabel, constants.EphemeralPartitionLabel}
+func (r *reading) volumesToWipe(labels ...string) (volumes []*machineapi.ResetPartitionSpec) {
+	labels = append(labels, constants.EphemeralPartitionLabel)
 	if r.booted.version.Minor >= 14 {
 		labels = append(labels, newkinds.SystemVolumes...)
 	}

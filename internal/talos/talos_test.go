@@ -1,13 +1,9 @@
 package talos
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"io"
 	"slices"
 	"strings"
 	"testing"
-	"testing/iotest"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -24,24 +20,6 @@ func mustParse(t *testing.T, text string) *config {
 		t.Fatal(err)
 	}
 	return c
-}
-
-func TestSnapshotIsVerified(t *testing.T) {
-	data := bytes.Repeat([]byte("etcd"), 50_000)
-	sum := sha256.Sum256(data)
-	whole := append(data, sum[:]...)
-	var saved bytes.Buffer
-	if err := copyVerified(&saved, iotest.HalfReader(bytes.NewReader(whole))); err != nil ||
-		!bytes.Equal(saved.Bytes(), whole) {
-		t.Errorf("a whole snapshot: %v, and %d of %d bytes", err, saved.Len(), len(whole))
-	}
-	for name, broken := range map[string][]byte{
-		"empty": nil, "cut": whole[:len(whole)-512], "changed": append([]byte("x"), whole[1:]...),
-	} {
-		if copyVerified(io.Discard, bytes.NewReader(broken)) == nil {
-			t.Errorf("a snapshot that is %s passed", name)
-		}
-	}
 }
 
 func TestRepliesAreNeverRelayed(t *testing.T) {

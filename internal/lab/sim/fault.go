@@ -22,7 +22,7 @@ const (
 	Heal       Fault = "heal"
 )
 
-// The faults that only a K3s host has. For it, Hang also strikes the next start of K3s.
+// The faults of a K3s host, two of which Talos has too. For it, Hang also strikes the next start of K3s.
 const (
 	WrongHostKey Fault = "wrong-host-key"
 	BadChecksum  Fault = "bad-checksum"
@@ -51,9 +51,9 @@ var Faults = map[Fault]string{
 
 	WrongHostKey: "K3s: the host shows another SSH key",
 	BadChecksum:  "K3s: the served binaries do not match their checksums",
-	FullDisk:     "K3s: no file can be written",
+	FullDisk:     "K3s: no file can be written; Talos: a recovery of etcd fails half way",
 	ReadOnlyUsr:  "K3s: /usr/local is read-only",
-	CutUpload:    "K3s: the connection breaks in the middle of each binary",
+	CutUpload:    "K3s: the connection breaks in the middle of each binary; Talos: half of etcd's file reads",
 	Wipe:         "K3s: the host is reinstalled, and keeps its SSH key",
 }
 

@@ -74,7 +74,7 @@ var (
 	writeMethods       = []string{
 		"ApplyConfiguration", "Reboot", "Upgrade", "Reset", "Bootstrap",
 		"EtcdForfeitLeadership", "EtcdLeaveCluster", "EtcdRemoveMemberByID",
-		"EtcdDowngradeEnable", "EtcdDowngradeCancel",
+		"EtcdDowngradeEnable", "EtcdDowngradeCancel", "EtcdRecover", "MetaWrite", "MetaDelete",
 	}
 )
 

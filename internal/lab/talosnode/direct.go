@@ -158,56 +158,74 @@ func (c *directConn) Invoke(ctx context.Context, method string, request, reply a
 }
 
 func (c *directConn) NewStream(
-	ctx context.Context, _ *grpc.StreamDesc, method string, _ ...grpc.CallOption,
+	ctx context.Context, description *grpc.StreamDesc, method string, _ ...grpc.CallOption,
 ) (grpc.ClientStream, error) {
-	return &directStream{ctx: ctx, conn: c, method: method}, nil
+	return &directStream{ctx: ctx, conn: c, method: method, uploads: description.ClientStreams}, nil
 }
 
-// directStream runs its handler to the end when the request is sent, and keeps the replies.
+// directStream runs its handler to the end when the last request is sent, and keeps the replies.
 type directStream struct {
 	grpc.ClientStream
-	ctx     context.Context
-	conn    *directConn
-	method  string
-	replies []any
-	err     error
+	ctx    context.Context
+	conn   *directConn
+	method string
+	// uploads is true for a method that takes many requests.
+	uploads           bool
+	requests, replies []proto.Message
+	err               error
 }
 
 func (s *directStream) Context() context.Context { return s.ctx }
-func (s *directStream) CloseSend() error         { return nil }
 
-func (s *directStream) SendMsg(request any) error {
-	h := handlers()[s.method]
-	s.err = s.conn.call(s.ctx, s.method, func(ctx context.Context) error {
-		return h.stream(h.service, &serverSide{ctx: ctx, request: request, client: s})
-	})
+func (s *directStream) CloseSend() error {
+	if s.uploads {
+		s.handle()
+	}
 	return nil
 }
 
+func (s *directStream) SendMsg(request any) error {
+	// The sender may use its buffer again.
+	if s.requests = append(s.requests, proto.Clone(request.(proto.Message))); !s.uploads {
+		s.handle()
+	}
+	return nil
+}
+
+func (s *directStream) handle() {
+	h := handlers()[s.method]
+	s.err = s.conn.call(s.ctx, s.method, func(ctx context.Context) error {
+		return h.stream(h.service, &serverSide{ctx: ctx, client: s})
+	})
+}
+
 func (s *directStream) RecvMsg(into any) error {
-	switch {
-	case s.err != nil:
+	if s.err != nil {
 		return s.err
-	case len(s.replies) == 0:
+	}
+	return takeMessage(&s.replies, into)
+}
+
+func takeMessage(queue *[]proto.Message, into any) error {
+	if len(*queue) == 0 {
 		return io.EOF
 	}
-	next := s.replies[0]
-	s.replies = s.replies[1:]
+	next := (*queue)[0]
+	*queue = (*queue)[1:]
 	return copyMessage(into, next)
 }
 
 type serverSide struct {
 	grpc.ServerStream
-	ctx     context.Context
-	request any
-	client  *directStream
+	ctx    context.Context
+	client *directStream
 }
 
 func (s *serverSide) Context() context.Context { return s.ctx }
-func (s *serverSide) RecvMsg(into any) error   { return copyMessage(into, s.request) }
+func (s *serverSide) RecvMsg(into any) error   { return takeMessage(&s.client.requests, into) }
 
 func (s *serverSide) SendMsg(reply any) error {
-	s.client.replies = append(s.client.replies, reply)
+	s.client.replies = append(s.client.replies, reply.(proto.Message))
 	return nil
 }
 

@@ -1,7 +1,6 @@
 package talosnode
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -61,7 +60,9 @@ func (n *Node) removeMember(id uint64) error {
 	return nil
 }
 
-func (machineAPI) Bootstrap(ctx context.Context, _ *machine.BootstrapRequest) (*machine.BootstrapResponse, error) {
+func (machineAPI) Bootstrap(
+	ctx context.Context, request *machine.BootstrapRequest,
+) (*machine.BootstrapResponse, error) {
 	return answer(ctx, func(n *Node) (*machine.BootstrapResponse, error) {
 		switch {
 		case !n.boot.active.controlPlane():
@@ -69,12 +70,19 @@ func (machineAPI) Bootstrap(ctx context.Context, _ *machine.BootstrapRequest) (*
 				"bootstrap can only be performed on a control plane node")
 		case !n.boot.started:
 			return nil, status.Error(codes.FailedPrecondition, "bootstrap is not available yet")
-		case n.member != 0:
+		case n.holdsData():
 			return nil, status.Error(codes.AlreadyExists, "etcd data directory is not empty")
 		}
-		n.record(sim.EventBootstrap, "")
-		n.boot.noJoin = true
-		n.after(n.site.moment(), n.found)
+		// The service is loaded anew. The request lives only in it, so a reboot forgets it.
+		delete(n.boot.services, "etcd")
+		n.setService("etcd", false, false)
+		n.boot.noJoin, n.boot.etcd.failed = true, false
+		if request.RecoverEtcd {
+			n.after(n.site.moment(), func() { n.recoverEtcd(request.RecoverSkipHashCheck) })
+		} else {
+			n.record(sim.EventBootstrap, "")
+			n.after(n.site.moment(), n.found)
+		}
 		return &machine.BootstrapResponse{Messages: []*machine.Bootstrap{{}}}, nil
 	})
 }
@@ -94,7 +102,7 @@ func (n *Node) found() {
 	}
 }
 
-// askEtcd answers once the local member runs. Until then the call hangs, as it does before bootstrap.
+// askEtcd answers once the local member has had a quorum since its start. Until then the call hangs.
 func askEtcd[Reply any](
 	ctx context.Context, what string, ask func(*Node, sim.EtcdState) (*Reply, error),
 ) (*Reply, error) {
@@ -102,10 +110,10 @@ func askEtcd[Reply any](
 		if n.boot.active == nil || !n.boot.active.controlPlane() {
 			return nil, status.Errorf(codes.Unimplemented, "%s is only available on control plane nodes", what)
 		}
-		if !n.boot.services["etcd"].running || n.member == 0 {
+		etcd := n.site.Cluster.Etcd()
+		if !n.boot.services["etcd"].running || n.member == 0 || !n.servesClients(etcd) {
 			return nil, errHang
 		}
-		etcd := n.site.Cluster.Etcd()
 		if member, _ := etcd.Member(n.member); !member.Up {
 			etcd.Leader = 0
 		}
@@ -228,9 +236,9 @@ func (machineAPI) EtcdSnapshot(_ *machine.EtcdSnapshotRequest, stream grpc.Serve
 	if err != nil {
 		return err
 	}
-	var snapshot bytes.Buffer
-	if err := site.Snapshot(stream.Context(), &snapshot); err != nil {
+	snapshot, err := site.snapshot(stream.Context())
+	if err != nil {
 		return err
 	}
-	return sendBytes(stream, snapshot.Bytes())
+	return sendBytes(stream, snapshot)
 }

@@ -3,7 +3,6 @@ package talosnode
 import (
 	"context"
 	"maps"
-	"path"
 	"slices"
 
 	cosi "github.com/cosi-project/runtime/api/v1alpha1"
@@ -12,12 +11,9 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource/protobuf"
 	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/cosi-project/runtime/pkg/state/protobuf/server"
-	"github.com/siderolabs/talos/pkg/machinery/api/common"
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
-	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/resources/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/role"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
@@ -43,30 +39,31 @@ type service struct {
 	events           []*machine.ServiceEvent
 }
 
+func (s *service) note(state, message string) {
+	s.events = append(s.events, &machine.ServiceEvent{State: state, Msg: message, Ts: timestamppb.Now()})
+}
+
 func (n *Node) setService(name string, running, healthy bool) {
 	s := n.boot.services[name]
-	note := func(state, message string) {
-		s.events = append(s.events, &machine.ServiceEvent{State: state, Msg: message, Ts: timestamppb.Now()})
-	}
 	switch {
 	case s == nil:
 		s = &service{}
 		n.boot.services[name] = s
-		note("Preparing", "Running pre state")
+		s.note("Preparing", "Running pre state")
 	case s.running == running && s.healthy == healthy:
 		return
 	}
 	switch {
 	case running && !s.running:
-		note("Running", "Started task "+name)
+		s.note("Running", "Started task "+name)
 	case !running && s.running:
-		note("Waiting", "Task stopped, going to restart")
+		s.note("Waiting", "Task stopped, going to restart")
 	}
 	switch {
 	case running && healthy:
-		note("Running", "Health check successful")
+		s.note("Running", "Health check successful")
 	case running:
-		note("Running", "Health check failed")
+		s.note("Running", "Health check failed")
 	}
 	s.running, s.healthy = running, healthy
 	published := v1alpha1.NewService(name)
@@ -87,46 +84,6 @@ func (machineAPI) ServiceList(ctx context.Context, _ *emptypb.Empty) (*machine.S
 		}
 		return &machine.ServiceListResponse{Messages: []*machine.ServiceList{list}}, nil
 	})
-}
-
-func (machineAPI) Read(request *machine.ReadRequest, stream grpc.ServerStreamingServer[common.Data]) error {
-	if request.Path != "/proc/sys/kernel/random/boot_id" {
-		return status.Errorf(codes.Unknown, "stat %s: no such file or directory", request.Path)
-	}
-	return sendBytes(stream, []byte(callOf(stream.Context()).boot.id+"\n"))
-}
-
-func sendBytes(stream grpc.ServerStreamingServer[common.Data], content []byte) error {
-	for chunk := range slices.Chunk(content, 32<<10) {
-		if err := stream.Send(&common.Data{Bytes: chunk}); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// List knows the folders of etcd's data and of the kubelet's certificates. It lists a folder before what is in it.
-func (machineAPI) List(request *machine.ListRequest, stream grpc.ServerStreamingServer[machine.FileInfo]) error {
-	names, err := answer(stream.Context(), func(n *Node) ([]string, error) {
-		switch {
-		case path.Clean(request.Root) == constants.KubeletPKIDir && n.signed:
-			return []string{".", "kubelet-client-current.pem"}, nil
-		case path.Clean(request.Root) != constants.EtcdDataPath || n.boot.active == nil ||
-			!n.boot.active.controlPlane():
-			return nil, status.Errorf(codes.Unknown, "lstat %s: no such file or directory", request.Root)
-		case n.member == 0:
-			return []string{"."}, nil
-		default:
-			return []string{".", "member"}, nil
-		}
-	})
-	for _, name := range names {
-		folder := &machine.FileInfo{Name: path.Join(request.Root, name), RelativeName: name, IsDir: true}
-		if err := stream.Send(folder); err != nil {
-			return err
-		}
-	}
-	return err
 }
 
 // stateAPI serves a machine's resources, for reading only.

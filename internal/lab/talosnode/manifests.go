@@ -37,7 +37,11 @@ const tokenManifest = `apiVersion: v1
 kind: Secret
 type: bootstrap.kubernetes.io/token
 metadata: {name: bootstrap-token-%[1]s, namespace: kube-system}
-stringData: {token-id: %[1]q, token-secret: %[2]q, usage-bootstrap-authentication: "true"}
+stringData:
+  token-id: %[1]q
+  token-secret: %[2]q
+  usage-bootstrap-authentication: "true"
+  auth-extra-groups: system:bootstrappers:nodes
 `
 
 const workloadManifest = `apiVersion: v1

@@ -17,6 +17,17 @@ type etcdProcess struct {
 	// learner is the member that the machine has added for itself. It has data only once it has reached the others.
 	learner      uint64
 	learnerTries bool
+	// serves is true once the process has had a quorum.
+	serves bool
+	// failed is true when the service has ended, and crashes when it has said that etcd keeps exiting.
+	failed, crashes bool
+}
+
+func (n *Node) servesClients(etcd sim.EtcdState) bool {
+	member, _ := etcd.Member(n.member)
+	process := &n.boot.etcd
+	process.serves = process.clientHost != "" && (process.serves || member.Up && etcd.Leader != 0)
+	return process.serves
 }
 
 // etcdPeer is what the others know of a machine's etcd.
@@ -36,7 +47,7 @@ func (n *Node) convergeEtcd() {
 	host := n.advertisedHost()
 	runs := b.started && !n.faults[sim.NoEtcd] && n.site.storage.opens(n) && n.etcdStarts() &&
 		cmp.Or(host, b.etcd.clientHost) != ""
-	if runs && n.member == 0 && n.online() && !b.noJoin && !n.leaving() {
+	if runs && !n.holdsData() && n.online() && !b.noJoin && !n.leaving() {
 		n.join(host)
 	}
 	switch {
@@ -63,7 +74,13 @@ func (n *Node) convergeEtcd() {
 		b.promoting = true
 		n.after(2*n.site.moment(), func() { cluster.Promote(n.member) })
 	}
-	n.setService("etcd", runs && (listed || b.etcd.learner != 0), n.etcdHealthy())
+	n.servesClients(etcd)
+	// One that has data from before a recovery runs, and finds none of its peers.
+	n.setService("etcd", runs && (listed || n.outdated() || b.etcd.learner != 0), n.etcdHealthy())
+	if runs && n.halfWritten != nil && !b.noJoin && !b.etcd.crashes {
+		b.etcd.crashes = true
+		b.services["etcd"].note("Waiting", "Error running etcd, going to restart forever")
+	}
 }
 
 // advertisedHost returns the address that etcd would advertise now, or "".

@@ -47,6 +47,9 @@ type Node struct {
 	signed bool
 	// filesystems holds what is on the one partition of each disk that is not empty.
 	filesystems map[string]string
+	// meta holds the keys of META that were written through the API.
+	meta map[uint8]string
+	recovery
 	drives
 	authorities
 	// boot is nil while the machine is down.
@@ -124,7 +127,7 @@ type boot struct {
 func (s *Site) NewNode(name, address string) *Node {
 	ctx, stop := context.WithCancel(context.Background())
 	n := &Node{site: s, machine: name, name: name, leased: address, stop: stop, faults: map[sim.Fault]bool{}}
-	n.filesystems, n.headers = map[string]string{}, map[string][]string{}
+	n.filesystems, n.headers, n.meta = map[string]string{}, map[string][]string{}, map[uint8]string{}
 	if s.Cluster.Backend != "" {
 		n.server = n.newServer()
 	}
@@ -137,9 +140,11 @@ func (s *Site) NewNode(name, address string) *Node {
 	return n
 }
 
+const stockInstaller = "ghcr.io/siderolabs/installer:"
+
 // StartBlank boots the machine into maintenance mode, from the stock image of that version.
 func (n *Node) StartBlank(version string) error {
-	booted, err := parseImage("ghcr.io/siderolabs/installer:" + version)
+	booted, err := parseImage(stockInstaller + version)
 	if err != nil {
 		return err
 	}
@@ -214,8 +219,14 @@ func (n *Node) Close() {
 
 // Inject implements sim.Node.
 func (n *Node) Inject(fault sim.Fault) (err error) {
+	var lastCopy bool
 	n.change(func() {
 		switch fault {
+		case sim.LoseData:
+			n.cycle()
+			lastCopy = n.wipe(func(label string) bool { return label == etcdVolume })
+		case sim.Replace:
+			lastCopy = n.replace()
 		case sim.PowerOff:
 			n.cancelBoot()
 			n.goDown()
@@ -234,6 +245,9 @@ func (n *Node) Inject(fault sim.Fault) (err error) {
 			n.faults[fault] = true
 		}
 	})
+	if lastCopy {
+		return n.site.Cluster.EraseData(context.Background(), n.machine)
+	}
 	return err
 }
 
@@ -309,6 +323,9 @@ func (n *Node) powerOn() {
 	n.boot.isolated = orZero(n.stored.newer.security).Isolation
 	n.activate(n.stored)
 	n.after(n.site.moment(), func() { n.boot.started = !n.boot.stuck })
+	if n.stored.controlPlane() && !n.holdsData() {
+		n.after(joinTimeout, n.giveUpJoining)
+	}
 }
 
 func (n *Node) powerOff() {

@@ -39,14 +39,18 @@ type bench struct {
 func onBench(t *testing.T, name, version string, test func(*bench)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
+			api := fakekube.New()
+			data, err := sim.NewFakeData(api)
+			if err != nil {
+				t.Fatal(err)
+			}
 			cluster := sim.NewCluster(sim.Options{
-				Events: &sim.Events{}, Kube: fakekube.New().Client(nil), Heartbeat: time.Minute,
+				Events: &sim.Events{}, Kube: api.Client(nil), Data: data, Heartbeat: time.Minute,
 			})
 			b := &bench{
 				T: t, site: &Site{
-					Cluster: cluster, RebootTime: time.Second, Schematic: func(string) ([]byte, bool) {
-						return nil, false
-					},
+					Cluster: cluster, RebootTime: time.Second, Snapshot: cluster.Snapshot,
+					Schematic: func(string) ([]byte, bool) { return nil, false },
 				},
 			}
 			defer func() {

@@ -1,6 +1,7 @@
 package talosnode
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -68,16 +69,49 @@ func (n *Node) reset(request *machine.ResetRequest) {
 		return wholeDisk || slices.ContainsFunc(request.SystemPartitionsToWipe, named)
 	}
 	n.goDown()
-	if wipes(constants.StatePartitionLabel) {
-		n.stored = nil
-	}
-	if wipes(etcdVolume) {
-		n.member = 0
-	}
-	if wipes(kubeletVolume) {
-		n.signed = false
+	if n.wipe(wipes) {
+		go func() { _ = n.site.Cluster.EraseData(context.Background(), n.machine) }()
 	}
 	if request.Reboot && !wholeDisk {
 		n.cycle()
 	}
+}
+
+// wipe empties the chosen volumes of a machine that is down. It reports whether the cluster's data has gone with them.
+func (n *Node) wipe(chosen func(label string) bool) (lastCopy bool) {
+	if chosen(constants.StatePartitionLabel) {
+		n.stored = nil
+	}
+	if chosen(constants.MetaPartitionLabel) {
+		clear(n.meta)
+	}
+	if chosen(constants.EphemeralPartitionLabel) {
+		n.upload = nil
+	}
+	if chosen(kubeletVolume) {
+		n.signed = false
+	}
+	if chosen(etcdVolume) {
+		lastCopy = n.site.loseCopy(n.member)
+		n.member, n.halfWritten = 0, nil
+	}
+	return lastCopy
+}
+
+// replace boots a new machine in this one's place, from the stock image of the same version.
+func (n *Node) replace() (lastCopy bool) {
+	n.cancelBoot()
+	n.goDown()
+	lastCopy = n.wipe(func(string) bool { return true })
+	clear(n.faults)
+	clear(n.filesystems)
+	clear(n.headers)
+	n.name, n.systemDisk, n.trustedSigner, n.lastActive = n.machine, "", "", nil
+	n.drives, n.authorities = drives{}, authorities{}
+	booted, err := parseImage(stockInstaller + n.image.version)
+	must(err)
+	booted.platform = cmp.Or(n.hardware.Platform, booted.platform)
+	n.image, n.installed, n.fallback = booted, booted, image{}
+	n.comeUp()
+	return lastCopy
 }

@@ -40,6 +40,7 @@ type Site struct {
 	joining sync.Mutex
 	storage etcdStorage
 	secrets storedSecrets
+	copies  copies
 }
 
 // moment is the time that a service takes to start or to stop.

@@ -15,6 +15,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/datastore"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
@@ -184,7 +185,7 @@ func (x *restorer) checkPlane(r *reading) {
 		}
 	}
 	if misfit := etcdMisfit(runs, x.Snapshot.Data); misfit != "" {
-		x.forbid(r, "snapshot-version", fmt.Sprintf("%s runs %s", r.Name, misfit),
+		x.forbid(r, plan.BlockerSnapshotVersion, fmt.Sprintf("%s runs %s", r.Name, misfit),
 			"choose another snapshot, or give the control planes the Talos that they had when it was taken")
 	}
 	if r.state.Presence != driver.Configured {
@@ -192,7 +193,7 @@ func (x *restorer) checkPlane(r *reading) {
 	}
 	// What the spec itself cannot read, CheckSnapshot has reported.
 	if problem := x.held.unreadable(runs.config); problem != "" && problem != x.held.unreadableBySpec(r.node) {
-		x.forbid(r, "snapshot-secrets",
+		x.forbid(r, plan.BlockerSnapshotSecrets,
 			fmt.Sprintf("the config that %s runs cannot read %s: %s", r.Name, x.Snapshot.Name, problem),
 			"give it that provider or key first, or reset it to maintenance mode, so that the restore enrolls it")
 	}

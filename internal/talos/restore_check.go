@@ -209,7 +209,7 @@ func (d *Driver) CheckSnapshot(snapshot driver.Snapshot) (p driver.Proposal) {
 
 func foreignSnapshot(snapshot driver.Snapshot, why string) plan.Blocker {
 	return plan.Blocker{
-		Name: "foreign-snapshot", Final: true, Message: snapshot.Name + " " + why,
+		Name: plan.BlockerForeignSnapshot, Final: true, Message: snapshot.Name + " " + why,
 		Hint: "choose one of this cluster with --snapshot",
 	}
 }
@@ -230,7 +230,7 @@ func (d *Driver) checkContents(snapshot driver.Snapshot, held *contents) (p driv
 		}
 		if problem := held.unreadableBySpec(n); problem != "" {
 			p.Block(plan.Blocker{
-				Name: "snapshot-secrets", Final: true,
+				Name: plan.BlockerSnapshotSecrets, Final: true,
 				Message: fmt.Sprintf("the spec cannot read %s: %s", snapshot.Name, problem),
 				Hint: "check that the snapshot is this cluster's, and bring back the encryption keys that the spec " +
 					"had when it was taken",

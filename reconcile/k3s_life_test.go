@@ -204,30 +204,18 @@ func runbookCommand(t *testing.T, start string) string {
 	return string(command)
 }
 
-func TestTheRunbookTakesAMinorUpgradeBack(t *testing.T) {
-	const before, bucket = "v1.33.7+k3s3", "controlPlanes: {k3sConfig: {etcd-s3: true, etcd-s3-bucket: backups}}"
-	onLab(t, &simulatedK3s{version: before}, func(t *testing.T, s *schedule) {
-		s.commitLayer("{k3s: {version: v1.34.3+k3s1}, " + bucket + "}")
-		s.must(s.apply(s.newLink("upgrade")))
-
-		s.commitLayer("{k3s: {version: " + before + "}, " + bucket + "}")
-		restored := s.k3sHost("cp2")
-		s.must(restored.Command(runbookCommand(t, "systemctl disable --now k3s")))
+func TestTheRunbookMendsALostQuorum(t *testing.T) {
+	onLab(t, &simulatedK3s{}, func(t *testing.T, s *schedule) {
+		s.plant("kept")
 		s.dropDatastore("cp1")
 		s.dropDatastore("cp3")
-		for _, name := range []string{"cp2", "worker1", "worker2"} {
-			former, _ := s.k3sHost(name).Disk.Read("/usr/local/bin/" + runbookCommand(t, ".k3s.gitopsctl-"))
-			s.must(s.k3sHost(name).Disk.Write(k3sconf.Binary, former, 0o755))
-		}
-		s.must(restored.Disk.Write("/root/snapshot", []byte("a snapshot"), 0o600))
-		s.must(restored.Command(runbookCommand(t, "k3s server --cluster-reset ")))
-		s.must(restored.Command(runbookCommand(t, "systemctl enable --now k3s")))
+		survivor := s.k3sHost("cp2")
+		s.must(survivor.Command(runbookCommand(t, "systemctl disable --now k3s")))
+		s.must(survivor.Command(runbookCommand(t, "k3s server --cluster-reset ")))
+		s.must(survivor.Command(runbookCommand(t, "systemctl enable --now k3s")))
 		time.Sleep(3 * simulatedReboot)
 		for _, name := range []string{"cp1", "cp3"} {
 			s.must(s.cluster.Kube.DeleteNode(t.Context(), name))
-		}
-		for _, name := range []string{"worker1", "worker2"} {
-			s.must(s.k3sHost(name).Command(runbookCommand(t, "systemctl restart k3s-agent")))
 		}
 		time.Sleep(3 * simulatedReboot)
 
@@ -235,7 +223,7 @@ func TestTheRunbookTakesAMinorUpgradeBack(t *testing.T) {
 		s.wantK3sSteps(s.plan(), "enroll cp1, enroll cp3")
 		s.must(s.apply(s.newLink("rejoin")))
 		s.wantK3sSteps(s.plan(), "")
-		if since().Count(sim.EventBootstrap) > 0 || len(s.cluster.Etcd().Members) != 3 {
+		if since().Count(sim.EventBootstrap) > 0 || len(s.cluster.Etcd().Members) != 3 || !s.has("kept") {
 			t.Errorf("got the members %v after\n%s", s.cluster.Etcd().Members, since())
 		}
 	})

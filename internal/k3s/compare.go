@@ -250,8 +250,8 @@ func versionBlockers(node, field, fromText, toText string) []plan.Blocker {
 		return nil
 	case to.CompareMinor(from) < 0:
 		blocker.Message = fmt.Sprintf("K3s %s to %s is a downgrade", from, to)
-		blocker.Hint = fmt.Sprintf("keep the node on %s, with k3s.version or its k3sVersion; the way back is a "+
-			"restore, as %s describes", from.MinorString(), runbook)
+		blocker.Hint = fmt.Sprintf("keep the node on %s, with k3s.version or its k3sVersion; the way back is "+
+			"gitopsctl restore, as %s describes", from.MinorString(), runbook)
 	case !skips:
 		return nil
 	}

@@ -83,7 +83,7 @@ func (p *proposal) proposeEnrollments(ctx context.Context) {
 		p.Block(plan.Blocker{
 			Name: "no-server", Final: true,
 			Message: "no server has K3s, but agents belong to a cluster, so none is founded",
-			Hint:    "restore a snapshot on a server, as " + runbook + " describes; or wipe the agents too",
+			Hint:    "bring a snapshot back with gitopsctl restore; or wipe the agents too",
 		})
 	}
 	if len(servers(blank)) > 0 || p.cluster.K3s.EmbeddedEtcd {
@@ -141,10 +141,7 @@ func (p *proposal) proposeFounding(ctx context.Context, blank []*observed) {
 			Hint:    "keep only the password, which follows the token's last colon",
 		})
 	}
-	// The first on the oldest minor founds the cluster, since an older etcd could not join.
-	first := slices.MinFunc(servers(blank), func(a, b *observed) int {
-		return version.MustParse(a.version).CompareMinor(version.MustParse(b.version))
-	})
+	first := founderAmong(servers(blank))
 	planned := p.plannedServers()
 	how := enrollment{founds: p.getsEtcd(first), taints: first.labeling().Wanted.Taints}
 	datastore := "SQLite"
@@ -166,6 +163,13 @@ func (p *proposal) proposeFounding(ctx context.Context, blank []*observed) {
 			p.Add(p.joinTask(ctx, o, driver.Create))
 		}
 	}
+}
+
+// founderAmong picks the first server on the oldest minor, since an older etcd could not join.
+func founderAmong(servers []*observed) *observed {
+	return slices.MinFunc(servers, func(a, b *observed) int {
+		return version.MustParse(a.version).CompareMinor(version.MustParse(b.version))
+	})
 }
 
 func (p *proposal) joinTask(ctx context.Context, o *observed, phase driver.Phase) driver.Task {
@@ -205,14 +209,19 @@ func (p *proposal) forgetFormerNode(o *observed) {
 	if object == nil {
 		return
 	}
-	if kube.NodeReady(object) {
+	p.checkNodeIsDown(o)
+	task := p.deleteNodeTask(o, "delete the Node that the host had before it was wiped")
+	task.After, task.Check = task.Before, o.check
+	p.Add(task)
+}
+
+// checkNodeIsDown is for a host without K3s, whose address may be a mistake.
+func (p *proposal) checkNodeIsDown(o *observed) {
+	if object := p.object(o); object != nil && kube.NodeReady(object) {
 		p.Block(plan.Blocker{
 			Name: "node-exists", Target: o.Name,
 			Message: fmt.Sprintf("the host at %s has no K3s, but the Node %s is Ready", o.Address, o.kubeName),
 			Hint:    "check the address; the Node of a wiped host stops being Ready within a minute",
 		})
 	}
-	task := p.deleteNodeTask(o, "delete the Node that the host had before it was wiped")
-	task.After, task.Check = task.Before, o.check
-	p.Add(task)
 }

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"path"
@@ -132,10 +134,19 @@ func unitOp(verb host.Verb, unit k3sconf.Unit) host.Op {
 }
 
 // put uploads a file, and does so once more if the connection breaks.
-func put(ctx context.Context, h host.Host, name string, mode fs.FileMode, content []byte) (err error) {
-	digest := fmt.Sprintf("%x", sha256.Sum256(content))
+func put(ctx context.Context, h host.Host, name string, mode fs.FileMode, content []byte) error {
+	return putStream(ctx, h, name, mode, func() io.Reader { return bytes.NewReader(content) })
+}
+
+// putStream is put for content that need not fit in memory. Each call of open starts it anew.
+func putStream(ctx context.Context, h host.Host, name string, mode fs.FileMode, open func() io.Reader) error {
+	sum := sha256.New()
+	_, err := io.Copy(sum, open())
+	if err != nil {
+		return err
+	}
 	for range 2 {
-		err = h.Put(ctx, name, mode, bytes.NewReader(content), digest)
+		err = h.Put(ctx, name, mode, open(), hex.EncodeToString(sum.Sum(nil)))
 		if !errors.Is(err, host.ErrLost) || ctx.Err() != nil {
 			break
 		}

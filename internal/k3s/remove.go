@@ -102,7 +102,8 @@ func (p *proposal) uninstall(ctx context.Context, run driver.Run, o *observed) e
 	}
 	ops = slices.Concat(ops, s.open.forget(), s.last.forget(), removals(
 		openJournal, lastJournal, nodePassword, k3sconf.Kubeconfig, k3sconf.TokenFile, k3sconf.AgentTokenFile,
-		k3sconf.EnrollmentFile, s.unit.EnvFile(), k3sconf.ConfigFile, removalGuard(s.unit), s.unit.File()))
+		k3sconf.EnrollmentFile, s.unit.EnvFile(), k3sconf.ConfigFile, removalGuard(s.unit), restoreGuard(s.unit),
+		s.unit.File()))
 	defer o.latest.Store(nil)
 	err := o.host.Do(ctx, ops)
 	if errors.Is(err, host.ErrLost) {
@@ -124,20 +125,37 @@ func removalGuard(unit k3sconf.Unit) string { return unit.DropInDir() + "gitopsc
 // guardRemoval keeps K3s from starting once it has left etcd. It would set its data aside, and then join again or
 // found an empty cluster. Until it has left it may start, since etcd may still need it.
 func (o *observed) guardRemoval(ctx context.Context, run driver.Run) error {
-	s := o.survey
-	file := strings.NewReplacer("%", "%%", "$", "$$").Replace(strconv.Quote(s.data(tombstone)))
-	text := k3sconf.Header + "[Service]\nExecStartPre=/usr/bin/env test ! -e " + file + "\n"
+	return o.forbidStart(ctx, run, removalGuard(o.survey.unit), o.survey.data(tombstone))
+}
+
+// forbidStart gives the unit a drop-in that keeps it from starting while a file exists.
+func (n *node) forbidStart(ctx context.Context, run driver.Run, dropIn, file string) error {
+	text := k3sconf.Header + "[Service]\nExecStartPre=/usr/bin/env test ! -e " + unitWord(file) + "\n"
+	err := n.insist(ctx, run, func(ctx context.Context) error {
+		if err := put(ctx, n.host, dropIn, 0o644, []byte(text)); err != nil {
+			return err
+		}
+		return n.host.Do(ctx, []host.Op{{Verb: host.Reload}})
+	})
+	if err != nil {
+		return fmt.Errorf("write %s: %w", dropIn, err)
+	}
+	return nil
+}
+
+// unitWord is one word of a unit's command, in which systemd expands nothing.
+func unitWord(text string) string {
+	return strings.NewReplacer("%", "%%", "$", "$$").Replace(strconv.Quote(text))
+}
+
+// insist repeats a call for as long as the connection breaks under it.
+func (n *node) insist(ctx context.Context, run driver.Run, call func(context.Context) error) error {
 	return run.Repeat(ctx, func(ctx context.Context) (string, error) {
-		err := put(ctx, o.host, removalGuard(s.unit), 0o644, []byte(text))
-		if err == nil {
-			err = o.host.Do(ctx, []host.Op{{Verb: host.Reload}})
-		}
+		err := call(ctx)
 		if errors.Is(err, host.ErrLost) {
-			return fmt.Sprintf("%s to answer (%v)", o.Name, err), nil
-		} else if err != nil {
-			return "", fmt.Errorf("write %s: %w", removalGuard(s.unit), err)
+			return fmt.Sprintf("%s to answer (%v)", n.Name, err), nil
 		}
-		return "", nil
+		return "", err
 	})
 }
 
@@ -156,16 +174,20 @@ func (n *node) leaveEtcd(ctx context.Context, run driver.Run) error {
 	}))
 }
 
-// deleteNode also makes K3s remove the etcd member and the node password.
 func (n *node) deleteNode(ctx context.Context, run driver.Run) error {
+	return deleteNode(ctx, run, n.kubeName)
+}
+
+// deleteNode also makes K3s remove the etcd member and the node password.
+func deleteNode(ctx context.Context, run driver.Run, name string) error {
 	return run.Repeat(ctx, driver.OverKube(run.Kube, func(ctx context.Context, client *kube.Client) (string, error) {
-		err := client.DeleteNode(ctx, n.kubeName)
+		err := client.DeleteNode(ctx, name)
 		if err == nil {
-			_, err = client.Typed.CoreV1().Nodes().Get(ctx, n.kubeName, metav1.GetOptions{})
+			_, err = client.Typed.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		}
 		if apierrors.IsNotFound(err) {
 			return "", nil
 		}
-		return "K3s to let go of the Node " + n.kubeName, err
+		return "K3s to let go of the Node " + name, err
 	}))
 }

@@ -1,19 +1,15 @@
 package k3s
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"errors"
-	"fmt"
-	"hash"
 	"io"
 	"path"
 	"strings"
 	"time"
 
+	"github.com/gitopsctl/gitopsctl/internal/datastore"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 )
@@ -23,9 +19,9 @@ const lastSnapshotPause = 32 * time.Second
 
 // Snapshot implements driver.Distribution. Of an SQLite server it writes a tar archive.
 func (d *Driver) Snapshot(ctx context.Context, name string, to io.Writer) error {
-	n := d.node(name)
-	if n == nil {
-		return fmt.Errorf("cluster %s has no node %q", d.cluster.Folder, name)
+	n, err := d.namedNode(name)
+	if err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, d.cluster.Rollout.NodeTimeout)
 	defer cancel()
@@ -37,7 +33,7 @@ func (d *Driver) Snapshot(ctx context.Context, name string, to io.Writer) error 
 	case s.hasEtcd():
 	case s.config.externalDatastore():
 		// A database that is left from an earlier time would pass for the cluster's.
-		return errors.New("the datastore is external, so back it up with its own tools")
+		return datastore.ErrExternal
 	case s.hasSQLite():
 		return n.host.SaveSQLite(ctx, s.data("server/db"), to)
 	}
@@ -52,7 +48,7 @@ func (d *Driver) Snapshot(ctx context.Context, name string, to io.Writer) error 
 	if port := s.config.supervisorPort(); port != k3sconf.Default("https-listen-port") {
 		request.Server = apiURL("127.0.0.1", port)
 	}
-	check := &trailerCheck{sum: sha256.New()}
+	check := &datastore.TrailerCheck{}
 	// K3s refuses while it takes a snapshot of its own, and tells only its log why. So any refusal is tried again.
 	for pause := time.Second; ; pause *= 2 {
 		request.Name = "gitopsctl-" + strings.ToLower(rand.Text()[:8])
@@ -60,7 +56,7 @@ func (d *Driver) Snapshot(ctx context.Context, name string, to io.Writer) error 
 		if err == nil {
 			break
 		}
-		if len(check.trailer) > 0 || pause > lastSnapshotPause {
+		if check.Size() > 0 || pause > lastSnapshotPause {
 			return err
 		}
 		select {
@@ -69,23 +65,5 @@ func (d *Driver) Snapshot(ctx context.Context, name string, to io.Writer) error 
 		case <-time.After(pause):
 		}
 	}
-	if !bytes.Equal(check.sum.Sum(nil), check.trailer) {
-		return errors.New("the snapshot does not match the SHA-256 that etcd ends it with")
-	}
-	return nil
-}
-
-// trailerCheck hashes all that is written to it but the last 32 bytes, which it keeps.
-type trailerCheck struct {
-	sum     hash.Hash
-	trailer []byte
-}
-
-func (t *trailerCheck) Write(data []byte) (int, error) {
-	t.trailer = append(t.trailer, data...)
-	if body := len(t.trailer) - sha256.Size; body > 0 {
-		t.sum.Write(t.trailer[:body])
-		t.trailer = append(t.trailer[:0], t.trailer[body:]...)
-	}
-	return len(data), nil
+	return check.Err()
 }

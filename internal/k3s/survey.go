@@ -186,6 +186,7 @@ func (s *survey) foreign() []string {
 		s.unit.EnvFiles(), inDir(s.files, k3sconf.KubeletDir(dataDir), ".conf"))
 	ours := []string{
 		k3sconf.EnrollmentFile, s.unit.EnvFile(), k3sconf.KubeletFile(dataDir), removalGuard(s.unit),
+		restoreGuard(s.unit),
 		// K3s writes this one at each start.
 		k3sconf.KubeletDir(dataDir) + "00-k3s-defaults.conf",
 	}

@@ -32,8 +32,8 @@ func (c *change) undo(ctx context.Context, run driver.Run) error {
 	}
 	if j := c.journal; j.final(s) {
 		return fmt.Errorf("%s stays on K3s %s, since %s may not read what that has written. Apply again once it is "+
-			"healthy; the way back is to restore %s, as %s describes",
-			n.Name, s.facts.Version, j.From, cmp.Or(j.Snapshot, "a backup from before the upgrade"), runbook)
+			"healthy; the way back is to revert the version and run gitopsctl restore with %s",
+			n.Name, s.facts.Version, j.From, cmp.Or(j.Snapshot, "a snapshot from before the upgrade"))
 	}
 	if !restarts {
 		return nil

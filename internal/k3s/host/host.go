@@ -32,6 +32,10 @@ type Host interface {
 	Cluster(ctx context.Context, binary, kubeconfig string) (Cluster, error)
 	// Put writes a whole file or nothing, and makes its folder.
 	Put(ctx context.Context, path string, mode fs.FileMode, content io.Reader, sha256 string) error
+	// Download streams a file that nothing writes to. It fails with fs.ErrNotExist if there is none.
+	Download(ctx context.Context, path string, receive func(size int64, content io.Reader) error) error
+	// Free returns how many bytes are left on the file system that holds a path.
+	Free(ctx context.Context, path string) (int64, error)
 	// Do carries the operations out in order, up to the first that fails. It starts once all
 	// have arrived, and goes on if the connection breaks.
 	Do(ctx context.Context, ops []Op) error
@@ -101,15 +105,23 @@ const (
 	Keep Verb = "keep"
 	// Move renames Path to To.
 	Move Verb = "move"
-	// MoveBack is Move, if Path exists.
+	// MoveBack is Move, if Path exists. It takes a folder too.
 	MoveBack Verb = "move-back"
 	// Remove deletes a file, if it exists, and RemoveAll a folder.
 	Remove    Verb = "remove"
 	RemoveAll Verb = "remove-all"
+	// MakePrivate makes a folder that only root can enter.
+	MakePrivate Verb = "make-private"
+	// Flush brings what was moved in or out of a folder to the disk.
+	Flush Verb = "flush"
 	// Reload has systemd read its units again.
 	Reload Verb = "reload"
 	// Restart reloads systemd, enables the unit and restarts it, without waiting.
 	Restart Verb = "restart"
+	// Launch reloads systemd and starts the unit, without enabling it and without waiting.
+	Launch Verb = "launch"
+	// Halt stops the unit, and waits for that.
+	Halt Verb = "halt"
 	// Disable stops the unit for good, and waits for that.
 	Disable Verb = "disable"
 	Reboot  Verb = "reboot"

@@ -101,6 +101,10 @@ while [ $# -gt 0 ]; do
 	move-back) if [ -e ".$2" ]; then move ".$2" ".$3"; fi ;;
 	remove) if [ -e ".$2" ]; then rm -f ".$2"; fi ;;
 	remove-all) rm -rf ".$2" ;;
+	make-private) mkdir -p ".$2"; chmod 700 ".$2" ;;
+	flush) sync ".$2" ;;
+	launch) systemctl daemon-reload; systemctl start --no-block "$2" ;;
+	halt) systemctl stop "$2" ;;
 	reload) systemctl daemon-reload ;;
 	restart) systemctl daemon-reload; systemctl enable --quiet "$2"; systemctl restart --no-block "$2" ;;
 	disable) systemctl disable --quiet --now "$2" ;;

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"archive/tar"
 	"bufio"
 	"bytes"
 	"context"
@@ -277,19 +276,16 @@ func (s *Shell) SaveEtcd(ctx context.Context, request EtcdSnapshot, to io.Writer
 // SaveSQLite implements Host.
 func (s *Shell) SaveSQLite(ctx context.Context, dir string, to io.Writer) error {
 	return s.run(ctx, sqliteScript, []string{dir}, nil, func(output *bufio.Reader) error {
-		files := []tar.Header{{Name: "state.db", Mode: 0o600}, {Name: "state.db-wal", Mode: 0o600}}
-		if _, err := fmt.Fscanln(output, &files[0].Size, &files[1].Size); err != nil {
+		var sizes [2]int64
+		if _, err := fmt.Fscanln(output, &sizes[0], &sizes[1]); err != nil {
 			return errGarbled
 		}
 		if start, _ := output.Peek(len(sqliteMagic)); string(start) != sqliteMagic {
 			return errors.New("state.db is not an SQLite database")
 		}
-		archive := tar.NewWriter(to)
-		for _, file := range files {
-			if err := archive.WriteHeader(&file); err != nil {
-				return err
-			}
-			if _, err := io.CopyN(archive, output, file.Size); err != nil {
+		archive := NewArchive(to)
+		for i, name := range SQLiteFiles {
+			if err := archive.Add(name, sizes[i], output); err != nil {
 				return err
 			}
 		}

@@ -43,7 +43,7 @@ func (h *Host) command(words []string) (output string, err error) {
 	case operands[1] == "etcd-snapshot":
 		return h.snapshotCommand(words)
 	case operands[1] == "server" && slices.Contains(words, "--cluster-reset"):
-		return "", h.reset(words)
+		return "", h.reset(words, nil)
 	}
 	return "", fmt.Errorf("the lab does not simulate %q", strings.Join(words, " "))
 }
@@ -103,6 +103,8 @@ func (h *Host) systemctl(verb, unit string, now bool) (string, error) {
 		return "", errors.New("the system is down")
 	case verb == "daemon-reload":
 		h.reload()
+	case h.isOneshot(unit):
+		return h.controlOneshot(verb, unit)
 	case verb == "is-active" && slices.Contains(h.otherUnits, unit):
 		return "", nil
 	case verb == "show" && unit != h.unit:
@@ -124,11 +126,11 @@ func (h *Host) systemctl(verb, unit string, now bool) (string, error) {
 	case verb == "restart", verb == "start" && h.state == "inactive":
 		h.restart(unit)
 	case verb == "stop":
-		h.stop()
+		h.halt()
 	case verb == "disable":
 		if h.enabled = ""; now {
 			h.record(sim.EventReset, "")
-			h.stop()
+			h.halt()
 		}
 	case verb != "start":
 		return "", fmt.Errorf("the lab does not simulate systemctl %s", verb)

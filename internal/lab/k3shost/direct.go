@@ -1,6 +1,7 @@
 package k3shost
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -122,7 +123,7 @@ func (d Direct) Status(ctx context.Context, unit, _, kubeconfig string) (status 
 		h := d.Host
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		status = host.Status{BootID: h.bootID(), State: "inactive"}
+		status = host.Status{BootID: h.bootID(), State: h.oneshotState(unit)}
 		if unit == h.unit {
 			status.Invocation, status.State, status.Busy = h.invocation, h.state, h.busy
 			status.Ready = kubeconfig != "" && h.ready()
@@ -172,9 +173,13 @@ func (d Direct) do(op host.Op) (err error) {
 	content, exists := disk.Read(op.Path)
 	_, taken := disk.Read(op.To)
 	switch op.Verb {
-	case host.Keep, host.Move, host.MoveBack:
+	case host.MoveBack:
+		if disk.Exists(op.Path) {
+			err = disk.Rename(op.Path, op.To)
+		}
+	case host.Keep, host.Move:
 		switch {
-		case op.Verb == host.Keep && taken, op.Verb == host.MoveBack && !exists:
+		case op.Verb == host.Keep && taken:
 			return nil
 		case !exists:
 			return fmt.Errorf("%s: no such file", op.Path)
@@ -192,6 +197,12 @@ func (d Direct) do(op host.Op) (err error) {
 				break
 			}
 		}
+	case host.Launch:
+		if _, err = d.Host.systemctl("daemon-reload", "", false); err == nil {
+			_, err = d.Host.systemctl("start", op.Path, false)
+		}
+	case host.Halt:
+		_, err = d.Host.systemctl("stop", op.Path, false)
 	case host.Disable, host.Reboot:
 		_, err = d.Host.systemctl(string(op.Verb), op.Path, true)
 	}
@@ -211,13 +222,41 @@ func (d Direct) SaveEtcd(ctx context.Context, request host.EtcdSnapshot, to io.W
 	})
 }
 
-// SaveSQLite implements host.Host. It writes the bare database.
+// SaveSQLite implements host.Host.
 func (d Direct) SaveSQLite(ctx context.Context, dir string, to io.Writer) error {
 	return d.call(ctx, false, func() error {
-		content, _ := d.Host.Disk.Read(dir + "/state.db")
-		_, err := to.Write(content)
-		return err
+		d.Host.beforeReading()
+		archive := host.NewArchive(to)
+		for _, name := range host.SQLiteFiles {
+			content, _ := d.Host.Disk.Read(dir + "/" + name)
+			if err := archive.Add(name, int64(len(content)), bytes.NewReader(content)); err != nil {
+				return err
+			}
+		}
+		return archive.Close()
 	})
+}
+
+// Download implements host.Host.
+func (d Direct) Download(ctx context.Context, path string, receive func(int64, io.Reader) error) error {
+	return d.call(ctx, false, func() error {
+		content, found := d.Host.Disk.Read(path)
+		if !found {
+			return fs.ErrNotExist
+		}
+		return receive(int64(len(content)), bytes.NewReader(content))
+	})
+}
+
+// Free implements host.Host.
+func (d Direct) Free(ctx context.Context, _ string) (free int64, err error) {
+	err = d.call(ctx, false, func() error {
+		if !d.Host.has(sim.FullDisk) {
+			free = 64 << 30
+		}
+		return nil
+	})
+	return free, err
 }
 
 // Close implements host.Host.

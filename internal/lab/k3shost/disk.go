@@ -23,6 +23,8 @@ type Disk interface {
 	Modified(name string) time.Time
 	Write(name string, content []byte, mode fs.FileMode) error
 	RemoveAll(name string) error
+	// Rename moves a file or a folder, which keeps its times.
+	Rename(from, to string) error
 }
 
 // folder is a Disk in a folder of this machine, where a shell can reach it.
@@ -69,6 +71,10 @@ func (f folder) Write(name string, content []byte, mode fs.FileMode) error {
 }
 
 func (f folder) RemoveAll(name string) error { return os.RemoveAll(filepath.Join(string(f), name)) }
+
+func (f folder) Rename(from, to string) error {
+	return os.Rename(filepath.Join(string(f), from), filepath.Join(string(f), to))
+}
 
 // memory is a Disk that needs no system call, and so works on virtual time.
 type memory struct {
@@ -129,4 +135,17 @@ func (m *memory) RemoveAll(name string) error {
 		return file == name || strings.HasPrefix(file, name+"/")
 	})
 	return nil
+}
+
+func (m *memory) Rename(from, to string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	err := fs.ErrNotExist
+	for _, file := range slices.Collect(maps.Keys(m.files)) {
+		if rest, found := strings.CutPrefix(file, from); found && (rest == "" || rest[0] == '/') {
+			m.files[to+rest], m.written[to+rest], err = m.files[file], m.written[file], nil
+			delete(m.files, file)
+		}
+	}
+	return err
 }

@@ -9,8 +9,11 @@ import (
 const (
 	etcdFolder = "server/db/etcd"
 	// etcdLog holds the member's ID, in the lab.
-	etcdLog   = etcdFolder + "/member/wal/0.wal"
-	tombstone = etcdFolder + "/tombstone"
+	etcdLog = etcdFolder + "/member/wal/0.wal"
+	// etcdEpoch stands for the cluster's ID, which each restore changes.
+	etcdEpoch    = etcdFolder + "/member/lab-epoch"
+	etcdDatabase = etcdFolder + "/member/snap/db"
+	tombstone    = etcdFolder + "/tombstone"
 )
 
 var errRemoved = errors.New("this node has been removed from the cluster")
@@ -67,6 +70,19 @@ func (h *Host) resumeEtcd(p *process) error {
 func (h *Host) joinEtcd(p *process) {
 	h.member = h.site.Cluster.AddMember(h.Name, h.IP, false)
 	h.write(p.data(etcdLog), strconv.FormatUint(h.member, 10))
+	h.write(p.data(etcdEpoch), strconv.Itoa(h.site.Cluster.DataEpoch()))
+}
+
+func (h *Host) memberOnDisk(p *process) uint64 {
+	text, _ := h.Disk.Read(p.data(etcdLog))
+	member, _ := strconv.ParseUint(string(text), 10, 64)
+	return member
+}
+
+// hasFormerData reports whether a member's data is from before the cluster's was replaced.
+func (h *Host) hasFormerData(p *process) bool {
+	epoch, _ := h.Disk.Read(p.data(etcdEpoch))
+	return string(epoch) != strconv.Itoa(h.site.Cluster.DataEpoch())
 }
 
 // raiseEtcd moves the cluster's version up once every member has run the next one.

@@ -26,6 +26,11 @@ func (h *Host) Inject(fault sim.Fault) error {
 		h.site.Cluster.MoveLeader(h.member)
 	case sim.Wipe:
 		return h.wipe()
+	case sim.Replace:
+		clear(h.faults)
+		return errors.Join(h.door.changeKey(), h.wipe())
+	case sim.LoseData:
+		return h.loseData()
 	case sim.Heal:
 		h.heal()
 		return errors.Join(h.door.protect(false, "opt", "usr/local", "usr/local/bin"), h.corruptReleases(false))

@@ -3,6 +3,7 @@ package k3shost
 import (
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -89,15 +90,15 @@ func (h *Host) powerOn() {
 	h.write("/proc/sys/kernel/random/boot_id", h.bootID()+"\n")
 	h.showAddresses()
 	h.door.follow(h.reachable())
-	if h.enabled != "" {
-		h.reload()
+	if h.reload(); h.enabled != "" {
 		h.start(h.enabled)
 	}
 }
 
 func (h *Host) powerOff() {
 	h.stop()
-	h.powered, h.invocation = false, ""
+	h.powered, h.invocation, h.oneshot = false, "", nil
+	_ = h.Disk.RemoveAll(path.Clean(runtimeUnits))
 	h.door.follow(false)
 }
 

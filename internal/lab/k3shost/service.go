@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/url"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
@@ -23,8 +22,9 @@ type service struct {
 	invocation    string
 	starts        int
 	hung          bool
-	// forbidden are the files that keep the unit from starting.
-	forbidden []string
+	// forbidden are the files that keep each unit from starting.
+	forbidden map[string][]string
+	oneshot   *oneshot
 
 	// process is the latest that came up.
 	process *process
@@ -32,6 +32,12 @@ type service struct {
 	member  uint64
 	// apart is true for a server that has founded a cluster beside the real one.
 	apart bool
+	// apartFiles is the digest of that cluster's database.
+	apartFiles [sha256.Size]byte
+	// dataEpoch is the datastore's at that start.
+	dataEpoch int
+	// refused is true for a server whose kubelet waits, since another machine has its node password.
+	refused bool
 }
 
 // errNotYet keeps K3s starting, where any other error makes it exit.
@@ -48,9 +54,20 @@ func (h *Host) stop() {
 	h.epoch++
 	if h.state == "active" {
 		h.record(sim.EventDown, "")
+		if !h.process.etcd {
+			h.flush()
+		}
 	}
 	h.state, h.busy, h.hung = "inactive", false, false
 	h.publish()
+}
+
+// halt is a stop after which someone may read etcd's files.
+func (h *Host) halt() {
+	if h.state != "inactive" && h.process != nil && h.process.etcd {
+		h.flush()
+	}
+	h.stop()
 }
 
 func (h *Host) start(unit string) {
@@ -69,6 +86,18 @@ func (h *Host) start(unit string) {
 
 func (h *Host) comeUp(p *process, err error) {
 	if err == nil {
+		if work := h.dataWork(p); work != nil {
+			epoch := h.epoch
+			go func() {
+				err := work()
+				h.mu.Lock()
+				defer h.mu.Unlock()
+				if h.epoch == epoch && !h.closed {
+					h.comeUp(p, err)
+				}
+			}()
+			return
+		}
 		err = h.enter(p)
 	}
 	switch {
@@ -86,8 +115,10 @@ func (h *Host) comeUp(p *process, err error) {
 		h.record(sim.EventConfigure, "")
 	}
 	h.process, h.started, h.state, h.busy = p, time.Now(), "active", false
+	h.dataEpoch = h.site.Cluster.DataEpoch()
 	h.record(sim.EventUp, "")
 	h.publish()
+	h.retryPassword()
 }
 
 // crash is an exit under Restart=always.
@@ -103,7 +134,8 @@ func (h *Host) publish() {
 	if p == nil || h.apart {
 		return
 	}
-	runs := h.state == "active" && h.reachable()
+	// A server's kubelet asks its own API server, which has other data than the cluster's after a restore elsewhere.
+	runs := h.state == "active" && h.reachable() && (!p.server || h.dataEpoch == cluster.DataEpoch())
 	_, isMember := cluster.Etcd().Member(h.member)
 	serves := runs && p.server && !h.faults[sim.NoEtcd] && (isMember || !p.etcd)
 	address := ""
@@ -112,7 +144,7 @@ func (h *Host) publish() {
 	}
 	cluster.SetMemberUp(h.member, serves)
 	cluster.SetAPIServer(h.Name, address)
-	if !runs || h.faults[sim.NoKubelet] || p.expired() {
+	if !runs || h.refused || h.faults[sim.NoKubelet] || p.expired() {
 		cluster.StopKubelet(p.nodeName())
 		return
 	}
@@ -144,23 +176,29 @@ func (h *Host) enter(p *process) error {
 	if err := h.openEtcd(p); err != nil {
 		return err
 	}
-	member, hasEtcd := h.Disk.Read(p.data(etcdLog))
-	_, hasSQLite := h.Disk.Read(p.data("server/db/state.db"))
-	h.member, _ = strconv.ParseUint(string(member), 10, 64)
+	hasEtcd, hasSQLite := h.Disk.Exists(p.data(etcdLog)), h.Disk.Exists(p.data(sqliteFile))
+	h.member = h.memberOnDisk(p)
 	founds := p.server && !hasEtcd && !hasSQLite && p.get("server") == ""
-	h.apart = founds && s.founder != nil || h.apart && hasSQLite
+	h.apart = founds && s.founder != nil && !s.erased || !hasEtcd && hasSQLite && h.readSQLite(p).digest() == h.apartFiles
 	switch {
 	case h.apart:
 		return h.foundApart(p, founds)
 	case founds:
 		h.record(sim.EventBootstrap, "")
-		s.founder, s.founded = p, time.Now()
+		if err := h.makeAuthority(p); err != nil {
+			return err
+		}
+		s.founder, s.founded, s.erased = p, time.Now(), false
 	case !p.server || !hasEtcd && !hasSQLite:
 		if err := h.mayJoin(p); err != nil {
 			return err
 		}
 	}
-	if err := h.authenticate(p); err != nil {
+	if hasEtcd && h.hasFormerData(p) {
+		// Its peers have another cluster ID, so it waits for a quorum for ever.
+		return errNotYet
+	}
+	if err := h.authenticate(p, p.server && (founds || hasEtcd || hasSQLite)); err != nil {
 		return err
 	}
 	if hasEtcd {
@@ -173,11 +211,17 @@ func (h *Host) enter(p *process) error {
 		h.joinEtcd(p)
 		h.record(sim.EventEtcdJoin, "")
 	}
+	if err := h.keepSQLite(p, hasSQLite); err != nil {
+		return err
+	}
 	h.settle(p, s.CA)
 	h.noteStart(p)
 	if p.server {
 		// Later joiners are compared with the servers as they now are.
-		s.founder = p
+		s.founder, s.copies[h] = p, p
+		if _, served := s.since[h.Name]; !served {
+			s.since[h.Name] = s.Cluster.DataEpoch()
+		}
 	}
 	r := s.registered[p.nodeName()]
 	r.host, r.member, r.process = h, h.member, p
@@ -194,8 +238,9 @@ func (h *Host) mayJoin(p *process) error {
 	}
 	serving := s.Cluster.Serving()
 	_, known := h.Disk.Read(p.data("agent/server-ca.crt"))
-	// An agent that has been here before remembers all servers.
-	remembers := known && !p.server
+	// An agent that has been here before remembers all servers, but for those that came with a restore.
+	remembers := known && !p.server &&
+		slices.ContainsFunc(serving, func(name string) bool { return s.since[name] <= h.dataEpoch })
 	namesOne := slices.ContainsFunc(serving, func(name string) bool { return s.addresses[name] == address.Hostname() })
 	answers := remembers || (namesOne || address.Hostname() == s.Cluster.VIP) &&
 		s.founder != nil && address.Port() == s.founder.supervisorPort()
@@ -217,29 +262,43 @@ func (h *Host) mayJoin(p *process) error {
 	return nil
 }
 
-func (h *Host) authenticate(p *process) error {
+// authenticate lets a server that needs no other come up whatever its node password is.
+func (h *Host) authenticate(p *process, alone bool) error {
 	s := h.site
 	if err := h.checkStart(p); err != nil {
 		return err
 	}
-	secret, found := h.Disk.Read("/etc/rancher/node/password")
-	if !found {
-		secret = []byte(h.Name + h.invocation)
-		h.write("/etc/rancher/node/password", string(secret))
+	if p.server && h.Disk.Exists(p.data(resetFlag)) {
+		if err := cmp.Or(s.deletePassword(p.nodeName()), h.Disk.RemoveAll(p.data(resetFlag))); err != nil {
+			return err
+		}
+	}
+	err := h.checkPassword(p)
+	if h.refused = err != nil; h.refused && !alone {
+		return err
 	}
 	if s.registered[p.nodeName()] == nil {
-		s.registered[p.nodeName()] = &registration{password: string(secret), process: p}
-	}
-	if s.registered[p.nodeName()].password != string(secret) {
-		return errors.New("node password rejected, duplicate hostname")
+		s.registered[p.nodeName()] = &registration{process: p}
 	}
 	return nil
+}
+
+// makeAuthority gives a cluster that is founded in the place of a lost one its own, unless it finds one.
+func (h *Host) makeAuthority(p *process) error {
+	if !h.site.erased || h.Disk.Exists(p.data(tlsFolder)) {
+		return nil
+	}
+	ca, err := sim.NewCA("another cluster")
+	if err == nil {
+		h.writeBootstrap(p, firstBootstrap(ca))
+	}
+	return err
 }
 
 // foundApart is what a server without data does that nobody told to join. It keeps the authority that it finds.
 func (h *Host) foundApart(p *process, anew bool) (err error) {
 	if !anew {
-		p.expires = h.process.expires
+		p.expires, p.credentials = h.process.expires, h.process.credentials
 		return nil
 	}
 	ca := h.site.CA
@@ -250,19 +309,13 @@ func (h *Host) foundApart(p *process, anew bool) (err error) {
 	}
 	h.record(sim.EventBootstrap, "a second cluster")
 	h.settle(p, ca)
-	return nil
+	h.writeToken(p, password(p.token))
+	h.apartFiles, err = h.writeSQLite(p, map[string][]byte{"/lab/apart": []byte(h.invocation)})
+	return err
 }
 
 // settle writes what K3s leaves on a host.
 func (h *Host) settle(p *process, ca sim.KeyPair) {
-	h.write(p.data("agent/server-ca.crt"), string(ca.Cert))
 	h.write(p.data("agent/etc/kubelet.conf.d/00-k3s-defaults.conf"), "kind: KubeletConfiguration\n")
 	h.renew(p, ca)
-	if !p.server {
-		return
-	}
-	if !p.etcd {
-		h.write(p.data("server/db/state.db"), "SQLite format 3\x00"+h.Name)
-	}
-	h.write(p.data("server/token"), fmt.Sprintf("K10%x::server:%s\n", sha256.Sum256(ca.Cert), password(p.token)))
 }

@@ -5,6 +5,7 @@ package k3shost
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"io"
 	"maps"
@@ -33,6 +34,14 @@ type Site struct {
 	founder   *process
 	founded   time.Time
 	bootstrap bootstrapData
+	// copies holds the process with which each host has last had the datastore's present data.
+	copies map[*Host]*process
+	// sqlite is the digest of the SQLite files that stand for that data.
+	sqlite [sha256.Size]byte
+	// erased is true from the loss of all copies to the next founding or restore.
+	erased bool
+	// since is the epoch of the data in which each host was first a server.
+	since map[string]int
 	// etcdMinor is the version that etcd's members have agreed on.
 	etcdMinor int
 	// registered holds the hosts by the name of their Node, until that is deleted.
@@ -46,10 +55,9 @@ type Site struct {
 
 // registration is what K3s keeps with a Node.
 type registration struct {
-	password string
-	host     *Host
-	member   uint64
-	process  *process
+	host    *Host
+	member  uint64
+	process *process
 	// seen is true once the Node has existed, so that its absence means a deletion.
 	seen bool
 }
@@ -65,7 +73,7 @@ func (s *Site) begin() {
 	s.start.Do(func() {
 		ctx, stop := context.WithCancel(context.Background())
 		s.registered, s.wake, s.stop = map[string]*registration{}, make(chan struct{}, 1), stop
-		s.addresses = map[string]string{}
+		s.addresses, s.copies, s.since = map[string]string{}, map[*Host]*process{}, map[string]int{}
 		go s.watch(ctx)
 		go s.control(ctx)
 	})
@@ -117,12 +125,15 @@ func (s *Site) control(ctx context.Context) {
 }
 
 func (s *Site) pass(ctx context.Context) (complete bool) {
+	epoch := s.Cluster.DataEpoch()
 	objects, err := s.Cluster.Kube.Nodes(ctx)
-	if err != nil {
-		return false
-	}
 	var changed []*corev1.Node
 	s.mu.Lock()
+	if err != nil || epoch != s.Cluster.DataEpoch() || len(s.Cluster.Serving()) == 0 {
+		s.mu.Unlock()
+		return false
+	}
+	complete = true
 	for name, r := range s.registered {
 		if object := objects[name]; object != nil {
 			r.seen = true
@@ -131,11 +142,14 @@ func (s *Site) pass(ctx context.Context) (complete bool) {
 			}
 		} else if r.seen {
 			s.removeMember(r)
+			if s.deletePassword(name) != nil {
+				complete = false
+				continue
+			}
 			delete(s.registered, name)
 		}
 	}
 	s.mu.Unlock()
-	complete = true
 	for _, object := range changed {
 		if _, err := s.Cluster.Kube.Typed.CoreV1().Nodes().Update(ctx, object, metav1.UpdateOptions{}); err != nil {
 			complete = false

@@ -46,14 +46,8 @@ func (s *Site) NewSSHHost(name, ip, root string, authorized ssh.PublicKey) (*Hos
 	h := s.newHost(name, ip, folder(root))
 	d := &door{host: h, root: root, authorized: authorized}
 	d.life, d.end = context.WithCancel(context.Background())
-	for _, key := range []*ssh.Signer{&d.key, &d.wrongKey} {
-		_, private, err := ed25519.GenerateKey(nil)
-		if err == nil {
-			*key, err = ssh.NewSignerFromKey(private)
-		}
-		if err != nil {
-			return nil, err
-		}
+	if err := d.changeKey(); err != nil {
+		return nil, err
 	}
 	if err := d.furnish(); err != nil {
 		return nil, err
@@ -65,11 +59,32 @@ func (s *Site) NewSSHHost(name, ip, root string, authorized ssh.PublicKey) (*Hos
 	return h, nil
 }
 
+// changeKey gives the host the keys of a new machine.
+func (d *door) changeKey() error {
+	if d == nil {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, key := range []*ssh.Signer{&d.key, &d.wrongKey} {
+		_, private, err := ed25519.GenerateKey(nil)
+		if err == nil {
+			*key, err = ssh.NewSignerFromKey(private)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Address is where the host serves SSH.
 func (h *Host) Address() string { return net.JoinHostPort(h.IP, Port) }
 
 // HostKey is the host's public key, as a spec pins it.
 func (h *Host) HostKey() string {
+	h.door.mu.Lock()
+	defer h.door.mu.Unlock()
 	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(h.door.key.PublicKey())))
 }
 
@@ -131,6 +146,7 @@ func (d *door) close() {
 func (d *door) serve(conn net.Conn) {
 	d.mu.Lock()
 	d.connections = append(d.connections, conn)
+	shown, wrong := d.key, d.wrongKey
 	d.mu.Unlock()
 	if d.host.has(sim.Slow) {
 		conn = delay(conn)
@@ -143,9 +159,8 @@ func (d *door) serve(conn net.Conn) {
 		}
 		return nil, nil
 	}
-	shown := d.key
 	if d.host.has(sim.WrongHostKey) {
-		shown = d.wrongKey
+		shown = wrong
 	}
 	config.AddHostKey(shown)
 	_, channels, requests, err := ssh.NewServerConn(conn, config)
@@ -191,6 +206,9 @@ func (d *door) run(conn net.Conn, channel ssh.Channel, command string) (status u
 		defer d.shells.Done()
 	}
 	d.mu.Unlock()
+	if strings.Contains(command, "state.db") {
+		d.host.beforeReading()
+	}
 	shell := d.login(d.life, command)
 	shell.Stdout, shell.Stderr = channel, channel.Stderr()
 	stdin, err := shell.StdinPipe()

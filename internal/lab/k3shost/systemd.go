@@ -3,7 +3,6 @@ package k3shost
 import (
 	"errors"
 	"regexp"
-	"strconv"
 	"strings"
 )
 
@@ -12,18 +11,19 @@ var absenceTest = regexp.MustCompile(`(?m)^ExecStartPre=/usr/bin/env test ! -e (
 
 // reload takes in the drop-ins, which systemd does not see before that.
 func (h *Host) reload() {
-	h.forbidden = nil
-	for _, name := range h.Disk.List("/etc/systemd/system/" + h.enabled + ".d") {
-		text, _ := h.Disk.Read(name)
-		if found := absenceTest.FindSubmatch(text); found != nil && strings.HasSuffix(name, ".conf") {
-			file, _ := strconv.Unquote(string(found[1]))
-			h.forbidden = append(h.forbidden, strings.NewReplacer("%%", "%", "$$", "$").Replace(file))
+	h.forbidden = map[string][]string{}
+	for _, unit := range []string{"k3s.service", "k3s-agent.service", "k3s-node.service"} {
+		for _, name := range h.Disk.List("/etc/systemd/system/" + unit + ".d") {
+			text, _ := h.Disk.Read(name)
+			if found := absenceTest.FindSubmatch(text); found != nil && strings.HasSuffix(name, ".conf") {
+				h.forbidden[unit] = append(h.forbidden[unit], unquoteWord(string(found[1])))
+			}
 		}
 	}
 }
 
 func (h *Host) beforeStart() error {
-	for _, name := range h.forbidden {
+	for _, name := range h.forbidden[h.unit] {
 		if h.Disk.Exists(name) {
 			return errors.New("ExecStartPre failed")
 		}

@@ -208,11 +208,27 @@ type Check struct {
 	Expression string
 }
 
-// Snapshots says where etcd snapshots are kept.
+// Snapshots says when etcd snapshots are taken, and where they are kept.
 type Snapshots struct {
 	// Dir is empty for the user's state folder.
 	Dir  string
 	Keep int
 	// Recipients are the age keys that the cluster's secrets are encrypted to.
 	Recipients []string
+	// Schedule is as the spec writes it, and empty for daily. See Due.
+	Schedule string
+	// S3 is nil if snapshots stay in Dir alone.
+	S3 *S3
+}
+
+// S3 is a bucket that gets a copy of each snapshot.
+type S3 struct {
+	// Endpoint is a URL with a scheme and a host, and nothing else.
+	Endpoint string
+	Bucket   string
+	// Prefix has no slash at either end.
+	Prefix          string
+	Region          string
+	AccessKeyID     string
+	SecretAccessKey string
 }

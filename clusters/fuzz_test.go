@@ -32,7 +32,7 @@ rollout:
   workerConcurrency: 1
   settle: 1s
   windows: [{days: [Mon], start: "01:00", end: "02:00", timeZone: UTC}]
-  snapshots: {dir: /a, keep: 1}
+  snapshots: {dir: /a, keep: 1, schedule: "0 3 * * *"}
 groups: {g: {labels: {a: b}, annotations: {a: "${{ vars.a.b }}"}, taints: {a: NoExecute}}}
 `
 

@@ -2,7 +2,6 @@ package clusters
 
 import (
 	"cmp"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -20,7 +19,6 @@ const (
 	defaultNodeTimeout  = 15 * time.Minute
 	defaultTrialTimeout = 2 * time.Minute
 	defaultSettle       = 15 * time.Second
-	defaultKeep         = 5
 	// maxGates bounds the windows, and the checks.
 	maxGates = 100
 )
@@ -32,17 +30,7 @@ func (l *loader) rollout(c *Cluster, in spec.Rollout) {
 	out.NodeTimeout = l.duration(section, "nodeTimeout", defaultNodeTimeout, 1)
 	out.TrialTimeout = l.duration(section, "trialTimeout", defaultTrialTimeout, 1)
 	out.Settle = l.duration(section, "settle", defaultSettle, 0)
-
-	out.Snapshots.Dir, out.Snapshots.Keep = in.Snapshots.Dir, defaultKeep
-	if in.Snapshots.Keep != nil {
-		if out.Snapshots.Keep = *in.Snapshots.Keep; out.Snapshots.Keep < 1 {
-			l.fail(section.Near("snapshots.keep"), "", "rollout.snapshots.keep must be at least 1")
-		}
-	}
-	if dir := in.Snapshots.Dir; dir != "" && !filepath.IsAbs(dir) {
-		l.fail(section.Near("snapshots.dir"), "snapshots are kept on the machine that applies, outside the repository",
-			"rollout.snapshots.dir must be an absolute path")
-	}
+	l.snapshots(&out.Snapshots, in.Snapshots, section)
 
 	if max(len(in.Windows), len(in.Checks)) > maxGates {
 		l.fail(section, "", "rollout is past the limit of %d windows or checks", maxGates)

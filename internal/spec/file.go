@@ -227,7 +227,7 @@ type Rollout struct {
 	Windows []Window `yaml:"windows"`
 	// Conditions that must hold before each node.
 	Checks []Check `yaml:"checks"`
-	// Where etcd snapshots are kept.
+	// When etcd snapshots are taken, and where they are kept.
 	Snapshots Snapshots `yaml:"snapshots"`
 }
 
@@ -267,4 +267,25 @@ type Snapshots struct {
 	Dir string `yaml:"dir"`
 	// How many to keep. Default: 5.
 	Keep *int `yaml:"keep"`
+	// When the controller takes one: off, hourly, daily, weekly, a duration such as 6h, or five cron fields in UTC.
+	// Default: daily.
+	Schedule string `yaml:"schedule"`
+	// An S3 bucket that gets a copy of each snapshot.
+	S3 *S3 `yaml:"s3"`
+}
+
+// S3 is rollout.snapshots.s3.
+type S3 struct {
+	// The server, such as https://s3.eu-central-1.amazonaws.com.
+	Endpoint string `yaml:"endpoint" spec:"required"`
+	// The bucket, which must exist.
+	Bucket string `yaml:"bucket" spec:"required"`
+	// A folder in the bucket. Each cluster gets its own below it.
+	Prefix string `yaml:"prefix"`
+	// The bucket's region. Default: what the server says.
+	Region string `yaml:"region"`
+	// The access key's ID, from a secret variable such as ${{ secrets.s3.id }}.
+	AccessKeyID string `yaml:"accessKeyID" spec:"required,secret"`
+	// The access key's secret, from a secret variable such as ${{ secrets.s3.key }}.
+	SecretAccessKey string `yaml:"secretAccessKey" spec:"required,secret"`
 }

@@ -90,6 +90,9 @@ func (s *Service) cluster(tree fs.FS, name string, t trust) openCluster {
 // reach is a digest of where a cluster's plan and apply connect to, and of what they send to the image factory.
 func reach(c *clusters.Cluster) string {
 	parts := append(downloads(c), c.Rollout.Snapshots.Dir)
+	if s3 := c.Rollout.Snapshots.S3; s3 != nil {
+		parts = append(parts, s3.Endpoint, s3.Bucket, s3.Prefix, s3.Region, fmt.Sprint(c.Rollout.Snapshots.Keep))
+	}
 	for _, d := range destinations(c) {
 		parts = append(parts, d.address)
 	}
@@ -182,6 +185,15 @@ func checkSnapshots(before, after *clusters.Cluster) []string {
 	old, current := before.Rollout.Snapshots, after.Rollout.Snapshots
 	if current.Dir != "" && current.Dir != old.Dir {
 		refused = append(refused, "etcd snapshots would be written to a new folder, "+current.Dir)
+	}
+	switch {
+	case current.S3 == nil:
+	// The server is sent the access key's ID in the clear, and a pull request could put any secret there.
+	case old.S3 == nil || *current.S3 != *old.S3:
+		refused = append(refused, "etcd snapshots would be sent to a new place, or with new credentials, at "+
+			urlHost(current.S3.Endpoint))
+	case current.Keep < old.Keep:
+		refused = append(refused, "etcd snapshots would be deleted from the bucket, since fewer are kept")
 	}
 	if before.Folder != "" && len(union(old.Recipients, current.Recipients)) > len(union(old.Recipients)) {
 		refused = append(refused, "etcd snapshots would be encrypted to a new recipient")

@@ -6,11 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
-	"os"
-	"path/filepath"
+	"slices"
+	"time"
 
-	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/datastore"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
@@ -18,8 +17,16 @@ import (
 	"github.com/gitopsctl/gitopsctl/reconcile/internal/snapshots"
 )
 
-// SaveSnapshot saves the cluster's datastore as a rollout does before an upgrade, and returns the file's path.
-// Of the request it heeds Allow. It changes nothing in the cluster, and so needs neither the Lease nor healthy nodes.
+// ErrNoDatastore means that a cluster has nothing to take a snapshot of: it has not been founded, or it keeps its
+// data in an external database.
+var ErrNoDatastore = errors.New("there is nothing to save")
+
+// SaveSnapshot saves the cluster's datastore as a rollout does before an upgrade, and returns the file's path. If the
+// file is saved and its upload fails, it returns both the path and the error. It changes nothing in the cluster, and
+// so needs neither the Lease nor healthy nodes.
+//
+// Of the request it heeds Allow and Unattended. An unattended save encrypts only to recipients that a person has
+// accepted. And while its last snapshot is not yet due and has not reached the bucket, it only repeats the upload.
 func (r *Reconciler) SaveSnapshot(ctx context.Context, request Request) (path string, err error) {
 	if err := CheckAllow(request.Allow); err != nil {
 		return "", err
@@ -30,122 +37,211 @@ func (r *Reconciler) SaveSnapshot(ctx context.Context, request Request) (path st
 			return err
 		}
 		d := &draft{survey: s, cluster: r.cluster, request: request}
-		d.Add(driver.Task{Step: plan.Step{Snapshot: true}})
-		d.checkSnapshots()
-		d.checkSnapshotStore(r.options)
-		if d.liftBlockers(); len(d.Blockers) > 0 {
-			first := d.Blockers[0]
-			return fmt.Errorf("%w: %s; %s, or use --allow %s", ErrBlocked, first.Message, first.Hint, first.Name)
+		if err := d.checkSaving(ctx, r.options); err != nil {
+			return err
 		}
-		path, err = d.saveSnapshot(ctx, r.options)
+		path, err = d.backUp(ctx, r.options)
 		return err
 	})
 	return path, r.redactor.Error(err)
 }
 
-func takesSnapshot(task driver.Task) bool { return task.Snapshot }
+func (d *draft) checkSaving(ctx context.Context, options Options) error {
+	// RESTORING
+	if len(d.view.Members) == 0 && d.neverFounded(ctx) {
+		return fmt.Errorf("%w: the cluster has not been founded", ErrNoDatastore)
+	}
+	d.Add(driver.Task{Step: plan.Step{Snapshot: true}})
+	d.checkSnapshots()
+	d.checkSnapshotStore(options)
+	if d.liftBlockers(); len(d.Blockers) > 0 {
+		first := d.Blockers[0]
+		return fmt.Errorf("%w: %s; %s, or use --allow %s", ErrBlocked, first.Message, first.Hint, first.Name)
+	}
+	return nil
+}
 
-func (d *draft) checkSnapshots() {
-	if d.Has(takesSnapshot) && len(d.cluster.Rollout.Snapshots.Recipients) == 0 {
-		d.Block(plan.Blocker{
-			Name:    allowPlainCopy,
-			Message: "the etcd snapshot cannot be encrypted, since the cluster has no age recipient",
-			Hint:    "encrypt the cluster's secrets with gitopsctl secrets encrypt",
+// neverFounded is false for a cluster that is known to have lost its data, whose missing snapshots are news.
+func (d *draft) neverFounded(ctx context.Context) bool {
+	proposal, err := d.observation.Propose(ctx, d.view)
+	return err == nil && slices.ContainsFunc(proposal.Blockers, func(b plan.Blocker) bool { return b.Name == "bootstrap" })
+}
+
+func (d *draft) backUp(ctx context.Context, options Options) (path string, _ error) {
+	store, err := openStore(d.cluster, options)
+	if err != nil {
+		return "", err
+	}
+	defer store.Bucket.Close()
+	var saved snapshots.Entry
+	var unsent bool
+	if d.request.Unattended {
+		if store.Recipients, err = d.acceptedRecipients(); err != nil {
+			return "", err
+		}
+		// Nothing is dropped during an outage of the bucket, so a new snapshot at each try would fill the disk.
+		saved, unsent = store.Unsent(ctx, d.clusterUID, func(taken time.Time) bool {
+			next, _ := d.cluster.Rollout.Snapshots.Due(taken)
+			return time.Now().Before(next)
 		})
 	}
+	if !unsent {
+		if saved, err = d.takeSnapshot(ctx, store); err != nil {
+			return "", err
+		}
+	}
+	if err := upload(ctx, store, saved); err != nil {
+		return saved.Path, err
+	}
+	return saved.Path, d.tidySnapshots(ctx, store, saved)
 }
 
-// checkSnapshotStore refuses to rely on a snapshot that is gone by the time it is needed.
-func (d *draft) checkSnapshotStore(options Options) {
-	if !d.Has(takesSnapshot) {
-		return
+// acceptedRecipients leaves out those whose rekey step is still to come, since anyone who can commit can add one.
+func (d *draft) acceptedRecipients() ([]string, error) {
+	wanted := d.cluster.Rollout.Snapshots.Recipients
+	if d.view.Kube == nil {
+		return nil, fmt.Errorf("the Kubernetes API, which knows who may read a snapshot, cannot be read: %w", d.kubeErr)
 	}
-	dir, chosen, _ := snapshotDir(d.cluster, options)
-	// Whoever sets the variable knows the job, and keeps the folder as its artifact if need be.
-	if snapshots.InJob() && dir == os.Getenv(snapshotDirVariable) {
-		return
+	if d.addRekey(); d.masks.Readers == nil || len(wanted) == 0 {
+		return wanted, nil
 	}
-	blocker := plan.Blocker{Name: allowLostStore}
-	switch {
-	case snapshots.InJob() && (!chosen || snapshots.InWorkspace(dir)):
-		blocker.Message = "the etcd snapshot would be lost with this CI job"
-		blocker.Hint = "point rollout.snapshots.dir or " + snapshotDirVariable + " at a folder that outlives the job"
-	case snapshots.DiesWithPod(dir):
-		blocker.Message = "the etcd snapshot would be lost with this pod, since " + dir + " is on no persistent volume"
-		blocker.Hint = "mount one there, as deploy/kubernetes does"
-	default:
-		return
+	accepted := slices.DeleteFunc(slices.Clone(wanted), func(key string) bool {
+		return !slices.Contains(d.masks.Readers.Snapshots, key)
+	})
+	if len(accepted) == 0 {
+		return nil, fmt.Errorf("%w: the snapshot's recipients are all new, and no apply has accepted them", ErrNeedsPerson)
 	}
-	d.Block(blocker)
+	return accepted, nil
 }
+
+func takesSnapshot(task driver.Task) bool { return task.Snapshot }
 
 func (r *stepRun) snapshot(ctx context.Context, task driver.Task) error {
 	if !task.Snapshot {
 		return nil
 	}
-	path, err := r.saveSnapshot(ctx, r.options)
-	switch {
-	case err == nil:
-		r.Say("saved a snapshot of etcd as " + path)
-		// A retry saves a cluster that is half changed, so the first snapshot stays until the change is through.
-		return r.Record(ctx, func(record *kube.Record) {
-			record.Snapshot = cmp.Or(record.Snapshot, filepath.Base(path))
-		})
-	case r.request.SkipGates:
-		r.Say("going on without a snapshot of etcd: " + err.Error())
-	default:
-		return fmt.Errorf("snapshot etcd: %w", err)
+	store, err := openStore(r.cluster, r.options)
+	if err != nil {
+		return r.withoutSnapshot(err)
+	}
+	defer store.Bucket.Close()
+	saved, err := r.takeSnapshot(ctx, store)
+	if err != nil {
+		return r.withoutSnapshot(err)
+	}
+	r.Say("saved a snapshot of etcd as " + saved.Path)
+	uploadErr := upload(ctx, store, saved)
+	if _, lost := lostFolder(r.cluster, r.options); uploadErr != nil && lost && !r.request.allows(allowLostStore) {
+		return r.withoutSnapshot(fmt.Errorf("%w\nthat folder will not last; --allow %s goes on with it",
+			uploadErr, allowLostStore))
+	}
+	// A retry saves a cluster that is half changed, so the first snapshot stays until the change is through.
+	err = r.Record(ctx, func(record *kube.Record) { record.Snapshot = cmp.Or(record.Snapshot, saved.Name) })
+	if err != nil {
+		return err
+	}
+	// The step has its snapshot, and a bucket that is down must not keep a fix from the cluster.
+	if uploadErr != nil {
+		r.Say(uploadErr.Error())
+	} else if err := r.tidySnapshots(ctx, store, saved); err != nil {
+		r.Say(err.Error())
 	}
 	return nil
 }
 
-func (d *draft) saveSnapshot(ctx context.Context, options Options) (string, error) {
-	spec := d.cluster.Rollout.Snapshots
-	dir, _, err := snapshotDir(d.cluster, options)
+func (r *stepRun) withoutSnapshot(err error) error {
+	if !r.request.SkipGates {
+		return fmt.Errorf("snapshot etcd: %w", err)
+	}
+	r.Say("going on without a snapshot of etcd: " + err.Error())
+	return nil
+}
+
+// takeSnapshot asks the leader first, since no member's data is newer.
+func (d *draft) takeSnapshot(ctx context.Context, store snapshots.Store) (saved snapshots.Entry, _ error) {
+	members, err := d.distribution.Members(ctx)
+	for _, leader := range []bool{true, false} {
+		for _, member := range voters(members) {
+			if member.Leader != leader || !member.Healthy || d.byName[member.Node] == nil {
+				continue
+			}
+			saved, err = store.Save(d.snapshotOrigin(member.Node, members), func(to io.Writer) error {
+				return d.distribution.Snapshot(ctx, member.Node, to)
+			})
+			if errors.Is(err, datastore.ErrExternal) {
+				return saved, fmt.Errorf("%w: %w", ErrNoDatastore, err)
+			}
+			if err == nil {
+				return saved, nil
+			}
+		}
+	}
+	return saved, cmp.Or(err, errors.New("no member is healthy"))
+}
+
+// saveSalvage keeps what a restore finds on a node, however damaged.
+func (d *draft) saveSalvage(
+	ctx context.Context, options Options, node string, take func(io.Writer) error,
+) (path string, err error) {
+	store, err := openStore(d.cluster, options)
 	if err != nil {
 		return "", err
 	}
-	store := snapshots.Store{
-		Dir: filepath.Join(dir, d.cluster.Folder), Keep: spec.Keep, Spare: d.view.Record.Snapshot,
-		Recipients: spec.Recipients,
+	defer store.Bucket.Close()
+	saved, err := store.Salvage(d.snapshotOrigin(node, d.view.Members), take)
+	if err != nil {
+		return "", err
 	}
+	// A bucket that is down must not keep a cluster down, and the next save uploads what it has missed.
+	_ = store.Upload(ctx, saved)
+	return saved.Path, nil
+}
+
+func (d *draft) snapshotOrigin(node string, members []driver.Member) datastore.Origin {
+	origin := datastore.Origin{
+		Version: datastore.OriginVersion, Cluster: d.cluster.Name, ClusterUID: d.clusterUID, Distribution: "talos",
+		Revision: d.view.Record.AppliedRevision, TakenOn: node, Secrets: d.observation.Secrets(),
+	}
+	if d.cluster.K3s != nil {
+		origin.Distribution = "k3s"
+	}
+	for _, member := range members {
+		origin.Members = append(origin.Members, member.Node)
+	}
+	for _, n := range d.nodes {
+		if n.live.Presence == driver.Configured {
+			origin.Nodes = append(origin.Nodes, datastore.Node{
+				Name: n.Name, Role: string(n.Role), Version: n.live.Version, KubernetesVersion: n.live.KubernetesVersion,
+			})
+		}
+	}
+	return origin
+}
+
+func upload(ctx context.Context, store snapshots.Store, saved snapshots.Entry) error {
+	if err := store.Upload(ctx, saved); err != nil {
+		return fmt.Errorf("the snapshot is only at %s: %w", saved.Path, err)
+	}
+	return nil
+}
+
+// tidySnapshots drops nothing without the record, since any snapshot may then be the one from before a change.
+// It reads the record anew, since a rollout may have begun meanwhile.
+func (d *draft) tidySnapshots(ctx context.Context, store snapshots.Store, saved snapshots.Entry) error {
 	if d.view.Kube == nil {
-		// Without the record, any of them may be the one to spare.
-		store.Keep = math.MaxInt
+		return nil
 	}
-
-	members, err := d.distribution.Members(ctx)
-	for _, member := range voters(members) {
-		if !member.Healthy || d.byName[member.Node] == nil {
-			continue
-		}
-		var path string
-		path, err = store.Save(func(to io.Writer) error { return d.distribution.Snapshot(ctx, member.Node, to) })
-		if err == nil {
-			return path, nil
-		}
+	reading, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	record, err := d.view.Kube.Record(reading)
+	if err == nil {
+		err = store.Tidy(ctx, snapshots.Retention{
+			Newest: saved, Keep: d.cluster.Rollout.Snapshots.Keep, ClusterUID: d.clusterUID,
+			Spare: []string{d.view.Record.Snapshot, record.Snapshot},
+		})
 	}
-	return "", cmp.Or(err, errors.New("no member is healthy"))
-}
-
-// DefaultStateDir is the user's state folder for gitopsctl.
-func DefaultStateDir() (string, error) {
-	if dir := os.Getenv("XDG_STATE_HOME"); dir != "" {
-		return filepath.Join(dir, "gitopsctl"), nil
+	if err != nil {
+		return fmt.Errorf("the snapshot is saved, but older ones are left as they are: %w", err)
 	}
-	home, err := os.UserHomeDir()
-	return filepath.Join(home, ".local", "state", "gitopsctl"), err
-}
-
-const snapshotDirVariable = "GITOPSCTL_SNAPSHOT_DIR"
-
-// snapshotDir is the folder of all clusters' snapshots. chosen is false if nobody has named one.
-func snapshotDir(cluster *clusters.Cluster, options Options) (dir string, chosen bool, err error) {
-	if dir = cmp.Or(cluster.Rollout.Snapshots.Dir, os.Getenv(snapshotDirVariable)); dir != "" {
-		return dir, true, nil
-	}
-	if dir = options.StateDir; dir == "" {
-		dir, err = DefaultStateDir()
-	}
-	return filepath.Join(dir, "snapshots"), options.StateDir != "", err
+	return nil
 }

@@ -1,8 +1,14 @@
 package datastore
 
+import "time"
+
+// OriginVersion is the version that this release writes, and the newest that it reads.
+const OriginVersion = 1
+
 // Origin is the cluster as it was when a snapshot was taken. It is stored, encrypted, with the snapshot.
 type Origin struct {
-	Version int `json:"version"`
+	Version int       `json:"version"`
+	Taken   time.Time `json:"taken"`
 	// Cluster is the cluster's name, and ClusterUID that of its kube-system namespace, if the API answered.
 	Cluster    string `json:"cluster"`
 	ClusterUID string `json:"clusterUID,omitempty"`

@@ -5,7 +5,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 
 TEST_PROGRAMS := git etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm talosctl sops gitea \
-	actionlint sshd ssh-keygen systemd-analyze busybox curl chromium
+	actionlint sshd ssh-keygen systemd-analyze busybox curl chromium weed
 FUZZ_TIME ?= 20s
 
 .PHONY: build install tools test lint bench campaign fuzz conformance demo dist release-check clean

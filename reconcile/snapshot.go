@@ -47,7 +47,11 @@ func (r *Reconciler) SaveSnapshot(ctx context.Context, request Request) (path st
 }
 
 func (d *draft) checkSaving(ctx context.Context, options Options) error {
-	// RESTORING
+	// The data is then half way between two states, and a snapshot of it would pass for the newest.
+	if d.restoring != nil {
+		return fmt.Errorf("%w: the restore of %s has not ended; gitopsctl restore goes on with it",
+			ErrBlocked, d.restoring.Snapshot)
+	}
 	if len(d.view.Members) == 0 && d.neverFounded(ctx) {
 		return fmt.Errorf("%w: the cluster has not been founded", ErrNoDatastore)
 	}

@@ -20,6 +20,7 @@ conda_package() {
 	kubectl) echo "kubernetes-client=$kubernetes" ;;
 	sops) echo go-sops=3.13.1 ;;
 	talosctl) echo talosctl=1.12.6 ;;
+	weed) echo seaweedfs=4.18 ;;
 	esac
 }
 

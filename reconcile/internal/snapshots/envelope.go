@@ -141,7 +141,7 @@ func (e *envelope) unseal() (plain io.Reader, _ *datastore.Origin, _ error) {
 		return nil, nil, e.explain(err)
 	}
 	origin, err := e.origin()
-	return decrypted{plain, e}, origin, err
+	return payload{plain, e}, origin, err
 }
 
 func (e *envelope) origin() (*datastore.Origin, error) {
@@ -175,12 +175,12 @@ func (e *envelope) owner() string {
 	return e.stanza.Args[0]
 }
 
-type decrypted struct {
+type payload struct {
 	plain    io.Reader
 	envelope *envelope
 }
 
-func (d decrypted) Read(to []byte) (int, error) {
+func (d payload) Read(to []byte) (int, error) {
 	n, err := d.plain.Read(to)
 	if err != nil && err != io.EOF { //nolint:errorlint // Only the bare value means the end.
 		err = d.envelope.explain(err)

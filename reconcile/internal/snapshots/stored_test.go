@@ -2,22 +2,21 @@ package snapshots
 
 import (
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"filippo.io/age"
+
+	"github.com/gitopsctl/gitopsctl/internal/datastore"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // throwawayKey is the key that the stored snapshot is encrypted to.
-func throwawayKey(t *testing.T) *age.X25519Identity {
+func throwawayKey(t testing.TB) *age.X25519Identity {
 	file, err := os.Open("testdata/v1/age.key")
 	check(t, err)
 	defer file.Close()
@@ -38,26 +37,50 @@ func decrypted(t *testing.T, path string) string {
 	return string(content)
 }
 
-func writing(content string) func(io.Writer) error {
-	return func(to io.Writer) error {
-		_, err := io.WriteString(to, content)
-		return err
-	}
-}
-
 // The first release's snapshots open like today's, and count towards the number that is kept.
-func TestStoredSnapshot(t *testing.T) {
-	const name = "etcd-20261229T112803.182Z.snapshot.age"
-	if got := decrypted(t, "testdata/v1/"+name); got != "a stand-in for etcd's data" {
+func TestStoredSnapshots(t *testing.T) {
+	if got := decrypted(t, "testdata/v1/etcd-20261229T112803.182Z.snapshot.age"); got != "a stand-in for etcd's data" {
 		t.Errorf("it holds %q", got)
 	}
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Until(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)))
+		store := newStore(t)
+		check(t, os.CopyFS(store.Dir, os.DirFS("testdata/v1/etcd")))
+		entries, err := store.List(t.Context())
+		if check(t, err); len(entries) != 2 || !entries[0].encrypted() || entries[1].encrypted() {
+			t.Fatalf("listed %+v", entries)
+		}
+		for _, e := range entries {
+			data, origin, err := store.Open(t.Context(), e)
+			check(t, err)
+			defer data.Close()
+			want := map[string]string{"/stored/kept": "new", "/stored/other": "y"}
+			if got := contents(t, data); origin != nil || data.Revision != 6 || data.Keys != 2 || !maps.Equal(got, want) {
+				t.Errorf("%s holds %v: %+v, %+v", e.Name, got, data, origin)
+			}
+		}
+		newest := save(t, store, "later")
+		tidy(t, store, newest, 1)
+		wantFiles(t, store, newest.Name)
+	})
+}
 
-	store := Store{Dir: t.TempDir(), Keep: 1, Recipients: []string{throwawayKey(t).Recipient().String()}}
-	check(t, os.CopyFS(store.Dir, os.DirFS("testdata/v1")))
-	_, err := store.Save(writing("later"))
+func TestAStoredOrigin(t *testing.T) {
+	paths, err := filepath.Glob("testdata/v2/*.age")
 	check(t, err)
-	kept, err := filepath.Glob(filepath.Join(store.Dir, "etcd-*.snapshot.age"))
-	if err != nil || len(kept) != 1 {
-		t.Errorf("kept %q, %v", kept, err)
+	store := newStore(t)
+	choice, err := store.Choose(t.Context(), paths[0])
+	check(t, err)
+	origin, err := store.Origin(t.Context(), choice.Entry)
+	check(t, err)
+	want := labOrigin
+	want.Taken, want.Kind, want.DataRevision, want.Keys = choice.Taken, datastore.Etcd, 2, 1
+	if !reflect.DeepEqual(origin, &want) {
+		t.Errorf("got %+v", origin)
+	}
+	for uid, want := range map[string]bool{labOrigin.ClusterUID: false, "another": true} {
+		if foreign, err := store.foreign(t.Context(), choice.Entry, uid); err != nil || foreign != want {
+			t.Errorf("foreign to %s: %t, %v", uid, foreign, err)
+		}
 	}
 }

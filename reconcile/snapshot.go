@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/datastore"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
@@ -23,13 +22,16 @@ var ErrNoDatastore = errors.New("there is nothing to save")
 
 // SaveSnapshot saves the cluster's datastore as a rollout does before an upgrade, and returns the file's path. If the
 // file is saved and its upload fails, it returns both the path and the error. It changes nothing in the cluster, and
-// so needs neither the Lease nor healthy nodes.
-//
-// Of the request it heeds Allow and Unattended. An unattended save encrypts only to recipients that a person has
-// accepted. And while its last snapshot is not yet due and has not reached the bucket, it only repeats the upload.
+// so needs neither the Lease nor healthy nodes. Of the request it heeds Allow.
 func (r *Reconciler) SaveSnapshot(ctx context.Context, request Request) (path string, err error) {
+	saved, err := r.save(ctx, Request{Allow: request.Allow})
+	return saved.Path, err
+}
+
+// save gives the snapshot that it has saved, if any, also with an error. It has a URL once it is in the bucket.
+func (r *Reconciler) save(ctx context.Context, request Request) (saved snapshots.Entry, err error) {
 	if err := CheckAllow(request.Allow); err != nil {
-		return "", err
+		return saved, err
 	}
 	err = parallel.Try(func() error {
 		s, err := r.survey(ctx, request)
@@ -40,10 +42,10 @@ func (r *Reconciler) SaveSnapshot(ctx context.Context, request Request) (path st
 		if err := d.checkSaving(ctx, r.options); err != nil {
 			return err
 		}
-		path, err = d.backUp(ctx, r.options)
+		saved, err = d.saveSnapshot(ctx, r.options)
 		return err
 	})
-	return path, r.redactor.Error(err)
+	return saved, r.redactor.Error(err)
 }
 
 func (d *draft) checkSaving(ctx context.Context, options Options) error {
@@ -58,8 +60,14 @@ func (d *draft) checkSaving(ctx context.Context, options Options) error {
 	d.Add(driver.Task{Step: plan.Step{Snapshot: true}})
 	d.checkSnapshots()
 	d.checkSnapshotStore(options)
+	if d.request.Unattended {
+		d.checkOwner()
+	}
 	if d.liftBlockers(); len(d.Blockers) > 0 {
 		first := d.Blockers[0]
+		if d.request.Unattended {
+			return fmt.Errorf("%w: %s; %s", ErrBlocked, first.Message, first.Hint)
+		}
 		return fmt.Errorf("%w: %s; %s, or use --allow %s", ErrBlocked, first.Message, first.Hint, first.Name)
 	}
 	return nil
@@ -71,51 +79,24 @@ func (d *draft) neverFounded(ctx context.Context) bool {
 	return err == nil && slices.ContainsFunc(proposal.Blockers, func(b plan.Blocker) bool { return b.Name == "bootstrap" })
 }
 
-func (d *draft) backUp(ctx context.Context, options Options) (path string, _ error) {
+func (d *draft) saveSnapshot(ctx context.Context, options Options) (saved snapshots.Entry, _ error) {
 	store, err := openStore(d.cluster, options)
 	if err != nil {
-		return "", err
+		return saved, err
 	}
 	defer store.Bucket.Close()
-	var saved snapshots.Entry
-	var unsent bool
 	if d.request.Unattended {
-		if store.Recipients, err = d.acceptedRecipients(); err != nil {
-			return "", err
-		}
-		// Nothing is dropped during an outage of the bucket, so a new snapshot at each try would fill the disk.
-		saved, unsent = store.Unsent(ctx, d.clusterUID, func(taken time.Time) bool {
-			next, _ := d.cluster.Rollout.Snapshots.Due(taken)
-			return time.Now().Before(next)
-		})
+		saved, err = d.takeScheduled(ctx, store)
+	} else {
+		saved, err = d.takeSnapshot(ctx, store)
 	}
-	if !unsent {
-		if saved, err = d.takeSnapshot(ctx, store); err != nil {
-			return "", err
-		}
+	if err == nil {
+		err = upload(ctx, store, &saved)
 	}
-	if err := upload(ctx, store, saved); err != nil {
-		return saved.Path, err
+	if err != nil {
+		return saved, err
 	}
-	return saved.Path, d.tidySnapshots(ctx, store, saved)
-}
-
-// acceptedRecipients leaves out those whose rekey step is still to come, since anyone who can commit can add one.
-func (d *draft) acceptedRecipients() ([]string, error) {
-	wanted := d.cluster.Rollout.Snapshots.Recipients
-	if d.view.Kube == nil {
-		return nil, fmt.Errorf("the Kubernetes API, which knows who may read a snapshot, cannot be read: %w", d.kubeErr)
-	}
-	if d.addRekey(); d.masks.Readers == nil || len(wanted) == 0 {
-		return wanted, nil
-	}
-	accepted := slices.DeleteFunc(slices.Clone(wanted), func(key string) bool {
-		return !slices.Contains(d.masks.Readers.Snapshots, key)
-	})
-	if len(accepted) == 0 {
-		return nil, fmt.Errorf("%w: the snapshot's recipients are all new, and no apply has accepted them", ErrNeedsPerson)
-	}
-	return accepted, nil
+	return saved, d.tidySnapshots(ctx, store, saved)
 }
 
 func takesSnapshot(task driver.Task) bool { return task.Snapshot }
@@ -134,7 +115,7 @@ func (r *stepRun) snapshot(ctx context.Context, task driver.Task) error {
 		return r.withoutSnapshot(err)
 	}
 	r.Say("saved a snapshot of etcd as " + saved.Path)
-	uploadErr := upload(ctx, store, saved)
+	uploadErr := upload(ctx, store, &saved)
 	if _, lost := lostFolder(r.cluster, r.options); uploadErr != nil && lost && !r.request.allows(allowLostStore) {
 		return r.withoutSnapshot(fmt.Errorf("%w\nthat folder will not last; --allow %s goes on with it",
 			uploadErr, allowLostStore))
@@ -197,7 +178,7 @@ func (d *draft) saveSalvage(
 		return "", err
 	}
 	// A bucket that is down must not keep a cluster down, and the next save uploads what it has missed.
-	_ = store.Upload(ctx, saved)
+	_ = store.Upload(ctx, &saved)
 	return saved.Path, nil
 }
 
@@ -222,7 +203,7 @@ func (d *draft) snapshotOrigin(node string, members []driver.Member) datastore.O
 	return origin
 }
 
-func upload(ctx context.Context, store snapshots.Store, saved snapshots.Entry) error {
+func upload(ctx context.Context, store snapshots.Store, saved *snapshots.Entry) error {
 	if err := store.Upload(ctx, saved); err != nil {
 		return fmt.Errorf("the snapshot is only at %s: %w", saved.Path, err)
 	}

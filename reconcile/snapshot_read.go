@@ -109,16 +109,6 @@ func (r *Reconciler) ListSnapshots(ctx context.Context) (list []Snapshot, err er
 	return list, err
 }
 
-// NewestSnapshot says when the newest snapshot was taken, from names alone. It is zero if there is none. With a
-// bucket it counts only what has arrived there. It asks no node.
-func (r *Reconciler) NewestSnapshot(ctx context.Context) (newest time.Time, err error) {
-	err = r.withStore(func(store snapshots.Store) (err error) {
-		newest, err = store.Newest(ctx)
-		return err
-	})
-	return newest, err
-}
-
 // VerifySnapshot opens each copy of a snapshot as a database, and holds it against the spec's secrets. name is one that
 // ListSnapshots gives, a file's path, or empty for the newest. It asks no node.
 func (r *Reconciler) VerifySnapshot(ctx context.Context, name string) (verified Snapshot, err error) {

@@ -138,15 +138,19 @@ func (b *Bucket) list(ctx context.Context) (entries []Entry, _ error) {
 	return entries, b.failed("list", context.Cause(ctx))
 }
 
-func (b *Bucket) upload(ctx context.Context, e Entry) error {
+func (b *Bucket) upload(ctx context.Context, e *Entry) error {
 	file, err := os.Open(e.Path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	_, err = b.client.Client.PutObject(ctx, b.spec.Bucket, b.folder+b.tags[0]+"/"+e.Name, file, e.Size,
+	key := b.folder + b.tags[0] + "/" + e.Name
+	_, err = b.client.Client.PutObject(ctx, b.spec.Bucket, key, file, e.Size,
 		// With the digests, the server checks each part, and the library sends one at a time.
 		minio.PutObjectOptions{PartSize: partSize, SendContentMd5: true})
+	if err == nil {
+		e.key, e.URL = key, b.url(key)
+	}
 	return b.failed("upload to", err)
 }
 

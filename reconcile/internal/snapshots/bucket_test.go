@@ -52,7 +52,7 @@ func TestBucket(t *testing.T) {
 func backUp(t *testing.T, store Store, value string, keep int, spare ...string) Entry {
 	t.Helper()
 	e := save(t, store, value)
-	check(t, store.Upload(t.Context(), e))
+	check(t, store.Upload(t.Context(), &e))
 	tidy(t, store, e, keep, spare...)
 	return e
 }
@@ -74,7 +74,7 @@ func (b bucketTest) anotherMachine(t *testing.T) {
 	plain := store
 	plain.Recipients = nil
 	unencrypted := save(t, plain, "plain")
-	wantError(t, store.Upload(t.Context(), unencrypted), "never sent to S3")
+	wantError(t, store.Upload(t.Context(), &unencrypted), "never sent to S3")
 	spare := backUp(t, store, "spare", 2)
 	b.wantObjects(t, spare.Name)
 	backUp(t, store, "dropped", 2, spare.Name)
@@ -120,7 +120,7 @@ func (b bucketTest) outage(t *testing.T) {
 	tooOld, missed := save(t, store, "too old"), save(t, store, "missed")
 	salvage, err := store.Salvage(labOrigin, writing([]byte("torn")))
 	check(t, err)
-	wantError(t, store.Upload(t.Context(), missed), "cannot upload to s3://backups/my fleet/outage/lab/", b.Endpoint)
+	wantError(t, store.Upload(t.Context(), &missed), "cannot upload to s3://backups/my fleet/outage/lab/", b.Endpoint)
 	wantError(t, store.Tidy(t.Context(), Retention{Newest: missed, Keep: 1}), "cannot list")
 	wantFiles(t, store, first.Name, tooOld.Name, missed.Name, salvage.Name)
 	_, err = open(t, store, "")
@@ -144,7 +144,7 @@ func (b bucketTest) refusals(t *testing.T) {
 	try := func(spec clusters.S3, want string) {
 		store := storeWith(t, spec, "lab", "token")
 		_, listErr := store.List(t.Context())
-		for _, err := range []error{listErr, store.Upload(t.Context(), save(t, store, "data"))} {
+		for _, err := range []error{listErr, store.Upload(t.Context(), new(save(t, store, "data")))} {
 			wantError(t, err, want)
 			if text := fmt.Sprint(err); strings.Contains(text, spec.AccessKeyID) || strings.Contains(text, spec.SecretAccessKey) {
 				t.Errorf("a credential is in: %s", text)

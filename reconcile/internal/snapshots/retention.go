@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"github.com/gitopsctl/gitopsctl/internal/sops"
 )
 
 // Retention says which snapshots stay.
@@ -81,7 +83,7 @@ func (s Store) catchUp(ctx context.Context, entries []Entry, r Retention) error 
 		}
 		foreign, err := s.foreign(ctx, e, r.ClusterUID)
 		if err == nil && !foreign {
-			err = s.Upload(ctx, e)
+			err = s.Upload(ctx, &e)
 		}
 		if err != nil {
 			return err
@@ -101,10 +103,13 @@ func (s Store) Unsent(ctx context.Context, clusterUID string, fresh func(taken t
 	if i < 0 || entries[i].URL != "" || !fresh(entries[i].Taken) {
 		return Entry{}, false
 	}
-	data, origin, err := s.Open(ctx, entries[i])
-	if err != nil {
+	if foreign, err := s.foreign(ctx, entries[i], clusterUID); foreign || err != nil {
 		return Entry{}, false
 	}
-	defer data.Close()
-	return entries[i], origin == nil || origin.ClusterUID == clusterUID
+	data, _, err := s.Open(ctx, entries[i])
+	if err == nil {
+		_ = data.Close()
+	}
+	// It was checked when it was saved, which takes no key.
+	return entries[i], err == nil || errors.Is(err, sops.ErrNoKey)
 }

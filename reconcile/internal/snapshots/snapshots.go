@@ -98,8 +98,8 @@ func (s Store) Salvage(origin datastore.Origin, take func(io.Writer) error) (Ent
 	})
 }
 
-// Upload copies a snapshot from the folder to the bucket, if there is one.
-func (s Store) Upload(ctx context.Context, e Entry) error {
+// Upload copies a snapshot from the folder to the bucket, if there is one, and notes its place there.
+func (s Store) Upload(ctx context.Context, e *Entry) error {
 	if s.Bucket == nil {
 		return nil
 	}

@@ -1,0 +1,83 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gitopsctl/gitopsctl/reconcile/internal/snapshots"
+)
+
+// BackUp saves a snapshot if the spec's schedule asks for one, and otherwise asks no node. With a bucket, only what has
+// arrived there counts. The result is filled as far as it is known also with an error, and is then overdue.
+//
+// Since nobody watches it, it encrypts only to recipients that a person has accepted, and refuses a cluster that
+// another fleet owns. A cluster that has no datastore to save is no error, and is never due.
+func (r *Reconciler) BackUp(ctx context.Context, request Request) (backups Backups, err error) {
+	spec := r.cluster.Rollout.Snapshots
+	listErr := r.withStore(func(store snapshots.Store) (err error) {
+		backups.Newest, err = store.Newest(ctx)
+		return err
+	})
+	due, scheduled := spec.Due(backups.Newest)
+	if !scheduled {
+		return backups, nil
+	}
+	if backups.Due = due; due.IsZero() {
+		backups.Due = time.Now()
+	}
+	if time.Now().Before(backups.Due) {
+		return backups, nil
+	}
+	request.Unattended = true
+	saved, err := r.save(ctx, request)
+	if errors.Is(err, ErrNoDatastore) {
+		return Backups{Newest: backups.Newest}, nil
+	}
+	if saved.URL != "" || saved.Path != "" && spec.S3 == nil {
+		backups.Newest = saved.Taken
+	}
+	if err == nil {
+		backups.Due, _ = spec.Due(saved.Taken)
+	}
+	if saved.Path == "" {
+		err = errors.Join(err, listErr)
+	}
+	return backups, err
+}
+
+// takeScheduled makes do with a snapshot that is fresh and still waits for its upload. Nothing is dropped while the
+// bucket is down, so a new one at each try would fill the disk.
+func (d *draft) takeScheduled(ctx context.Context, store snapshots.Store) (saved snapshots.Entry, err error) {
+	if store.Recipients, err = d.acceptedRecipients(); err != nil {
+		return saved, err
+	}
+	saved, found := store.Unsent(ctx, d.clusterUID, func(taken time.Time) bool {
+		next, _ := d.cluster.Rollout.Snapshots.Due(taken)
+		return time.Now().Before(next)
+	})
+	if found {
+		return saved, nil
+	}
+	return d.takeSnapshot(ctx, store)
+}
+
+// acceptedRecipients leaves out those whose rekey step is still to come, since anyone who can commit can add one.
+func (d *draft) acceptedRecipients() ([]string, error) {
+	wanted := d.cluster.Rollout.Snapshots.Recipients
+	if d.view.Kube == nil {
+		return nil, fmt.Errorf("the Kubernetes API, which knows who may read a snapshot, cannot be read: %w", d.kubeErr)
+	}
+	if d.addRekey(); d.masks.Readers == nil || len(wanted) == 0 {
+		return wanted, nil
+	}
+	accepted := slices.DeleteFunc(slices.Clone(wanted), func(key string) bool {
+		return !slices.Contains(d.masks.Readers.Snapshots, key)
+	})
+	if len(accepted) == 0 {
+		return nil, fmt.Errorf("%w: the snapshot's recipients are all new, and no apply has accepted them", ErrNeedsPerson)
+	}
+	return accepted, nil
+}

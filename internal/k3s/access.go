@@ -54,7 +54,14 @@ func (d *Driver) access(ctx context.Context) (kube.Access, time.Time, error) {
 	if err != nil {
 		return kube.Access{}, time.Time{}, err
 	}
-	return admin.access(from.host, d.apiURLs(seen)...), expiryOf(admin.certificate), nil
+	// A run keeps its client through a rotation, since that holds the Lease.
+	if next := d.cluster.K3s.Authorities; next != nil {
+		admin.ca = slices.Concat(admin.ca, []byte("\n"+next.Server.Certificate))
+	}
+	d.admin.Store(&admin)
+	access := admin.access(from.host, d.apiURLs(seen)...)
+	access.Certificate = func() (*tls.Certificate, error) { return d.admin.Load().pair() }
+	return access, expiryOf(admin.certificate), nil
 }
 
 // apiURLs leaves out what may answer for another cluster, and a server that is to go while another can serve.
@@ -114,12 +121,14 @@ func (s *survey) administrator() (administrator, error) {
 	return administrator{cluster.CertificateAuthorityData, user.ClientCertificateData, user.ClientKeyData}, nil
 }
 
+func (a administrator) pair() (*tls.Certificate, error) {
+	pair, err := tls.X509KeyPair(a.certificate, a.key)
+	return &pair, err
+}
+
 // access reaches the API servers the way that the host is reached: through its jump host, if any.
 func (a administrator) access(like host.Host, urls ...string) kube.Access {
-	access := kube.Access{Servers: urls, CA: a.ca, Certificate: func() (*tls.Certificate, error) {
-		pair, err := tls.X509KeyPair(a.certificate, a.key)
-		return &pair, err
-	}}
+	access := kube.Access{Servers: urls, CA: a.ca, Certificate: a.pair}
 	if shell, overSSH := like.(*host.Shell); overSSH {
 		access.Dial = shell.Tunnel()
 	}

@@ -20,6 +20,9 @@ func Assume(
 ) (driver.Observation, error) {
 	noHost := func(clusters.Node) host.Host { return nil }
 	ob := &observation{Driver: New(head, headConfigs, redactor, Options{Host: noHost})}
+	if base != nil && (base.Placeholders || head.Placeholders) {
+		ob.previous = assumePrevious(base.K3s, head.K3s)
+	}
 	for i, n := range ob.nodes {
 		s := &survey{unit: unitFor(n.Role), files: host.Files{}}
 		s.config = parseConfig(s.files, s.unit)
@@ -37,6 +40,35 @@ func Assume(
 	return ob, nil
 }
 
+// assumePrevious adds base's secrets to head's previous ones, where that list has grown by their kind. A ciphertext is
+// bound to its place in the file, so without a key nothing else tells that a value has moved.
+func assumePrevious(base, head *clusters.K3s) []clusters.PreviousK3sSecrets {
+	count := func(k *clusters.K3s) (tokens, authorities int) {
+		for _, entry := range k.Previous {
+			if entry.Token != "" {
+				tokens++
+			}
+			if entry.Authorities != nil {
+				authorities++
+			}
+		}
+		return tokens, authorities
+	}
+	tokensBefore, authoritiesBefore := count(base)
+	tokens, authorities := count(head)
+	var moved clusters.PreviousK3sSecrets
+	if tokens > tokensBefore {
+		moved.Token, moved.AgentToken = base.Token, base.AgentToken
+	}
+	if authorities > authoritiesBefore {
+		moved.Authorities = base.Authorities
+	}
+	return append([]clusters.PreviousK3sSecrets{moved}, head.Previous...)
+}
+
+// assumedCA stands for the authorities that K3s has made itself.
+const assumedCA = "the cluster's CA"
+
 // assumeHost is the survey of a host that runs a node's rendered files.
 func assumeHost(c *clusters.Cluster, n *node) *survey {
 	s := &survey{
@@ -44,7 +76,12 @@ func assumeHost(c *clusters.Cluster, n *node) *survey {
 		facts:  host.Facts{Hostname: n.kubeName, Version: n.version, Exists: map[string]bool{}},
 		status: host.Status{State: "active", Ready: true},
 	}
-	s.files[s.data(clusterCA)] = []byte("the cluster's CA")
+	own := authoritiesOf(c.K3s.Authorities)
+	for _, name := range append([]string{clusterCA}, bundleFiles...) {
+		if s.files[s.data(name)] = []byte(assumedCA); own != nil {
+			s.files[s.data(name)] = []byte(own.goals[name])
+		}
+	}
 	if n.spec.server && !n.spec.externalDatastore() {
 		etcd := k3sconf.ImpliesEtcd(c)
 		s.facts.Exists[s.data(sqliteFile)], s.facts.Exists[s.data(etcdDir)] = !etcd, etcd

@@ -2,8 +2,6 @@ package k3s
 
 import (
 	"context"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"slices"
 	"strconv"
@@ -40,10 +38,8 @@ var (
 
 // expiryOf is the end of the first certificate in a file, or zero. Its authorities follow it there.
 func expiryOf(text []byte) time.Time {
-	if block, _ := pem.Decode(text); block != nil {
-		if certificate, err := x509.ParseCertificate(block.Bytes); err == nil {
-			return certificate.NotAfter
-		}
+	if certificate := certificateOf(string(text)); certificate != nil {
+		return certificate.NotAfter
 	}
 	return time.Time{}
 }
@@ -119,6 +115,9 @@ func (p *proposal) renewalWindow() time.Duration {
 // of ours in its last days is left to a person, or the node would restart for ever.
 func (p *proposal) dueLeaf(o *observed) (_ leaf, due bool) {
 	s := o.survey
+	if s.restarts {
+		return leaf{}, false
+	}
 	first := s.earliestLeaf()
 	if s.last != nil && first.file != "" && !first.end.After(s.last.Due) {
 		p.Warn(`a restart has not renewed %s on %s; stop K3s there, run "k3s certificate rotate", and start it`,

@@ -29,6 +29,8 @@ type change struct {
 	peers  []*observed
 	action plan.Action
 	from   string
+	// stays is the version that the node keeps, if that need not be the spec's.
+	stays string
 	// checksum is set if a binary is to be installed.
 	checksum string
 	arch     k3sconf.Arch
@@ -106,6 +108,10 @@ func (c *change) prepare(ctx context.Context, run driver.Run) error {
 			return err
 		}
 		c.wanted[k3sconf.EnrollmentFile] = how.file()
+	}
+	if own := authoritiesOf(c.cluster.K3s.Authorities); own != nil && c.action == plan.Bootstrap {
+		// K3s founds a cluster on the authorities that it finds.
+		maps.Copy(c.wanted, own.files(s))
 	}
 	c.paths = differing(s.files, c.wanted)
 	for _, name := range c.paths {
@@ -244,8 +250,8 @@ func (c *change) done(ctx context.Context) (string, error) {
 	if err != nil {
 		return driver.AwaitedAPI(err), nil
 	}
-	if running := object.Status.NodeInfo.KubeletVersion; running != c.seen.version {
-		return fmt.Sprintf("the kubelet to report %s, not %s", c.seen.version, running), nil
+	if running, wanted := object.Status.NodeInfo.KubeletVersion, cmp.Or(c.stays, c.seen.version); running != wanted {
+		return fmt.Sprintf("the kubelet to report %s, not %s", wanted, running), nil
 	}
 	c.started = bootOf(status)
 	return "", nil

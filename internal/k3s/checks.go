@@ -30,6 +30,9 @@ func (p *proposal) checkConfigs(ctx context.Context) error {
 			p.checkAddresses(o)
 		}
 	}
+	if p.rotatesTokens {
+		return nil
+	}
 	return p.checkTokens(ctx, p.seen, func(o *observed) config { return o.wanted })
 }
 

@@ -32,6 +32,8 @@ type config struct {
 	args              k3sconf.Settings
 	token, agentToken string
 	tokenFiles        []string
+	// pinsCA is true if a token has the form K10..., which names a certificate authority.
+	pinsCA bool
 	// registries is all of registries.yaml, and pulls what K3s makes of it. K3s exits unless pullsWhole.
 	registries map[string]any
 	pulls      clusters.Registries
@@ -131,11 +133,12 @@ func parseConfig(files host.Files, unit k3sconf.Unit) config {
 // takeSettings sets apart the tokens and the enrollment, which many spellings mean the same.
 func (c *config) takeSettings(files host.Files, settings k3sconf.Settings) {
 	token := func(name string) string {
+		text := settings.Get(name)
 		if file := settings.Get(name + "-file"); file != "" {
-			c.tokenFiles = append(c.tokenFiles, file)
-			return k3sconf.Password(string(files[file]))
+			c.tokenFiles, text = append(c.tokenFiles, file), string(files[file])
 		}
-		return k3sconf.Password(settings.Get(name))
+		c.pinsCA = c.pinsCA || k3sconf.Password(text) != strings.TrimSpace(text)
+		return k3sconf.Password(text)
 	}
 	c.token, c.agentToken = token("token"), token("agent-token")
 	for _, name := range enrollmentKeys {

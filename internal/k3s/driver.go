@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,6 +50,10 @@ type Driver struct {
 	options  Options
 	redactor *redact.Redactor
 	nodes    []*node
+	// previous is what rotations have replaced.
+	previous []clusters.PreviousK3sSecrets
+	// admin is what the client shows on each new connection.
+	admin atomic.Pointer[administrator]
 
 	mu     sync.Mutex
 	client *kube.Client
@@ -77,7 +82,7 @@ func New(c *clusters.Cluster, rendered *machineconfig.Rendered, r *redact.Redact
 	if options.Connect == nil {
 		options.Connect = kube.Connect
 	}
-	d := &Driver{cluster: c, options: options, redactor: r}
+	d := &Driver{cluster: c, options: options, redactor: r, previous: c.K3s.Previous}
 	for i, spec := range c.Nodes {
 		d.nodes = append(d.nodes, nodeOf(c, rendered, i, options.Host(spec)))
 	}

@@ -52,7 +52,7 @@ func (d *Driver) observe(ctx context.Context, nodes []*node) []*observed {
 	})
 	ours := commonCA(seen)
 	for _, o := range seen {
-		if ca := o.ca(); ca != "" && ours != "" && ca != ours {
+		if ca := bundleOf(o.ca()); ca != nil && ours != nil && !ca.overlaps(ours) {
 			o.presence, o.problem = driver.Stranger, "it belongs to a K3s cluster with another certificate authority"
 		}
 	}
@@ -102,15 +102,21 @@ func (o *observed) ca() string {
 }
 
 // commonCA picks the cluster that most servers are in. A wiped server that has founded one of
-// its own is thus a stranger, and its kubeconfig is never used.
-func commonCA(seen []*observed) string {
-	votes, common := map[string]int{}, ""
+// its own is thus a stranger, and its kubeconfig is never used. During a rotation nodes have different
+// bundles, and any two of those share an authority.
+func commonCA(seen []*observed) (common bundle) {
+	var bundles []bundle
 	// A founder is likelier to have strayed than a joiner, so a tie goes to the later server.
 	for _, o := range slices.Backward(seen) {
-		if ca := o.ca(); ca != "" && o.server() {
-			if votes[ca]++; votes[ca] > votes[common] {
-				common = ca
-			}
+		if ca := bundleOf(o.ca()); ca != nil && o.server() {
+			bundles = append(bundles, ca)
+		}
+	}
+	most := 0
+	for _, ca := range bundles {
+		votes := slices.DeleteFunc(slices.Clone(bundles), func(other bundle) bool { return !other.overlaps(ca) })
+		if len(votes) > most {
+			common, most = ca, len(votes)
 		}
 	}
 	return common
@@ -182,6 +188,10 @@ func (ob *observation) Nodes() []driver.NodeState {
 			state.Health, state.Version = healthOf(o.survey, o.survey.status), o.survey.facts.Version
 			state.Health.Problem, state.CertificateExpiry = o.survey.problem(), o.survey.earliestLeaf().end
 			state.ControlPlane = o.server()
+			if o.survey.digestBeforeTokens() != "" {
+				// All servers get their tokens in the step of the first, and only that one has the engine's mark.
+				state.FormerLive = o.survey.digestBeforeTokens
+			}
 		}
 		states[i] = state
 	}

@@ -21,6 +21,8 @@ type proposal struct {
 	checksums map[build]string
 	// removedAPIs holds the answer for each minor that a server's upgrade has asked about.
 	removedAPIs map[int][]plan.Loss
+	// rotatesTokens is true if the plan's first steps give the datastore the spec's tokens.
+	rotatesTokens bool
 }
 
 // Propose implements driver.Observation.
@@ -36,9 +38,16 @@ func (ob *observation) Propose(ctx context.Context, view driver.View) (driver.Pr
 		err := p.checkAsTheyAre(ctx)
 		return p.Proposal, err
 	}
+	r := p.findRotation()
+	if r != nil && p.proposeRescue(r) {
+		return p.Proposal, nil
+	}
 	p.warnOfUpdaters()
 	p.WarnOfHeldNodes(p.cluster)
 	p.proposeRemovals()
+	if r != nil {
+		p.proposeRotation(r)
+	}
 	for _, o := range p.present(driver.Configured) {
 		p.warnOfForeignFiles(o)
 		if err := p.proposeChange(ctx, o); err != nil {

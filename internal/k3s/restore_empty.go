@@ -30,7 +30,7 @@ const (
 )
 
 // agentTrust is what ties a node to the authorities that it has met. K3s fetches it anew at a start.
-var agentTrust = append([]string{clusterCA, "agent/client-ca.crt"}, agentLeaves...)
+var agentTrust = append([]string{clusterCA, agentClientCA}, agentLeaves...)
 
 // stamp is the time, in a form that sorts and fits in a file's name.
 func stamp() string { return time.Now().UTC().Format("20060102T150405.000Z") }
@@ -173,7 +173,7 @@ func (r *restoration) advanceHost(
 		return fmt.Errorf("write %s: %w", lastJournal, err)
 	}
 	return r.do(ctx, run, o, slices.Concat(
-		removals(openJournal), s.open.forget(), s.last.forget(), before,
+		removals(openJournal), removals(rotationFiles...), s.open.forget(), s.last.forget(), before,
 		[]host.Op{{Verb: host.MoveBack, Path: staged(lastJournal), To: lastJournal}, {Verb: host.Flush, Path: stateDir}},
 		after)...)
 }

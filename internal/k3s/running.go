@@ -31,6 +31,8 @@ func (p *proposal) pendingRestart(o *observed) (why string, behindOurBack bool) 
 	s := o.survey
 	const changed = "its files changed after it started"
 	switch {
+	case s.restarts:
+		return "", false
 	case s.open != nil && (!s.open.sent(s.status) || s.stopped()):
 		return "an interrupted run replaced its files", false
 	case s.open != nil:

@@ -51,6 +51,10 @@ type survey struct {
 	updaters []string
 	// open is the step that has begun on the host, and last the one that was seen through.
 	open, last *journal
+	// newTokens and newAuthorities are the marks of a rotation that has begun on the host.
+	newTokens, newAuthorities *rotationMark
+	// restarts is true of a host as a plan's rotation leaves it, freshly started on its files.
+	restarts bool
 }
 
 // surveyHost reads a host in two rounds. The unit and the data folder are guesses.
@@ -78,8 +82,11 @@ func surveyHost(ctx context.Context, h host.Host, unit k3sconf.Unit, dataDir str
 	if s.open, err = readJournal(s.files, openJournal); err != nil {
 		return nil, err
 	}
-	s.last, err = readJournal(s.files, lastJournal)
-	return s, err
+	var failures [3]error
+	s.last, failures[0] = readJournal(s.files, lastJournal)
+	s.newTokens, failures[1] = readRotationMark(s.files, tokensMark)
+	s.newAuthorities, failures[2] = readRotationMark(s.files, authoritiesMark)
+	return s, cmp.Or(failures[:]...)
 }
 
 func surveyPaths(dataDir string) []string {
@@ -89,12 +96,13 @@ func surveyPaths(dataDir string) []string {
 	for _, unit := range k3sconf.Units {
 		paths = append(append(paths, unit.File(), unit.DropInDir()), unit.EnvFiles()...)
 	}
-	return append(paths, updaterPaths()...)
+	return slices.Concat(paths, rotationFiles, updaterPaths())
 }
 
 func dataPaths(dataDir string) []string {
 	paths := []string{k3sconf.KubeletDir(dataDir)}
-	for _, name := range slices.Concat([]string{serverToken, serverPasswords, clusterCA}, serverLeaves, agentLeaves) {
+	secrets := []string{serverToken, serverPasswords, clusterCA, agentClientCA}
+	for _, name := range slices.Concat(secrets, bundleFiles, serverLeaves, agentLeaves) {
 		paths = append(paths, path.Join(dataDir, name))
 	}
 	return paths

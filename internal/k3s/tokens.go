@@ -18,7 +18,9 @@ import (
 // serverPasswords is where a server keeps both tokens. The datastore has a copy, which the file must match.
 const serverPasswords = "server/cred/passwd"
 
-const tokenRunbook = `"Changing the tokens" in docs/k3s-config.md`
+const tokenRunbook = `"Rotating by hand" in docs/k3s-config.md`
+
+const rotateTokens = `"gitopsctl secrets rotate CLUSTER tokens"`
 
 func joinedServers(nodes []*observed) []*observed {
 	return slices.DeleteFunc(servers(nodes), func(o *observed) bool {
@@ -50,8 +52,8 @@ func (p *proposal) tokenHolders(ctx context.Context) ([]*observed, error) {
 	return slices.DeleteFunc(all, func(o *observed) bool { return o.survey.clusterToken() != token }), nil
 }
 
-// agentPassword returns the agent token that a server last stored, which is "" if it is the server's.
-func (s *survey) agentPassword() (token string, known bool) {
+// passwords maps each user of a server's cred/passwd to its token.
+func (s *survey) passwords() map[string]string {
 	reader := csv.NewReader(bytes.NewReader(s.files[s.data(serverPasswords)]))
 	reader.FieldsPerRecord = -1
 	// A file that cannot be read tells nothing.
@@ -62,7 +64,13 @@ func (s *survey) agentPassword() (token string, known bool) {
 			passwords[record[1]] = k3sconf.Password(record[0])
 		}
 	}
-	return config{token: passwords["server"], agentToken: passwords["node"]}.ownAgentToken(), passwords["node"] != ""
+	return passwords
+}
+
+// agentPassword returns the agent token that a server last stored, which is "" if it is the server's.
+func (s *survey) agentPassword() (token string, known bool) {
+	stored := config{token: s.passwords()[serverUser], agentToken: s.passwords()[agentUser]}
+	return stored.ownAgentToken(), stored.agentToken != ""
 }
 
 func (c config) ownAgentToken() string {
@@ -91,8 +99,8 @@ func (p *proposal) checkTokens(ctx context.Context, nodes []*observed, startsOn 
 func (p *proposal) checkServerToken(o *observed, next config, holders []*observed) {
 	blocker := plan.Blocker{
 		Name: "token", Message: "the cluster's token would change",
-		Hint: `put the datastore's token in the secrets file, and apply; to change it, run "k3s token rotate ` +
-			`--new-token" with the spec's token on one server first, as ` + tokenRunbook + " describes",
+		Hint: `put the datastore's token back in the secrets file; to change it, run ` + rotateTokens + ` on that file, ` +
+			`or first run "k3s token rotate --new-token" on one server, as ` + tokenRunbook + " describes",
 	}
 	switch {
 	case len(holders) > 0 && holders[0].survey.clusterToken() != next.token:
@@ -121,7 +129,7 @@ func (p *proposal) checkAgentToken(o *observed, next config, holders []*observed
 		p.Block(plan.Blocker{
 			Name: "agent-token", Final: final,
 			Message: "a server would get an agent token that the datastore does not have, and exit at its next start",
-			Hint:    "restore the secrets file; to change the agent token, follow " + tokenRunbook,
+			Hint:    "to add, change or remove agentToken, also run " + rotateTokens + " before you commit",
 		})
 	}
 }

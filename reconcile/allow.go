@@ -38,6 +38,8 @@ var allowNames = []string{
 	"agent-token", "broken-file", "etcd-version", "firewall", "install-dir", "installer", "kernel-args", "kubeprism",
 	"overridden", "platform", "secure-boot", "system-volume", "unhealthy-member", "volume-keys",
 
+	"previous-ca", "rotation",
+
 	"checksum-mismatch", "cilium-gateway-api", "cilium-pending", "cilium-values", "cilium-version-step",
 	"gateway-api-downgrade", "manifest-refused", "other-owner", "stored-version",
 }

@@ -34,6 +34,9 @@ func newKubeconfigCommand(a *app) *cobra.Command {
 		if err == nil && readOnly {
 			_, _ = fmt.Fprintln(a.stderr, kubernetesReaderNote)
 		}
+		if err == nil {
+			a.noteRotatingContext(cluster, (*talos.Credentials).HasPreviousKubernetesCA, kubeUser(cluster, readOnly))
+		}
 		return config, err
 	}
 	command := newClientConfigCommand(a, "kubeconfig", issue)
@@ -57,6 +60,9 @@ func newTalosconfigCommand(a *app) *cobra.Command {
 		config, err := talosconfig(cluster, role, life)
 		if err == nil && role == string(talosrole.Reader) {
 			_, _ = fmt.Fprintln(a.stderr, talosReaderNote)
+		}
+		if err == nil {
+			a.noteRotatingContext(cluster, (*talos.Credentials).HasPreviousTalosCA, cluster.Name)
 		}
 		return config, err
 	}
@@ -121,6 +127,14 @@ func talosconfig(cluster *clusters.Cluster, role string, life time.Duration) ([]
 	return credentials.Talosconfig(role, life)
 }
 
+// kubeUser names a kubeconfig's user, and its context.
+func kubeUser(cluster *clusters.Cluster, readOnly bool) string {
+	if readOnly {
+		return "reader@" + cluster.Folder
+	}
+	return "admin@" + cluster.Folder
+}
+
 // kubeconfig returns a config for the cluster's endpoint.
 func kubeconfig(ctx context.Context, cluster *clusters.Cluster, life time.Duration, readOnly bool) ([]byte, error) {
 	if readOnly && life < kube.ShortestToken {
@@ -130,10 +144,10 @@ func kubeconfig(ctx context.Context, cluster *clusters.Cluster, life time.Durati
 	if err != nil {
 		return nil, err
 	}
-	name, user := cluster.Folder, "admin@"+cluster.Folder
+	name, user := cluster.Folder, kubeUser(cluster, readOnly)
 	login := &clientcmdapi.AuthInfo{ClientCertificateData: certificate, ClientKeyData: key}
 	if readOnly {
-		user, login = "reader@"+cluster.Folder, &clientcmdapi.AuthInfo{}
+		login = &clientcmdapi.AuthInfo{}
 		err := use(cluster, func(r *reconcile.Reconciler) (err error) {
 			login.Token, err = r.ReaderToken(ctx, life)
 			return err
@@ -142,14 +156,53 @@ func kubeconfig(ctx context.Context, cluster *clusters.Cluster, life time.Durati
 			return nil, err
 		}
 	}
-	return clientcmd.Write(clientcmdapi.Config{
+	config := clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{
 			name: {Server: cluster.Kubernetes.Endpoint, CertificateAuthorityData: ca},
 		},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: login},
 		Contexts:       map[string]*clientcmdapi.Context{user: {Cluster: name, AuthInfo: user}},
 		CurrentContext: user,
-	})
+	}
+	if err := addRotatingContext(&config, cluster, life); err != nil {
+		return nil, err
+	}
+	return clientcmd.Write(config)
+}
+
+// addRotatingContext gives a Talos cluster's kubeconfig a way in while its API servers may have a previous CA.
+func addRotatingContext(config *clientcmdapi.Config, cluster *clusters.Cluster, life time.Duration) error {
+	if cluster.Talos == nil {
+		return nil
+	}
+	credentials, err := talos.NewCredentials(cluster)
+	if err != nil || !credentials.HasPreviousKubernetesCA() {
+		return err
+	}
+	ca, certificate, key, err := credentials.RotatingKubernetesAdmin(life)
+	if err != nil {
+		return err
+	}
+	current := config.Contexts[config.CurrentContext]
+	name, user := current.Cluster+talos.RotatingSuffix, current.AuthInfo
+	if config.AuthInfos[user].Token == "" {
+		user += talos.RotatingSuffix
+		config.AuthInfos[user] = &clientcmdapi.AuthInfo{ClientCertificateData: certificate, ClientKeyData: key}
+	}
+	config.Clusters[name] = &clientcmdapi.Cluster{Server: cluster.Kubernetes.Endpoint, CertificateAuthorityData: ca}
+	config.Contexts[config.CurrentContext+talos.RotatingSuffix] = &clientcmdapi.Context{Cluster: name, AuthInfo: user}
+	return nil
+}
+
+// noteRotatingContext tells of a config's second context, which it has for as long as "previous" holds such a CA.
+func (a *app) noteRotatingContext(cluster *clusters.Cluster, has func(*talos.Credentials) bool, context string) {
+	if cluster.Talos == nil {
+		return
+	}
+	if credentials, err := talos.NewCredentials(cluster); err == nil && has(credentials) {
+		_, _ = fmt.Fprintf(a.stderr, "The secrets file holds a previous CA. Until its rotation is applied, pass "+
+			"\"--context %s\", which trusts the old CA too.\n", context+talos.RotatingSuffix)
+	}
 }
 
 func administrator(

@@ -45,6 +45,7 @@ func Assume(
 			return nil, err
 		}
 	}
+	o.rotation = o.rotationFrom(assumePrevious(base, head))
 	for i, n := range o.nodes {
 		r := &reading{node: n, wanted: n.rendered, state: driver.NodeState{Name: n.Name, Presence: driver.Blank}}
 		if former := formers[i]; former != nil {

@@ -5,6 +5,7 @@ import (
 	stdx509 "crypto/x509"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/siderolabs/crypto/x509"
@@ -28,7 +29,13 @@ const (
 type Credentials struct {
 	cluster *clusters.Cluster
 	certs   *secrets.Certs
+
+	talos, kubernetes generations
 }
+
+// RotatingSuffix ends the name of a client config's second context, which gets in before and during a rotation.
+// It also trusts whoever holds a previous CA, so it is never the current one.
+const RotatingSuffix = "-rotating"
 
 // NewCredentials reads the cluster's bundle.
 func NewCredentials(cluster *clusters.Cluster) (*Credentials, error) {
@@ -41,7 +48,13 @@ func NewCredentials(cluster *clusters.Cluster) (*Credentials, error) {
 	if _, err := x509.NewCertificateAuthorityFromCertificateAndKey(bundle.Certs.OS); err != nil {
 		return nil, errors.New("certs.os in talos.secrets is not a certificate with its key")
 	}
-	return &Credentials{cluster: cluster, certs: bundle.Certs}, nil
+	c := &Credentials{cluster: cluster, certs: bundle.Certs}
+	c.talos.current, c.kubernetes.current = c.certs.OS, c.certs.K8s
+	for _, previous := range cluster.Talos.Previous {
+		c.talos.add(previous.TalosCA)
+		c.kubernetes.add(previous.KubernetesCA)
+	}
+	return c, nil
 }
 
 // Key is a secret that stays the same however the bundle's file is written.
@@ -55,24 +68,61 @@ func (c *Credentials) Talosconfig(roleName string, life time.Duration) ([]byte, 
 	if len(unknown) > 0 || len(roles.Strings()) == 0 {
 		return nil, fmt.Errorf("unknown role %q: use os:admin, os:operator, os:reader or os:etcd:backup", roleName)
 	}
-	pair, err := c.talosClient(roles, life)
-	if err != nil {
-		return nil, err
-	}
 	var endpoints []string
 	for _, n := range c.cluster.Nodes {
 		if n.Role == clusters.ControlPlane && n.State != clusters.Absent {
 			endpoints = append(endpoints, n.Address)
 		}
 	}
-	return clientconfig.NewConfig(c.cluster.Name, endpoints, c.certs.OS.Crt, pair).Bytes()
+	issue := func(name string, ring keyring) (*clientconfig.Config, error) {
+		pair, err := ring.talosClient(roles, life)
+		if err != nil {
+			return nil, err
+		}
+		return clientconfig.NewConfig(name, endpoints, ring.roots, pair), nil
+	}
+	config, err := issue(c.cluster.Name, only(c.certs.OS))
+	if err != nil {
+		return nil, err
+	}
+	if c.HasPreviousTalosCA() {
+		rotating, err := issue(c.cluster.Name+RotatingSuffix, c.talos.inAnyPhase())
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(config.Contexts, rotating.Contexts)
+	}
+	return config.Bytes()
 }
+
+// HasPreviousTalosCA reports whether nodes may still have a Talos CA that a rotation has replaced.
+func (c *Credentials) HasPreviousTalosCA() bool { return len(c.talos.previous) > 0 }
+
+// HasPreviousKubernetesCA is the same for the Kubernetes CA.
+func (c *Credentials) HasPreviousKubernetesCA() bool { return len(c.kubernetes.previous) > 0 }
 
 // KubernetesAdmin returns the Kubernetes CA and an administrator's certificate and key, as PEM.
 func (c *Credentials) KubernetesAdmin(life time.Duration) (ca, certificate, key []byte, err error) {
-	authority, err := x509.NewCertificateAuthorityFromCertificateAndKey(c.certs.K8s)
+	return only(c.certs.K8s).kubernetesLogin(life)
+}
+
+// RotatingKubernetesAdmin is KubernetesAdmin for the context that ends in [RotatingSuffix].
+func (c *Credentials) RotatingKubernetesAdmin(life time.Duration) (ca, certificate, key []byte, err error) {
+	return c.kubernetes.inAnyPhase().kubernetesLogin(life)
+}
+
+func (k keyring) kubernetesLogin(life time.Duration) (ca, certificate, key []byte, err error) {
+	pair, err := k.kubernetesClient(life)
 	if err != nil {
-		return nil, nil, nil, errors.New("certs.k8s in talos.secrets is not a certificate with its key")
+		return nil, nil, nil, err
+	}
+	return k.roots, pair.Crt, pair.Key, nil
+}
+
+func (k keyring) kubernetesClient(life time.Duration) (*keyPair, error) {
+	authority, err := x509.NewCertificateAuthorityFromCertificateAndKey(k.issuer)
+	if err != nil {
+		return nil, errors.New("certs.k8s in talos.secrets is not a certificate with its key")
 	}
 	now := time.Now()
 	pair, err := x509.NewKeyPair(authority,
@@ -84,44 +134,36 @@ func (c *Credentials) KubernetesAdmin(life time.Duration) (ca, certificate, key 
 		x509.ExtKeyUsage([]stdx509.ExtKeyUsage{stdx509.ExtKeyUsageClientAuth}),
 	)
 	if err != nil {
-		return nil, nil, nil, fmt.Errorf("sign a Kubernetes certificate: %w", err)
+		return nil, fmt.Errorf("sign a Kubernetes certificate: %w", err)
 	}
-	return c.certs.K8s.Crt, pair.CrtPEM, pair.KeyPEM, nil
+	chain, err := k.vouchFor(pair.CrtPEM, life)
+	return &keyPair{Crt: chain, Key: pair.KeyPEM}, err
 }
 
-func (c *Credentials) talosClient(roles role.Set, life time.Duration) (*x509.PEMEncodedCertificateAndKey, error) {
-	pair, err := secrets.NewAdminCertificateAndKey(time.Now().Add(-backdating), c.certs.OS, roles, backdating+life)
+func (k keyring) talosClient(roles role.Set, life time.Duration) (*keyPair, error) {
+	pair, err := secrets.NewAdminCertificateAndKey(time.Now().Add(-backdating), k.issuer, roles, backdating+life)
 	if err != nil {
 		return nil, fmt.Errorf("sign a Talos certificate: %w", err)
 	}
-	return pair, nil
+	pair.Crt, err = k.vouchFor(pair.Crt, life)
+	return pair, err
 }
 
 // memberTLS trusts only this cluster's nodes, and signs a new certificate for each connection.
-func (c *Credentials) memberTLS() *tls.Config {
+func (k keyring) memberTLS() *tls.Config {
 	roots := stdx509.NewCertPool()
-	roots.AppendCertsFromPEM(c.certs.OS.Crt)
+	roots.AppendCertsFromPEM(k.roots)
 	return &tls.Config{
 		RootCAs:    roots,
 		MinVersion: tls.VersionTLS12,
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			pair, err := c.talosClient(role.MakeSet(role.Admin), certificateLife)
-			if err != nil {
-				return nil, err
-			}
-			certificate, err := tls.X509KeyPair(pair.Crt, pair.Key)
-			return &certificate, err
+			return forTLS(k.talosClient(role.MakeSet(role.Admin), certificateLife))
 		},
 	}
 }
 
-func (c *Credentials) kubernetesCertificate() (*tls.Certificate, error) {
-	_, crt, key, err := c.KubernetesAdmin(certificateLife)
-	if err != nil {
-		return nil, err
-	}
-	certificate, err := tls.X509KeyPair(crt, key)
-	return &certificate, err
+func (k keyring) kubernetesCertificate() (*tls.Certificate, error) {
+	return forTLS(k.kubernetesClient(certificateLife))
 }
 
 // expiry returns when each of the bundle's authorities ends.

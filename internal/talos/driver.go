@@ -22,12 +22,15 @@ import (
 type Driver struct {
 	cluster     *clusters.Cluster
 	credentials *Credentials
-	trust       *tls.Config
-	network     Network
-	kube        *kube.Client
-	downloads   *download.Client
-	redactor    *redact.Redactor
-	nodes       []*node
+	// trust and kube get in at a node in any phase of a rotation.
+	trust *tls.Config
+	kube  *kube.Client
+	pins
+	rotation
+	network   Network
+	downloads *download.Client
+	redactor  *redact.Redactor
+	nodes     []*node
 }
 
 var _ driver.Distribution = (*Driver)(nil)
@@ -42,15 +45,23 @@ func Open(
 		return nil, err
 	}
 	d := &Driver{
-		cluster: c, credentials: credentials, trust: credentials.memberTLS(),
+		cluster: c, credentials: credentials, trust: credentials.talos.inAnyPhase().memberTLS(),
 		network: network, downloads: downloads, redactor: redactor,
 	}
 	if err := d.addNodes(rendered); err != nil {
 		return nil, err
 	}
+	d.rotation = d.rotationFrom(previousOf(c))
+	if d.kube, err = d.connect(credentials.kubernetes.inAnyPhase()); err != nil {
+		return nil, err
+	}
+	return d, d.preparePins()
+}
+
+// connect returns a client for the Kubernetes API, and sends nothing.
+func (d *Driver) connect(ring keyring) (*kube.Client, error) {
 	access := kube.Access{
-		Servers: []string{c.Kubernetes.Endpoint},
-		CA:      credentials.certs.K8s.Crt, Certificate: credentials.kubernetesCertificate,
+		Servers: []string{d.cluster.Kubernetes.Endpoint}, CA: ring.roots, Certificate: ring.kubernetesCertificate,
 	}
 	for _, n := range d.controlPlanes() {
 		access.Servers = append(access.Servers, n.apiServer(n.Address))
@@ -58,8 +69,7 @@ func Open(
 			access.Servers = append(access.Servers, n.apiServer(n.PreviousAddress))
 		}
 	}
-	d.kube, err = network.Kubernetes(access)
-	return d, err
+	return d.network.Kubernetes(access)
 }
 
 // addNodes takes the rendered configs, which are in the order of the spec's nodes.
@@ -81,7 +91,10 @@ func (d *Driver) Key() []byte {
 }
 
 // Kubernetes implements driver.Distribution.
-func (d *Driver) Kubernetes(context.Context) (*kube.Client, error) {
+func (d *Driver) Kubernetes(ctx context.Context) (*kube.Client, error) {
+	if d.hasLeftPreviousKubernetesCAs(ctx) {
+		return d.pinnedKube, nil
+	}
 	return d.kube, nil
 }
 
@@ -91,6 +104,7 @@ func (d *Driver) Close() error {
 		n.disconnect(nil)
 	}
 	d.kube.Close()
+	d.pinnedKube.Close()
 	return nil
 }
 

@@ -96,7 +96,8 @@ func (n *node) probe(ctx context.Context, address string, callErr error) (driver
 	}
 	_, err := leaf.Verify(x509.VerifyOptions{Roots: n.driver.trust.RootCAs, CurrentTime: leaf.NotBefore})
 	if _, foreign := errors.AsType[x509.UnknownAuthorityError](err); foreign {
-		return driver.Stranger, "its certificate is not from the CA in talos.secrets"
+		return driver.Stranger, "its certificate is not from the CA in talos.secrets; " +
+			"if a commit has reverted a rotation that had begun, bring the rotation back"
 	}
 	if _, misnamed := errors.AsType[x509.HostnameError](rejected.Err); misnamed {
 		return driver.Unreachable, fmt.Sprintf("its certificate does not name %s; "+

@@ -38,6 +38,8 @@ type reading struct {
 	booted     release
 	extensions []string
 	startup    startup
+	// showsPreviousCA is true when its config issues from the spec's Talos CA, and its certificate is from another.
+	showsPreviousCA bool
 	// assumed is set offline only.
 	assumed assumed
 }
@@ -128,10 +130,11 @@ func (n *node) observeAt(ctx context.Context, address string) *reading {
 		n.mu.Lock()
 		n.seen = name
 		n.mu.Unlock()
-		// Each takes several round trips, and neither needs the other.
+		// Each takes several round trips, and none needs another.
 		var reads parallel.Group
 		reads.Go(func() { r.setConfigured(n.health(ctx, true)) })
 		reads.Go(func() { r.startup = n.readStartup(ctx) })
+		reads.Go(func() { r.showsPreviousCA = r.pinOnceIssuing(ctx) })
 		reads.Wait()
 	}
 	r.state.KubeName = n.kubeName()

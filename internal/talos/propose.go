@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
@@ -25,17 +26,20 @@ type planner struct {
 	stale []*reading
 	// foundersInstall is what the bootstrap records of the enrollments around it.
 	foundersInstall map[string]string
+	// proved is true for a CA, by its path, once this plan's run has got in with it everywhere.
+	proved sync.Map
 }
 
 // Propose implements driver.Proposer.
 func (o *observation) Propose(ctx context.Context, view driver.View) (driver.Proposal, error) {
 	p := &planner{observation: o, view: view, foundersInstall: map[string]string{}}
-	p.Converged = func(name string) driver.Probe { return o.node(name).converged }
+	p.Converged = func(name string) driver.Probe { return o.node(name).settled }
 	if !view.Offline {
 		p.CertificateExpiry = o.credentials.expiry()
 	}
 	if len(view.Reboot) > 0 {
 		p.reboots()
+		p.checkRebootedTokens()
 		return p.Proposal, nil
 	}
 
@@ -58,6 +62,9 @@ func (o *observation) Propose(ctx context.Context, view driver.View) (driver.Pro
 	}
 	for _, r := range p.joiningControlPlanes() {
 		p.checkJoiningEtcd(ctx, r)
+	}
+	if err := p.completeRotation(ctx); err != nil {
+		return p.Proposal, err
 	}
 	p.checkSpread()
 	p.WarnOfHeldNodes(p.cluster)

@@ -42,9 +42,10 @@ func (n *node) useRelay(relay *node) {
 // dial connects to the node at an address: through a relay, or directly for nil.
 func (d *Driver) dial(address string, relay *node) (*client.Client, func(), error) {
 	if relay == nil {
-		return d.network.Dial(address, d.trust)
+		return d.network.Dial(address, d.trustAt(address))
 	}
-	return d.network.DialThrough(relay.address(), hostOf(address), d.trust)
+	at := relay.address()
+	return d.network.DialThrough(at, hostOf(address), d.trustAt(at))
 }
 
 // findWay looks for a way to a worker, the direct one first. If there is none, the node keeps the way that it had.

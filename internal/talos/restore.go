@@ -80,6 +80,7 @@ func (o *observation) ProposeRestore(
 	x.planRejoin(disks)
 	x.planWorkers(ctx)
 	x.planNodes()
+	x.checkRestoreInRotation()
 	return x.Proposal, nil
 }
 

@@ -83,7 +83,9 @@ func (r *route) take(l leg) error {
 		return nil
 	}
 	diff := r.diffTo(to.config)
-	r.report(diff, to)
+	if l.action != plan.Rotate {
+		r.report(diff, to)
+	}
 	dropsKeysOf := r.at.config.parsed.DropsKeysOf(to.config.parsed)
 	rebootsFirst := r.mayLackKeysOf(dropsKeysOf)
 	if rebootsFirst {

@@ -40,6 +40,9 @@ func (p *planner) reconcile(ctx context.Context, r *reading) error {
 	p.warnOfMissingArgs(r, upgrades)
 	p.checkVolumeKeys(ctx, r)
 	p.checkSystemVolumes(r)
+	if err := route.rotate(); err != nil {
+		return err
+	}
 	route.rebootIfStale()
 	if p.upgradesTalosLast(r, wanted.release) {
 		if err := route.moveKubernetes(nil); err != nil {

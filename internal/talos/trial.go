@@ -65,6 +65,7 @@ func (c *change) survives(ctx context.Context, run driver.Run, timeout time.Dura
 		// A firewall lets an open connection live on.
 		c.disconnect(nil)
 		c.driver.kube.Close()
+		c.driver.pinnedKube.Close()
 		c.findWay(ctx)
 		awaiting := ""
 		if now, err := c.now(ctx); err != nil {

@@ -37,6 +37,7 @@ type launch struct {
 	version, files, secrets string
 	// providers and issuer are the API server's. The first has a line for each way to read a Secret.
 	providers, issuer string
+	trust             kubernetesTrust
 	crashes           bool
 }
 
@@ -68,8 +69,9 @@ func (n *Node) configureComponents(c *machineConfig) {
 		spec.TypedSpec().Args = append(spec.TypedSpec().Args, "--node-ip="+subnet)
 	}
 	wanted := launch{image: image, crashes: badFlags(settings.ExtraArgs(), nil)}
+	wanted.secrets, wanted.trust = n.publishKubeletSecrets(c), c.kubernetesTrust()
 	if n.image.minor >= 14 {
-		spec.TypedSpec().Config, wanted.secrets = c.kubeletFile(), n.publishKubeletSecrets(c)
+		spec.TypedSpec().Config = c.kubeletFile()
 		if providers := settings.CredentialProviderConfig(); len(providers) > 0 {
 			spec.TypedSpec().CredentialProviderConfig = providers
 		}
@@ -91,8 +93,11 @@ func (n *Node) configureStaticPods(c *machineConfig) {
 			settings.AuthorizationConfigConfig, placer.Config())
 	}
 	files.TypedSpec().Ready = true
+	trust := c.kubernetesTrust()
 	secrets := k8s.NewSecretsStatus(k8s.ControlPlaneNamespaceName, k8s.StaticPodSecretsStaticPodID)
-	*secrets.TypedSpec() = k8s.SecretsStatusSpec{Ready: true, Version: checksum(cluster.CertSANs())}
+	*secrets.TypedSpec() = k8s.SecretsStatusSpec{
+		Ready: true, Version: checksum(cluster.CertSANs(), trust.issuer, trust.accepted, trust.token),
+	}
 	minor, exits := n.image.minor, false
 	managerArgs := map[string][]string{}
 	if minor >= 14 {
@@ -116,7 +121,7 @@ func (n *Node) configureStaticPods(c *machineConfig) {
 	}
 	n.want(apiServer, serverConfig, launch{
 		image: serverConfig.TypedSpec().Image, files: files.TypedSpec().Version, secrets: secrets.TypedSpec().Version,
-		providers: strings.Join(c.providers(), "\n"), issuer: c.tokenIssuer(),
+		providers: strings.Join(c.providers(), "\n"), issuer: c.tokenIssuer(), trust: trust,
 		crashes: exits || badFlags(server.ExtraArgs(), n.site.APIServerFlags),
 	})
 
@@ -219,11 +224,14 @@ func (n *Node) convergeComponents() {
 	if port := b.active.Cluster().LocalAPIServerPort(); n.podReady(apiServer) && n.admits(uint16(port)) {
 		address = net.JoinHostPort(n.host(), strconv.Itoa(port))
 	}
+	if address != "" {
+		cluster.SetTrust(n.name, b.components[apiServer].current.trust.ofServer())
+		n.announce()
+	}
 	cluster.SetAPIServer(n.name, address)
 
-	if agent.works() && n.reachesAPI() {
+	if agent.works() && n.reachesAPI() && n.kubeletGetsIn(agent.current.trust) {
 		cluster.SetKubelet(n.name, n.describeKubelet())
-		n.signed = n.signed || len(cluster.Serving()) > 0
 	} else {
 		cluster.StopKubelet(n.name)
 	}

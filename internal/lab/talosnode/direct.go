@@ -25,8 +25,8 @@ import (
 // Interceptor decides whether a call arrives, by calling send, and what its sender hears.
 type Interceptor func(write bool, send func() error) error
 
-// Dial returns an administrator's client whose calls go straight into the machine, with no
-// socket. It checks the machine's certificate as TLS would. It cannot watch.
+// Dial returns a client whose calls go straight into the machine, with no socket.
+// Both sides' certificates are checked as TLS would. It cannot watch.
 func (n *Node) Dial(trust *tls.Config, intercept Interceptor) *client.Client {
 	return (&directConn{node: n, trust: trust, intercept: intercept}).client()
 }
@@ -49,30 +49,47 @@ func (c *directConn) client() *client.Client {
 func (n *Node) Handshake(trust *tls.Config) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.verify(trust)
+	_, err := n.verify(trust)
+	return err
 }
 
-func (n *Node) verify(trust *tls.Config) error {
+// verify is the client's half of a handshake, which in TLS 1.3 ends before the server has judged the client.
+func (n *Node) verify(trust *tls.Config) (server *tls.Config, err error) {
 	if n.boot == nil || !n.boot.certified {
-		return errors.New("connection refused")
+		return nil, errors.New("connection refused")
 	}
-	config, err := n.handshake()
-	if err != nil {
-		return err
+	if server, err = n.handshake(); err != nil {
+		return nil, err
 	}
-	chain := []*x509.Certificate{config.Certificates[0].Leaf}
-	switch {
-	case !trust.InsecureSkipVerify && n.boot.trusted != trust.RootCAs:
+	chain := []*x509.Certificate{server.Certificates[0].Leaf}
+	if _, known := n.boot.admitted[admission{trust, server}]; !known && !trust.InsecureSkipVerify {
 		if _, err := chain[0].Verify(x509.VerifyOptions{Roots: trust.RootCAs}); err != nil {
-			return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
+			return nil, &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
 		}
-		n.boot.trusted = trust.RootCAs
-	case config.ClientCAs != nil && trust.GetClientCertificate == nil:
-		return errors.New("tls: certificate required")
-	case trust.VerifyConnection != nil:
-		return trust.VerifyConnection(tls.ConnectionState{PeerCertificates: chain})
 	}
-	return nil
+	if trust.VerifyConnection != nil {
+		err = trust.VerifyConnection(tls.ConnectionState{PeerCertificates: chain})
+	}
+	return server, err
+}
+
+// open is both halves of a handshake, and returns the client's roles.
+func (n *Node) open(trust *tls.Config) (role.Set, error) {
+	server, err := n.verify(trust)
+	if err != nil {
+		return role.Set{}, err
+	}
+	roles, known := n.boot.admitted[admission{trust, server}]
+	if known {
+		return roles, nil
+	}
+	if roles, err = admit(trust, server); err == nil {
+		if n.boot.admitted == nil {
+			n.boot.admitted = map[admission]role.Set{}
+		}
+		n.boot.admitted[admission{trust, server}] = roles
+	}
+	return roles, err
 }
 
 type directConn struct {
@@ -81,7 +98,8 @@ type directConn struct {
 	trust     *tls.Config
 	intercept Interceptor
 	// boot is the one that the connection is open to, guarded by the machine's lock.
-	boot *boot
+	boot  *boot
+	roles role.Set
 }
 
 // connect reconnects after a reboot, as gRPC does.
@@ -90,18 +108,14 @@ func (c *directConn) connect() (role.Set, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if c.boot == nil || c.boot != n.boot {
-		if err := n.verify(c.trust); err != nil {
+		roles, err := n.open(c.trust)
+		if err != nil {
 			return role.Set{}, status.Error(codes.Unavailable, "connection error: "+err.Error())
 		}
-		c.boot = n.boot
+		c.boot, c.roles = n.boot, roles
 	}
-	if c.boot.active == nil {
-		return readers, nil
-	}
-	return administrators, nil
+	return c.roles, nil
 }
-
-var readers, administrators = role.MakeSet(role.Reader), role.MakeSet(role.Admin)
 
 func (c *directConn) call(ctx context.Context, fullMethod string, handle func(context.Context) error) error {
 	return c.intercept(slices.Contains(writeMethods, path.Base(fullMethod)), func() error {

@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// This file says what Talos 1.14 feeds the kubelet and the static pods, and so which change restarts them.
+// This file says what Talos feeds the kubelet and, in 1.14, the static pods, and so which change restarts them.
 
 // describesKubelet is false for a valid config from which no kubelet is set up.
 func (c *machineConfig) describesKubelet() bool {

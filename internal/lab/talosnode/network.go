@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/config"
+	"github.com/siderolabs/talos/pkg/machinery/role"
 
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 )
@@ -97,8 +98,13 @@ type connectivity struct {
 	// clientCAs came with the API's certificate, which was asked for under the config certifiedFor.
 	clientCAs    [][]byte
 	certifiedFor *machineConfig
-	etcd         etcdProcess
-	etcdPeer     etcdPeer
+	// asking is the config for which the next certificate is on its way, and asked the one for which it is due.
+	asking, asked *machineConfig
+	admitted      map[admission]role.Set
+	// soughtToken is the bootstrap token that the kubelet tries, and foundToken the one that has worked.
+	soughtToken, foundToken string
+	etcd                    etcdProcess
+	etcdPeer                etcdPeer
 }
 
 // asPeer returns what the others know of a configured machine that is on the network.
@@ -106,6 +112,7 @@ func (n *Node) asPeer() peer {
 	return peer{
 		node: n, config: n.boot.active, name: n.name, host: n.host(), version: n.image.version,
 		boot: n.boot, filter: n.filter(), certified: n.boot.certified, etcd: n.boot.etcdPeer,
+		api: n.boot.apiTrust(), kubernetesIssuer: orZero(n.boot.components[apiServer]).current.trust.issuer,
 	}
 }
 
@@ -118,9 +125,7 @@ func (n *Node) reachesAPI() bool {
 	for _, p := range n.site.allPeers() {
 		if p.config.controlPlane() {
 			found = true
-			issuer := orZero(p.config.kubernetesCA().Issuing).Cert
-			trusted := n.image.minor < 14 || slices.Contains(n.boot.active.kubernetesCA().Accepted, issuer)
-			reaches = trusted && n.site.connect(self, p, uint16(p.config.Cluster().LocalAPIServerPort())) || reaches
+			reaches = n.site.connect(self, p, uint16(p.config.Cluster().LocalAPIServerPort())) || reaches
 		}
 	}
 	return reaches || !found

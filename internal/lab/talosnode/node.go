@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"sync"
 	"time"
@@ -92,8 +91,6 @@ type boot struct {
 	certified bool
 	signer    sim.KeyPair
 	tls       *tls.Config
-	// trusted has verified the certificate before, which a client without a socket need not repeat.
-	trusted   *x509.CertPool
 	listeners map[string]*sim.Listener
 
 	// started is true once services may start.

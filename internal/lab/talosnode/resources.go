@@ -47,7 +47,7 @@ var definitions = func() map[resource.Type]meta.ResourceDefinitionSpec {
 		&network.HostnameStatus{}, &network.AddressStatus{}, &network.LinkStatus{}, &network.NodeAddress{},
 		&k8s.Nodename{}, &k8s.Manifest{}, &k8s.ManifestStatus{}, &k8s.KubeletSpec{}, &k8s.ConfigStatus{},
 		&k8s.SecretsStatus{}, &runtime.PlatformMetadata{}, &runtime.KernelCmdline{},
-		&block.VolumeStatus{}, &files.EtcFileStatus{}, &secrets.Kubelet{}, &runtime.MetaKey{},
+		&block.VolumeStatus{}, &files.EtcFileStatus{}, &secrets.Kubelet{}, &secrets.API{}, &runtime.MetaKey{},
 		&k8s.APIServerConfig{}, &k8s.ControllerManagerConfig{}, &k8s.SchedulerConfig{},
 	} {
 		byType[kind.ResourceDefinition().Type] = kind.ResourceDefinition()

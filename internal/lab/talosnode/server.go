@@ -168,8 +168,9 @@ func (n *Node) route(targets []string) (*Node, error) {
 	if !n.online() {
 		return nil, errUnreachable
 	}
-	for _, p := range n.site.peersOf(n.boot.active) {
-		if (target == p.host || target == p.name) && p.certified && n.site.connect(n.asPeer(), p, apiPort) {
+	for _, p := range n.site.allPeers() {
+		if (target == p.host || target == p.name) && p.certified && n.boot.forwardsTo(p.api) &&
+			n.site.connect(n.asPeer(), p, apiPort) {
 			return p.node, nil
 		}
 	}

@@ -6,7 +6,6 @@
 package talosnode
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"maps"
@@ -60,7 +59,10 @@ type peer struct {
 	boot      *boot
 	filter    *filter
 	certified bool
-	etcd      etcdPeer
+	api       apiTrust
+	// kubernetesIssuer is the CA that its static pods have started with.
+	kubernetesIssuer string
+	etcd             etcdPeer
 }
 
 // announce sets what the others know of a machine; the zero peer is for nothing.
@@ -89,9 +91,9 @@ func (s *Site) allPeers() []peer {
 	return slices.SortedFunc(maps.Values(s.peers), func(a, b peer) int { return strings.Compare(a.name, b.name) })
 }
 
-// peersOf returns the machines that share a config's Talos CA, by name.
+// peersOf returns the machines that share a config's cluster ID, by name.
 func (s *Site) peersOf(config *machineConfig) []peer {
 	return slices.DeleteFunc(s.allPeers(), func(p peer) bool {
-		return !bytes.Equal(p.config.ca().Cert, config.ca().Cert)
+		return p.config.Cluster().ID() != config.Cluster().ID()
 	})
 }

@@ -70,7 +70,7 @@ var table = []Row{
 	{Path: "cluster.aggregatorCA", Secret: Whole, Guard: caGuard, From: fromBundle},
 	{Path: "cluster.serviceAccount", Secret: Whole, Guard: caGuard, From: fromBundle},
 	{Path: "cluster.etcd.ca", Secret: Whole, Guard: caGuard, From: fromBundle},
-	{Path: "machine.token", Secret: Whole, Guard: tokenGuard, From: fromBundle},
+	{Path: "machine.token", Rules: Rules{LiveSince: 14}, Secret: Whole, Guard: tokenGuard, From: fromBundle},
 	{Path: "cluster.token", Secret: Whole, Guard: tokenGuard, From: fromBundle},
 	{Path: "cluster.id", Secret: Whole, Guard: tokenGuard, From: fromBundle},
 	{Path: "cluster.secret", Secret: Whole, Guard: tokenGuard, From: fromBundle},
@@ -317,11 +317,13 @@ var (
 
 	caGuard = &Guard{
 		Blocker: "ca", Secret: true,
-		Hint: "restore the secrets bundle; to rotate a CA, run talosctl rotate-ca and then update the bundle",
+		Hint: `restore the secrets bundle, with any rotation that had begun; "gitopsctl secrets rotate" ` +
+			"replaces the Talos CA or the Kubernetes CA",
 	}
 	tokenGuard = &Guard{
 		Blocker: "token", Secret: true,
-		Hint: "restore the secrets bundle; nodes with different tokens cannot join or find each other",
+		Hint: "restore the secrets bundle, with any rotation that had begun: nodes with different tokens cannot " +
+			`join or find each other; "gitopsctl secrets rotate" replaces the two tokens`,
 	}
 	// StorageKeyGuard also guards each of a config's StorageKeys.
 	StorageKeyGuard = &Guard{

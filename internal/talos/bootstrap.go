@@ -36,7 +36,7 @@ func (p *planner) planBootstrap(ctx context.Context) bool {
 		blank := slices.ContainsFunc(p.readings, func(r *reading) bool { return r.state.Presence == driver.Blank })
 		if blank || p.view.Bootstrap {
 			p.forbid(nil, "etcd-data", fmt.Sprintf("etcd does not answer, and no new cluster is founded: %v", doubt),
-				"bring the existing control planes back, or take them out of the spec if they are gone for good")
+				"bring the existing control planes back; if too many are gone for good, run gitopsctl restore")
 		}
 		return false
 	}

@@ -70,11 +70,11 @@ func (o *observation) ProposeRestore(
 	// A blank control plane joins whatever etcd it finds, so it gets its config only once no old one is left.
 	if !restored {
 		x.planEnrollments(ctx, x.withPresence(driver.Blank))
+	}
+	if !restored || x.Stage < driver.RestoreLoaded {
 		x.planLoad(disks)
-	} else {
-		if x.Stage < driver.RestoreLoaded {
-			x.planLoad(disks)
-		}
+	}
+	if restored {
 		x.planEnrollments(ctx, x.withPresence(driver.Blank))
 	}
 	x.planRejoin(disks)
@@ -190,6 +190,10 @@ func (x *restorer) checkPlane(r *reading) {
 			"choose another snapshot, or give the control planes the Talos that they had when it was taken")
 	}
 	if r.state.Presence != driver.Configured {
+		// Later on, the Nodes are the snapshot's, and Ready whatever has become of their machines.
+		if x.Stage == driver.RestoreBegun {
+			x.checkNotRunningElsewhere(r)
+		}
 		return
 	}
 	// What the spec itself cannot read, CheckSnapshot has reported.
@@ -213,7 +217,7 @@ func (x *restorer) sortData(ctx context.Context, disks []etcdDisk) (old []etcdDi
 		}
 		return mayHold
 	}
-	wasAway := func(d etcdDisk) bool { return d.holds && x.notes[d.Name].EmptiedFor != x.Snapshot.Name }
+	wasAway := func(d etcdDisk) bool { return d.holds && !x.wasEmptied(d.Name) }
 	if x.Stage == driver.RestoreBegun || x.Stage == driver.RestoreEmptied && slices.ContainsFunc(disks, wasAway) {
 		// Those that were away may have made a quorum again, and the founder may have joined them.
 		return everything(), false
@@ -227,40 +231,37 @@ func (x *restorer) sortData(ctx context.Context, disks []etcdDisk) (old []etcdDi
 		return nil, starts && x.Stage == driver.RestoreLoaded
 	case len(holders) == 1 && holders[0].Name == x.Founder && holders[0].halfWritten():
 		return holders, false
-	case !slices.ContainsFunc(holders, func(d etcdDisk) bool { return !wasAway(d) }):
-		return everything(), false
 	}
 	if members := x.restoredMembers(ctx); members != nil {
 		return where(func(d etcdDisk) bool { return d.holds && !members[d.Name] }), true
 	}
-	if slices.ContainsFunc(mayHold, func(d etcdDisk) bool { return !running(d.service) }) || !x.missesAVoter(disks) {
+	// Waiting brings a leader only while some member has yet to start, or if none is missing.
+	starting := slices.ContainsFunc(mayHold, func(d etcdDisk) bool { return !running(d.service) })
+	restoredHolders := len(holders) - len(where(wasAway))
+	if restoredHolders > 0 && (starting || restoredHolders == len(x.controlPlanes())) {
 		return nil, true
 	}
-	x.block(nil, "etcd-data", "the snapshot was restored, and etcd has lost its quorum again since",
+	x.block(nil, "etcd-data", "the snapshot was restored, and the etcd that came of it has no quorum",
 		"bring the missing control plane back; going ahead saves what is there, wipes it, and restores once more")
 	return everything(), false
 }
 
-// missesAVoter reports whether a control plane is gone or has lost its data, so that waiting may bring no leader.
-func (x *restorer) missesAVoter(disks []etcdDisk) bool {
-	holders := 0
-	for _, d := range disks {
-		if d.holds {
-			holders++
-		}
-	}
-	return holders < len(x.controlPlanes())
+// wasEmptied reports whether a control plane has taken part in this restore. The notes go when it ends, and from then
+// on the record says so of the etcd that serves.
+func (x *restorer) wasEmptied(name string) bool {
+	ended := x.Stage == driver.RestoreLoaded && x.view.Record.Restored.Snapshot == x.Snapshot.Name
+	return ended || x.notes[name].EmptiedFor == x.Snapshot.Name
 }
 
 // restoredView asks the founder about etcd or, if that has no leader, the others that were emptied for this snapshot.
 func (x *restorer) restoredView(ctx context.Context) etcdView {
-	if founder := x.plane(x.Founder); founder != nil && x.notes[founder.Name].EmptiedFor == x.Snapshot.Name {
+	if founder := x.plane(x.Founder); founder != nil && x.wasEmptied(founder.Name) {
 		if view := founder.viewEtcd(ctx); len(view.members) > 0 {
 			return view
 		}
 	}
 	others := slices.DeleteFunc(slices.Clone(x.planes), func(r *reading) bool {
-		return r.Name == x.Founder || x.notes[r.Name].EmptiedFor != x.Snapshot.Name
+		return r.Name == x.Founder || !x.wasEmptied(r.Name)
 	})
 	return freshest(parallel.Read(others, func(r *reading) etcdView { return r.viewEtcd(ctx) }))
 }

@@ -25,6 +25,7 @@ var talosPlanes = []string{"cp1", "cp2", "cp3"}
 // talosRestore is a Talos cluster with a snapshot that holds "first", and not "later".
 type talosRestore struct {
 	*schedule
+	snapshot string
 	// since gives the events from the snapshot on.
 	since func() sim.History
 }
@@ -37,8 +38,9 @@ func onTalosWithSnapshot(t *testing.T, name string, d *simulatedTalos, before, s
 				before(x)
 			}
 			r := s.open(s.newLink("save"))
-			_, err := r.SaveSnapshot(t.Context(), Request{})
+			path, err := r.SaveSnapshot(t.Context(), Request{})
 			s.must(errors.Join(err, r.Close()))
+			x.snapshot = filepath.Base(path)
 			s.plant("later")
 			x.since = s.events.FromNow()
 			story(x)
@@ -63,7 +65,7 @@ func (x talosRestore) strike(fault sim.Fault, names ...string) {
 }
 
 func (x talosRestore) run(l *link, allow ...string) (*Result, error) {
-	return x.applyWith(l, Request{Restore: &Restore{}, Allow: allow}, nil)
+	return x.applyWith(l, Request{Restore: &Restore{Snapshot: x.snapshot}, Allow: allow}, nil)
 }
 
 // restore wants it to succeed, and returns its steps on control planes.
@@ -103,9 +105,10 @@ func (x talosRestore) killAfter(event string, count int, allow ...string) {
 	}
 }
 
-// killOnceLoaded kills a restore whose marks all say that the snapshot has served.
+// killOnceLoaded kills a restore whose marks all say that the snapshot has served, on the founder alone.
 func (x talosRestore) killOnceLoaded() {
 	x.t.Helper()
+	x.strike(sim.NoEtcd, "cp2", "cp3")
 	const marksBefore = 4 // the lock, the note that it is empty, and two stages
 	l := x.newLink("killed")
 	for write := range 100 {
@@ -261,8 +264,8 @@ func TestATalosClusterIsRestored(t *testing.T) {
 		x.must(err)
 		x.must(errors.Join(x.cluster.Snapshot(x.t.Context(), encrypted), encrypted.Close(), file.Close()))
 		x.strike(sim.LoseData, talosPlanes...)
-		_, err = x.applyWith(x.newLink("restore"), Request{Restore: &Restore{Snapshot: file.Name()}}, nil)
-		x.must(err)
+		x.snapshot = file.Name()
+		x.restore()
 		x.wantRestored(talosPlanes...)
 	})
 	onTalosWithSnapshot(t, "etcd has its own partition", onNewContract.lab(), nil, func(x talosRestore) {
@@ -321,7 +324,7 @@ func TestWhatCameBackWithATalosSnapshotIsBroughtInLine(t *testing.T) {
 		x.must(err)
 	}, func(x talosRestore) {
 		for _, id := range tokens(x) {
-			x.secrets = []byte(strings.Replace(string(x.secrets), id+".", "newone.", 1))
+			x.secrets = []byte(strings.Replace(string(x.secretsFile()), id+".", "newone.", 1))
 		}
 		x.strike(sim.Replace, "cp1", "cp2", "cp3", "worker1", "worker2")
 		x.restore()
@@ -400,8 +403,9 @@ func TestATalosRestoreIsTakenUp(t *testing.T) {
 	} {
 		story("the founder went "+name, func(x talosRestore) {
 			kill(x)
-			x.node("cp1").state = clusters.Absent
+			x.node("cp1").state, x.node("cp1").dead = clusters.Absent, true
 			x.strike(sim.PowerOff, "cp1")
+			x.heal()
 			x.restore()
 			x.wantRestored("cp2", "cp3")
 			x.wantEvents(sim.EventReset, talosPlanes...)

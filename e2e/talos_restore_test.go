@@ -70,8 +70,7 @@ func testTalosDataComesBack(t *testing.T, f fleet) {
 	f.awaitTalosPlanes(t)
 	f.run(t, "plan").wantCode(t, 2).wantText(t, "lost its data", "gitopsctl restore")
 
-	restored := f.ok(t, "restore", "lab", "--yes").wantText(t, "every change to the cluster's objects since")
-	t.Log(restored.stdout)
+	f.ok(t, "restore", "lab", "--yes").wantText(t, "every change to the cluster's objects since")
 	f.wantPlantedOnTalos(t, "first")
 	wantEvents(t, since(), sim.EventBootstrap)
 	wantEvents(t, since(), sim.EventReboot, "worker1")
@@ -99,7 +98,6 @@ func testTalosReplacements(t *testing.T, f fleet) {
 	f.run(t, "plan").wantCode(t, 2).wantText(t, "gitopsctl restore")
 
 	restored := f.ok(t, "restore", "lab", "--yes").wantText(t, "all of /var is wiped", "saved what was left on cp3")
-	t.Log(restored.stdout)
 	f.wantPlantedOnTalos(t, "first", "second")
 	f.wantEmptyPlan(t)
 

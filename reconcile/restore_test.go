@@ -1,0 +1,277 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+)
+
+// These tests are about what the engine does around a restore. Each driver has stories of its own.
+
+func restoreNewest() Request { return Request{Restore: &Restore{}} }
+
+func (s *schedule) saveOne() {
+	s.t.Helper()
+	r := s.open(s.newLink("save"))
+	_, err := r.SaveSnapshot(s.t.Context(), Request{})
+	s.must(errors.Join(err, r.Close()))
+}
+
+func (s *schedule) restoreOne(request Request) *Result {
+	s.t.Helper()
+	result, err := s.applyWith(s.newLink("restore"), request, nil)
+	s.must(err)
+	return result
+}
+
+// restoreUntil kills a restore as a step of that action begins.
+func (s *schedule) restoreUntil(action Action) {
+	s.t.Helper()
+	l, request := s.newLink("killed"), restoreNewest()
+	request.Progress = func(e Event) {
+		if e.Action == action {
+			l.kill()
+		}
+	}
+	if _, err := s.applyWith(l, request, nil); err == nil {
+		s.t.Fatalf("the restore had no step %s", action)
+	}
+}
+
+func (s *schedule) planOf(request Request) *Plan {
+	s.t.Helper()
+	r := s.open(s.newLink("plan"))
+	defer r.Close()
+	p, err := r.Plan(s.t.Context(), request)
+	s.must(err)
+	return p
+}
+
+func (s *schedule) changeRecord(change func(*kube.Record)) {
+	s.must(s.cluster.Kube.UpdateRecord(s.t.Context(), func(record *kube.Record) error { change(record); return nil }))
+}
+
+func TestARestoreNamesWhatItLosesAndIsAPersonsAlone(t *testing.T) {
+	onEachLab(t, func(t *testing.T, s *schedule) {
+		s.saveOne()
+		_, err := s.cluster.Kube.Typed.CoreV1().Namespaces().Create(t.Context(),
+			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, metav1.CreateOptions{})
+		s.must(err)
+		since := s.events.FromNow()
+
+		p, err := s.unattended(restoreNewest())
+		lost := strings.Join(lossTargets(p), "\n")
+		if !errors.Is(err, ErrNeedsPerson) || len(since()) > 0 {
+			t.Errorf("unattended, it ends with %v, after:\n%s", err, since())
+		}
+		if !strings.Contains(lost, "objects since 2000-01-01") || strings.Count(lost, "Namespace/") != 1 ||
+			!strings.Contains(lost, "Namespace/shop") {
+			t.Errorf("it loses:\n%s", lost)
+		}
+
+		time.Sleep(time.Second)
+		s.saveOne()
+		request := restoreNewest()
+		request.PlanID = p.ID
+		if _, err := s.applyWith(s.newLink("person"), request, nil); !errors.Is(err, ErrPlanChanged) {
+			t.Errorf("with a newer snapshot, the plan's ID gives %v", err)
+		}
+	})
+}
+
+func TestNothingActsOnTheRecordThatComesBack(t *testing.T) {
+	onEachLab(t, func(t *testing.T, s *schedule) {
+		// The snapshot is from the middle of a pull request's rollout.
+		s.must(s.cluster.Kube.Mark(t.Context(), "worker1", func(mark *kube.Mark) { mark.Action = "upgrade" }))
+		s.must(s.cluster.Kube.Cordon(t.Context(), "worker1"))
+		s.cordon("worker2")
+		s.changeRecord(func(record *kube.Record) { record.HeldBy, record.Paused = "#7", "long over" })
+		s.saveOne()
+		s.changeRecord(func(record *kube.Record) { record.HeldBy, record.Paused = "", "" })
+		s.commitLayer("workers: {labels: {rack: a}}")
+
+		s.restoreUntil(plan.Unlock)
+		since := s.events.FromNow()
+		if p, err := s.unattended(Request{}); !errors.Is(err, ErrBlocked) || !p.BlockedBy(plan.BlockerRestoring) {
+			t.Errorf("before the end, an unattended run gives %v", err)
+		}
+		r := s.open(s.newLink("save"))
+		if _, err := r.SaveSnapshot(t.Context(), Request{}); !errors.Is(err, ErrBlocked) {
+			t.Errorf("before the end, a snapshot gives %v", err)
+		}
+		s.must(r.Close())
+
+		s.restoreOne(restoreNewest())
+		if n := since().Count(sim.EventDataRestored) + since().Count(sim.EventDown); n > 0 {
+			t.Errorf("what was done is done again:\n%s", since())
+		}
+		p, err := s.unattended(Request{})
+		if !errors.Is(err, ErrNeedsPerson) || !strings.Contains(err.Error(), "was restored from") || p.Drifted() {
+			t.Errorf("after the end, an unattended run gives %v", err)
+		}
+		objects, err := s.cluster.Kube.Nodes(t.Context())
+		s.must(err)
+		if _, marked, _ := kube.MarkOf(objects["worker1"]); marked || objects["worker1"].Spec.Unschedulable {
+			t.Error("worker1 keeps the mark or the cordon of the old step")
+		}
+		if !objects["worker2"].Spec.Unschedulable {
+			t.Error("somebody else's cordon was lifted")
+		}
+
+		s.must(s.apply(s.newLink("person")))
+		s.commitLayer("workers: {labels: {rack: b}}")
+		_, err = s.unattended(Request{})
+		s.must(err)
+	})
+}
+
+func TestARestoredClusterThatMatchesGoesOnByItself(t *testing.T) {
+	onEachLab(t, func(t *testing.T, s *schedule) {
+		s.saveOne()
+		s.commitLayer("workers: {kubelet: {extraArgs: {max-pods: 200}}}")
+		s.must(s.apply(s.newLink("person")))
+		s.changeRecord(func(record *kube.Record) { record.Paused = "for the restore" })
+
+		s.restoreOne(restoreNewest())
+		if p := s.plan(); !p.InSync() || p.Paused != "for the restore" {
+			t.Fatalf("afterwards the plan is %+v", p)
+		}
+		s.changeRecord(func(record *kube.Record) { record.Paused = "" })
+		s.commitLayer("workers: {kubelet: {extraArgs: {max-pods: 210}}}")
+		_, err := s.unattended(Request{})
+		s.must(err)
+	})
+}
+
+func TestARunThatSleepsThroughARestoreOfItsOwnSnapshotStops(t *testing.T) {
+	onEachLab(t, func(t *testing.T, s *schedule) {
+		l, wentOn := s.newLink("controller"), false
+		first := driver.ClusterTask(Step{Action: plan.Apply, Target: "first", Snapshot: true})
+		first.Run = func(context.Context, driver.Run) error {
+			time.Sleep(5 * time.Second)
+			l.mu.Lock()
+			l.apiBack = time.Now().Add(time.Hour)
+			l.mu.Unlock()
+			request := restoreNewest()
+			request.SkipGates = true
+			s.restoreOne(request)
+			l.mu.Lock()
+			l.apiBack = time.Time{}
+			l.mu.Unlock()
+			return nil
+		}
+		second := driver.ClusterTask(Step{Action: plan.Apply, Target: "second"})
+		second.Run = func(context.Context, driver.Run) error { wentOn = true; return nil }
+		_, err := s.applyWith(l, Request{}, func(r *Reconciler) { r.addOns = proposing{first, second} })
+		if !errors.Is(err, ErrLocked) || wentOn {
+			t.Errorf("it ends with %v, and went on: %t", err, wentOn)
+		}
+	})
+}
+
+func TestASecondRestoreTakesOverFromTheFirst(t *testing.T) {
+	onEachLab(t, func(t *testing.T, s *schedule) {
+		s.saveOne()
+		since := s.events.FromNow()
+		first, overtaken := restoreNewest(), false
+		first.Progress = func(e Event) {
+			if e.Action == plan.Lock && e.Outcome == Done && !overtaken {
+				overtaken = true
+				s.restoreOne(restoreNewest())
+			}
+		}
+		_, err := s.applyWith(s.newLink("first"), first, nil)
+		if !errors.Is(err, ErrLocked) || since().Count(sim.EventDataRestored) != 1 {
+			t.Errorf("the first ends with %v, after:\n%s", err, since())
+		}
+	})
+}
+
+func TestARestoreCanBeAbandoned(t *testing.T) {
+	onEachLab(t, func(t *testing.T, s *schedule) {
+		abandon := Request{Restore: &Restore{Abandon: true}}
+		if _, err := s.applyWith(s.newLink("early"), abandon, nil); err == nil {
+			t.Error("a restore that never began was abandoned")
+		}
+		s.saveOne()
+		s.plant("later")
+		s.restoreUntil(s.planOf(restoreNewest()).Steps[1].Action)
+		s.restoreOne(abandon)
+		if p := s.plan(); !p.InSync() || !s.has("later") {
+			t.Errorf("afterwards the plan is %+v", p)
+		}
+	})
+}
+
+func TestAMarkThatOutlivesItsRestoreWipesNothing(t *testing.T) {
+	onEachLab(t, func(t *testing.T, s *schedule) {
+		s.saveOne()
+		s.restoreUntil(s.planOf(restoreNewest()).Steps[1].Action)
+		r := s.open(s.newLink("marks"))
+		defer r.Close()
+		begun, err := r.distribution.RestoreMark(t.Context(), "cp3")
+		s.must(err)
+		s.restoreOne(restoreNewest())
+		s.plant("after")
+
+		s.must(r.distribution.SetRestoreMark(t.Context(), "cp3", begun))
+		s.restoreOne(restoreNewest())
+		if !s.has("after") || !s.plan().InSync() {
+			t.Errorf("the cluster was restored again:\n%s", s.events.All())
+		}
+
+		s.must(r.distribution.SetRestoreMark(t.Context(), "cp3", []byte(`{"version": 2}`)))
+		if _, err := r.Plan(t.Context(), Request{}); !errors.Is(err, kube.ErrFormat) {
+			t.Errorf("a newer release's mark gives %v", err)
+		}
+	})
+}
+
+func TestARestoreHoldsTheSnapshotAgainstTheCluster(t *testing.T) {
+	onLab(t, &simulatedK3s{}, func(t *testing.T, s *schedule) {
+		s.saveOne()
+		for layer, want := range map[string]string{
+			"name: other":                     plan.BlockerForeignSnapshot,
+			"k3s: {version: v1.31.0+k3s1}":    plan.BlockerSnapshotVersion,
+			"k3s: {version: v1.34.1+k3s1}":    plan.BlockerSnapshotVersion,
+			"k3s: {version: v1.33.1+k3s1}":    "",
+			"workers: {labels: {any: thing}}": "",
+		} {
+			s.commitLayer(layer)
+			p := s.planOf(restoreNewest())
+			other := slices.ContainsFunc(p.Blockers, func(b Blocker) bool { return b.Name != want })
+			if other || p.BlockedBy(want) != (want != "") {
+				t.Errorf("with %s, want the blocker %q, got %+v", layer, want, p.Blockers)
+			}
+			s.layers = s.layers[:len(s.layers)-1]
+		}
+	})
+}
+
+func TestAPlanWithoutQuorumPointsToRestore(t *testing.T) {
+	onEachLab(t, func(t *testing.T, s *schedule) {
+		s.saveOne()
+		s.inject("cp2", sim.PowerOff)
+		s.inject("cp3", sim.PowerOff)
+		time.Sleep(time.Minute)
+		if p := s.plan(); !slices.ContainsFunc(p.Blockers, func(b Blocker) bool {
+			return strings.Contains(b.Hint, "gitopsctl restore lab")
+		}) {
+			t.Errorf("no blocker points to it: %+v", p.Blockers)
+		}
+		if p := s.planOf(restoreNewest()); !p.BlockedBy(allowUnreachable) {
+			t.Errorf("it would leave two control planes with their data: %+v", p.Blockers)
+		}
+	})
+}

@@ -32,7 +32,7 @@ type Restore struct {
 type restoration struct {
 	draft   *draft
 	options Options
-	// snapshot is zero when the restore is abandoned.
+	// snapshot is zero when the plan only unlocks.
 	snapshot driver.Snapshot
 	mark     restoreMark
 	// marked holds the control planes that have taken a mark from this run.
@@ -45,14 +45,17 @@ func (r *Reconciler) restoreDraft(ctx context.Context, s *survey, request Reques
 	d := emptyDraft(r.cluster, s, request)
 	d.plan.Paused, d.plan.HeldBy = "", ""
 	d.restore = &restoration{draft: d, options: r.options, marked: map[string]bool{}}
-	if request.Restore.Abandon {
-		if err := d.restore.proposeAbandoning(); err != nil {
-			return nil, err
-		}
-	} else {
-		asked := request.Restore.Snapshot
-		if s.restoring != nil {
-			asked = cmp.Or(asked, s.restoring.File, s.restoring.Snapshot)
+	asked, former := request.Restore.Snapshot, s.restoring
+	switch {
+	case request.Restore.Abandon && former == nil:
+		return nil, errors.New("no restore is under way, so there is none to abandon")
+	case request.Restore.Abandon:
+		d.restore.proposeUnlocking("give up the restore of " + former.Snapshot + ", and leave the machines as they are")
+	case former != nil && former.endedIn(s.view.Record) && (asked == "" || filepath.Base(asked) == former.Snapshot):
+		d.restore.proposeUnlocking("take away the marks that the restore of " + former.Snapshot + " has left")
+	default:
+		if former != nil {
+			asked = cmp.Or(asked, former.File, former.Snapshot)
 		}
 		snapshot, err := r.keptSnapshot(ctx, asked)
 		if err != nil {
@@ -66,6 +69,7 @@ func (r *Reconciler) restoreDraft(ctx context.Context, s *survey, request Reques
 	for i := range d.Tasks {
 		d.Tasks[i].Phase, d.Tasks[i].Drain, d.Tasks[i].Snapshot = driver.Create, false, false
 	}
+	d.checkSnapshots()
 	d.describeNodes()
 	d.completeTasks()
 	d.describeSteps()
@@ -202,15 +206,13 @@ func (r *restoration) salvage(ctx context.Context, run driver.Run, node string, 
 	return nil
 }
 
-func (r *restoration) proposeAbandoning() error {
+// proposeUnlocking ends a restore where it stands.
+func (r *restoration) proposeUnlocking(summary string) {
 	d := r.draft
-	if d.restoring == nil {
-		return errors.New("no restore is under way, so there is none to abandon")
-	}
 	r.mark = *d.restoring
 	r.mark.Turn, r.mark.Run = r.mark.Turn+1, rand.Text()[:12]
 	task := r.unlockTask()
-	task.Summary = "give up the restore of " + r.mark.Snapshot + ", and leave the machines as they are"
+	task.Summary = summary
 	task.Run = func(ctx context.Context, run driver.Run) error {
 		if r.mark.Stage > driver.RestoreBegun && d.view.Kube != nil {
 			if err := r.mendRecord(ctx, run); err != nil {
@@ -223,7 +225,6 @@ func (r *restoration) proposeAbandoning() error {
 	if d.view.Kube == nil {
 		d.Warn("the Kubernetes API does not answer, and stays down until a restore is seen through")
 	}
-	return nil
 }
 
 // restoreAll carries an approved restore out.

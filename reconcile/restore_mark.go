@@ -98,12 +98,12 @@ func (s *survey) findRestore(ctx context.Context, readings []markReading) error 
 		s.restoreErr = second[0].err
 	}
 	s.restoring = latestMark(all)
-	if s.restoring != nil && !s.restoring.Started.After(s.view.Record.Restored.Started) {
-		// The record has seen this restore end. A node that was away meanwhile must not start it over.
-		s.restoring.Stage = driver.RestoreLoaded
-	}
 	return nil
 }
+
+// endedIn reports whether the record has seen the mark's restore end. A kill may leave such a mark, and so may a node
+// that was away at the end.
+func (m *restoreMark) endedIn(record kube.Record) bool { return !m.Started.After(record.Restored.Started) }
 
 // checkRestoring keeps every other run away from a cluster that is being restored.
 func (d *draft) checkRestoring() {

@@ -36,7 +36,7 @@ func (r *restoration) mendRecord(ctx context.Context, run driver.Run) error {
 	cluster := r.draft.cluster
 	return driver.Persist(ctx, run, func(ctx context.Context, client *kube.Client) error {
 		record, err := client.Record(ctx)
-		if err != nil || !r.mark.Started.After(record.Restored.Started) {
+		if err != nil || r.mark.endedIn(record) {
 			return err
 		}
 		if err := unmarkAll(ctx, client); err != nil {

@@ -99,7 +99,8 @@ func TestNothingActsOnTheRecordThatComesBack(t *testing.T) {
 		s.changeRecord(func(record *kube.Record) { record.HeldBy, record.Paused = "#7", "long over" })
 		s.saveOne()
 		s.changeRecord(func(record *kube.Record) { record.HeldBy, record.Paused = "", "" })
-		s.commitLayer("workers: {labels: {rack: a}}")
+		s.files = map[string]string{"later.yaml": configMap("later", "a", "b")}
+		s.commitLayer("manifests: [{name: later, path: later.yaml}]")
 
 		s.restoreUntil(plan.Unlock)
 		since := s.events.FromNow()

@@ -35,6 +35,8 @@ type Traits struct {
 	Window bool
 	// Undoable lets the engine call Task.Undo after a failure.
 	Undoable bool
+	// Salvages saves a node's data beside the snapshots, under the same guards.
+	Salvages bool
 	// Person says why the action never runs unattended.
 	Person string
 }
@@ -91,7 +93,7 @@ var actions = map[plan.Action]Traits{
 	plan.Lock:    {Phase: Create, Person: restoring},
 	plan.Upload:  {Verb: "upload to", Phase: Create, Undoable: true, Person: restoring},
 	plan.Stop:    {Phase: Create, Disrupts: true, Undoable: true, Person: restoring},
-	plan.Salvage: {Verb: "save what is left on", Phase: Create, Undoable: true, Person: restoring},
+	plan.Salvage: {Verb: "save what is left on", Phase: Create, Salvages: true, Undoable: true, Person: restoring},
 	plan.Wipe:    {Phase: Create, Disrupts: true, Undoable: true, Person: restoring},
 	plan.Restore: {Verb: "restore on", Phase: Create, Disrupts: true, Undoable: true, Person: restoring},
 	plan.Rejoin:  {Phase: Create, Undoable: true, Person: restoring},

@@ -147,7 +147,8 @@ func (d *draft) takeSnapshot(ctx context.Context, store snapshots.Store) (saved 
 	members, err := d.distribution.Members(ctx)
 	for _, leader := range []bool{true, false} {
 		for _, member := range voters(members) {
-			if member.Leader != leader || !member.Healthy || d.byName[member.Node] == nil {
+			n := d.byName[member.Node]
+			if member.Leader != leader || !member.Healthy || n == nil || n.live.Presence == driver.Stranger {
 				continue
 			}
 			saved, err = store.Save(d.snapshotOrigin(member.Node, members), func(to io.Writer) error {
@@ -194,11 +195,16 @@ func (d *draft) snapshotOrigin(node string, members []driver.Member) datastore.O
 		origin.Members = append(origin.Members, member.Node)
 	}
 	for _, n := range d.nodes {
-		if n.live.Presence == driver.Configured {
-			origin.Nodes = append(origin.Nodes, datastore.Node{
-				Name: n.Name, Role: string(n.Role), Version: n.live.Version, KubernetesVersion: n.live.KubernetesVersion,
-			})
+		if n.live.Presence != driver.Configured {
+			continue
 		}
+		kubernetes := n.live.KubernetesVersion
+		if object := d.view.Nodes[n.kubeName()]; object != nil {
+			kubernetes = cmp.Or(kubernetes, object.Status.NodeInfo.KubeletVersion)
+		}
+		origin.Nodes = append(origin.Nodes, datastore.Node{
+			Name: n.Name, Role: string(n.Role), Version: n.live.Version, KubernetesVersion: kubernetes,
+		})
 	}
 	return origin
 }

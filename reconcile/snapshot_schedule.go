@@ -54,6 +54,11 @@ func (d *draft) takeScheduled(ctx context.Context, store snapshots.Store) (saved
 	if store.Recipients, err = d.acceptedRecipients(); err != nil {
 		return saved, err
 	}
+	// K3s founds an empty cluster by itself once its data is lost. A snapshot of that would be what a restore takes.
+	if store.OnlyForeign(ctx, d.clusterUID) {
+		return saved, fmt.Errorf("%w: the cluster has been founded anew since its snapshots were taken; "+
+			"if it has lost its data, restore one; if not, gitopsctl snapshot save starts its backups again", ErrNeedsPerson)
+	}
 	saved, found := store.Unsent(ctx, d.clusterUID, func(taken time.Time) bool {
 		next, _ := d.cluster.Rollout.Snapshots.Due(taken)
 		return time.Now().Before(next)

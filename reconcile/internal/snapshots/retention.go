@@ -92,6 +92,16 @@ func (s Store) catchUp(ctx context.Context, entries []Entry, r Retention) error 
 	return nil
 }
 
+// OnlyForeign reports whether there are snapshots, and all of them say that they are of another cluster.
+func (s Store) OnlyForeign(ctx context.Context, clusterUID string) bool {
+	entries, _ := s.List(ctx)
+	entries = slices.DeleteFunc(entries, func(e Entry) bool { return e.Salvage })
+	return len(entries) > 0 && !slices.ContainsFunc(entries, func(e Entry) bool {
+		foreign, _ := s.foreign(ctx, e, clusterUID)
+		return !foreign
+	})
+}
+
 // Unsent gives the folder's newest snapshot, if it is whole, this cluster's, still fresh and not known to be in
 // the bucket.
 func (s Store) Unsent(ctx context.Context, clusterUID string, fresh func(taken time.Time) bool) (_ Entry, found bool) {

@@ -232,7 +232,7 @@ func (r *restoration) checkHosts() {
 			})
 		case o.ca() != "" && o.server() && r.reached(o) == "":
 			r.Warn("the snapshot brings back another certificate authority than the servers have now, so " +
-				"kubeconfigs from that time work again, and later ones do not")
+				"kubeconfigs from that time work again, and later ones do not; the next plan makes any rotation anew")
 		}
 		if o.State != clusters.Absent {
 			r.checkHost(o)

@@ -25,26 +25,29 @@ type k3sRestore struct {
 	since    func() sim.History
 }
 
-func onK3sWithSnapshot(t *testing.T, name string, d simulatedK3sKind, story func(*k3sRestore)) {
+func onK3sWithSnapshot(t *testing.T, name string, d k3sKind, story func(*k3sRestore)) {
 	t.Run(name, func(t *testing.T) {
 		onLab(t, &simulatedK3s{sqlite: d.sqlite, version: d.version}, func(_ *testing.T, s *schedule) {
 			s.plant("first")
 			r := s.open(s.newLink("save"))
 			defer r.Close()
-			_, err := r.SaveSnapshot(s.t.Context(), Request{})
+			saved, err := r.SaveSnapshot(s.t.Context(), Request{})
 			s.must(err)
 			s.plant("later")
-			story(&k3sRestore{schedule: s, since: s.events.FromNow()})
+			story(&k3sRestore{schedule: s, snapshot: path.Base(saved), since: s.events.FromNow()})
 		})
 	})
 }
 
-type simulatedK3sKind struct {
+type k3sKind struct {
 	sqlite  bool
 	version string
 }
 
-var withEtcd, withSQLite = simulatedK3sKind{}, simulatedK3sKind{sqlite: true}
+var (
+	withEtcd, withSQLite = k3sKind{}, k3sKind{sqlite: true}
+	k3sDatastores        = map[string]k3sKind{"etcd": withEtcd, "SQLite": withSQLite}
+)
 
 func (x *k3sRestore) servers() (names []string) {
 	for _, n := range x.nodes {
@@ -130,7 +133,7 @@ func (x *k3sRestore) asideOn(name string) string {
 
 func TestAK3sClusterIsRestored(t *testing.T) {
 	t.Parallel()
-	for name, kind := range map[string]simulatedK3sKind{"etcd": withEtcd, "SQLite": withSQLite} {
+	for name, kind := range k3sDatastores {
 		onK3sWithSnapshot(t, name+" that has founded itself anew without its data", kind, func(x *k3sRestore) {
 			x.strike(sim.LoseData, x.servers()...)
 			x.restore()
@@ -145,7 +148,6 @@ func TestAK3sClusterIsRestored(t *testing.T) {
 				x.node(name).state, x.node(name).dead = clusters.Absent, true
 				x.distribution.boot(x.simulation, x.addNode(fmt.Sprint("cp", 4+i)), nil)
 			}
-			x.layers = append(x.layers, "kubernetes: {endpoint: 'https://127.0.0.10:6443'}")
 			x.load()
 			if kind.sqlite {
 				// The former server would count as a second one.
@@ -240,14 +242,9 @@ func TestARestoreTakesAK3sUpgradeBack(t *testing.T) {
 	t.Parallel()
 	const before, bucket = "v1.33.7+k3s3", "controlPlanes: {k3sConfig: {etcd-s3: true, etcd-s3-bucket: backups}}"
 	for _, failsOn := range []string{"cp3", "none"} {
-		onK3sWithSnapshot(t, "failed on "+failsOn, simulatedK3sKind{version: before}, func(x *k3sRestore) {
-			r := x.open(x.newLink("list"))
-			defer r.Close()
-			list, err := r.ListSnapshots(x.t.Context())
-			x.must(err)
-			x.snapshot = list[0].Name
+		onK3sWithSnapshot(t, "failed on "+failsOn, k3sKind{version: before}, func(x *k3sRestore) {
 			x.commitLayer("{k3s: {version: v1.34.3+k3s1}, " + bucket + "}")
-			_, err = x.applyWith(x.newLink("upgrade"), Request{Progress: func(e Event) {
+			_, err := x.applyWith(x.newLink("upgrade"), Request{Progress: func(e Event) {
 				if e.Target == failsOn && strings.HasPrefix(e.Message, "restarting") {
 					x.inject(failsOn, sim.NoKubelet)
 				}
@@ -274,15 +271,11 @@ func TestARestoreTakesAK3sUpgradeBack(t *testing.T) {
 func TestAK3sSnapshotFromBeforeARotation(t *testing.T) {
 	t.Parallel()
 	for _, what := range []string{"tokens", "kubernetes-ca"} {
-		for name, kind := range map[string]simulatedK3sKind{"etcd": withEtcd, "SQLite": withSQLite} {
+		for name, kind := range k3sDatastores {
 			onK3sWithSnapshot(t, what+" on "+name, kind, func(x *k3sRestore) {
-				r := x.open(x.newLink("list"))
-				defer r.Close()
-				list, err := r.ListSnapshots(x.t.Context())
+				secrets, err := rotate.K3s.Text(x.secretsFile(), what)
 				x.must(err)
-				x.snapshot = list[0].Name
-				x.secrets, err = rotate.K3s.Text(x.secretsFile(), what)
-				x.must(err)
+				x.secrets = secrets
 				x.load()
 				x.must(x.apply(x.newLink("rotate")))
 
@@ -312,7 +305,6 @@ func TestAK3sRestoreThatFails(t *testing.T) {
 				x.inject("cp1", sim.FullDisk)
 			}
 		}
-		x.must(x.k3sHost("cp1").Disk.Write(k3sconf.EnrollmentFile, []byte(k3sconf.Header+"cluster-init: true\n"), 0o600))
 		_, err := x.applyWith(x.newLink("full"), request, nil)
 		if err == nil || !strings.Contains(err.Error(), "too full") || x.since().Count(sim.EventDown) > 0 {
 			x.t.Fatalf("got %v after\n%s", err, x.since())
@@ -345,6 +337,16 @@ func TestAK3sRestoreThatFails(t *testing.T) {
 			x.t.Errorf("the snapshot was loaded %d times", count)
 		}
 	})
+	onK3sWithSnapshot(t, "one that is given up keeps no server from a later step", withEtcd, func(x *k3sRestore) {
+		_ = x.run(killWhen(x.newLink("killed"), func() bool { return x.since().Count(sim.EventDown) > 0 }))
+		_, err := x.applyWith(x.newLink("abandon"), Request{Restore: &Restore{Abandon: true}}, nil)
+		x.must(err)
+		x.wantNoPlainSnapshot("cp1")
+		x.must(x.apply(x.newLink("restart")))
+		if !x.has("later") || len(x.cluster.Serving()) != 3 {
+			x.t.Errorf("the cluster is not as it was:\n%s", x.since())
+		}
+	})
 	onK3sWithSnapshot(t, "the founder is lost with the snapshot", withEtcd, func(x *k3sRestore) {
 		_ = x.run(killWhen(x.newLink("killed"), func() bool { return x.since().Count(sim.EventUp) > 0 }))
 		x.strike(sim.Replace, "cp1")
@@ -352,52 +354,67 @@ func TestAK3sRestoreThatFails(t *testing.T) {
 	})
 }
 
-func TestAK3sRestoreSurvivesAFaultAtEachWrite(t *testing.T) {
-	t.Parallel()
-	faults := []func(x *k3sRestore, l *link, write int){
-		func(_ *k3sRestore, l *link, write int) { l.before[write] = l.kill },
-		func(x *k3sRestore, l *link, write int) {
-			l.after[write] = func() bool {
-				l.kill()
-				for _, name := range x.servers() {
-					x.inject(name, sim.Reboot)
-				}
-				return true
-			}
-		},
-		func(_ *k3sRestore, l *link, write int) { l.after[write] = func() bool { return true } },
+// survive runs a restore with faults, and once more if that has left it unfinished.
+func (x *k3sRestore) survive(l *link, pause time.Duration) {
+	failed := x.run(l) != nil
+	time.Sleep(pause)
+	served := len(x.cluster.Serving()) > 0 && x.since().Count(sim.EventDataRestored) > 0
+	if served {
+		x.plant("since")
 	}
-	for name, kind := range map[string]simulatedK3sKind{"etcd": withEtcd, "SQLite": withSQLite} {
+	if failed && (!served || !x.plan().InSync()) {
+		x.must(x.run(x.newLink("again")))
+	}
+	time.Sleep(5 * simulatedReboot)
+	x.wantRestored()
+	x.wantK3sSteps(x.plan(), "")
+	if served && !x.has("since") {
+		x.t.Errorf("the restored data was wiped again:\n%s", x.since())
+	}
+}
+
+func TestAK3sRestoreSurvivesAKillAtEachWrite(t *testing.T) {
+	t.Parallel()
+	for name, kind := range k3sDatastores {
 		for write, reached := 1, true; reached && !t.Failed(); write++ {
-			// Every write has a kill, and in turn a reboot or a lost reply.
-			for _, i := range []int{0, 1 + write%2} {
-				onK3sWithSnapshot(t, fmt.Sprint(name, " write ", write, " fault ", i), kind, func(x *k3sRestore) {
-					if write%3 == 0 {
-						x.strike(sim.Replace, "cp1")
+			reached = false
+			onK3sWithSnapshot(t, fmt.Sprint(name, " ", write), kind, func(x *k3sRestore) {
+				if !kind.sqlite {
+					x.strike(sim.Replace, "cp3")
+				}
+				l := x.newLink("killed")
+				l.before[write] = func() {
+					reached = true
+					l.kill()
+					for _, name := range x.servers() {
+						if write%2 == 0 {
+							x.inject(name, sim.Reboot)
+						}
 					}
-					l := x.newLink("faulty")
-					faults[i](x, l, write)
-					failed := x.run(l) != nil
-					reached = l.writes >= write
-					time.Sleep(time.Duration(write%4) * 2 * simulatedReboot)
-					if failed && i == 1 {
-						time.Sleep(5 * simulatedReboot)
-					}
-					served := len(x.cluster.Serving()) > 0 && x.since().Count(sim.EventDataRestored) > 0
-					if served {
-						x.plant("since")
-					}
-					if p := x.plan(); failed && (!served || !p.InSync()) {
-						x.must(x.run(x.newLink("again")))
-					}
-					time.Sleep(5 * simulatedReboot)
-					x.wantRestored()
-					x.wantK3sSteps(x.plan(), "")
-					if served && !x.has("since") {
-						x.t.Errorf("the restored data was wiped again:\n%s", x.since())
-					}
-				})
-			}
+				}
+				x.survive(l, time.Duration(2+write%3*2)*simulatedReboot)
+			})
+		}
+	}
+}
+
+func TestAK3sRestoreSurvivesLostReplies(t *testing.T) {
+	t.Parallel()
+	for name, kind := range k3sDatastores {
+		for first := 1; first <= 3; first++ {
+			onK3sWithSnapshot(t, fmt.Sprint(name, " ", first), kind, func(x *k3sRestore) {
+				if first == 1 {
+					x.strike(sim.Replace, "cp1")
+				}
+				// Two workers' writes could mix so that one loses two replies in a row.
+				x.commitLayer("rollout: {workerConcurrency: 1}")
+				l := x.newLink("deaf")
+				for write := first; write < 300; write += 3 {
+					l.after[write] = func() bool { return true }
+				}
+				x.must(x.run(l))
+				x.wantRestored()
+			})
 		}
 	}
 }

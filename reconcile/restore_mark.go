@@ -103,7 +103,9 @@ func (s *survey) findRestore(ctx context.Context, readings []markReading) error 
 
 // endedIn reports whether the record has seen the mark's restore end. A kill may leave such a mark, and so may a node
 // that was away at the end.
-func (m *restoreMark) endedIn(record kube.Record) bool { return !m.Started.After(record.Restored.Started) }
+func (m *restoreMark) endedIn(record kube.Record) bool {
+	return !m.Started.After(record.Restored.Started)
+}
 
 // checkRestoring keeps every other run away from a cluster that is being restored.
 func (d *draft) checkRestoring() {

@@ -141,6 +141,8 @@ func (n *node) wantedFiles(s *survey, binary string) host.Files {
 	if slices.Contains(s.config.tokenFiles, k3sconf.AgentTokenFile) && k3sconf.Ours(files[k3sconf.ConfigFile]) {
 		delete(files, k3sconf.AgentTokenFile)
 	}
+	// A restore that was given up may have left it.
+	delete(files, restoreGuard(s.unit))
 	rendered := unitFor(n.Role)
 	for name, content := range n.rendered {
 		if name != rendered.File() && name != rendered.EnvFile() {

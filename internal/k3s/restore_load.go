@@ -35,7 +35,7 @@ func uploadDir(c config) string { return path.Join(c.settings.DataDir(), "server
 
 // upload brings the snapshot to the founder, and makes sure that there is room to unpack it.
 func (r *restoration) upload(ctx context.Context, run driver.Run) error {
-	o, data, dir := r.founder, r.Snapshot.Data, uploadDir(r.founder.wanted)
+	o, data, dir := r.founder, r.Snapshot.Data, uploadDir(r.founder.spec)
 	if err := r.endReset(ctx, run, o); err != nil {
 		return err
 	}
@@ -91,16 +91,16 @@ func (r *restoration) tidily(stage driver.Stage) driver.Stage {
 		}
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), surveyTimeout)
 		defer cancel()
-		if left := r.founder.host.Do(ctx, r.tidying()); left != nil {
+		if left := r.founder.host.Do(ctx, r.founder.tidying()); left != nil {
 			return fmt.Errorf("%w; the plain snapshot may still be in %s on %s, until the restore is run again",
-				err, uploadDir(r.founder.wanted), r.founder.Name)
+				err, uploadDir(r.founder.spec), r.founder.Name)
 		}
 		return err
 	}
 }
 
-func (r *restoration) tidying() []host.Op {
-	return append(removals(resetEnvFile), host.Op{Verb: host.RemoveAll, Path: uploadDir(r.founder.wanted)})
+func (n *node) tidying() []host.Op {
+	return append(removals(resetEnvFile), host.Op{Verb: host.RemoveAll, Path: uploadDir(n.spec)})
 }
 
 // load gives the founder the snapshot's data, and leaves it stopped.
@@ -131,14 +131,14 @@ func (r *restoration) load(ctx context.Context, run driver.Run) error {
 		return err
 	}
 	return r.advanceHost(ctx, run, o, s, &journal{Action: plan.Restore},
-		[]host.Op{{Verb: host.Flush, Path: s.data(databaseDir)}}, r.tidying())
+		[]host.Op{{Verb: host.Flush, Path: s.data(databaseDir)}}, r.founder.tidying())
 }
 
 func (r *restoration) placeSQLite(ctx context.Context, run driver.Run, s *survey) error {
 	var moves []host.Op
 	var placed []string
 	for _, name := range host.SQLiteFiles {
-		from, to := path.Join(uploadDir(s.config), name), s.data(path.Join(databaseDir, name))
+		from, to := path.Join(uploadDir(r.founder.spec), name), s.data(path.Join(databaseDir, name))
 		moves, placed = append(moves, host.Op{Verb: host.MoveBack, Path: from, To: to}), append(placed, to)
 	}
 	if err := r.do(ctx, run, r.founder, moves...); err != nil {
@@ -159,7 +159,7 @@ func (r *restoration) expect(ctx context.Context, paths []string, advice string)
 // reset has K3s make a new etcd of one member from the snapshot.
 func (r *restoration) reset(ctx context.Context, run driver.Run, s *survey) error {
 	o, deadline := r.founder, r.cluster.Rollout.NodeTimeout
-	unit, env := resetFiles(s, r.contents.token, int(deadline.Seconds()))
+	unit, env := resetFiles(s, path.Join(uploadDir(o.spec), etcdUpload), r.contents.token, int(deadline.Seconds()))
 	err := errors.Join(put(ctx, o.host, resetEnvFile, 0o600, env), put(ctx, o.host, resetUnitFile, 0o644, unit))
 	if err != nil {
 		return fmt.Errorf("write %s: %w", resetUnitFile, err)
@@ -211,14 +211,14 @@ func (r *restoration) endReset(ctx context.Context, run driver.Run, o *observed)
 
 // resetFiles returns the reset's unit and its environment, which are those of K3s's own unit. A reset asks for the
 // token there, whatever token-file holds.
-func resetFiles(s *survey, token string, seconds int) (unit, env []byte) {
+func resetFiles(s *survey, snapshot, token string, seconds int) (unit, env []byte) {
 	service := serviceOf(s.files, s.unit)
 	service.Env["K3S_TOKEN"] = token
 	flags := k3sconf.Settings{}
 	flags.MergeArgs(service.Command)
 	// With etcd-s3 the path would name an object in a bucket, and K3s refuses a reset while it has a server to join.
 	maps.Copy(flags, k3sconf.Settings{
-		"cluster-reset": {"true"}, "cluster-reset-restore-path": {path.Join(uploadDir(s.config), etcdUpload)},
+		"cluster-reset": {"true"}, "cluster-reset-restore-path": {snapshot},
 		"etcd-s3": {"false"}, "server": {""},
 	})
 	words := []string{unitWord(s.config.binary), "server"}

@@ -3,8 +3,6 @@ package k3s
 import (
 	"context"
 	"fmt"
-
-	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 )
 
 // restoreMark lies outside K3s's folders, so that it outlasts their data and needs no K3s.
@@ -34,8 +32,7 @@ func (d *Driver) SetRestoreMark(ctx context.Context, name string, mark []byte) e
 		err = put(ctx, n.host, restoreMark, 0o600, mark)
 	} else {
 		// A killed run may have left the plain snapshot on a server that a later run did not choose.
-		uploads := host.Op{Verb: host.RemoveAll, Path: uploadDir(n.spec)}
-		err = n.host.Do(ctx, append([]host.Op{uploads}, removals(restoreMark)...))
+		err = n.host.Do(ctx, append(n.tidying(), removals(restoreMark)...))
 	}
 	if err != nil {
 		return fmt.Errorf("write %s on %s: %w", restoreMark, name, err)

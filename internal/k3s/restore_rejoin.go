@@ -61,12 +61,13 @@ func (r *restoration) uploadTask(ctx context.Context, o *observed) driver.Task {
 	return task
 }
 
-// installing puts the staged files in their places. It can be repeated, and keeps nothing for an undo.
+// installing puts the staged files in their places, and leaves the guard. It can be repeated, and keeps nothing
+// for an undo.
 func (c *change) installing() (ops []host.Op) {
 	for _, name := range c.paths {
 		if _, stays := c.wanted[name]; stays {
 			ops = append(ops, host.Op{Verb: host.MoveBack, Path: staged(name), To: name})
-		} else {
+		} else if name != restoreGuard(c.seen.survey.unit) {
 			ops = append(ops, removals(name)...)
 		}
 	}

@@ -300,12 +300,11 @@ func TestTheResetsUnitKeepsTextAsTextAndTokensOut(t *testing.T) {
 		k3sconf.Server.File():                 k3sconf.Server.Text("/bin/true", true),
 		k3sconf.Server.EnvFile():              []byte("HTTPS_PROXY=http://proxy.example.test\n"),
 		k3sconf.Server.DropInDir() + "x.conf": []byte("ExecStart=\nExecStart=/bin/true server -t theirs --node-ip ::1"),
-		k3sconf.ConfigFile:                    fmt.Appendf(nil, "data-dir: %q", dir),
 	}}
 	s.config = parseConfig(s.files, s.unit)
-	unit, env := resetFiles(s, `to$ken"`, 600)
+	unit, env := resetFiles(s, dir+"/snapshot", `to$ken"`, 600)
 	want := `ExecStart="/bin/true" server "--cluster-reset=true" ` +
-		`"--cluster-reset-restore-path=/srv/it's \"k3s\" $$HOME 100%%/server/gitopsctl-restore/snapshot" ` +
+		`"--cluster-reset-restore-path=/srv/it's \"k3s\" $$HOME 100%%/snapshot" ` +
 		`"--etcd-s3=false" "--node-ip=::1" "--server="` + "\nTimeoutStartSec=600\n"
 	if !strings.Contains(string(unit), want) {
 		t.Errorf("got\n%s", unit)
@@ -337,5 +336,18 @@ func TestANodePasswordIsToldFromAnother(t *testing.T) {
 		if got := isHashOf(test.hash, []byte(test.password)); got != test.want {
 			t.Errorf("%+v: got %v", test, got)
 		}
+	}
+}
+
+func TestEachSecretHasADigestOfItsOwn(t *testing.T) {
+	c := newRestoreCase(t, nil)
+	s := c.seen[0].survey
+	s.files[s.data(serverToken)] = []byte("K10abc::server:" + edgeToken + "\n")
+	before := c.Secrets()
+	s.files[s.data(serverToken)] = []byte("K10abc::server:another-token\n")
+	after := c.Secrets()
+	if len(before) != 2 || before[0].Name != "server token" || before[0] == after[0] || before[1] != after[1] ||
+		strings.Contains(fmt.Sprint(before), edgeToken) {
+		t.Errorf("got %v, and then %v", before, after)
 	}
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
-	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 )
 
 // watch is a schedule of another kind: people work on a fleet and on its cluster, and a controller is left alone
@@ -92,9 +91,7 @@ func playWatch(t *testing.T, seed int, sabotage func(*watch, *Reconciler)) *sche
 			w.play(moves[w.random.IntN(len(moves))])
 		}
 		w.history = w.events.All()[w.founded:]
-		if w.history.Count(sim.EventQuorumLost) > 0 {
-			w.violate(quorumLost)
-		}
+		w.judgeQuorum()
 	})
 	return w.schedule
 }

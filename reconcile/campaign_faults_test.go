@@ -32,6 +32,8 @@ type link struct {
 	after  map[int]func() (lost bool)
 	// atDrain happens when the run first looks for pods to evict from a node that it has cordoned.
 	atDrain func(node string)
+	// atWrite, if set, sees each write that is no dry run of the API's, before any fault strikes at it.
+	atWrite func(toMachine bool)
 
 	mu     sync.Mutex
 	writes int
@@ -113,10 +115,20 @@ func (l *link) pass(write bool, send func() error) error {
 	return err
 }
 
+func (l *link) announce(toMachine bool) {
+	l.mu.Lock()
+	alive := !l.dead
+	l.mu.Unlock()
+	if alive && l.atWrite != nil {
+		l.atWrite(toMachine)
+	}
+}
+
 // toMachine carries a call to a machine, with the delay that lets runs interleave.
 func (l *link) toMachine(write bool, send func() error) error {
 	if write {
 		time.Sleep(20 * time.Millisecond)
+		l.announce(true)
 	}
 	return l.pass(write, send)
 }
@@ -150,26 +162,39 @@ func (l *link) toAPI(action clienttesting.Action, send func() error) error {
 		strike(drained)
 	}
 	reads := action.GetVerb() == "get" || action.GetVerb() == "list"
-	err := l.pass(!reads && action.GetResource().Resource != "leases", send)
+	writes := !reads && action.GetResource().Resource != "leases"
+	patch, _ := action.(clienttesting.PatchActionImpl)
+	if writes && len(patch.PatchOptions.DryRun) == 0 {
+		l.announce(false)
+	}
+	err := l.pass(writes, send)
 	if errors.Is(err, errNoRoute) {
 		return errNoAPI
 	}
 	return err
 }
 
-// faultyRound is one apply with one or two faults, and sometimes another apply beside it.
-func (s *schedule) faultyRound() {
-	s.rounds++
-	l := s.newLink(fmt.Sprint("run", s.rounds))
-	var others sync.WaitGroup
-	faults := []func(*link, *sync.WaitGroup){
+// fault arranges for something to go wrong in a run. Whatever it starts beside the run goes in the group.
+type fault = func(*link, *sync.WaitGroup)
+
+func (s *schedule) rolloutFaults() []fault {
+	return []fault{
 		s.killAtWrite, s.killAtWrite, s.killInTime, s.loseReplies, s.loseLease, s.cutOffAPI,
 		s.applyBeside, s.hangMachine, s.rollBackMachine, s.loseControlPlane, s.loseControlPlaneInDrain,
 	}
+}
+
+// faultyRound is one apply with one or two faults, and sometimes another apply beside it.
+func (s *schedule) faultyRound() { s.roundWith(s.apply, s.rolloutFaults()...) }
+
+func (s *schedule) roundWith(run func(*link) error, faults ...fault) {
+	s.rounds++
+	l := s.newLink(fmt.Sprint("run", s.rounds))
+	var others sync.WaitGroup
 	for range 1 + s.random.IntN(2) {
 		faults[s.random.IntN(len(faults))](l, &others)
 	}
-	_ = s.apply(l)
+	_ = run(l)
 	others.Wait()
 	time.Sleep(s.within(5 * time.Second))
 }
@@ -247,6 +272,15 @@ func (s *schedule) applyBeside(l *link, others *sync.WaitGroup) {
 
 func (s *schedule) hangMachine(*link, *sync.WaitGroup) {
 	s.inject(s.someMachine(), sim.Hang)
+}
+
+// rebootAmong reboots a machine of that role, or of any for "", at one of the run's writes.
+func (s *schedule) rebootAmong(role clusters.Role) fault {
+	return func(l *link, _ *sync.WaitGroup) {
+		names := slices.DeleteFunc(s.names(role), func(name string) bool { return s.node(name).dead })
+		victim := names[s.random.IntN(len(names))]
+		l.before[s.someWrite()] = func() { s.inject(victim, sim.Reboot) }
+	}
 }
 
 // rollBackMachine fails an upgrade. K3s has no rollback of its own: the driver undoes a start that hangs.

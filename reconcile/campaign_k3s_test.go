@@ -26,7 +26,9 @@ type simulatedK3s struct {
 	version string
 	// sqlite makes it a cluster with one server, and without etcd.
 	sqlite bool
-	site   *k3shost.Site
+	// agentToken gives the agents a token of their own.
+	agentToken bool
+	site       *k3shost.Site
 	// servers are those that the latest client was given.
 	servers atomic.Pointer[[]string]
 }
@@ -46,8 +48,11 @@ func (d *simulatedK3s) name() string {
 
 func (d *simulatedK3s) base() (string, []byte) {
 	version := cmp.Or(d.version, "v1.32.0+k3s1")
-	return "k3s: {version: " + version + ", secrets: secrets.yaml}\ndefaults: {ssh: {user: lab}}\n",
-		[]byte("token: the-campaigns-token\n")
+	secrets := "token: the-campaigns-token\n"
+	if d.agentToken {
+		secrets += "agentToken: the-campaigns-agent-token\n"
+	}
+	return "k3s: {version: " + version + ", secrets: secrets.yaml}\ndefaults: {ssh: {user: lab}}\n", []byte(secrets)
 }
 
 func (*simulatedK3s) changes() []change {

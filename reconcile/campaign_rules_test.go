@@ -13,6 +13,7 @@ import (
 
 const (
 	quorumLost = "quorum was lost"
+	probeWrote = "a probe wrote"
 	// eventPlanned records that an approved plan takes a node down.
 	eventPlanned = "planned"
 	// eventFailed records that a step failed, in a run that was alive to tidy up.
@@ -28,11 +29,9 @@ func takesDown(step plan.Step) bool {
 // judge holds a schedule to the campaign's rules. It goes by what the machines recorded and
 // now run, not by what the engine says of them.
 func (s *schedule) judge() {
-	if s.history.Count(sim.EventQuorumLost) > 0 {
-		s.violate(quorumLost)
-	}
+	s.judgeQuorum()
 	if s.history.Count(eventProbeWrote) > 0 {
-		s.violate("a probe wrote")
+		s.violate(probeWrote)
 	}
 	// A request that is repeated before the same node's etcd has started founds nothing more.
 	founders := slices.Compact(s.history.Nodes(sim.EventBootstrap))
@@ -43,6 +42,12 @@ func (s *schedule) judge() {
 		s.judgeHistory(node.Name)
 	}
 	s.judgeOutcome()
+}
+
+func (s *schedule) judgeQuorum() {
+	if s.history.Count(sim.EventQuorumLost) > 0 {
+		s.violate(quorumLost)
+	}
 }
 
 func (s *schedule) judgeHistory(node string) {
@@ -70,7 +75,7 @@ func (s *schedule) judgeHistory(node string) {
 				done[e.Detail]++
 			}
 		case e.Event == sim.EventFault:
-			struck = struck || e.Detail == string(sim.PowerOff)
+			struck = struck || e.Detail == string(sim.PowerOff) || e.Detail == string(sim.Reboot)
 		case e.Event == sim.EventDown && struck:
 			struck = false
 		case e.Event == sim.EventDown && !planned:
@@ -102,10 +107,12 @@ func (s *schedule) judgeOutcome() {
 	objects, err := s.cluster.Kube.Nodes(s.t.Context())
 	s.must(err)
 	members := s.cluster.Etcd().Members
+	k3s, isK3s := s.distribution.(*simulatedK3s)
+	hasEtcd := !isK3s || !k3s.sqlite
 	for i, node := range s.spec.Nodes {
 		object, present := objects[node.Name], node.State == clusters.Present
 		isMember := slices.ContainsFunc(members, func(m sim.Member) bool { return m.Node == node.Name })
-		if isMember != (present && node.Role == clusters.ControlPlane) || (object != nil) != present {
+		if isMember != (hasEtcd && present && node.Role == clusters.ControlPlane) || (object != nil) != present {
 			s.violate("no convergence: %s is %s, with etcd member %t and Node %t",
 				node.Name, node.State, isMember, object != nil)
 		}

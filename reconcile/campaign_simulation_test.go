@@ -33,6 +33,9 @@ type simulatedDistribution interface {
 	// base returns the spec's first layer, and its secrets.yaml.
 	base() (layer string, secrets []byte)
 	changes() []change
+	// rotations are what "secrets rotate" takes, and credentials are those of the secrets file as it now is.
+	rotations() []string
+	credentials(s *simulation) []credential
 	// boot starts a machine: on its rendered config, or else blank. It may add to the node's settings.
 	boot(s *simulation, node *specNode, config *machineconfig.NodeConfig)
 	open(s *simulation, downloads *download.Client, redactor *redact.Redactor, l *link) (driver.Distribution, error)

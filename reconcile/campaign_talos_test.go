@@ -68,13 +68,15 @@ defaults: {installDisk: /dev/vda}
 `, campaignBundle()
 }
 
+const needsReboot = "defaults: {patches: [{machine: {env: {A: b}}}]}"
+
 // underAnyContract are changes that need no field which a contract has moved.
 var underAnyContract = []change{
 	{name: "label", layer: "defaults: {labels: {rack: a}}"},
 	{name: "kubelet flag", layer: "defaults: {kubelet: {extraArgs: {max-pods: 250}}}"},
 	{name: "network", layer: "defaults: {nameservers: [127.0.0.53]}"},
 	{name: "firewall", layer: usualFirewall("2379-2380/tcp", fromCluster)},
-	{name: "needs a reboot", layer: "defaults: {patches: [{machine: {env: {A: b}}}]}"},
+	{name: "needs a reboot", layer: needsReboot},
 	{name: "Kubernetes minor", major: true, layer: nextKubernetes},
 }
 

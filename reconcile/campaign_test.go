@@ -27,9 +27,35 @@ import (
 var (
 	schedules = flag.Int("schedules", 200, "number of schedules in the fault campaign")
 	firstSeed = flag.Int("seed", 1, "seed of the fault campaign's first schedule")
+	onlyKind  = flag.String("kind", "", "make every schedule a rollout, watch, restore or rotation")
 )
 
+// kindOf goes by odd numbers, since each distribution takes every other seed.
+func kindOf(seed int) string {
+	switch {
+	case *onlyKind != "":
+		return *onlyKind
+	case seed%5 == 0:
+		return "watch"
+	case seed%7 == 3:
+		return "restore"
+	case seed%7 == 6:
+		return "rotation"
+	}
+	return "rollout"
+}
+
+var scheduleKinds = map[string]func(t *testing.T, seed int) *schedule{
+	"rollout":  func(t *testing.T, seed int) *schedule { return playSchedule(t, seed, nil) },
+	"watch":    func(t *testing.T, seed int) *schedule { return playWatch(t, seed, nil) },
+	"restore":  func(t *testing.T, seed int) *schedule { return playRestore(t, seed, nil) },
+	"rotation": func(t *testing.T, seed int) *schedule { return playRotation(t, seed, nil) },
+}
+
 func TestCampaign(t *testing.T) {
+	if scheduleKinds[kindOf(0)] == nil {
+		t.Fatalf("no schedule is of the kind %q", *onlyKind)
+	}
 	// The heap is small and the garbage plenty.
 	before := debug.SetGCPercent(800)
 	t.Cleanup(func() { debug.SetGCPercent(before) })
@@ -45,15 +71,10 @@ func TestCampaign(t *testing.T) {
 		t.Run(fmt.Sprint("worker", worker), func(t *testing.T) {
 			t.Parallel()
 			for seed := range seeds {
-				var s *schedule
-				// Each distribution takes every other seed, so this has to go by an odd number.
-				if seed%5 == 0 {
-					s = playWatch(t, seed, nil)
-				} else {
-					s = playSchedule(t, seed, nil)
-				}
+				s := scheduleKinds[kindOf(seed)](t, seed)
 				if len(s.violations) > 0 {
-					t.Errorf("-seed %d -schedules 1: %s\n%s", seed, strings.Join(s.violations, "; "), s.history)
+					t.Errorf("-kind %s -seed %d -schedules 1: %s\n%s",
+						kindOf(seed), seed, strings.Join(s.violations, "; "), s.history)
 				}
 				mu.Lock()
 				total.add(s.history)
@@ -86,6 +107,9 @@ type schedule struct {
 	reference *Plan
 	// foreignCordon is a Node that somebody else has cordoned, or "".
 	foreignCordon string
+	// adapt, if set, changes each run's reconciler, and shown sees what the run ends with.
+	adapt func(*Reconciler)
+	shown func(*Plan, error)
 
 	violations []string
 	// broken holds the violations that have an error of their own.
@@ -178,31 +202,44 @@ func (s *schedule) plan() *Plan {
 
 // apply is one run of "gitopsctl apply --yes".
 func (s *schedule) apply(l *link) error {
+	return s.perform(l, Request{Bootstrap: s.founding, Allow: s.allow})
+}
+
+// perform is one run, which tells the history what it does.
+func (s *schedule) perform(l *link, request Request) error {
 	r := s.open(l)
 	defer r.Close()
+	if s.adapt != nil {
+		s.adapt(r)
+	}
 	ctx, cancel := context.WithCancel(s.t.Context())
 	defer cancel()
 	l.start(cancel)
 	s.note("apply", l.name)
-	_, err := r.Apply(ctx, Request{
-		Bootstrap: s.founding, Allow: s.allow,
-		Approve: func(p *Plan) error {
-			for _, step := range p.Steps {
-				if takesDown(step) {
-					s.cluster.Record(step.Target, eventPlanned, string(step.Action))
-				}
+	approve := request.Approve
+	request.Approve = func(p *Plan) error {
+		for _, step := range p.Steps {
+			if takesDown(step) {
+				s.cluster.Record(step.Target, eventPlanned, string(step.Action))
 			}
-			return nil
-		},
-		Progress: func(e Event) {
-			s.cluster.Record(e.Target, l.name, string(e.Action)+" "+e.Message)
-			// A step that has timed out is being undone, even if the run is killed before it can say so.
-			if e.Outcome == plan.Failed && (ctx.Err() == nil || strings.Contains(e.Message, "timed out after")) {
-				s.cluster.Record(e.Target, eventFailed, "")
-			}
-		},
-	})
+		}
+		if approve != nil {
+			return approve(p)
+		}
+		return nil
+	}
+	request.Progress = func(e Event) {
+		s.cluster.Record(e.Target, l.name, string(e.Action)+" "+e.Message)
+		// A step that has timed out is being undone, even if the run is killed before it can say so.
+		if e.Outcome == plan.Failed && (ctx.Err() == nil || strings.Contains(e.Message, "timed out after")) {
+			s.cluster.Record(e.Target, eventFailed, "")
+		}
+	}
+	result, err := r.Apply(ctx, request)
 	l.end()
+	if s.shown != nil && result != nil {
+		s.shown(result.Plan, err)
+	}
 	s.note("exit", fmt.Sprint(l.name, ": ", err))
 	return err
 }

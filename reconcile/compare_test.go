@@ -82,6 +82,9 @@ func TestCompareAgreesWithPlan(t *testing.T) {
 		distribution := drawDistribution(seed, talosEras...)
 		all := slices.Concat(distribution.changes(), hardChanges[distribution.name()], hardChanges["both"])
 		all = slices.DeleteFunc(all, func(c change) bool { return c.founds || c.breaks })
+		for _, what := range distribution.rotations() {
+			all = append(all, rotationOf(what))
+		}
 		random.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 		changes := all[:1+random.IntN(3)]
 
@@ -109,7 +112,7 @@ func TestCompareAgreesWithPlan(t *testing.T) {
 		})
 	}
 	for _, wanted := range []string{
-		"configure", "label", "upgrade", "upgrade-kubernetes", "enroll", "remove",
+		"configure", "label", "upgrade", "upgrade-kubernetes", "enroll", "remove", "rotate",
 		"version-step", "dns-domain", "hostname", "identity", lastControlPlane, allowPlainCopy,
 	} {
 		if !seen[wanted] {

@@ -72,6 +72,19 @@ func (h History) MostDown() int {
 	return most
 }
 
+// Down returns the nodes that went down, and have not come up since.
+func (h History) Down() (nodes []string) {
+	for _, e := range h {
+		if e.Event == EventDown || e.Event == EventUp {
+			nodes = slices.DeleteFunc(nodes, func(node string) bool { return node == e.Node })
+		}
+		if e.Event == EventDown {
+			nodes = append(nodes, e.Node)
+		}
+	}
+	return nodes
+}
+
 func (h History) String() string {
 	var text []byte
 	for _, e := range h {
@@ -87,6 +100,14 @@ type Events struct {
 
 	mu      sync.Mutex
 	history History
+	onEach  func(Event)
+}
+
+// OnEach has look called as each further event happens. Its machine is locked meanwhile, and so are the events.
+func (e *Events) OnEach(look func(Event)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.onEach = look
 }
 
 func (e *Events) record(event Event) {
@@ -94,6 +115,9 @@ func (e *Events) record(event Event) {
 	defer e.mu.Unlock()
 	event.Time = time.Now().UTC()
 	e.history = append(e.history, event)
+	if e.onEach != nil {
+		e.onEach(event)
+	}
 	if e.Log != nil {
 		_ = json.NewEncoder(e.Log).Encode(event)
 	}

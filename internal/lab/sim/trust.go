@@ -64,7 +64,7 @@ func (c *Cluster) SetTrust(node string, trust Trust) {
 
 // Admits says whether a client gets in at a node's API server. The client trusts roots, and shows a certificate with
 // its chain, for which the CA that signed it may stand. Both are in PEM form. Without a certificate only the server
-// is judged.
+// is judged, and without roots only the client.
 func (c *Cluster) Admits(node string, roots, certificate []byte) error {
 	c.mu.Lock()
 	trust := c.trusts[node]
@@ -72,7 +72,7 @@ func (c *Cluster) Admits(node string, roots, certificate []byte) error {
 	switch {
 	case trust == nil:
 		return nil
-	case !trust.verify(roots, trust.certificate(), x509.ExtKeyUsageServerAuth):
+	case roots != nil && !trust.verify(roots, trust.certificate(), x509.ExtKeyUsageServerAuth):
 		return ErrUntrusted
 	case certificate != nil && !trust.verify(trust.ClientCAs, certificate, x509.ExtKeyUsageClientAuth):
 		return ErrRefused

@@ -122,7 +122,9 @@ func (h *Host) serve(p *process) {
 		h.write(p.data(servingCertificate), string(text))
 		_ = h.Disk.RemoveAll(p.data(regenerateServing))
 	}
-	h.site.Cluster.SetTrust(h.Name, sim.Trust{Issuer: p.issuer, ClientCAs: p.bundle("ClientCA")})
+	h.site.Cluster.SetTrust(h.Name, sim.Trust{
+		Issuer: p.issuer, ClientCAs: p.bundle("ClientCA"), Published: p.bundle("ServerCA"),
+	})
 	for _, agent := range h.running(false) {
 		ours, theirs := p.bundle("ClientCA"), agent.bundle("ClientCA")
 		if !trusts(agent.bundle("ServerCA"), p.issuer.Cert) || !trusts(ours, theirs) || !trusts(theirs, ours) {

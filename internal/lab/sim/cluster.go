@@ -49,6 +49,7 @@ type Cluster struct {
 	ready       map[string]bool
 	trusts      map[string]*serverTrust
 	knownTrusts []*serverTrust
+	published   map[string][]byte
 	// dark is true while the data is being replaced, and epoch counts those times.
 	dark  bool
 	epoch int
@@ -72,6 +73,7 @@ func NewCluster(options Options) *Cluster {
 		doors:      map[door]*Listener{},
 		kubelets:   map[string]Kubelet{},
 		trusts:     map[string]*serverTrust{},
+		published:  map[string][]byte{},
 		memory:     map[string]*kubeletMemory{},
 	}
 	c.startControllers()

@@ -1,9 +1,12 @@
 package sim
 
 import (
+	"bytes"
 	"context"
 	"crypto/x509/pkix"
+	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -35,25 +38,15 @@ func (k *Kubernetes) startControllers(ctx context.Context, client kubernetes.Int
 	if err != nil {
 		return err
 	}
-	// Neither serves anything, and each is the only one of its kind.
-	shared := []string{
-		"--kubeconfig=controllers.kubeconfig", "--secure-port=0", "--leader-elect=false", "--profiling=false",
-		"--kube-api-qps=200", "--kube-api-burst=400",
-	}
-	if _, err := k.run("kube-scheduler", shared...); err != nil {
+	if _, err := k.run("kube-scheduler", controllerFlags...); err != nil {
 		return err
 	}
-	manager, err := k.run("kube-controller-manager", append(shared,
-		"--root-ca-file=ca.crt", "--service-account-private-key-file=server.key",
-		// The default is a folder of the host, which it would create.
-		"--flex-volume-plugin-dir=volume-plugins",
-		// The machines reboot within a second, so a Node's taints must follow sooner than usual.
-		"--node-monitor-period=500ms")...)
+	err = k.startManager()
 	if err != nil {
 		return err
 	}
 	// No pod is admitted before its namespace has this account.
-	return manager.Await(ctx, func() error {
+	return k.manager.Await(ctx, func() error {
 		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 		defer cancel()
 		for _, namespace := range []string{metav1.NamespaceSystem, metav1.NamespaceDefault} {
@@ -64,6 +57,43 @@ func (k *Kubernetes) startControllers(ctx context.Context, client kubernetes.Int
 		}
 		return nil
 	})
+}
+
+// controllerFlags say that a controller serves nothing, and is the only one of its kind.
+var controllerFlags = []string{
+	"--kubeconfig=controllers.kubeconfig", "--secure-port=0", "--leader-elect=false", "--profiling=false",
+	"--kube-api-qps=200", "--kube-api-burst=400",
+}
+
+func (k *Kubernetes) startManager() (err error) {
+	k.managerCA = *k.published.Load()
+	if err := os.WriteFile(filepath.Join(k.dir, "published.crt"), k.managerCA, 0o600); err != nil {
+		return err
+	}
+	k.manager, err = k.run("kube-controller-manager", slices.Concat(controllerFlags, []string{
+		"--root-ca-file=published.crt", "--service-account-private-key-file=server.key",
+		// The default is a folder of the host, which it would create.
+		"--flex-volume-plugin-dir=volume-plugins",
+		// The machines reboot within a second, so a Node's taints must follow sooner than usual.
+		"--node-monitor-period=500ms",
+	})...)
+	return err
+}
+
+// publish has the controller manager put a CA in every namespace. It reads that only as it starts.
+func (k *Kubernetes) publish(ca []byte) {
+	if before := k.published.Swap(&ca); !k.Controlled || bytes.Equal(*before, ca) {
+		return
+	}
+	go func() {
+		k.running.Lock()
+		defer k.running.Unlock()
+		if k.life.Err() == nil && k.manager != nil && !bytes.Equal(k.managerCA, *k.published.Load()) {
+			k.manager.Kill()
+			// A start that fails shows as a CA that is never published.
+			_ = k.startManager()
+		}
+	}()
 }
 
 // NodeClient has the rights of a node's kubelet, and no others.

@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/lab/fakekube"
@@ -51,14 +52,14 @@ func TestFakeData(t *testing.T) {
 func TestRealServers(t *testing.T) {
 	subnet, ca := must(NewSubnet()), must(NewCA("first"))
 	defer subnet.Close()
-	server := must(startKubernetes(t.Context(), t.TempDir(), subnet, ca, false, secretboxKey))
+	server := must(startKubernetes(t.Context(), t.TempDir(), subnet, ca, true, secretboxKey))
 	defer server.Close()
 	client := must(kube.Connect(kube.Access{
 		Servers: []string{server.Config.Host}, CA: ca.Cert, Certificate: server.Admin.TLS,
 	}))
 	c := NewCluster(Options{
-		Events: &Events{}, Kube: client, Data: server, CA: ca, Backend: server.Address, VIP: subnet.Address(10),
-		Heartbeat: time.Second,
+		Events: &Events{}, Kube: client, Server: server, Data: server, CA: ca, Backend: server.Address,
+		VIP: subnet.Address(10), Heartbeat: time.Second,
 	})
 	defer c.Close()
 	c.SetAPIServer("cp1", subnet.Address(11)+":6443")
@@ -174,10 +175,10 @@ func changeTrust(t *testing.T, c *Cluster) {
 		trust Trust
 		want  []error
 	}{
-		{Trust{old, old.Cert}, []error{nil, nil, ErrRefused, ErrUntrusted}},
-		{Trust{old, both}, []error{nil, nil, nil, ErrUntrusted}},
-		{Trust{next, both}, []error{ErrUntrusted, nil, nil, nil}},
-		{Trust{next, next.Cert}, []error{ErrUntrusted, ErrRefused, nil, nil}},
+		{Trust{Issuer: old, ClientCAs: old.Cert}, []error{nil, nil, ErrRefused, ErrUntrusted}},
+		{Trust{Issuer: old, ClientCAs: both}, []error{nil, nil, nil, ErrUntrusted}},
+		{Trust{Issuer: next, ClientCAs: both}, []error{ErrUntrusted, nil, nil, nil}},
+		{Trust{Issuer: next, ClientCAs: next.Cert}, []error{ErrUntrusted, ErrRefused, nil, nil}},
 	} {
 		c.SetTrust("cp1", p.trust)
 		for i, v := range visitors {
@@ -195,4 +196,9 @@ func changeTrust(t *testing.T, c *Cluster) {
 			}
 		}
 	}
+	check(t, wait.PollUntilContextTimeout(t.Context(), 100*time.Millisecond, 2*time.Minute, true,
+		func(ctx context.Context) (bool, error) {
+			published, err := c.Kube.Typed.CoreV1().ConfigMaps("default").Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
+			return err == nil && published.Data["ca.crt"] == string(next.Cert), nil
+		}))
 }

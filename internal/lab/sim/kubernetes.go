@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -56,6 +57,10 @@ type Kubernetes struct {
 	// running is locked for writing while the servers are stopped.
 	running   sync.RWMutex
 	processes []*Process
+	// manager runs on managerCA, and should on published.
+	manager   *Process
+	managerCA []byte
+	published atomic.Pointer[[]byte]
 }
 
 // StartKubernetes starts the servers on the subnet's first address, with their files in dir,
@@ -86,6 +91,7 @@ func startKubernetes(
 
 func newKubernetes(dir string, subnet *Subnet, ca KeyPair) (*Kubernetes, error) {
 	k := &Kubernetes{Address: subnet.Address(1) + ":6443", CA: ca, dir: dir, host: subnet.Address(1)}
+	k.published.Store(&ca.Cert)
 	k.life, k.end = context.WithCancel(context.Background())
 	if err := k.writeCertificates(dir, subnet); err != nil {
 		return nil, err

@@ -24,6 +24,8 @@ type Trust struct {
 	Issuer KeyPair
 	// ClientCAs is in PEM form.
 	ClientCAs []byte
+	// Published is what the machine's controller manager puts in kube-root-ca.crt. The default is Issuer.Cert.
+	Published []byte
 }
 
 func (t Trust) equal(other Trust) bool {
@@ -55,6 +57,15 @@ func (c *Cluster) SetTrust(node string, trust Trust) {
 		if i < 0 {
 			i = len(c.knownTrusts)
 			c.knownTrusts = append(c.knownTrusts, &serverTrust{Trust: trust, verified: map[verification]verdict{}})
+		}
+		published := trust.Published
+		if published == nil {
+			published = trust.Issuer.Cert
+		}
+		// The controller manager of the machine that has changed last is the one that leads.
+		if c.Server != nil && !bytes.Equal(published, c.published[node]) {
+			c.published[node] = published
+			c.Server.publish(published)
 		}
 		before := c.trusts[node]
 		c.trusts[node] = c.knownTrusts[i]

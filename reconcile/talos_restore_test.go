@@ -1,6 +1,8 @@
 package reconcile
 
 import (
+	"bytes"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +13,7 @@ import (
 	"time"
 
 	"filippo.io/age"
+	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -66,6 +69,21 @@ func (x talosRestore) strike(fault sim.Fault, names ...string) {
 
 func (x talosRestore) run(l *link, allow ...string) (*Result, error) {
 	return x.applyWith(l, Request{Restore: &Restore{Snapshot: x.snapshot}, Allow: allow}, nil)
+}
+
+// stage gives a machine another config for its next boot.
+func (x talosRestore) stage(name string) {
+	_, config := x.machine(name).Running()
+	anyone := &tls.Config{
+		InsecureSkipVerify:   true,
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return nil, nil },
+	}
+	c := x.machine(name).Dial(anyone, x.newLink("hand").pass)
+	_, err := c.ApplyConfiguration(x.t.Context(), &machineapi.ApplyConfigurationRequest{
+		Data: bytes.Replace(config, []byte("\nmachine:\n"), []byte("\nmachine:\n    env: {BY: hand}\n"), 1),
+		Mode: machineapi.ApplyConfigurationRequest_STAGED,
+	})
+	x.must(err)
 }
 
 // restore wants it to succeed, and returns its steps on control planes.
@@ -238,6 +256,23 @@ func TestATalosClusterIsRestored(t *testing.T) {
 			x.t.Errorf("got the copies %v", kept)
 		}
 	})
+	story("a filesystem is broken", func(x talosRestore) {
+		x.machine("cp2").BreakFilesystem()
+		_, err := x.run(x.newLink("careful"))
+		if !strings.Contains(fmt.Sprint(err), "I/O error") || x.since().Count(sim.EventReset) > 0 {
+			x.t.Fatalf("got %v after\n%s", err, x.since())
+		}
+		x.restore(allowUnsaved)
+		x.wantRestored(talosPlanes...)
+	})
+	story("someone has staged a config", func(x talosRestore) {
+		x.stage("cp2")
+		x.stage("worker1")
+		x.wantRefusal("staged-config", "cp2")
+		x.wantRefusal("staged-config", "worker1")
+		x.restore("staged-config")
+		x.wantRestored(talosPlanes...)
+	})
 	story("on blank machines", func(x talosRestore) {
 		x.strike(sim.Replace, "cp1", "cp2", "cp3", "worker2")
 		x.wantSteps("enroll cp1; enroll cp2; enroll cp3; " + restoreOnCP1)
@@ -314,6 +349,17 @@ func TestWhatCameBackWithATalosSnapshotIsBroughtInLine(t *testing.T) {
 		objects, err := x.cluster.Kube.Nodes(x.t.Context())
 		if x.must(err); objects["worker2"] != nil || objects["worker3"] == nil || objects["unlisted"] == nil {
 			x.t.Errorf("got %d Nodes after\n%s", len(objects), x.since())
+		}
+	})
+	onTalosWithSnapshot(t, "kube-proxy", &simulatedTalos{}, nil, func(x talosRestore) {
+		x.commitLayer(nextKubernetes)
+		x.must(x.apply(x.newLink("upgrade")))
+		x.restore()
+		x.wantRestored(talosPlanes...)
+		proxy, err := x.cluster.Kube.Typed.AppsV1().DaemonSets("kube-system").Get(x.t.Context(), "kube-proxy",
+			metav1.GetOptions{})
+		if x.must(err); !strings.HasSuffix(proxy.Spec.Template.Spec.Containers[0].Image, x.spec.Kubernetes.Version) {
+			x.t.Errorf("it runs %s", proxy.Spec.Template.Spec.Containers[0].Image)
 		}
 	})
 	onTalosWithSnapshot(t, "tokens", &simulatedTalos{}, func(x talosRestore) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
+	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
 )
@@ -110,6 +111,16 @@ func (c *config) role() clusters.Role {
 		return clusters.ControlPlane
 	}
 	return clusters.Worker
+}
+
+// kubernetesVersion is that of a control plane's API server, or of a worker's kubelet. It is "" if the image is left
+// to Talos.
+func (c *config) kubernetesVersion() string {
+	image := talosdoc.Path("machine.kubelet.image")
+	if c.documents.IsControlPlane() {
+		image = "cluster.apiServer.image"
+	}
+	return installer.Parse(c.text(image)).Version
 }
 
 // nodename is the name that a static hostname gives the Node, or "".

@@ -31,6 +31,7 @@ var reasons = []recognised{
 	{"not registered", "its Talos does not know one of the config's document kinds"},
 	{"unknown keys found", "its Talos does not know one of the config's keys"},
 	{"etcd data directory is not empty", "its etcd already holds data"},
+	{"input/output error", "its disk gives an I/O error"},
 	{"no space left", "its disk is full"},
 	{"time is not in sync", "its clock is not in sync yet"},
 	{"bootstrap is not available yet", "it is not ready for a bootstrap yet"},

@@ -145,6 +145,7 @@ func (r *reading) setConfigured(health driver.Health) {
 	r.state.Presence, r.state.Health = driver.Configured, health
 	r.state.ControlPlane = r.controlPlane()
 	r.state.Version, r.state.Config = r.booted.version.String(), r.stored.active.digest
+	r.state.KubernetesVersion = r.stored.active.kubernetesVersion()
 	r.state.Live, r.state.FormerLive = r.live().digest(), r.live().formerDigest
 	r.want(r.wanted)
 }

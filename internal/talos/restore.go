@@ -34,8 +34,8 @@ type restorer struct {
 	emptied bool
 	// installers is what the enrollments have to leave in the record.
 	installers map[string]string
-	// wiped names the control planes that the plan wipes.
-	wiped []string
+	// wiped and rebooted name the control planes that the plan says so of.
+	wiped, rebooted []string
 	// restarts holds the boot that each control plane was rebooted from, after its etcd had given up.
 	restarts map[string]string
 	// unstarted holds when each member was first seen to be waiting for its start.

@@ -42,6 +42,7 @@ func (x *restorer) planRestarts(task *driver.Task, disks []etcdDisk) (reboots bo
 	}
 	for _, d := range disks {
 		if d.gaveUp() && !slices.Contains(x.wiped, d.Name) {
+			x.rebooted = append(x.rebooted, d.Name)
 			task.Summary += "; reboot " + d.Name + ", whose etcd has given up"
 			task.Losses, reboots = append(task.Losses, x.checkReboot(x.plane(d.Name))...), true
 		}
@@ -56,6 +57,9 @@ func (x *restorer) restart(ctx context.Context, run driver.Run, d etcdDisk) erro
 	}
 	x.restarts[d.Name] = d.boot
 	if r := x.plane(d.Name); r.state.Presence == driver.Configured && !slices.Contains(x.wiped, d.Name) {
+		if r.stored.unsaved() && !slices.Contains(x.rebooted, d.Name) {
+			return fmt.Errorf("%s needs a reboot, and holds a config that is staged; %w", d.Name, errPlanAgain)
+		}
 		if err := r.keepActiveConfig(ctx, run); err != nil {
 			return named(d.Name, err)
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/kube/nodemeta"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
 // silenceTimeout is how long a kubelet that the spec does not list is given to renew its Lease.
@@ -223,17 +224,15 @@ func (x *restorer) planNodes() {
 		Action: plan.Wait, Target: "nodes",
 		Summary: "until they are Ready, and delete the Nodes of machines that are gone",
 	})
+	due := x.upgradedSince()
+	if due {
+		task.Summary += "; sync kube-proxy, CoreDNS and flannel, which are from before an upgrade"
+	}
 	task.Run = func(ctx context.Context, run driver.Run) error {
 		awaited := slices.Clone(x.planes)
 		for _, r := range x.readings {
-			if _, enrolled := x.installers[r.Name]; r.controlPlane() || r.State != clusters.Present {
-				continue
-			} else if r.state.Presence == driver.Configured {
-				// One that an earlier run has rebooted may have been left without its labels.
-				if err := r.relabelRestored(ctx, run); err != nil {
-					return err
-				}
-			} else if !enrolled {
+			_, enrolled := x.installers[r.Name]
+			if r.controlPlane() || r.State != clusters.Present || r.state.Presence != driver.Configured && !enrolled {
 				continue
 			}
 			awaited = append(awaited, r)
@@ -242,7 +241,17 @@ func (x *restorer) planNodes() {
 		if err := x.deleteGoneNodes(ctx, run); err != nil {
 			return err
 		}
-		return driver.Persist(ctx, run, x.mendRecord)
+		if due {
+			// It stops at a hand edit, which the next plan then shows.
+			if err := x.syncSystemManifests(ctx, run, nil); err == nil {
+				due = false
+			} else if ctx.Err() == nil {
+				run.Say("Talos's own manifests are left to the next apply: " + err.Error())
+			}
+		}
+		return driver.Persist(ctx, run, func(ctx context.Context, c *kube.Client) error {
+			return x.mendRecord(ctx, c, due)
+		})
 	}
 	x.Add(task)
 }
@@ -317,26 +326,24 @@ func (x *restorer) silentKubelets(ctx context.Context, run driver.Run, names []s
 }
 
 // mendRecord corrects what the record that came back says of the nodes' installers, and of Talos's own manifests.
-func (x *restorer) mendRecord(ctx context.Context, c *kube.Client) error {
+func (x *restorer) mendRecord(ctx context.Context, c *kube.Client, manifestsDue bool) error {
 	return c.UpdateRecord(ctx, func(record *kube.Record) error {
 		// The record from before the restore knows better, if it could be read.
 		maps.Copy(record.Installers, x.view.Record.Installers)
 		maps.Copy(record.Installers, x.installers)
 		maps.DeleteFunc(record.Installers, func(_, entry string) bool { return entry == "" })
-		record.SystemManifestsDue = record.SystemManifestsDue || x.upgradedSince()
+		record.SystemManifestsDue = record.SystemManifestsDue || manifestsDue
 		return nil
 	})
 }
 
-// upgradedSince reports whether the snapshot holds kube-proxy, CoreDNS and flannel of other versions than the spec's.
+// upgradedSince reports whether the snapshot holds the kube-proxy, CoreDNS or flannel of other versions than the
+// founder's, as far as it says.
 func (x *restorer) upgradedSince() bool {
-	origin := x.Snapshot.Origin
-	return origin != nil && slices.ContainsFunc(origin.Nodes, func(n datastore.Node) bool {
-		if n.Role != string(clusters.ControlPlane) {
-			return false
-		}
-		kubernetes, talos := x.cluster.Kubernetes.Version, x.founder.throughRestore().version.String()
-		return n.KubernetesVersion != "" && n.KubernetesVersion != kubernetes ||
-			n.Name == x.founder.Name && n.Version != "" && n.Version != talos
+	runs := x.founder.throughRestore()
+	return x.Snapshot.Origin != nil && slices.ContainsFunc(x.Snapshot.Origin.Nodes, func(n datastore.Node) bool {
+		talos, err := version.Parse(n.Version)
+		return n.Role == string(clusters.ControlPlane) && (err == nil && talos.CompareMinor(runs.version) != 0 ||
+			n.KubernetesVersion != "" && n.KubernetesVersion != runs.config.kubernetesVersion())
 	})
 }

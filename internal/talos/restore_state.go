@@ -52,10 +52,13 @@ func (n *node) readEtcdDisk(ctx context.Context) etcdDisk {
 			return err
 		}
 		entries, err := listFolder(ctx, c, constants.EtcdDataPath)
-		if disk.holds = len(entries) > 0; err != nil || !disk.holds {
-			return err
+		if disk.holds = len(entries) > 0; disk.holds {
+			disk.hasLog, err = folderHas(ctx, c, memberFolder, "wal")
 		}
-		disk.hasLog, err = folderHas(ctx, c, memberFolder, "wal")
+		if err != nil && !unanswered(err) {
+			// A broken filesystem is not an empty one, and is what a wipe mends.
+			disk.holds, disk.hasLog, err = true, true, nil
+		}
 		return err
 	})
 	if err != nil {
@@ -123,9 +126,12 @@ func listFolder(ctx context.Context, c *client.Client, folder string) (entries [
 	stream, err := c.LS(ctx, &machineapi.ListRequest{Root: folder})
 	for err == nil {
 		var entry *machineapi.FileInfo
-		// The folder itself comes first. A partition of its own has a lost+found on some filesystems.
-		if entry, err = stream.Recv(); err == nil && entry.GetName() != folder &&
-			path.Base(entry.GetName()) != "lost+found" {
+		switch entry, err = stream.Recv(); {
+		case err != nil:
+		case entry.GetName() == folder && entry.GetError() != "":
+			err = errors.New(entry.GetError())
+		// A partition of its own has a lost+found on some filesystems.
+		case entry.GetName() != folder && path.Base(entry.GetName()) != "lost+found":
 			entries = append(entries, entry)
 		}
 	}

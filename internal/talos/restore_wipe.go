@@ -75,15 +75,15 @@ var errCutShort = errors.New("the copy of its database was cut short")
 func (x *restorer) salvageDatabase(ctx context.Context, run driver.Run, n *node) (err error) {
 	var before int64 = -1
 	for range 3 {
-		var size int64
-		if size, err = n.fileSize(ctx, databaseFile); err != nil {
-			return err
-		}
-		if size <= 0 {
+		size, unlisted := n.fileSize(ctx, databaseFile)
+		if unlisted == nil && size <= 0 {
 			run.Say("it holds no database")
 			return nil
 		}
 		err = x.Salvage(ctx, run, n.Name, func(to io.Writer) error {
+			if unlisted != nil {
+				return unlisted
+			}
 			copied, err := n.copyDatabase(ctx, to)
 			switch {
 			case err != nil || copied >= size:

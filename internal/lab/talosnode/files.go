@@ -6,6 +6,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/api/common"
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
@@ -94,10 +95,16 @@ func sendBytes(stream grpc.ServerStreamingServer[common.Data], content []byte) e
 
 // List gives a folder, and then what is directly in it.
 func (machineAPI) List(request *machine.ListRequest, stream grpc.ServerStreamingServer[machine.FileInfo]) error {
-	root := path.Clean(request.Root)
-	all, err := answer(stream.Context(), func(n *Node) (map[string]file, error) { return n.files(), nil })
+	root, broken := path.Clean(request.Root), false
+	all, err := answer(stream.Context(), func(n *Node) (map[string]file, error) {
+		broken = n.brokenVar && strings.HasPrefix(root, constants.EtcdDataPath)
+		return n.files(), nil
+	})
 	if err != nil {
 		return err
+	}
+	if broken {
+		return stream.Send(&machine.FileInfo{Name: root, RelativeName: ".", Error: "input/output error"})
 	}
 	if _, found := all[root]; !found {
 		return status.Errorf(codes.Unknown, "lstat %s: no such file or directory", root)
@@ -121,4 +128,9 @@ func (machineAPI) List(request *machine.ListRequest, stream grpc.ServerStreaming
 		}
 	}
 	return nil
+}
+
+// BreakFilesystem stops etcd, and makes its folder unreadable until it is wiped.
+func (n *Node) BreakFilesystem() {
+	n.change(func() { n.brokenVar = true })
 }

@@ -45,7 +45,7 @@ func (n *Node) convergeEtcd() {
 	}
 	// Where no address is in the subnets to advertise, etcd does not start, and one that runs is told nothing.
 	host := n.advertisedHost()
-	runs := b.started && !n.faults[sim.NoEtcd] && n.site.storage.opens(n) && n.etcdStarts() &&
+	runs := b.started && !n.faults[sim.NoEtcd] && !n.brokenVar && n.site.storage.opens(n) && n.etcdStarts() &&
 		cmp.Or(host, b.etcd.clientHost) != ""
 	if runs && !n.holdsData() && n.online() && !b.noJoin && !n.leaving() {
 		n.join(host)

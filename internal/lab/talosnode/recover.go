@@ -35,6 +35,8 @@ type recovery struct {
 	upload []byte
 	// halfWritten is a database in etcd's folder that has no log beside it, so that no etcd starts on it.
 	halfWritten []byte
+	// brokenVar is true for a filesystem that gives errors where etcd has its data.
+	brokenVar bool
 }
 
 // copies knows which of etcd's members have lost their data, and what a snapshot holds that only the site models.

@@ -93,7 +93,7 @@ func (n *Node) wipe(chosen func(label string) bool) (lastCopy bool) {
 	}
 	if chosen(etcdVolume) {
 		lastCopy = n.site.loseCopy(n.member)
-		n.member, n.halfWritten = 0, nil
+		n.member, n.halfWritten, n.brokenVar = 0, nil, false
 	}
 	return lastCopy
 }

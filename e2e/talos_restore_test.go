@@ -54,7 +54,8 @@ func (f fleet) wantPlantedOnTalos(t *testing.T, names ...string) {
 func (f fleet) awaitTalosPlanes(t *testing.T) {
 	t.Helper()
 	for _, name := range []string{"cp1", "cp2", "cp3"} {
-		labtest.Eventually(t, name+" to boot", func() bool { return answers(f.cluster.Machine(name).Address + ":50000") })
+		address := f.cluster.Machine(name).Address + ":50000"
+		labtest.Eventually(t, name+" to boot", func() bool { return answers(address) })
 	}
 }
 

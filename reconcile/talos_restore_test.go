@@ -291,8 +291,9 @@ func TestATalosClusterIsRestored(t *testing.T) {
 		x.wantRestored("cp4")
 	})
 	story("from a snapshot of the first release", func(x talosRestore) {
-		x.must(x.cluster.Kube.Typed.CoreV1().Secrets("default").Delete(x.t.Context(), "later", metav1.DeleteOptions{}))
-		x.must(x.cluster.Kube.Typed.CoreV1().ConfigMaps("default").Delete(x.t.Context(), "later", metav1.DeleteOptions{}))
+		api := x.cluster.Kube.Typed.CoreV1()
+		x.must(api.Secrets("default").Delete(x.t.Context(), "later", metav1.DeleteOptions{}))
+		x.must(api.ConfigMaps("default").Delete(x.t.Context(), "later", metav1.DeleteOptions{}))
 		file, err := os.Create(filepath.Join(x.t.TempDir(), "etcd-20000101T000100.000Z.snapshot.age"))
 		x.must(err)
 		encrypted, err := age.Encrypt(file, snapshotKey.Recipient())
@@ -383,7 +384,7 @@ func TestWhatCameBackWithATalosSnapshotIsBroughtInLine(t *testing.T) {
 
 func TestAnUnsafeTalosRestoreIsRefused(t *testing.T) {
 	onTalosWithSnapshot(t, "before any write", &simulatedTalos{}, nil, func(x talosRestore) {
-		for state, says := range map[clusters.State]string{clusters.Paused: "paused", clusters.Absent: "still answers"} {
+		for state, says := range map[clusters.State]string{clusters.Paused: "paused", clusters.Absent: "answers"} {
 			x.node("cp2").state = state
 			x.load()
 			x.wantRefusal("datastore", says)
@@ -397,8 +398,8 @@ func TestAnUnsafeTalosRestoreIsRefused(t *testing.T) {
 		}
 		x.wantRefusal("datastore", "META")
 
-		x.node("cp1").settings = "patches: [{cluster: {secretboxEncryptionSecret: '" + strings.Repeat("A", 43) + "='}}, " +
-			"{cluster: {etcd: {extraArgs: {force-new-cluster: 'true'}}}}]"
+		x.node("cp1").settings = "patches: [{cluster: {secretboxEncryptionSecret: '" + strings.Repeat("A", 43) +
+			"=', etcd: {extraArgs: {force-new-cluster: 'true'}}}}]"
 		x.load()
 		x.wantRefusal(plan.BlockerSnapshotSecrets, "the spec cannot read")
 		config := strings.Replace(string(x.rendered.Nodes[0].Files[0].Content), "type: controlplane", "type: init", 1)
@@ -466,9 +467,8 @@ func TestATalosRestoreIsTakenUp(t *testing.T) {
 		x.wantRestored("cp3")
 	})
 	story("one that was away comes back with the old data", func(x talosRestore) {
-		x.killAfter(talosnode.EventMeta, len(talosPlanes))
 		x.strike(sim.PowerOff, "cp3")
-		x.restore(allowUnreachable)
+		x.killAfter(sim.EventReboot, 1, allowUnreachable)
 		x.plant("since")
 		x.heal()
 		x.wantSteps("salvage cp3; wipe cp3; rejoin cp1, cp2, cp3")
@@ -508,7 +508,10 @@ func TestATalosRestoreSurvivesAFaultAtEachWrite(t *testing.T) {
 					x.strike(sim.Replace, "cp3")
 					time.Sleep(2 * x.cluster.Heartbeat)
 					l := x.newLink("faulty")
-					fault(x, l, write, func() { struck = true })
+					fault(x, l, write, func() {
+						// From the workers' reboots on, only a kill meets anything new.
+						struck = name == "kill" || x.since().Count(sim.EventReboot) == 0
+					})
 					_, err := x.run(l)
 					if err != nil && name == "lost reply" {
 						x.t.Errorf("got %v", err)
@@ -519,7 +522,9 @@ func TestATalosRestoreSurvivesAFaultAtEachWrite(t *testing.T) {
 					}
 					x.wantRestored(talosPlanes...)
 					history := x.since()
-					served := slices.IndexFunc(history, func(e sim.Event) bool { return e.Event == talosnode.EventRecover })
+					served := slices.IndexFunc(history, func(e sim.Event) bool {
+						return e.Event == talosnode.EventRecover
+					})
 					if history[served:].Count(sim.EventReset) > 0 {
 						x.t.Errorf("restored data was wiped:\n%s", history)
 					}

@@ -186,7 +186,8 @@ func (n *node) holdsEtcdData(ctx context.Context) (holds bool, err error) {
 // folderHas takes a folder that does not exist for an empty one.
 func folderHas(ctx context.Context, c *client.Client, folder, name string) (bool, error) {
 	entries, err := listFolder(ctx, c, folder)
-	return slices.ContainsFunc(entries, func(e *machineapi.FileInfo) bool { return path.Base(e.GetName()) == name }), err
+	isIt := func(entry *machineapi.FileInfo) bool { return path.Base(entry.GetName()) == name }
+	return slices.ContainsFunc(entries, isIt), err
 }
 
 // fromNode is a stream whose errors do not quote the node.

@@ -161,7 +161,7 @@ func (x *restorer) readNotes(ctx context.Context) error {
 	return nil
 }
 
-// throughRestore returns what a control plane runs while it is restored. A restore changes neither its config nor its Talos.
+// throughRestore returns what a control plane runs while it is restored, which changes neither config nor Talos.
 func (r *reading) throughRestore() condition {
 	if r.state.Presence == driver.Configured {
 		return r.live()
@@ -246,12 +246,8 @@ func (x *restorer) sortData(ctx context.Context, disks []etcdDisk) (old []etcdDi
 	return everything(), false
 }
 
-// wasEmptied reports whether a control plane has taken part in this restore. The notes go when it ends, and from then
-// on the record says so of the etcd that serves.
-func (x *restorer) wasEmptied(name string) bool {
-	ended := x.Stage == driver.RestoreLoaded && x.view.Record.Restored.Snapshot == x.Snapshot.Name
-	return ended || x.notes[name].EmptiedFor == x.Snapshot.Name
-}
+// wasEmptied reports whether a control plane has taken part in this restore.
+func (x *restorer) wasEmptied(name string) bool { return x.notes[name].EmptiedFor == x.Snapshot.Name }
 
 // restoredView asks the founder about etcd or, if that has no leader, the others that were emptied for this snapshot.
 func (x *restorer) restoredView(ctx context.Context) etcdView {

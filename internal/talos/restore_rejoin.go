@@ -142,7 +142,8 @@ func (x *restorer) mendTokens(ctx context.Context, c *kube.Client) error {
 	}
 	for _, token := range tokens {
 		var err error
-		if secret, used := inUse[token.Name]; used && token.Data != nil && string(token.Data["token-secret"]) != secret {
+		secret, used := inUse[token.Name]
+		if used && token.Data != nil && string(token.Data["token-secret"]) != secret {
 			token.Data["token-secret"] = []byte(secret)
 			_, err = secrets.Update(ctx, &token, metav1.UpdateOptions{})
 		} else if isSuperseded(token, tokens, inUse) {

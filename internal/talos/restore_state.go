@@ -82,7 +82,7 @@ func (d etcdDisk) gaveUp() bool {
 	return slices.Contains([]string{"Failed", "Finished"}, d.service.GetState()) && !d.leaving
 }
 
-// halfWritten is what a recovery leaves that failed or lost its power. It writes the log last, so etcd has never served.
+// halfWritten is what a recovery leaves that failed or lost its power. It writes the log last, so nothing has served.
 func (d etcdDisk) halfWritten() bool {
 	return d.holds && !d.hasLog && !d.leaving && d.service != nil &&
 		!slices.Contains([]string{"Preparing", "Running"}, d.service.GetState())

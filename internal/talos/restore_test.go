@@ -70,52 +70,58 @@ func TestASnapshotIsHeldAgainstTheSpecsKeys(t *testing.T) {
 	gcm := "{aesgcm: {keys: [{name: a, secret: '" + ownKey + "'}, {name: b, secret: '" + otherKey + "'}]}}"
 	plain := datastoretest.Write{Key: someSecret + "-old", Value: someObject}
 	own := encrypted(t, someSecret, "secretbox", "key2", ownKey)
+	type writes = []datastoretest.Write
 	const unreadable = "snapshot-secrets final=true: the spec cannot read monday: "
 	for name, c := range map[string]struct {
 		spec   string
-		writes []datastoretest.Write
+		writes writes
 		want   string
 	}{
-		"its own key":             {onOldContract, []datastoretest.Write{own, plain}, ""},
-		"its own key, at v1.14":   {onNewContract, []datastoretest.Write{own, plain}, ""},
-		"the fallback is patched": {providers("secrets", gcm), []datastoretest.Write{plain}, unreadable + "it has no identity"},
+		"its own key":           {onOldContract, writes{own, plain}, ""},
+		"its own key, at v1.14": {onNewContract, writes{own, plain}, ""},
+		"the fallback is patched": {
+			providers("secrets", gcm), writes{plain}, unreadable + "it has no identity",
+		},
 		"another key": {
-			onOldContract, []datastoretest.Write{encrypted(t, someSecret, "secretbox", "key2", otherKey)},
+			onOldContract, writes{encrypted(t, someSecret, "secretbox", "key2", otherKey)},
 			unreadable + `its secretbox key "key2" is not the one`,
 		},
 		"its key under another name": {
-			onOldContract, []datastoretest.Write{encrypted(t, someSecret, "secretbox", "key1", ownKey)},
+			onOldContract, writes{encrypted(t, someSecret, "secretbox", "key1", ownKey)},
 			unreadable + `it has no secretbox key named "key1"`,
 		},
-		"aescbc": {withAESCBC, []datastoretest.Write{encrypted(t, someSecret, "aescbc", "key1", aescbcKey)}, ""},
+		"aescbc": {withAESCBC, writes{encrypted(t, someSecret, "aescbc", "key1", aescbcKey)}, ""},
 		"another aescbc key": {
-			withAESCBC, []datastoretest.Write{encrypted(t, someSecret, "aescbc", "key1", otherKey)},
+			withAESCBC, writes{encrypted(t, someSecret, "aescbc", "key1", otherKey)},
 			unreadable + `its aescbc key "key1" is not`,
 		},
-		"aesgcm": {providers("secrets", gcm), []datastoretest.Write{encrypted(t, someSecret, "aesgcm", "b", otherKey)}, ""},
+		"aesgcm": {
+			providers("secrets", gcm), writes{encrypted(t, someSecret, "aesgcm", "b", otherKey)}, "",
+		},
 		"a key for other resources": {
-			providers("configmaps", gcm), []datastoretest.Write{encrypted(t, someSecret, "aesgcm", "b", otherKey)},
+			providers("configmaps", gcm), writes{encrypted(t, someSecret, "aesgcm", "b", otherKey)},
 			unreadable + `it has no aesgcm key named "b"`,
 		},
 		"other resources": {
-			onOldContract, []datastoretest.Write{own, encrypted(t, "/registry/configmaps/a/b", "aesgcm", "b", otherKey)},
+			onOldContract, writes{own, encrypted(t, "/registry/configmaps/a/b", "aesgcm", "b", otherKey)},
 			unreadable + `it has no aesgcm key named "b", which encrypts objects`,
 		},
 		"a Secret that was deleted": {
 			onOldContract,
-			[]datastoretest.Write{own, encrypted(t, someSecret+"2", "aesgcm", "b", otherKey), {Key: someSecret + "2"}}, "",
+			writes{own, encrypted(t, someSecret+"2", "aesgcm", "b", otherKey), {Key: someSecret + "2"}},
+			"",
 		},
 		"a value that is cut": {
-			onOldContract, []datastoretest.Write{{Key: someSecret, Value: own.Value[:30]}}, unreadable + "its secretbox",
+			onOldContract, writes{{Key: someSecret, Value: own.Value[:30]}}, unreadable + "its secretbox",
 		},
 		"K3s": {
-			onOldContract, []datastoretest.Write{plain, {Key: "/bootstrap/0123456789ab", Value: "sealed"}},
+			onOldContract, writes{plain, {Key: "/bootstrap/0123456789ab", Value: "sealed"}},
 			"foreign-snapshot final=true: monday is of a K3s cluster",
 		},
-		"no Kubernetes": {onOldContract, []datastoretest.Write{{Key: "/app", Value: "a"}}, "foreign-snapshot final=false"},
+		"no Kubernetes": {onOldContract, writes{{Key: "/app", Value: "a"}}, "foreign-snapshot final=false"},
 		"another cluster without a key": {
 			onOldContract,
-			[]datastoretest.Write{{Key: tokensPrefix + "abcdef", Value: someObject}, {Key: publishedCAKey, Value: "other"}},
+			writes{{Key: tokensPrefix + "a", Value: someObject}, {Key: publishedCAKey, Value: "other"}},
 			"foreign-snapshot final=false: monday has another Kubernetes CA",
 		},
 	} {

@@ -24,7 +24,8 @@ func (x *restorer) planWipe(old []etcdDisk, restored bool) {
 		return
 	}
 	task := driver.ClusterTask(plan.Step{
-		Action: plan.Wipe, Target: namesOf(old), Reboot: true, Summary: "erase /var with etcd's data, and keep the config",
+		Action: plan.Wipe, Target: namesOf(old), Reboot: true,
+		Summary: "erase /var with etcd's data, and keep the config",
 	})
 	w := &wipe{restorer: x, besideRestored: restored, resets: map[string][]string{}}
 	for _, d := range old {

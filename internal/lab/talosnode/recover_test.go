@@ -36,10 +36,9 @@ func (b *bench) snapshot(c *client.Client) []byte {
 
 func (b *bench) wipe(nodes ...*Node) {
 	for _, n := range nodes {
-		b.must(dial(n, b.trust).ResetGeneric(b.Context(), &machine.ResetRequest{
-			Reboot:                 true,
-			SystemPartitionsToWipe: []*machine.ResetPartitionSpec{{Label: constants.EphemeralPartitionLabel, Wipe: true}},
-		}))
+		volumes := []*machine.ResetPartitionSpec{{Label: constants.EphemeralPartitionLabel, Wipe: true}}
+		b.must(dial(n, b.trust).ResetGeneric(b.Context(),
+			&machine.ResetRequest{Reboot: true, SystemPartitionsToWipe: volumes}))
 	}
 	time.Sleep(5 * time.Second)
 }

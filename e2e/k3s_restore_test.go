@@ -34,7 +34,7 @@ func TestK3sRestore(t *testing.T) {
 			for _, name := range servers {
 				f.inject(t, name, sim.LoseData)
 			}
-			labtest.Eventually(t, "an empty cluster", func() bool { return len(since().Nodes(sim.EventUp)) == len(servers) })
+			labtest.Eventually(t, "an empty cluster", func() bool { return since().Count(sim.EventUp) == len(servers) })
 			wantOnK3s(t, f)
 			restored := restoreK3s(t, f, servers)
 			_, saved, _ := strings.Cut(restored.String(), "saved what was left on cp1 as ")

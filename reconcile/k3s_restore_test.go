@@ -191,9 +191,9 @@ func TestAK3sClusterIsRestored(t *testing.T) {
 		if p := x.plan(); len(p.Blockers) == 0 || p.Blockers[0].Name != "identity" {
 			x.t.Fatalf("cp1 is no stranger: %+v", p.Blockers)
 		}
-		x.wantK3sSteps(x.preview(), "lock cluster, upload cp1, upload cp2, upload cp3, stop cp2, stop cp3, stop cp1, "+
-			"salvage cp2, salvage cp3, salvage cp1, wipe cp2, wipe cp3, wipe cp1, restore cp1, rejoin cp2, rejoin cp3, "+
-			"rejoin worker1, rejoin worker2, unlock cluster")
+		x.wantK3sSteps(x.preview(), "lock cluster, upload cp1, upload cp2, upload cp3, stop cp2, stop cp3, "+
+			"stop cp1, salvage cp2, salvage cp3, salvage cp1, wipe cp2, wipe cp3, wipe cp1, restore cp1, "+
+			"rejoin cp2, rejoin cp3, rejoin worker1, rejoin worker2, unlock cluster")
 		x.restore()
 	})
 	onK3sWithSnapshot(t, "a founder with an authority of its own", withEtcd, func(x *k3sRestore) {
@@ -314,7 +314,8 @@ func TestAK3sRestoreThatFails(t *testing.T) {
 	})
 	onK3sWithSnapshot(t, "a reset that hangs has a deadline", withEtcd, func(x *k3sRestore) {
 		x.inject("cp1", sim.Hang)
-		if err := x.run(x.newLink("hangs")); err == nil || !strings.Contains(err.Error(), "journalctl -u gitopsctl-reset") {
+		err := x.run(x.newLink("hangs"))
+		if err == nil || !strings.Contains(err.Error(), "journalctl -u gitopsctl-reset") {
 			x.t.Fatalf("got %v", err)
 		}
 		x.wantNoPlainSnapshot("cp1")
@@ -380,7 +381,7 @@ func TestAK3sRestoreSurvivesAKillAtEachWrite(t *testing.T) {
 			reached = false
 			onK3sWithSnapshot(t, fmt.Sprint(name, " ", write), kind, func(x *k3sRestore) {
 				if !kind.sqlite {
-					x.strike(sim.Replace, "cp3")
+					x.strike(sim.Replace, "cp1")
 				}
 				l := x.newLink("killed")
 				l.before[write] = func() {

@@ -141,14 +141,7 @@ func (r *restoration) reached(o *observed) plan.Action {
 
 // holds reports whether a server has the restored data.
 func (r *restoration) holds(o *observed) bool {
-	return o.survey.joined() && (r.reached(o) == plan.Restore || r.reached(o) == plan.Rejoin || r.outlived(o))
-}
-
-// outlived reports whether a node runs in a cluster whose record has seen this restore end. Its journal is then that
-// of a later step, and only a server that was away has kept the mark.
-func (r *restoration) outlived(o *observed) bool {
-	return r.Stage == driver.RestoreLoaded && r.view.Record.Restored.Snapshot == r.Snapshot.Name &&
-		o.presence == driver.Configured && o.survey.problem() == "" && !slices.Contains(r.strays, o.Name)
+	return o.survey.joined() && (r.reached(o) == plan.Restore || r.reached(o) == plan.Rejoin)
 }
 
 func (r *restoration) chooseFounder() {
@@ -199,7 +192,7 @@ func (o *observed) restoreID() string {
 func (r *restoration) needsEmptying(o *observed) bool {
 	s := o.survey
 	switch {
-	case !s.installed, r.outlived(o):
+	case !s.installed:
 		return false
 	case r.reached(o) == "":
 		return true
@@ -213,7 +206,7 @@ func (r *restoration) needsEmptying(o *observed) bool {
 // finished reports whether an earlier run has seen the node up on the restored cluster, and it still is.
 func (r *restoration) finished(o *observed) bool {
 	closed := r.reached(o) == plan.Rejoin && o.survey.last.Started != ""
-	return r.outlived(o) || r.loaded && closed && o.survey.problem() == "" && !slices.Contains(r.strays, o.Name)
+	return r.loaded && closed && o.survey.problem() == "" && !slices.Contains(r.strays, o.Name)
 }
 
 func (r *restoration) checkHosts() {
@@ -227,12 +220,12 @@ func (r *restoration) checkHosts() {
 		case !s.joined() || sameCA:
 		case !ours(s.config.token) && !ours(s.clusterToken()):
 			r.Block(plan.Blocker{
-				Name: "identity", Target: o.Name, Hint: "check its address; going ahead takes it out of that cluster",
-				Message: o.Name + " belongs to a cluster that has neither the spec's tokens nor the snapshot's authority",
+				Name: "identity", Target: o.Name, Hint: "check its address; going ahead takes it out of its cluster",
+				Message: o.Name + " has neither the spec's tokens nor the snapshot's certificate authority",
 			})
 		case o.ca() != "" && o.server() && r.reached(o) == "":
-			r.Warn("the snapshot brings back another certificate authority than the servers have now, so " +
-				"kubeconfigs from that time work again, and later ones do not; the next plan makes any rotation anew")
+			r.Warn("the snapshot brings back another certificate authority than a server has now, so kubeconfigs " +
+				"from its time work again, and later ones do not; the next plan makes any rotation since then anew")
 		}
 		if o.State != clusters.Absent {
 			r.checkHost(o)
@@ -321,8 +314,8 @@ func (r *restoration) isGone(object *corev1.Node) bool {
 	if i < 0 {
 		// An agent that no spec has named may be someone else's, and alive.
 		origin := r.Snapshot.Origin
-		return isServerNode(object) ||
-			origin != nil && slices.ContainsFunc(origin.Nodes, func(n datastore.Node) bool { return n.Name == object.Name })
+		named := func(n datastore.Node) bool { return n.Name == object.Name }
+		return isServerNode(object) || origin != nil && slices.ContainsFunc(origin.Nodes, named)
 	}
 	switch o := r.seen[i]; {
 	case o == r.founder:

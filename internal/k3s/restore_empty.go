@@ -100,9 +100,8 @@ func (o *observed) takeEtcd(ctx context.Context, to io.Writer) error {
 func (o *observed) takeSQLite(ctx context.Context, to io.Writer) error {
 	archive := host.NewArchive(to)
 	for _, name := range host.SQLiteFiles {
-		err := o.host.Download(ctx, o.survey.data(path.Join(databaseDir, name)), func(size int64, from io.Reader) error {
-			return archive.Add(name, size, from)
-		})
+		add := func(size int64, from io.Reader) error { return archive.Add(name, size, from) }
+		err := o.host.Download(ctx, o.survey.data(path.Join(databaseDir, name)), add)
 		if errors.Is(err, fs.ErrNotExist) {
 			err = archive.Add(name, 0, nil)
 		}
@@ -174,6 +173,6 @@ func (r *restoration) advanceHost(
 	}
 	return r.do(ctx, run, o, slices.Concat(
 		removals(openJournal), removals(rotationFiles...), s.open.forget(), s.last.forget(), before,
-		[]host.Op{{Verb: host.MoveBack, Path: staged(lastJournal), To: lastJournal}, {Verb: host.Flush, Path: stateDir}},
-		after)...)
+		[]host.Op{{Verb: host.MoveBack, Path: staged(lastJournal), To: lastJournal}},
+		[]host.Op{{Verb: host.Flush, Path: stateDir}}, after)...)
 }

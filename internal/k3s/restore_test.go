@@ -41,8 +41,9 @@ func must(t *testing.T, err error) {
 
 // sealedUnder is the bootstrap data of a cluster with these tokens.
 func sealedUnder(t *testing.T, token, agentToken string) datastoretest.Write {
+	passwd := fmt.Appendf(nil, "%s,node,node,k3s:agent\n%s,server,server,k3s:server\n", agentToken, token)
 	text, err := json.Marshal(map[string]map[string][]byte{
-		"PasswdFile": {"Content": fmt.Appendf(nil, "%s,node,node,k3s:agent\n%s,server,server,k3s:server\n", agentToken, token)},
+		"PasswdFile": {"Content": passwd},
 		"ServerCA":   {"Content": []byte("the cluster's CA\n")},
 	})
 	must(t, err)
@@ -76,7 +77,6 @@ func opened(t *testing.T, data []byte) driver.Snapshot {
 type restoreCase struct {
 	*observation
 	restore driver.Restore
-	view    driver.View
 }
 
 func newRestoreCase(t *testing.T, settings map[string]string, writes ...datastoretest.Write) *restoreCase {
@@ -102,7 +102,7 @@ func newRestoreCase(t *testing.T, settings map[string]string, writes ...datastor
 }
 
 func (c *restoreCase) propose(t *testing.T) driver.Proposal {
-	p, err := c.ProposeRestore(t.Context(), c.view, c.restore)
+	p, err := c.ProposeRestore(t.Context(), driver.View{}, c.restore)
 	must(t, err)
 	return p
 }
@@ -188,7 +188,8 @@ func TestWhatBlocksARestore(t *testing.T) {
 	})
 	t.Run("an external datastore", func(t *testing.T) {
 		const external = "k3sConfig: {datastore-endpoint: 'https://127.0.0.1:2379'}"
-		wantBlocker(t, newRestoreCase(t, map[string]string{"s1": external, "s2": external}).propose(t), "datastore", true)
+		c := newRestoreCase(t, map[string]string{"s1": external, "s2": external})
+		wantBlocker(t, c.propose(t), "datastore", true)
 	})
 	t.Run("a paused server", func(t *testing.T) {
 		wantBlocker(t, newRestoreCase(t, map[string]string{"s2": "state: paused"}).propose(t), "datastore", true)
@@ -227,7 +228,6 @@ func TestARestoreGoesOnWhereTheHostsAre(t *testing.T) {
 	for _, test := range []struct {
 		stage  driver.RestoreStage
 		s1, s2 plan.Action
-		ended  bool
 		want   string
 	}{
 		{stage: driver.RestoreBegun, want: all},
@@ -245,15 +245,11 @@ func TestARestoreGoesOnWhereTheHostsAre(t *testing.T) {
 			stage: driver.RestoreLoaded, s1: closed, s2: earlier,
 			want: "upload s2, stop s2, salvage s2, wipe s2, rejoin s2, rejoin a1",
 		},
-		{stage: driver.RestoreLoaded, ended: true},
 	} {
 		c := newRestoreCase(t, nil)
 		c.restore.Stage = test.stage
 		if test.stage > driver.RestoreBegun {
 			c.restore.Founder = "s1"
-		}
-		if test.ended {
-			c.view.Record.Restored.Snapshot = "saved"
 		}
 		for i, reached := range []plan.Action{test.s1, test.s2} {
 			switch s := c.seen[i].survey; reached {

@@ -109,7 +109,8 @@ func (h *Host) restoreSnapshot(p *process, name string) error {
 	}
 	// The former data moves before the snapshot is looked at.
 	h.write(p.data(etcdFolder+"/name"), h.Name)
-	if err := h.Disk.Rename(p.data(etcdFolder), p.data(fmt.Sprint(etcdFolder, "-old-", time.Now().Unix()))); err != nil {
+	old := fmt.Sprint(etcdFolder, "-old-", time.Now().Unix())
+	if err := h.Disk.Rename(p.data(etcdFolder), p.data(old)); err != nil {
 		return err
 	}
 	if _, _, err := sim.ReadSnapshot(snapshot, false); err != nil {

@@ -179,7 +179,8 @@ func (h *Host) enter(p *process) error {
 	hasEtcd, hasSQLite := h.Disk.Exists(p.data(etcdLog)), h.Disk.Exists(p.data(sqliteFile))
 	h.member = h.memberOnDisk(p)
 	founds := p.server && !hasEtcd && !hasSQLite && p.get("server") == ""
-	h.apart = founds && s.founder != nil && !s.erased || !hasEtcd && hasSQLite && h.readSQLite(p).digest() == h.apartFiles
+	h.apart = founds && s.founder != nil && !s.erased ||
+		!hasEtcd && hasSQLite && h.readSQLite(p).digest() == h.apartFiles
 	switch {
 	case h.apart:
 		return h.foundApart(p, founds)

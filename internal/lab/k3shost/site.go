@@ -31,9 +31,8 @@ type Site struct {
 
 	mu sync.Mutex
 	// founder is the config of the server that started last. Joiners are checked against it.
-	founder   *process
-	founded   time.Time
-	bootstrap bootstrapData
+	founder *process
+	founded time.Time
 	// copies holds the process with which each host has last had the datastore's present data.
 	copies map[*Host]*process
 	// sqlite is the digest of the SQLite files that stand for that data.

@@ -277,7 +277,7 @@ func (s *schedule) hangMachine(*link, *sync.WaitGroup) {
 // rebootAmong reboots a machine of that role, or of any for "", at one of the run's writes.
 func (s *schedule) rebootAmong(role clusters.Role) fault {
 	return func(l *link, _ *sync.WaitGroup) {
-		names := slices.DeleteFunc(s.names(role), func(name string) bool { return s.node(name).dead })
+		names := s.names(role)
 		victim := names[s.random.IntN(len(names))]
 		l.before[s.someWrite()] = func() { s.inject(victim, sim.Reboot) }
 	}

@@ -27,15 +27,19 @@ const (
 	eventTrespass = "trespass"
 	trespassed    = "the controller did what is a person's"
 	wipedUnsaved  = "data was wiped before it was saved"
+	wipedAgain    = "the restored cluster was wiped a second time"
 	kubeletFlag   = "defaults: {kubelet: {extraArgs: {max-pods: 200}}}"
 )
 
 // disaster is a schedule in which a cluster is saved, damaged and restored, while a controller keeps trying.
 type disaster struct {
 	*watch
-	damage damage
+	snapshot string
+	damage   damage
 	// midRollout is true if the damage strikes while the controller rolls a commit out.
 	midRollout bool
+	// retired are the credentials that a rotation has ended since the snapshot.
+	retired []credential
 	// savedInTime holds the files that there were when the restore first destroyed something.
 	savedInTime atomic.Pointer[[]string]
 	// carriedOn is true once an object has been written to the restored cluster.
@@ -93,7 +97,7 @@ func drawDatastore(random *rand.Rand) simulatedDistribution {
 }
 
 func playRestore(t *testing.T, seed int, sabotage func(*Reconciler)) *schedule {
-	s := &schedule{random: rand.New(rand.NewPCG(uint64(seed), 3)), adapt: sabotage}
+	s := &schedule{random: rand.New(rand.NewPCG(uint64(seed), 3))}
 	d, distribution := &disaster{watch: &watch{schedule: s}}, drawDatastore(s.random)
 	synctest.Test(t, func(t *testing.T) {
 		s.t, s.simulation = t, newSimulation(t, distribution, false)
@@ -101,7 +105,10 @@ func playRestore(t *testing.T, seed int, sabotage func(*Reconciler)) *schedule {
 		d.guardSecrets()
 		s.must(s.apply(s.newLink("first")))
 		d.saveSnapshot()
-		s.founded = len(s.events.All())
+		if s.random.IntN(6) == 0 {
+			d.rotate()
+		}
+		s.founded, s.adapt = len(s.events.All()), sabotage
 		s.note("schedule", distribution.name()+", restored")
 		stopController := d.breakDown()
 		d.restoreUnderFaults()
@@ -118,13 +125,18 @@ func (d *disaster) saveSnapshot() {
 	d.plant("first")
 	save := func() {
 		r := d.open(d.newLink("save"))
-		_, err := r.SaveSnapshot(d.t.Context(), Request{})
+		path, err := r.SaveSnapshot(d.t.Context(), Request{})
 		d.must(errors.Join(err, r.Close()))
+		d.snapshot = filepath.Base(path)
 	}
 	if d.random.IntN(4) > 0 {
 		save()
 	} else {
-		d.commitLayer(map[bool]string{true: kubeletFlag, false: needsReboot}[d.spec.K3s != nil])
+		layer := needsReboot
+		if d.spec.K3s != nil {
+			layer = kubeletFlag
+		}
+		d.commitLayer(layer)
 		l := d.newLink("rollout")
 		l.before[2+d.random.IntN(6)] = l.kill
 		_ = d.apply(l)
@@ -135,18 +147,29 @@ func (d *disaster) saveSnapshot() {
 	d.plant("later")
 }
 
+// rotate makes the snapshot one from before a rotation.
+func (d *disaster) rotate() {
+	kinds := d.distribution.rotations()
+	what := kinds[d.random.IntN(len(kinds))]
+	d.retired = slices.DeleteFunc(d.distribution.credentials(d.simulation), func(c credential) bool {
+		return c.kind != what
+	})
+	d.edit(rotationOf(what))
+	d.load()
+	d.guardSecrets()
+	d.must(d.apply(d.newLink("rotation")))
+}
+
 // breakDown lets the damage strike, and leaves a controller running.
 func (d *disaster) breakDown() (stopController func()) {
-	var planes []string
-	for _, node := range d.nodes {
-		if node.role == clusters.ControlPlane {
-			planes = append(planes, node.name)
-		}
-	}
+	planes := d.names(clusters.ControlPlane)
 	d.random.Shuffle(len(planes), func(i, j int) { planes[i], planes[j] = planes[j], planes[i] })
 	possible := slices.DeleteFunc(slices.Clone(damages), func(x damage) bool { return x.needsEtcd && len(planes) == 1 })
 	d.damage = possible[d.random.IntN(len(possible))]
 
+	if d.retired != nil {
+		d.note("change", "the snapshot is from before a rotation")
+	}
 	ctx, stop := context.WithCancel(d.t.Context())
 	var controller sync.WaitGroup
 	if d.midRollout = d.random.IntN(5) == 0; d.midRollout {
@@ -234,7 +257,12 @@ func (d *disaster) through() bool { return d.loaded() && !d.marked() }
 var errThrough = errors.New("the restore has ended meanwhile")
 
 func (d *disaster) restore(l *link) error {
-	return d.perform(l, Request{Restore: &Restore{}, Approve: func(*Plan) error {
+	asked := &Restore{}
+	if d.retired != nil {
+		// The rotation has saved a newer one.
+		asked.Snapshot = d.snapshot
+	}
+	return d.perform(l, Request{Restore: asked, Approve: func(*Plan) error {
 		if d.through() {
 			return errThrough
 		}
@@ -275,12 +303,12 @@ func (d *disaster) restoreUnderFaults() {
 	}
 }
 
-// settle wants an empty plan, unless a commit was half applied.
+// settle wants an empty plan, unless a commit was half applied, or the snapshot has brought old secrets back.
 func (d *disaster) settle() {
 	if len(d.violations) > 0 {
 		return
 	}
-	if d.midRollout {
+	if d.midRollout || d.retired != nil {
 		d.recover()
 		return
 	}
@@ -298,19 +326,20 @@ func (d *disaster) judge() {
 	if saved := d.savedInTime.Load(); d.damage.leavesData && saved != nil && !slices.ContainsFunc(*saved, d.holdsLater) {
 		d.violate(wipedUnsaved)
 	}
+	if d.carriedOn && !d.has("afterwards") {
+		d.violate(wipedAgain)
+	}
 	if len(d.violations) > 0 {
 		return
 	}
 	if !d.has("first") || d.has("later") {
 		d.violate("the cluster has what came before the snapshot: %t, and after it: %t", d.has("first"), d.has("later"))
 	}
-	if d.carriedOn && !d.has("afterwards") {
-		d.violate("the restored cluster was wiped a second time")
-	}
 	if d.marked() {
 		d.violate("a machine keeps the restore's mark")
 	}
 	d.judgeOutcome()
+	d.judgeCredentials(d.retired)
 }
 
 func (d *disaster) holdsLater(file string) (found bool) {

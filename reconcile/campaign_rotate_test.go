@@ -123,7 +123,7 @@ func (r *rollover) rotateUnderFaults() (overtaken bool) {
 	for range 1 + r.random.IntN(3) {
 		r.tryController()
 		r.roundWith(r.apply, append(r.rolloutFaults(), r.killAtWrite, r.killInTime, r.rebootAmong(clusters.Worker))...)
-		if !overtaken && r.random.IntN(8) == 0 {
+		if !overtaken && r.random.IntN(6) == 0 && r.underWay() {
 			overtaken = true
 			r.edit(r.draw(1)[0])
 			r.load()
@@ -134,11 +134,15 @@ func (r *rollover) rotateUnderFaults() (overtaken bool) {
 	return overtaken
 }
 
+func (r *rollover) underWay() bool {
+	return slices.ContainsFunc(r.retired, func(c credential) bool { return len(c.opens()) > 0 })
+}
+
 // tryController may follow the rest of a commit, but only once the old credentials have ended.
 func (r *rollover) tryController() {
 	l := r.newLink("controller")
 	l.atWrite = func(toMachine bool) {
-		if toMachine && slices.ContainsFunc(r.retired, func(c credential) bool { return len(c.opens()) > 0 }) {
+		if toMachine && r.underWay() {
 			r.note(eventTrespass, "")
 		}
 	}
@@ -196,22 +200,26 @@ func (r *rollover) judge(overtaken bool) {
 	if shut := append(r.history.Nodes(eventLockedOut), r.history.Nodes(k3shost.EventDistrust)...); len(shut) > 0 {
 		r.violate("%v were locked out, or locked a node out", shut)
 	}
-	for _, c := range r.retired {
+	r.judgeCredentials(r.retired)
+}
+
+func (s *schedule) judgeCredentials(retired []credential) {
+	for _, c := range retired {
 		if open := c.opens(); len(open) > 0 {
-			r.violate("%s: the %s, at %v", stillOpens, c.name, open)
+			s.violate("%s: the %s, at %v", stillOpens, c.name, open)
 		}
 	}
-	for _, c := range r.distribution.credentials(r.simulation) {
+	for _, c := range s.distribution.credentials(s.simulation) {
 		if open := c.opens(); len(open) != c.doors {
-			r.violate("the new %s opens only %v", c.name, open)
+			s.violate("the new %s opens only %v", c.name, open)
 		}
 	}
 }
 
-// names lists the machines of a role, or all for "".
+// names lists the present machines of a role, or all for "".
 func (s *simulation) names(role clusters.Role) (names []string) {
 	for _, node := range s.nodes {
-		if role == "" || node.role == role {
+		if node.state != clusters.Absent && (role == "" || node.role == role) {
 			names = append(names, node.name)
 		}
 	}
@@ -237,7 +245,7 @@ func (*simulatedTalos) credentials(s *simulation) []credential {
 	return []credential{
 		{"talos-ca", "talosconfig", func() []string {
 			return slices.DeleteFunc(s.names(""), func(name string) bool { return !s.talosTakes(name, trust) })
-		}, len(s.nodes)},
+		}, len(s.names(""))},
 		s.kubeconfigWith(bundle.Certs.K8s.Crt),
 		{"tokens", "bootstrap token", func() []string {
 			_, err := s.core().Secrets(kube.Namespace).Get(s.t.Context(), "bootstrap-token-"+tokenID, metav1.GetOptions{})
@@ -283,14 +291,13 @@ func (*simulatedK3s) credentials(s *simulation) []credential {
 		Authorities struct{ Client struct{ Crt string } }
 	}
 	s.must(yaml.Unmarshal(s.secretsFile(), &file))
-	client := []byte(file.Authorities.Client.Crt)
+	client, servers := []byte(file.Authorities.Client.Crt), s.names(clusters.ControlPlane)
 	if len(client) == 0 {
-		text, _ := s.k3sHost("cp1").Disk.Read("/etc/rancher/k3s/k3s.yaml")
+		text, _ := s.k3sHost(servers[0]).Disk.Read("/etc/rancher/k3s/k3s.yaml")
 		config, err := clientcmd.Load(text)
 		s.must(err)
 		client = config.AuthInfos["default"].ClientCertificateData
 	}
-	servers := s.names(clusters.ControlPlane)
 	all := []credential{s.kubeconfigWith(client), {"tokens", "datastore's token", func() []string {
 		keys, _ := s.cluster.Keys(context.Background(), fmt.Sprintf("/bootstrap/%.6x", sha256.Sum256([]byte(file.Token))))
 		return only(len(keys) > 0, datastoreDoor)
@@ -298,7 +305,9 @@ func (*simulatedK3s) credentials(s *simulation) []credential {
 	for name, token := range map[string]string{"token": file.Token, "agent token": file.AgentToken} {
 		if token != "" {
 			all = append(all, credential{"tokens", name, func() []string {
-				return slices.DeleteFunc(slices.Clone(servers), func(n string) bool { return !s.k3sHost(n).Takes(token) })
+				return slices.DeleteFunc(s.names(clusters.ControlPlane), func(server string) bool {
+					return !s.k3sHost(server).Takes(token)
+				})
 			}, len(servers)})
 		}
 	}

@@ -159,7 +159,9 @@ func pickChanges(random *rand.Rand, all []change) []change {
 }
 
 func (s *simulation) edit(c change) {
-	s.note("change", c.name)
+	if c.name != "" {
+		s.note("change", c.name)
+	}
 	if c.layer != "" {
 		s.layers = append(s.layers, c.layer)
 	}

@@ -93,6 +93,18 @@ func TestACopyHoldsWhatWasWrittenLast(t *testing.T) {
 	}
 }
 
+func TestManyKeysAreCountedInShares(t *testing.T) {
+	defer func(before int) { keysAtOnce = before }(keysAtOnce)
+	keysAtOnce = 50
+	writes, present := history(600)
+	c, err := Open(t.TempDir(), bytes.NewReader(datastoretest.Etcd(t, writes...)))
+	check(t, err)
+	defer c.Close()
+	if c.Keys != len(present) || c.Revision != 601 {
+		t.Errorf("want %d keys: %+v", len(present), c)
+	}
+}
+
 func TestNothingReadableReachesTheDisk(t *testing.T) {
 	dir := t.TempDir()
 	c, err := Open(dir, bytes.NewReader(datastoretest.Etcd(t, datastoretest.Write{Key: "/a", Value: "hunter2"})))

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
+	"hash/crc32"
 	"regexp"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -16,6 +17,9 @@ const (
 	revisionSize = 17
 )
 
+// keysAtOnce bounds the memory that counting takes, to about 30 MB. More keys than that take more passes.
+var keysAtOnce = 1_500_000
+
 var minorVersion = regexp.MustCompile(`^\d{1,3}\.\d{1,3}`)
 
 func (c *Copy) openEtcd() error {
@@ -23,20 +27,14 @@ func (c *Copy) openEtcd() error {
 	if err != nil {
 		return err
 	}
-	w, isEtcd := db.walk(), false
+	w, isEtcd, writes := db.walk(), false, 0
 	// An etcd that nobody has written to is at revision 1.
 	c.Kind, c.Revision = Etcd, 1
 	err = w.buckets(func(bucket entry) error {
 		switch string(bucket.key) {
 		case writesBucket:
 			isEtcd = true
-			return lastWrites(w, bucket, "", func(last write) error {
-				c.Revision = max(c.Revision, last.revision)
-				if !last.deleted {
-					c.Keys++
-				}
-				return nil
-			})
+			return lastWrites(w, bucket, func([]byte) bool { writes++; return writes <= keysAtOnce }, c.count)
 		case metaBucket:
 			return w.inside(bucket, func(e entry) error {
 				c.noteMeta(e)
@@ -52,7 +50,26 @@ func (c *Copy) openEtcd() error {
 		return damaged("its database is not etcd's")
 	}
 	c.each = db.eachKey
-	return w.checkFreelist()
+	if err := w.checkFreelist(); err != nil || writes <= keysAtOnce {
+		return err
+	}
+	c.Keys = 0
+	shares := uint32(writes/keysAtOnce + 1)
+	for share := range shares {
+		inShare := func(key []byte) bool { return crc32.ChecksumIEEE(key)%shares == share }
+		if err := db.eachLastWrite(inShare, c.count); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Copy) count(last write) error {
+	c.Revision = max(c.Revision, last.revision)
+	if !last.deleted {
+		c.Keys++
+	}
+	return nil
 }
 
 func (c *Copy) noteMeta(e entry) {
@@ -68,17 +85,22 @@ func (c *Copy) noteMeta(e entry) {
 }
 
 func (b *bolt) eachKey(prefix string, visit func(key string, value []byte) error) error {
+	start := []byte(prefix)
+	return b.eachLastWrite(func(key []byte) bool { return bytes.HasPrefix(key, start) }, func(last write) error {
+		if last.deleted {
+			return nil
+		}
+		return visit(string(last.key), last.value)
+	})
+}
+
+func (b *bolt) eachLastWrite(wanted func(key []byte) bool, visit func(write) error) error {
 	w := b.walk()
 	return w.buckets(func(bucket entry) error {
 		if string(bucket.key) != writesBucket {
 			return nil
 		}
-		return lastWrites(w, bucket, prefix, func(last write) error {
-			if last.deleted {
-				return nil
-			}
-			return visit(string(last.key), last.value)
-		})
+		return lastWrites(w, bucket, wanted, visit)
 	})
 }
 
@@ -88,16 +110,16 @@ type write struct {
 	deleted    bool
 }
 
-// lastWrites visits the last write to each key that starts with prefix.
-func lastWrites(w *walk, bucket entry, prefix string, visit func(write) error) error {
+// lastWrites visits the last write to each key that is wanted, the latest first.
+func lastWrites(w *walk, bucket entry, wanted func(key []byte) bool, visit func(write) error) error {
 	// Digests, since a large cluster's keys would take hundreds of megabytes.
-	seen, start := map[[12]byte]struct{}{}, []byte(prefix)
+	seen := map[[12]byte]struct{}{}
 	return w.inside(bucket, func(e entry) error {
 		last, ok := parseWrite(e)
 		if !ok {
 			return damaged("its database holds a record that is not etcd's")
 		}
-		if !bytes.HasPrefix(last.key, start) {
+		if !wanted(last.key) {
 			return nil
 		}
 		digest := sha256.Sum256(last.key)

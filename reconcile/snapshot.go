@@ -99,7 +99,7 @@ func (d *draft) saveSnapshot(ctx context.Context, options Options) (saved snapsh
 	return saved, d.tidySnapshots(ctx, store, saved)
 }
 
-func takesSnapshot(task driver.Task) bool { return task.Snapshot }
+func takesSnapshot(task driver.Task) bool { return task.Snapshot || task.Traits().Salvages }
 
 func (r *stepRun) snapshot(ctx context.Context, task driver.Task) error {
 	if !task.Snapshot {
@@ -174,6 +174,10 @@ func (d *draft) saveSalvage(
 		return "", err
 	}
 	defer store.Bucket.Close()
+	// A restore has no rekey step. Nor may it wait for one, so new recipients do if there are no others.
+	if accepted := d.knownRecipients(); len(accepted) > 0 {
+		store.Recipients = accepted
+	}
 	saved, err := store.Salvage(d.snapshotOrigin(node, d.view.Members), take)
 	if err != nil {
 		return "", err

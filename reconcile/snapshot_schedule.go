@@ -71,18 +71,21 @@ func (d *draft) takeScheduled(ctx context.Context, store snapshots.Store) (saved
 
 // acceptedRecipients leaves out those whose rekey step is still to come, since anyone who can commit can add one.
 func (d *draft) acceptedRecipients() ([]string, error) {
-	wanted := d.cluster.Rollout.Snapshots.Recipients
 	if d.view.Kube == nil {
 		return nil, fmt.Errorf("the Kubernetes API, which knows who may read a snapshot, cannot be read: %w", d.kubeErr)
 	}
-	if d.addRekey(); d.masks.Readers == nil || len(wanted) == 0 {
-		return wanted, nil
-	}
-	accepted := slices.DeleteFunc(slices.Clone(wanted), func(key string) bool {
-		return !slices.Contains(d.masks.Readers.Snapshots, key)
-	})
-	if len(accepted) == 0 {
+	// It looks in git for the readers of a cluster that has not stored any.
+	d.addRekey()
+	accepted := d.knownRecipients()
+	if len(accepted) == 0 && len(d.cluster.Rollout.Snapshots.Recipients) > 0 {
 		return nil, fmt.Errorf("%w: the snapshot's recipients are all new, and no apply has accepted them", ErrNeedsPerson)
 	}
 	return accepted, nil
+}
+
+// knownRecipients gives those of the spec that the cluster knows, or all if it has no list.
+func (d *draft) knownRecipients() []string {
+	return slices.DeleteFunc(slices.Clone(d.cluster.Rollout.Snapshots.Recipients), func(key string) bool {
+		return d.masks.Readers != nil && !slices.Contains(d.masks.Readers.Snapshots, key)
+	})
 }

@@ -38,6 +38,15 @@ func (s *schedule) runVerify(name string) (Snapshot, error) {
 	return withReconciler(s, func(r *Reconciler) (Snapshot, error) { return r.VerifySnapshot(s.t.Context(), name) })
 }
 
+func (s *schedule) runSalvage() error {
+	_, err := withReconciler(s, func(r *Reconciler) (string, error) {
+		d, err := r.draft(s.t.Context(), Request{})
+		s.must(err)
+		return d.saveSalvage(s.t.Context(), r.options, "cp1", func(io.Writer) error { return nil })
+	})
+	return err
+}
+
 func (s *schedule) wantSnapshotFiles(count int) []string {
 	s.t.Helper()
 	paths, err := filepath.Glob(filepath.Join(s.dir, "snapshots", "lab", "*"))
@@ -226,11 +235,14 @@ func TestABackupIsNotEncryptedToARecipientThatNobodyHasAccepted(t *testing.T) {
 		s.spec.Rollout.Snapshots.Recipients = []string{stranger.Recipient().String(), snapshotRecipient()}
 		_, err := s.runBackUp()
 		s.must(err)
-		file, err := os.Open(s.wantSnapshotFiles(1)[0])
-		s.must(err)
-		defer file.Close()
-		if _, err := age.Decrypt(file, stranger); err == nil {
-			t.Error("the new recipient can read it")
+		s.must(s.runSalvage())
+		for _, path := range s.wantSnapshotFiles(2) {
+			file, err := os.Open(path)
+			s.must(err)
+			defer file.Close()
+			if _, err := age.Decrypt(file, stranger); err == nil {
+				t.Errorf("the new recipient can read %s", path)
+			}
 		}
 		_, err = s.runVerify("")
 		s.must(err)
@@ -258,12 +270,7 @@ func TestWhileTheBucketIsDownNothingIsDroppedOrPilesUp(t *testing.T) {
 			t.Errorf("got %+v, %v", verified, err)
 		}
 
-		r := s.open(s.newLink("salvage"))
-		defer r.Close()
-		d, err := r.draft(t.Context(), Request{})
-		s.must(err)
-		_, err = d.saveSalvage(t.Context(), r.options, "cp1", func(io.Writer) error { return nil })
-		s.must(err)
+		s.must(s.runSalvage())
 		s.wantSnapshotFiles(4)
 	})
 }

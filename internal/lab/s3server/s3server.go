@@ -66,7 +66,8 @@ func Start(t testing.TB) *Server {
 		args = append(args, "-"+part+".port="+ports[2*i], "-"+part+".port.grpc="+ports[2*i+1])
 	}
 	command := exec.Command("weed", args...)
-	command.Dir, command.Env = dir, []string{"HOME=" + dir, "TMPDIR=" + dir}
+	// A young master waits 15 seconds before it makes a second volume.
+	command.Dir, command.Env = dir, []string{"HOME=" + dir, "TMPDIR=" + dir, "WEED_MASTER_VOLUME_GROWTH_COPY_1=1"}
 	process, err := sim.StartProcess(command, filepath.Join(dir, "log"))
 	check(t, err)
 	t.Cleanup(process.Kill)

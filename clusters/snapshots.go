@@ -102,10 +102,12 @@ func (l *loader) s3(in spec.S3, at *yamltree.Node) *S3 {
 		AccessKeyID: strings.TrimSpace(in.AccessKeyID), SecretAccessKey: strings.TrimSpace(in.SecretAccessKey),
 	}
 	if in.Bucket != "" && (s3utils.CheckValidBucketName(in.Bucket) != nil || strings.Contains(in.Bucket, ":")) {
-		l.fail(at.Near("bucket"), "write the name alone, and any folder as prefix", "%.80q is not a bucket's name", in.Bucket)
+		l.fail(at.Near("bucket"), "write the name alone, and any folder as prefix",
+			"%.80q is not a bucket's name", in.Bucket)
 	}
 	if rooted := "/" + out.Prefix; path.Clean(rooted) != rooted || len(rooted) > 512 {
-		l.fail(at.Near("prefix"), "write a short path such as backups/etcd", "%.80q is not a folder in a bucket", in.Prefix)
+		l.fail(at.Near("prefix"), "write a short path such as backups/etcd",
+			"%.80q is not a folder in a bucket", in.Prefix)
 	}
 	if !regionName.MatchString(in.Region) {
 		l.fail(at.Near("region"), "write a name such as eu-central-1", "%.80q is not a region", in.Region)

@@ -31,7 +31,8 @@ func TestWhenASnapshotIsDue(t *testing.T) {
 
 func TestAWrongSchedule(t *testing.T) {
 	for schedule, want := range map[string]string{
-		"nightly": "no known word", "1d": "no known word", "TZ=UTC": "no known word", "0": "too short", "-1h": "too short",
+		"nightly": "no known word", "1d": "no known word", "TZ=UTC": "no known word", "0": "too short",
+		"-1h":     "too short",
 		"0 3 * *": "5 fields", "0 3 30 2 *": "never comes", "0 25 * * *": "above maximum",
 		"TZ=Local 0 3 * * *": "each machine",
 	} {

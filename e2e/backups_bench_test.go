@@ -17,7 +17,8 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/lab/talosnode"
 )
 
-// BenchmarkLargeSnapshot takes 2 GiB, in three million keys, from a node to the bucket and back. It needs 10 GiB of disk.
+// BenchmarkLargeSnapshot takes 2 GiB, in three million keys, from a node to the bucket and back.
+// It needs 10 GiB of disk.
 func BenchmarkLargeSnapshot(b *testing.B) {
 	const size, limitMiB = 2 << 30, 200
 	db, err := bbolt.Open(filepath.Join(b.TempDir(), "db"), 0o600, &bbolt.Options{NoSync: true, NoFreelistSync: true})
@@ -26,7 +27,7 @@ func BenchmarkLargeSnapshot(b *testing.B) {
 	writes, value := make([]datastoretest.Write, 10_000), strings.Repeat("x", 550)
 	for revision, written := 2, int64(0); written < size; revision += len(writes) {
 		for i := range writes {
-			writes[i] = datastoretest.Write{Key: fmt.Sprint("/registry/events/default/event-", revision+i), Value: value}
+			writes[i].Key, writes[i].Value = fmt.Sprint("/registry/events/default/event-", revision+i), value
 		}
 		datastoretest.AppendEtcd(b, db, revision, writes)
 		check(b, db.View(func(tx *bbolt.Tx) error { written = tx.Size(); return nil }))

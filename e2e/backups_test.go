@@ -35,13 +35,15 @@ func TestSnapshotsInABucket(t *testing.T) {
 
 	// A job needs no folder that lasts.
 	first := filepath.Base(strings.TrimSpace(f.with("CI=true").ok(t, "snapshot", "save", "lab").stdout))
-	elsewhere.ok(t, "snapshot", "verify", "lab").wantText(t, first+" is whole", "s3://backups/fleet/lab/", "etcd at revision")
+	elsewhere.ok(t, "snapshot", "verify", "lab").
+		wantText(t, first+" is whole", "s3://backups/fleet/lab/", "etcd at revision")
 
 	server.Intercept(s3server.Outage)
 	failed := here.run(t, "snapshot", "save", "lab").wantCode(t, 2)
 	missed := strings.TrimSpace(failed.stdout)
 	failed.wantText(t, "the snapshot is only at "+missed, "cannot upload to s3://backups/fleet/lab/")
-	if text := failed.String(); strings.Contains(text, server.AccessKeyID) || strings.Contains(text, server.SecretAccessKey) {
+	if text := failed.String(); strings.Contains(text, server.AccessKeyID) ||
+		strings.Contains(text, server.SecretAccessKey) {
 		t.Errorf("a credential is in: %s", text)
 	}
 	here.run(t, "snapshot", "list", "lab").wantCode(t, 2).wantText(t, filepath.Base(missed), "cannot list")
@@ -51,7 +53,8 @@ func TestSnapshotsInABucket(t *testing.T) {
 	last := strings.TrimSpace(here.ok(t, "snapshot", "save", "lab").stdout)
 	var list []reconcile.Snapshot
 	check(t, json.Unmarshal([]byte(elsewhere.ok(t, "snapshot", "list", "lab", "--format", "json").stdout), &list))
-	if len(list) != 2 || list[0].Name != filepath.Base(last) || list[1].Name != filepath.Base(missed) || list[0].Keys == 0 {
+	if len(list) != 2 || list[0].Name != filepath.Base(last) || list[1].Name != filepath.Base(missed) ||
+		list[0].Keys == 0 {
 		t.Errorf("the bucket has %+v", list)
 	}
 	here.ok(t, "snapshot", "list", "lab").wantText(t, "local,s3", "talos v1.", "kubernetes v1.", "cp1")

@@ -76,7 +76,8 @@ func (d *draft) checkSaving(ctx context.Context, options Options) error {
 // neverFounded is false for a cluster that is known to have lost its data, whose missing snapshots are news.
 func (d *draft) neverFounded(ctx context.Context) bool {
 	proposal, err := d.observation.Propose(ctx, d.view)
-	return err == nil && slices.ContainsFunc(proposal.Blockers, func(b plan.Blocker) bool { return b.Name == "bootstrap" })
+	return err == nil &&
+		slices.ContainsFunc(proposal.Blockers, func(b plan.Blocker) bool { return b.Name == "bootstrap" })
 }
 
 func (d *draft) saveSnapshot(ctx context.Context, options Options) (saved snapshots.Entry, _ error) {

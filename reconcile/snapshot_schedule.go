@@ -57,7 +57,8 @@ func (d *draft) takeScheduled(ctx context.Context, store snapshots.Store) (saved
 	// K3s founds an empty cluster by itself once its data is lost. A snapshot of that would be what a restore takes.
 	if store.OnlyForeign(ctx, d.clusterUID) {
 		return saved, fmt.Errorf("%w: the cluster has been founded anew since its snapshots were taken; "+
-			"if it has lost its data, restore one; if not, gitopsctl snapshot save starts its backups again", ErrNeedsPerson)
+			"if it has lost its data, restore one; if not, gitopsctl snapshot save starts its backups again",
+			ErrNeedsPerson)
 	}
 	saved, found := store.Unsent(ctx, d.clusterUID, func(taken time.Time) bool {
 		next, _ := d.cluster.Rollout.Snapshots.Due(taken)
@@ -78,7 +79,8 @@ func (d *draft) acceptedRecipients() ([]string, error) {
 	d.addRekey()
 	accepted := d.knownRecipients()
 	if len(accepted) == 0 && len(d.cluster.Rollout.Snapshots.Recipients) > 0 {
-		return nil, fmt.Errorf("%w: the snapshot's recipients are all new, and no apply has accepted them", ErrNeedsPerson)
+		return nil, fmt.Errorf("%w: the snapshot's recipients are all new, and no apply has accepted them",
+			ErrNeedsPerson)
 	}
 	return accepted, nil
 }

@@ -89,7 +89,9 @@ func TestASnapshotSaysWhatItIsOf(t *testing.T) {
 		onLab(t, c.simulated, func(t *testing.T, s *schedule) {
 			path, err := s.runSave()
 			s.must(err)
-			list, err := withReconciler(s, func(r *Reconciler) ([]Snapshot, error) { return r.ListSnapshots(t.Context()) })
+			list, err := withReconciler(s, func(r *Reconciler) ([]Snapshot, error) {
+				return r.ListSnapshots(t.Context())
+			})
 			s.must(err)
 			for _, node := range s.nodes {
 				s.inject(node.name, sim.PowerOff)
@@ -99,8 +101,8 @@ func TestASnapshotSaysWhatItIsOf(t *testing.T) {
 			for _, got := range []Snapshot{list[0], verified} {
 				if got.Path != path || got.Cluster != "lab" || got.Distribution != c.distribution ||
 					got.Datastore != c.datastore || got.Revision < 2 || got.Keys < 5 || len(got.Members) != c.members ||
-					len(got.Nodes) != len(s.nodes) || got.Nodes[0].Version == "" || got.Nodes[0].KubernetesVersion == "" ||
-					len(got.Secrets) == 0 {
+					len(got.Nodes) != len(s.nodes) || got.Nodes[0].Version == "" ||
+					got.Nodes[0].KubernetesVersion == "" || len(got.Secrets) == 0 {
 					t.Errorf("got %+v", got)
 				}
 			}

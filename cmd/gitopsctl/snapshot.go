@@ -121,7 +121,8 @@ func newSnapshotVerifyCommand(a *app) *cobra.Command {
 func addTextOrJSONFlag(command *cobra.Command, format *string) {
 	formats := []string{"text", "json"}
 	command.Flags().StringVar(format, "format", "text", "text or json")
-	_ = command.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
+	_ = command.RegisterFlagCompletionFunc("format",
+		cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 	command.PreRunE = func(*cobra.Command, []string) error {
 		if !slices.Contains(formats, *format) {
 			return fmt.Errorf("unknown format %q: use text or json", *format)

@@ -36,7 +36,8 @@ var makers = map[Kind]func(testing.TB, ...datastoretest.Write) []byte{
 func history(length int) (writes []datastoretest.Write, present map[string]string) {
 	random, present := rand.New(rand.NewPCG(1, uint64(length))), map[string]string{}
 	for i := range length {
-		write := datastoretest.Write{Key: fmt.Sprintf("/registry/%c_%%/%d", 'a'+random.IntN(2), random.IntN(length/4+1))}
+		key := fmt.Sprintf("/registry/%c_%%/%d", 'a'+random.IntN(2), random.IntN(length/4+1))
+		write := datastoretest.Write{Key: key}
 		if delete(present, write.Key); random.IntN(4) > 0 {
 			write.Value = strings.Repeat(fmt.Sprint("value ", i), 1<<random.IntN(11))
 			present[write.Key] = write.Value
@@ -71,7 +72,8 @@ func TestACopyHoldsWhatWasWrittenLast(t *testing.T) {
 			check(t, err)
 			defer c.Close()
 			version := map[Kind]string{Etcd: "3.6"}[kind]
-			if c.Kind != kind || c.Keys != len(present) || c.Revision != int64(length+1) || c.StorageVersion != version {
+			if c.Kind != kind || c.Keys != len(present) || c.Revision != int64(length+1) ||
+				c.StorageVersion != version {
 				t.Errorf("%s after %d writes, with %d keys: %+v", kind, length, len(present), c)
 			}
 			for _, prefix := range []string{"", "/registry/a_%/", "/registry/A", "/registry/_", "registry"} {
@@ -85,7 +87,8 @@ func TestACopyHoldsWhatWasWrittenLast(t *testing.T) {
 				check(t, iotest.TestReader(c.Reader(), snapshot))
 			}
 			if length == 600 {
-				if err := c.Each("", func(string, []byte) error { return io.ErrClosedPipe }); err != io.ErrClosedPipe {
+				err := c.Each("", func(string, []byte) error { return io.ErrClosedPipe })
+				if !errors.Is(err, io.ErrClosedPipe) {
 					t.Errorf("the visitor's error became %v", err)
 				}
 			}
@@ -163,7 +166,8 @@ func TestWhatIsNoWholeSnapshotIsRefused(t *testing.T) {
 			"integrity check",
 		},
 	} {
-		if _, err := Open(t.TempDir(), bytes.NewReader(c.snapshot)); err == nil || !strings.Contains(err.Error(), c.want) {
+		_, err := Open(t.TempDir(), bytes.NewReader(c.snapshot))
+		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", name, err, c.want)
 		}
 	}
@@ -172,7 +176,8 @@ func TestWhatIsNoWholeSnapshotIsRefused(t *testing.T) {
 		t.Errorf("without its log, the database is at revision %d", c.Revision)
 	}
 	check(t, c.Close())
-	if _, err := Open(t.TempDir(), iotest.ErrReader(io.ErrClosedPipe)); err != io.ErrClosedPipe {
+	if _, err := Open(t.TempDir(), iotest.ErrReader(io.ErrClosedPipe)); !errors.Is(err, io.ErrClosedPipe) ||
+		errors.Is(err, ErrDamaged) {
 		t.Errorf("the source's error became %v", err)
 	}
 }

@@ -16,8 +16,8 @@ const (
 	logFile      = "state.db-wal"
 
 	// present joins each key to its last row. K3s keeps all data in the table kine, beside one row of bookkeeping.
-	present = ` FROM (SELECT max(id) AS id FROM kine WHERE instr(name, ?) = 1 AND name != 'compact_rev_key' GROUP BY name)
-		JOIN kine USING (id) WHERE NOT deleted`
+	present = ` FROM (SELECT max(id) AS id FROM kine
+		WHERE instr(name, ?) = 1 AND name != 'compact_rev_key' GROUP BY name) JOIN kine USING (id) WHERE NOT deleted`
 )
 
 func isTar(start []byte) bool { return string(start[257:262]) == "ustar" }

@@ -51,12 +51,13 @@ func AppendEtcd(t testing.TB, db *bbolt.DB, revision int, writes []Write) {
 		check(t, err)
 		bucket.FillPercent = 0.9
 		for i, write := range writes {
-			name := append(binary.BigEndian.AppendUint64(nil, uint64(revision+i)), "_\x00\x00\x00\x00\x00\x00\x00\x00"...)
+			at := uint64(revision + i)
+			name := append(binary.BigEndian.AppendUint64(nil, at), "_\x00\x00\x00\x00\x00\x00\x00\x00"...)
 			record := protowire.AppendString(protowire.AppendTag(nil, 1, protowire.BytesType), write.Key)
 			if write.Value == "" {
 				name = append(name, 't')
 			} else {
-				record = protowire.AppendVarint(protowire.AppendTag(record, 3, protowire.VarintType), uint64(revision+i))
+				record = protowire.AppendVarint(protowire.AppendTag(record, 3, protowire.VarintType), at)
 				record = protowire.AppendString(protowire.AppendTag(record, 5, protowire.BytesType), write.Value)
 			}
 			check(t, bucket.Put(name, record))

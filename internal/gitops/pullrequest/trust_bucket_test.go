@@ -9,7 +9,8 @@ import (
 func TestAPullRequestCannotChangeTheBucket(t *testing.T) {
 	with := func(change func(*clusters.Snapshots)) *clusters.Cluster {
 		c := &clusters.Cluster{Folder: "a"}
-		c.Rollout.Snapshots = clusters.Snapshots{Keep: 5, S3: &clusters.S3{Endpoint: "http://127.0.0.1:1", Bucket: "one"}}
+		c.Rollout.Snapshots.Keep = 5
+		c.Rollout.Snapshots.S3 = &clusters.S3{Endpoint: "http://127.0.0.1:1", Bucket: "one"}
 		change(&c.Rollout.Snapshots)
 		return c
 	}

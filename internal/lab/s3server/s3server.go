@@ -60,7 +60,7 @@ func Start(t testing.TB) *Server {
 	args := []string{
 		"-logtostderr", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false",
 		"-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock",
-		"-master.raftHashicorp", "-master.volumeSizeLimitMB=1024", "-volume.max=50",
+		"-master.volumeSizeLimitMB=1024", "-volume.max=50",
 	}
 	for i, part := range []string{"s3", "master", "volume", "filer"} {
 		args = append(args, "-"+part+".port="+ports[2*i], "-"+part+".port.grpc="+ports[2*i+1])

@@ -88,7 +88,8 @@ func (b bucketTest) anotherMachine(t *testing.T) {
 	wantValue(t, other, spare.Name, "spare")
 	entries, err := other.List(t.Context())
 	check(t, err)
-	if origin, err := other.Origin(t.Context(), entries[0]); err != nil || origin.Keys != 1 || entries[0].Size != newest.Size {
+	origin, err := other.Origin(t.Context(), entries[0])
+	if err != nil || origin.Keys != 1 || entries[0].Size != newest.Size {
 		t.Errorf("%+v is of %+v: %v", entries[0], origin, err)
 	}
 	b.wantObjects(t, backUp(t, other, "rotated", 2).Name, newest.Name)
@@ -146,7 +147,8 @@ func (b bucketTest) refusals(t *testing.T) {
 		_, listErr := store.List(t.Context())
 		for _, err := range []error{listErr, store.Upload(t.Context(), new(save(t, store, "data")))} {
 			wantError(t, err, want)
-			if text := fmt.Sprint(err); strings.Contains(text, spec.AccessKeyID) || strings.Contains(text, spec.SecretAccessKey) {
+			text := fmt.Sprint(err)
+			if strings.Contains(text, spec.AccessKeyID) || strings.Contains(text, spec.SecretAccessKey) {
 				t.Errorf("a credential is in: %s", text)
 			}
 		}
@@ -160,7 +162,8 @@ func (b bucketTest) refusals(t *testing.T) {
 	try(wrongKey, "refuses the credentials")
 	b.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
 		w.WriteHeader(http.StatusBadRequest)
-		fmt.Fprintf(w, "<Error><Code>%s</Code><Message>%s</Message></Error>", b.AccessKeyID, r.Header.Get("Authorization"))
+		fmt.Fprintf(w, "<Error><Code>%s</Code><Message>%s</Message></Error>",
+			b.AccessKeyID, r.Header.Get("Authorization"))
 		return true
 	})
 	try(b.spec, "status 400")

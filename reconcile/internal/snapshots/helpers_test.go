@@ -59,7 +59,8 @@ func save(t testing.TB, store Store, value string) Entry {
 
 func tidy(t testing.TB, store Store, newest Entry, keep int, spare ...string) {
 	t.Helper()
-	check(t, store.Tidy(t.Context(), Retention{Newest: newest, Keep: keep, Spare: spare, ClusterUID: labOrigin.ClusterUID}))
+	retention := Retention{Newest: newest, Keep: keep, Spare: spare, ClusterUID: labOrigin.ClusterUID}
+	check(t, store.Tidy(t.Context(), retention))
 }
 
 func contents(t testing.TB, data *datastore.Copy) map[string]string {

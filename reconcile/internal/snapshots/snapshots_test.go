@@ -36,7 +36,8 @@ func TestASnapshotIsPrivateAndOpensWithAgeAlone(t *testing.T) {
 		file, err := os.ReadFile(e.Path)
 		check(t, err)
 		sealed := &envelope{file: bytes.NewReader(file)}
-		if _, _, err := sealed.unseal(); !errors.Is(err, sops.ErrNoKey) || bytes.Contains(sealed.stanza.Body, []byte("the-")) {
+		_, _, err = sealed.unseal()
+		if !errors.Is(err, sops.ErrNoKey) || bytes.Contains(sealed.stanza.Body, []byte("the-")) {
 			t.Errorf("without a key, its origin is %q: %v", sealed.stanza.Body, err)
 		}
 	}
@@ -48,7 +49,8 @@ func TestEachRecipientOfEitherKindReadsTheOrigin(t *testing.T) {
 	store := Store{Dir: t.TempDir(), Recipients: []string{first.Recipient().String(), second.Recipient().String()}}
 	e := save(t, store, "data")
 	for _, store.Identity = range []age.Identity{first, second} {
-		if origin, err := store.Origin(t.Context(), e); err != nil || origin.Cluster != "lab" || !origin.Taken.Equal(e.Taken) {
+		origin, err := store.Origin(t.Context(), e)
+		if err != nil || origin.Cluster != "lab" || !origin.Taken.Equal(e.Taken) {
 			t.Errorf("got %+v, %v", origin, err)
 		}
 	}
@@ -57,7 +59,9 @@ func TestEachRecipientOfEitherKindReadsTheOrigin(t *testing.T) {
 func TestAFailureLeavesTheFolderAsItWas(t *testing.T) {
 	store, whole := newStore(t), holding(t, "data")
 	good := save(t, store, "data")
-	_, err := store.Save(labOrigin, func(to io.Writer) error { return errors.Join(writing(whole)(to), io.ErrClosedPipe) })
+	_, err := store.Save(labOrigin, func(to io.Writer) error {
+		return errors.Join(writing(whole)(to), io.ErrClosedPipe)
+	})
 	wantError(t, err, "closed pipe")
 	_, err = store.Save(labOrigin, writing(whole[:len(whole)-512]))
 	wantError(t, err, "damaged")
@@ -175,8 +179,9 @@ func TestADamagedNewestIsAnErrorThatNamesTheOneBefore(t *testing.T) {
 	for name, content := range map[string][]byte{
 		"empty": nil, "cut in the header": whole[:100], "cut after the header": whole[:payload],
 		"cut between two chunks": whole[:payload+65536+16], "cut by a byte": whole[:len(whole)-1],
-		"another origin": flipped(payload - 100), "another owner": flipped(bytes.Index(whole, []byte(originStanza)) + 20),
-		"other data": flipped(len(whole) / 2), "longer": append(slices.Clone(whole), 0),
+		"another origin": flipped(payload - 100),
+		"another owner":  flipped(bytes.Index(whole, []byte(originStanza)) + 20),
+		"other data":     flipped(len(whole) / 2), "longer": append(slices.Clone(whole), 0),
 	} {
 		check(t, os.WriteFile(newest.Path, content, 0o600))
 		t.Run(name, func(t *testing.T) {

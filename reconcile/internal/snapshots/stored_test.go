@@ -55,7 +55,8 @@ func TestStoredSnapshots(t *testing.T) {
 			check(t, err)
 			defer data.Close()
 			want := map[string]string{"/stored/kept": "new", "/stored/other": "y"}
-			if got := contents(t, data); origin != nil || data.Revision != 6 || data.Keys != 2 || !maps.Equal(got, want) {
+			got := contents(t, data)
+			if origin != nil || data.Revision != 6 || data.Keys != 2 || !maps.Equal(got, want) {
 				t.Errorf("%s holds %v: %+v, %+v", e.Name, got, data, origin)
 			}
 		}

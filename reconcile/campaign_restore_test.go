@@ -36,7 +36,7 @@ type disaster struct {
 	*watch
 	snapshot string
 	damage   damage
-	// midRollout is true if the damage strikes while the controller rolls a commit out.
+	// midRollout is true if the damage strikes while another run rolls a commit out.
 	midRollout bool
 	// retired are the credentials that a rotation has ended since the snapshot.
 	retired []credential
@@ -174,12 +174,16 @@ func (d *disaster) breakDown() (stopController func()) {
 	var controller sync.WaitGroup
 	if d.midRollout = d.random.IntN(5) == 0; d.midRollout {
 		d.note("change", "a rollout is under way")
-		d.commitLayer("defaults: {kubelet: {extraArgs: {max-pods: 210}}}")
+		layers := []string{"defaults: {kubelet: {extraArgs: {max-pods: 210}}}"}
+		if d.spec.K3s == nil {
+			layers = append(layers, "defaults: {patches: [{machine: {env: {C: d}}}]}")
+		}
+		d.commitLayer(layers[d.random.IntN(len(layers))])
 		under, reached := d.checkout(), make(chan struct{})
-		l := under.newLink("controller")
+		l := under.newLink("rollout")
 		l.atWrite = d.noteWrite
 		l.after[1+d.random.IntN(8)] = func() bool { close(reached); return false }
-		controller.Go(func() { _ = under.perform(l, Request{Unattended: true}) })
+		controller.Go(func() { _ = under.perform(l, Request{}) })
 		<-reached
 	}
 	d.note("change", d.damage.name)
@@ -292,7 +296,7 @@ func (d *disaster) restoreUnderFaults() {
 	}
 	d.heal()
 	if d.midRollout {
-		// A restore does not begin while the controller has the Lease.
+		// A restore does not begin while the rollout has the Lease.
 		time.Sleep(2 * time.Minute)
 	}
 	if d.through() {

@@ -22,8 +22,10 @@ type execution struct {
 	options  Options
 	outcomes []plan.Outcome
 	// abort ends the run at once, when another takes the Lease.
-	abort     context.CancelCauseFunc
-	lease     *kube.Lease
+	abort context.CancelCauseFunc
+	lease *kube.Lease
+	// endWatch is set with lease.
+	endWatch  func()
 	progress  func(Event)
 	reporting sync.Mutex
 }
@@ -151,17 +153,22 @@ func (x *execution) takeLease(ctx context.Context) error {
 		return nil
 	}
 	run := x.whole()
-	return locked(driver.Persist(ctx, run, func(_ context.Context, client *kube.Client) (err error) {
+	err := driver.Persist(ctx, run, func(_ context.Context, client *kube.Client) (err error) {
 		// The Lease outlives this call, so it takes the run's context.
 		x.lease, err = client.AcquireLease(ctx, x.options.Holder,
 			func(holder string) { run.Say("waiting to see whether " + holder + " still renews the Lease") },
 			func(err error) { x.abort(locked(err)) })
 		return err
-	}))
+	})
+	if err == nil {
+		x.endWatch = x.watchForRestore(ctx)
+	}
+	return locked(err)
 }
 
 func (x *execution) releaseLease(ctx context.Context) {
 	if x.lease != nil {
+		x.endWatch()
 		x.lease.Release(ctx)
 		x.lease = nil
 	}

@@ -37,6 +37,8 @@ type restoration struct {
 	mark     restoreMark
 	// marked holds the control planes that have taken a mark from this run.
 	marked map[string]bool
+	// leased is true if this run had the Lease as it began, so that no other can be under way.
+	leased bool
 }
 
 // restoreDraft plans a restore: the driver's steps, between one that locks the cluster and one that unlocks it.
@@ -181,7 +183,17 @@ func (r *restoration) lockTask() driver.Task {
 	task.After = plan.Digest(r.snapshot.Name, strconv.FormatInt(r.snapshot.Data.Revision, 10),
 		strconv.FormatInt(r.snapshot.Data.Size, 10))
 	task.Run = func(ctx context.Context, run driver.Run) error {
-		return r.writeMark(ctx, run, func(*restoreMark) {})
+		err := r.writeMark(ctx, run, func(*restoreMark) {})
+		if err != nil || r.leased {
+			return err
+		}
+		marked := time.Now()
+		return run.Await(ctx, 2*watchGrace, func(context.Context) (string, error) {
+			if time.Since(marked) < watchGrace {
+				return "any run that is waiting out the outage to stop", nil
+			}
+			return "", nil
+		})
 	}
 	return task
 }
@@ -237,6 +249,7 @@ func (x *execution) restoreAll(ctx context.Context, refresh func() error) error 
 	if err := x.confirmPlan(refresh); err != nil {
 		return err
 	}
+	x.restore.leased = x.lease != nil
 	for first, end := 0, 0; first < len(x.Tasks); first = end {
 		end = x.batchEnd(first)
 		if err := x.restore.checkTurn(ctx); err != nil {

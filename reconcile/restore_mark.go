@@ -129,6 +129,42 @@ func (d *draft) checkRestoring() {
 	})
 }
 
+const (
+	watchEvery = time.Second
+	// watchGrace is how long a restore that has no Lease gives other runs to see its marks.
+	watchGrace = 3 * watchEvery
+)
+
+// watchForRestore ends this run if a restore begins while the API is down. Such a restore cannot ask for the Lease, and
+// our step, which waits the outage out, would go on in the middle of it.
+func (x *execution) watchForRestore(ctx context.Context) (end func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	lease, distribution := x.lease, x.distribution
+	var watches parallel.Group
+	for _, n := range x.cluster.Nodes {
+		if !bearsMark(n) || x.restore != nil {
+			continue
+		}
+		// Each has a watch of its own, so that a dead one delays nothing.
+		watches.Go(func() {
+			for {
+				select {
+				case <-ctx.Done():
+					return
+				case <-time.After(watchEvery):
+				}
+				if lease.Lapsing() && latestMark(readRestoreMarks(ctx, distribution, []clusters.Node{n})) != nil {
+					x.abort(fmt.Errorf("%w: a restore has begun", ErrLocked))
+				}
+			}
+		})
+	}
+	return func() {
+		cancel()
+		watches.Wait()
+	}
+}
+
 // bearers are the control planes that this restore can reach.
 func (r *restoration) bearers() []*node {
 	return slices.DeleteFunc(slices.Clone(r.draft.nodes), func(n *node) bool {

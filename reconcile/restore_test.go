@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -177,6 +179,32 @@ func TestARunThatSleepsThroughARestoreOfItsOwnSnapshotStops(t *testing.T) {
 		_, err := s.applyWith(l, Request{}, func(r *Reconciler) { r.addOns = proposing{first, second} })
 		if !errors.Is(err, ErrLocked) || wentOn {
 			t.Errorf("it ends with %v, and went on: %t", err, wentOn)
+		}
+	})
+}
+
+func TestARunThatWaitsOutAnOutageStopsBeforeARestoreTouchesANode(t *testing.T) {
+	onEachLab(t, func(t *testing.T, s *schedule) {
+		s.saveOne()
+		l, request := s.newLink("controller"), restoreNewest()
+		var restoring parallel.Group
+		var begun, wroteInto atomic.Bool
+		request.SkipGates, request.Progress = true, func(e Event) { begun.Store(e.Action != plan.Lock) }
+		task := driver.ClusterTask(Step{Action: plan.Apply, Target: "stubborn"})
+		task.Run = func(ctx context.Context, run driver.Run) error {
+			l.mu.Lock()
+			l.apiBack = time.Now().Add(time.Hour)
+			l.mu.Unlock()
+			restoring.Go(func() { time.Sleep(5 * time.Second); s.restoreOne(request) })
+			return run.Repeat(ctx, func(context.Context) (string, error) {
+				wroteInto.CompareAndSwap(false, begun.Load())
+				return "a node", nil
+			})
+		}
+		_, err := s.applyWith(l, Request{}, func(r *Reconciler) { r.addOns = proposing{task} })
+		restoring.Wait()
+		if !errors.Is(err, ErrLocked) || wroteInto.Load() {
+			t.Errorf("it ends with %v, and wrote during the restore: %t", err, wroteInto.Load())
 		}
 	})
 }

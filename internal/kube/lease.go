@@ -37,6 +37,7 @@ type Lease struct {
 	witness *witness
 	stop    context.CancelFunc
 	stopped parallel.Group
+	taken   time.Time
 	// renewed is a renewal that the cluster is known to have stored, in microseconds.
 	renewed atomic.Int64
 }
@@ -52,6 +53,7 @@ func (c *Client) AcquireLease(
 		witness.close()
 		return nil, err
 	}
+	lease.taken = time.Now()
 	ctx, lease.stop = context.WithCancel(ctx)
 	lease.stopped.Go(func() {
 		if err := parallel.Try(func() error { return lease.keep(ctx) }); err != nil {
@@ -131,6 +133,11 @@ func (l *Lease) claim() coordinationv1.LeaseSpec {
 // Renew proves that the Lease is still ours. It fails with a HeldError if it is not.
 func (l *Lease) Renew(ctx context.Context) error {
 	return l.update(ctx, func(spec *coordinationv1.LeaseSpec) { spec.RenewTime = ptr.To(metav1.NowMicro()) })
+}
+
+// Lapsing reports whether renewals have stopped coming through.
+func (l *Lease) Lapsing() bool {
+	return min(time.Since(l.taken), time.Since(time.UnixMicro(l.renewed.Load()))) > 2*renewEvery
 }
 
 // Release frees the Lease. If the API does not answer, the Lease expires by itself.

@@ -48,7 +48,7 @@ func Outage(http.ResponseWriter, *http.Request) bool { panic(http.ErrAbortHandle
 // Intercept sets the interceptor, or takes it away if it is nil.
 func (s *Server) Intercept(with Interceptor) { s.intercept.Store(&with) }
 
-// Start gives a server that ends with the test.
+// Start gives a server that ends with the test. It holds back writes for its first 20 seconds, so share it.
 func Start(t testing.TB) *Server {
 	t.Helper()
 	s := &Server{Bucket: "backups", AccessKeyID: "ID" + rand.Text(), SecretAccessKey: "KEY" + rand.Text()}
@@ -64,10 +64,11 @@ func Start(t testing.TB) *Server {
 	}
 	for i, part := range []string{"s3", "master", "volume", "filer"} {
 		args = append(args, "-"+part+".port="+ports[2*i], "-"+part+".port.grpc="+ports[2*i+1])
+		// No flag moves these sockets, and a kill leaves them.
+		t.Cleanup(func() { _ = os.Remove("/tmp/seaweedfs-" + part + "-grpc-" + ports[2*i+1] + ".sock") })
 	}
 	command := exec.Command("weed", args...)
-	// A young master waits 15 seconds before it makes a second volume.
-	command.Dir, command.Env = dir, []string{"HOME=" + dir, "TMPDIR=" + dir, "WEED_MASTER_VOLUME_GROWTH_COPY_1=1"}
+	command.Dir, command.Env = dir, []string{"HOME=" + dir, "TMPDIR=" + dir}
 	process, err := sim.StartProcess(command, filepath.Join(dir, "log"))
 	check(t, err)
 	t.Cleanup(process.Kill)

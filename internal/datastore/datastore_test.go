@@ -96,7 +96,7 @@ func TestACopyHoldsWhatWasWrittenLast(t *testing.T) {
 	}
 }
 
-func TestManyKeysAreCountedInShares(t *testing.T) {
+func TestManyKeysAreReadInShares(t *testing.T) {
 	defer func(before int) { keysAtOnce = before }(keysAtOnce)
 	keysAtOnce = 50
 	writes, present := history(600)
@@ -105,6 +105,9 @@ func TestManyKeysAreCountedInShares(t *testing.T) {
 	defer c.Close()
 	if c.Keys != len(present) || c.Revision != 601 {
 		t.Errorf("want %d keys: %+v", len(present), c)
+	}
+	if got, err := contents(c, "/registry/"); err != nil || !maps.Equal(got, present) {
+		t.Errorf("got %d keys, want %d: %v", len(got), len(present), err)
 	}
 }
 

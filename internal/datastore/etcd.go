@@ -17,8 +17,8 @@ const (
 	revisionSize = 17
 )
 
-// keysAtOnce bounds the memory that counting takes, to about 30 MB. More keys than that take more passes.
-var keysAtOnce = 1_500_000
+// keysAtOnce bounds the memory of a pass over the keys, to about 15 MB. More keys than that take more passes.
+var keysAtOnce = 800_000
 
 var minorVersion = regexp.MustCompile(`^\d{1,3}\.\d{1,3}`)
 
@@ -49,19 +49,14 @@ func (c *Copy) openEtcd() error {
 	if !isEtcd {
 		return damaged("its database is not etcd's")
 	}
-	c.each = db.eachKey
+	c.each = func(prefix string, visit func(key string, value []byte) error) error {
+		return db.eachKey(prefix, writes, visit)
+	}
 	if err := w.checkFreelist(); err != nil || writes <= keysAtOnce {
 		return err
 	}
 	c.Keys = 0
-	shares := uint32(writes/keysAtOnce + 1)
-	for share := range shares {
-		inShare := func(key []byte) bool { return crc32.ChecksumIEEE(key)%shares == share }
-		if err := db.eachLastWrite(inShare, c.count); err != nil {
-			return err
-		}
-	}
-	return nil
+	return db.inShares(writes, func([]byte) bool { return true }, c.count)
 }
 
 func (c *Copy) count(last write) error {
@@ -84,14 +79,40 @@ func (c *Copy) noteMeta(e entry) {
 	}
 }
 
-func (b *bolt) eachKey(prefix string, visit func(key string, value []byte) error) error {
+// eachKey is told how many writes the database holds.
+func (b *bolt) eachKey(prefix string, writes int, visit func(key string, value []byte) error) error {
 	start := []byte(prefix)
-	return b.eachLastWrite(func(key []byte) bool { return bytes.HasPrefix(key, start) }, func(last write) error {
+	if writes > keysAtOnce {
+		// Most prefixes have few enough for one pass.
+		writes = 0
+		countOnly := func(key []byte) bool {
+			if bytes.HasPrefix(key, start) {
+				writes++
+			}
+			return false
+		}
+		if err := b.eachLastWrite(countOnly, nil); err != nil {
+			return err
+		}
+	}
+	return b.inShares(writes, func(key []byte) bool { return bytes.HasPrefix(key, start) }, func(last write) error {
 		if last.deleted {
 			return nil
 		}
 		return visit(string(last.key), last.value)
 	})
+}
+
+// inShares is eachLastWrite, in as many passes as the number of wanted writes asks for.
+func (b *bolt) inShares(writes int, wanted func(key []byte) bool, visit func(write) error) error {
+	shares := uint32(writes/keysAtOnce + 1)
+	for share := range shares {
+		inShare := func(key []byte) bool { return wanted(key) && crc32.ChecksumIEEE(key)%shares == share }
+		if err := b.eachLastWrite(inShare, visit); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (b *bolt) eachLastWrite(wanted func(key []byte) bool, visit func(write) error) error {

@@ -468,3 +468,70 @@ func TestCompareShowsTheStepsOfATalosRotation(t *testing.T) {
 		}
 	})
 }
+
+func TestASingleControlPlaneRotatesItsTalosSecrets(t *testing.T) {
+	onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
+		s.node("cp2").state, s.node("cp3").state = clusters.Absent, clusters.Absent
+		s.load()
+		s.allow = []string{"two-members"}
+		s.must(s.apply(s.newLink("shrink")))
+		s.commitTalosRotation(talosRotations...)
+		if p := s.plan(); !strings.Contains(fmt.Sprint(p.Warnings), "loses its Talos API at its next boot") {
+			t.Errorf("the warnings are %q", p.Warnings)
+		}
+		s.applyUntil("take the new tokens", "worker1")
+		result, err := s.applyWith(s.newLink("reboot"), Request{Reboot: []string{"worker2"}}, nil)
+		if !errors.Is(err, ErrBlocked) || !strings.Contains(fmt.Sprint(result.Plan.Blockers), "token of worker2") {
+			t.Errorf("a reboot of a worker with the old token gives %v", err)
+		}
+		s.must(s.apply(s.newLink("rest")))
+		s.wantInSync()
+	})
+}
+
+func TestTalosIsRestoredBeforeDuringAndAfterARotation(t *testing.T) {
+	for _, stop := range [][2]string{
+		{"trust the new Talos CA beside the old", "cp2"}, {"issue from the new Talos CA", "cp1"},
+		{"take the new tokens", "worker1"}, {"drop the old Kubernetes CA", "cp1"}, {"none"},
+	} {
+		t.Run(stop[0], func(t *testing.T) {
+			t.Parallel()
+			onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
+				s.commitLayer("rollout: {nodeTimeout: 1m}")
+				s.plant("kept")
+				r := s.open(s.newLink("save"))
+				_, err := r.SaveSnapshot(t.Context(), Request{})
+				s.must(errors.Join(err, r.Close()))
+				before := s.commitTalosRotation(talosRotations...)
+				if stop[0] == "none" {
+					s.must(s.apply(s.newLink("rotate")))
+				} else {
+					s.applyUntil(stop[0], stop[1])
+				}
+				time.Sleep(time.Minute)
+				_, err = s.applyWith(s.newLink("restore"), Request{Restore: &Restore{}}, nil)
+				s.must(err)
+				s.must(s.apply(s.newLink("rest")))
+				s.wantInSync()
+				if nodes, servers := s.letIn(before, ""); !s.has("kept") || len(nodes)+len(servers) > 0 ||
+					len(s.tokenSecrets()) != 1 {
+					t.Errorf("the old configs open %v and %v, and the tokens are %v", nodes, servers, s.tokenSecrets())
+				}
+			})
+		})
+	}
+}
+
+func TestARestoreGivesNoBlankMachineSecretsAheadOfTheOthers(t *testing.T) {
+	onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
+		r := s.open(s.newLink("save"))
+		_, err := r.SaveSnapshot(t.Context(), Request{})
+		s.must(errors.Join(err, r.Close()))
+		s.replace("cp2")
+		s.commitTalosRotation("talos-ca")
+		result, err := s.applyWith(s.newLink("restore"), Request{Restore: &Restore{}}, nil)
+		if !errors.Is(err, ErrBlocked) || !result.Plan.BlockedBy("rotation") {
+			t.Errorf("got %v", err)
+		}
+	})
+}

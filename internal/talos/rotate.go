@@ -204,8 +204,8 @@ func (p *planner) completeRotation(ctx context.Context) error {
 			p.Tasks[i].Phase, p.Tasks[i].Rank = driver.Rotation, removalRank+min(task.Rank, 0)
 		}
 	}
-	p.Warn(`once this is applied, "gitopsctl secrets edit" may delete the entries under "previous" in the secrets ` +
-		"file; no snapshot needs them, but a restored one brings back an old bootstrap token that only they name")
+	p.Warn(`keep "previous" in the secrets file until this is applied; "gitopsctl secrets edit" may then delete it, ` +
+		"since no snapshot needs it")
 	return nil
 }
 

@@ -18,7 +18,7 @@ const (
 )
 
 // checkRotation adds the blockers of a plan whose nodes have secrets that are not the spec's.
-// None names a target, so that --node leaves out none of them.
+// Those on a node that would miss a phase name no target, so that --node does not leave them out.
 func (p *planner) checkRotation(rotates bool) {
 	p.checkPreviousCA()
 	p.checkReverted()

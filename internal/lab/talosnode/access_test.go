@@ -109,3 +109,19 @@ func TestTheBackupRoleReadsEtcd(t *testing.T) {
 		}
 	})
 }
+
+func TestAWorkerNeedsAControlPlanesTokenToBoot(t *testing.T) {
+	onBench(t, "", "v1.12.6", func(b *bench) {
+		b.running(1)
+		config, err := parseConfig([]byte(b.config), newestMinor)
+		b.must(err)
+		right, wrong := b.add(), b.add()
+		text := b.asWorker(b.config)
+		b.must(right.StartConfigured([]byte(text)))
+		b.must(wrong.StartConfigured([]byte(strings.Replace(text, config.Machine().Security().Token(), "a.b", 1))))
+		time.Sleep(5 * time.Second)
+		if b.must(right.Handshake(b.trust)); wrong.Handshake(b.trust) == nil {
+			b.Error("a worker with another token has a certificate")
+		}
+	})
+}

@@ -82,9 +82,10 @@ func TestTalosRotation(t *testing.T) {
 		t.Errorf("the bootstrap tokens were %q, and are %q", oldToken, now)
 	}
 
-	spec, err := f.cluster.Spec()
-	check(t, err)
-	for _, secret := range spec.Sensitive {
+	const file = "clusters/lab/secrets.sops.yaml"
+	plain := f.with("EDITOR=cat").ok(t, "secrets", "edit", file).wantText(t, "previous:").stdout
+	for line := range strings.Lines(plain) {
+		_, secret, _ := strings.Cut(strings.TrimSpace(line), ": ")
 		decoded, _ := base64.StdEncoding.DecodeString(secret)
 		_, body, _ := strings.Cut(string(decoded), "-----\n")
 		for _, form := range []string{secret, body[:min(len(body), 64)]} {
@@ -95,6 +96,6 @@ func TestTalosRotation(t *testing.T) {
 	}
 
 	t.Log("The old secrets can then leave the file.")
-	f.with("EDITOR=sed -i '/^previous:/,$d'").ok(t, "secrets", "edit", "clusters/lab/secrets.yaml").wantText(t, "saved")
+	f.with("EDITOR=sed -i '/^previous:/,$d'").ok(t, "secrets", "edit", file).wantText(t, "saved")
 	f.wantEmptyPlan(t)
 }

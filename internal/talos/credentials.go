@@ -19,8 +19,11 @@ import (
 )
 
 const (
-	// certificateLife need only cover a handshake: an open connection outlives its certificate.
+	// certificateLife need only cover a handshake: an open connection to Talos outlives its certificate.
 	certificateLife = 15 * time.Minute
+	// kubernetesLife must cover a whole run, since an API server checks a connection's certificate at every request.
+	// Its key never leaves the process, which holds the CA's too.
+	kubernetesLife = 30 * 24 * time.Hour
 	// backdating allows for a node whose clock is behind.
 	backdating = time.Hour
 )
@@ -163,7 +166,7 @@ func (k keyring) memberTLS() *tls.Config {
 }
 
 func (k keyring) kubernetesCertificate() (*tls.Certificate, error) {
-	return forTLS(k.kubernetesClient(certificateLife))
+	return forTLS(k.kubernetesClient(kubernetesLife))
 }
 
 // expiry returns when each of the bundle's authorities ends.

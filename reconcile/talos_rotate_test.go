@@ -135,7 +135,8 @@ func (s *schedule) wantTalosRotated(what []string, before ...*clusters.Cluster) 
 	if nodes, servers := s.letIn(s.spec, ""); len(nodes) != len(s.nodes) || len(servers) != 3 {
 		s.t.Errorf("the new talosconfig opens only %v, and the new kubeconfig %v", nodes, servers)
 	}
-	if ids, want := s.tokenSecrets(), s.configOf("cp1").Text(talosdoc.BootstrapToken)[:6]; !slices.Equal(ids, []string{want}) {
+	ids, want := s.tokenSecrets(), s.configOf("cp1").Text(talosdoc.BootstrapToken)[:6]
+	if !slices.Equal(ids, []string{want}) {
 		s.t.Errorf("the bootstrap tokens are %v, want only %s", ids, want)
 	}
 }
@@ -195,8 +196,9 @@ func TestTalosRotatesEverythingInOneCommit(t *testing.T) {
 		since := s.events.FromNow()
 		s.must(s.apply(s.newLink("person")))
 		s.wantTalosRotated(talosRotations, before)
-		if reboots, want := since().Count(sim.EventDown), map[string]int{"v1.12": 5}[s.spec.Talos.Contract]; reboots != want {
-			t.Errorf("%d nodes rebooted, want %d", reboots, want)
+		reboots, planned := since().Count(sim.EventDown), map[string]int{"v1.12": 5}[s.spec.Talos.Contract]
+		if reboots != planned {
+			t.Errorf("%d nodes rebooted, want %d", reboots, planned)
 		}
 		pods, err := s.cluster.Kube.Typed.CoreV1().Pods(kube.Namespace).List(t.Context(), metav1.ListOptions{
 			LabelSelector: "k8s-app in (coredns, kube-proxy, kube-flannel)",
@@ -301,7 +303,8 @@ func TestTalosRotatesWorkersBehindAFirewallAndKeepsTheSpecsOwnCAs(t *testing.T) 
 		own, err := sim.NewCA("own")
 		s.must(err)
 		accepted := "{acceptedCAs: [{crt: " + base64.StdEncoding.EncodeToString(own.Cert) + "}]}"
-		s.commitLayer("defaults: " + patches("{machine: "+accepted+", cluster: "+accepted+"}") + "\n" + usualFirewall("", ""))
+		accepting := "defaults: " + patches("{machine: "+accepted+", cluster: "+accepted+"}")
+		s.commitLayer(accepting + "\n" + usualFirewall("", ""))
 		s.allow = []string{"ca"}
 		s.must(s.apply(s.newLink("firewall")))
 		s.allow = nil
@@ -312,7 +315,7 @@ func TestTalosRotatesWorkersBehindAFirewallAndKeepsTheSpecsOwnCAs(t *testing.T) 
 		s.must(s.apply(s.newLink("rotate")))
 		s.wantInSync()
 		s.layers = s.layers[:len(s.layers)-1]
-		s.commitLayer("defaults: " + patches("{machine: "+accepted+", cluster: "+accepted+"}"))
+		s.commitLayer(accepting)
 		s.must(s.apply(s.newLink("open")))
 		s.wantTalosRotated(talosRotations, before)
 	})
@@ -451,20 +454,46 @@ func TestCompareShowsTheStepsOfATalosRotation(t *testing.T) {
 			plans, err := Compare(base, head, []string{"lab"})
 			s.must(err)
 			if !reflect.DeepEqual(plans[0].Steps, live.Steps) || len(plans[0].Blockers)+len(live.Blockers) > 0 {
-				t.Errorf("%v: Compare has\n%+v\n%+v\nand Plan\n%+v", what, plans[0].Steps, plans[0].Blockers, live.Steps)
+				t.Errorf("%v: Compare has\n%+v\nand Plan\n%+v", what, plans[0], live)
 			}
 			plans, err = Compare(base, rekeyed, []string{"lab"})
 			s.must(err)
-			rotations := slices.DeleteFunc(phasesOf(plans[0]), func(line string) bool { return !strings.HasPrefix(line, "rotate") })
+			rotations := slices.DeleteFunc(phasesOf(plans[0]), func(line string) bool {
+				return !strings.HasPrefix(line, "rotate")
+			})
 			if !slices.Equal(rotations, phasesOf(live)) {
 				t.Errorf("%v: with the file encrypted anew, Compare has %q", what, rotations)
 			}
 			s.must(s.apply(s.newLink("rotate")))
 			for i, node := range s.nodes {
-				if _, config := s.talosMachine(node.name).Running(); !bytes.Equal(config, s.rendered.Nodes[i].Files[0].Content) {
+				_, config := s.talosMachine(node.name).Running()
+				if !bytes.Equal(config, s.rendered.Nodes[i].Files[0].Content) {
 					t.Errorf("%v: %s does not end on its rendered config", what, node.name)
 				}
 			}
+		}
+	})
+}
+
+func TestNoKubeletLosesItsCertificateWithoutATokenToJoinWith(t *testing.T) {
+	onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
+		s.commitTalosRotation("kubernetes-ca")
+		s.applyUntil("drop the old Kubernetes CA", "worker1")
+		secrets := s.cluster.Kube.Typed.CoreV1().Secrets(kube.Namespace)
+		s.must(secrets.Delete(t.Context(), "bootstrap-token-"+s.tokenSecrets()[0], metav1.DeleteOptions{}))
+		since := s.events.FromNow()
+		err := s.apply(s.newLink("without"))
+		if !strings.Contains(fmt.Sprint(err), "Secret of the bootstrap token") ||
+			since().Count(sim.EventConfigure) > 0 {
+			t.Errorf("got %v\n%s", err, since())
+		}
+
+		_, err = s.talosctl("worker1").ApplyConfiguration(t.Context(), &machineapi.ApplyConfigurationRequest{
+			Data: s.rendered.Nodes[3].Files[0].Content, Mode: machineapi.ApplyConfigurationRequest_NO_REBOOT,
+		})
+		s.must(err)
+		if time.Sleep(time.Minute); s.cluster.NodeReady("worker1") || !s.cluster.NodeReady("worker2") {
+			t.Error("a kubelet that drops the old CA by hand joins again without a token")
 		}
 	})
 }

@@ -36,7 +36,8 @@ func TestOneKubernetesCertificateWorksUnderEachCAForAWholeRun(t *testing.T) {
 		for i, ca := range cas {
 			options := stdx509.VerifyOptions{
 				Roots: only(ca).memberTLS().RootCAs, Intermediates: stdx509.NewCertPool(),
-				KeyUsages: []stdx509.ExtKeyUsage{stdx509.ExtKeyUsageClientAuth}, CurrentTime: time.Now().Add(24 * time.Hour),
+				KeyUsages:   []stdx509.ExtKeyUsage{stdx509.ExtKeyUsageClientAuth},
+				CurrentTime: time.Now().Add(24 * time.Hour),
 			}
 			for _, intermediate := range chain[1:] {
 				options.Intermediates.AddCert(intermediate)

@@ -25,11 +25,12 @@ func (p *planner) checkRotation(rotates bool) {
 	if !rotates {
 		return
 	}
-	begun := slices.ContainsFunc(p.running(), func(r *reading) bool { return p.interrupted(r) }) || p.isMidway()
+	begun := slices.ContainsFunc(p.running(), p.interrupted) || p.isMidway()
 	for _, r := range p.readings {
 		switch object := p.view.Nodes[r.kubeName()]; {
 		case r.State == clusters.Paused:
-			p.forbid(nil, rotationBlocker, r.Name+" is paused, and a node that misses a phase of a rotation is locked out",
+			p.forbid(nil, rotationBlocker,
+				r.Name+" is paused, and a node that misses a phase of a rotation is locked out",
 				"set its state to present, or to absent")
 		case r.State == clusters.Absent || r.state.Presence == driver.Blank:
 		case r.state.Presence != driver.Configured:
@@ -62,7 +63,9 @@ func (p *planner) mixed(other func(secret *succession, value string) bool) (name
 		for secret, values := range p.held(r.stored.active) {
 			for _, value := range values {
 				current[secret.name] = current[secret.name] || value == secret.current
-				others[secret.name] = others[secret.name] || other(secret, value) && !slices.Contains(wanted[secret], value)
+				if other(secret, value) && !slices.Contains(wanted[secret], value) {
+					others[secret.name] = true
+				}
 			}
 		}
 	}

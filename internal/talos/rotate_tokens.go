@@ -80,7 +80,9 @@ func (p *planner) tokenRankOf(n *reading) int {
 		token, later := plane.machineToken(), planes[slices.Index(planes, plane)+1:]
 		return token != p.trustdToken.current &&
 			!slices.ContainsFunc(later, func(r *reading) bool { return r.machineToken() == token }) &&
-			slices.ContainsFunc(p.staying(), func(r *reading) bool { return !r.controlPlane() && r.machineToken() == token })
+			slices.ContainsFunc(p.staying(), func(r *reading) bool {
+				return !r.controlPlane() && r.machineToken() == token
+			})
 	}
 	if !needed(n) {
 		return tokensOnControlPlanes

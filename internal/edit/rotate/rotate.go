@@ -129,7 +129,8 @@ func (f *secretsFile) replace(value string, path ...string) {
 func (f *secretsFile) replacePublic(value string, path ...string) (old string) {
 	next := yamlnode.String(value)
 	if at := yamlnode.Get(f.root, path...); yamlnode.IsScalar(at) && at.Value != "" {
-		old, next.HeadComment, next.LineComment, next.FootComment = at.Value, at.HeadComment, at.LineComment, at.FootComment
+		old = at.Value
+		next.HeadComment, next.LineComment, next.FootComment = at.HeadComment, at.LineComment, at.FootComment
 		yamlnode.Set(f.replaced, yamlnode.String(old), path...)
 	}
 	yamlnode.Set(f.root, next, path...)

@@ -30,7 +30,8 @@ var Talos = Distribution{
 			replace: func(file *secretsFile) error { return file.replaceAuthority("os", secrets.NewTalosCA) },
 		},
 		{
-			name: "kubernetes-ca", ends: "every kubeconfig from the old CA, and each pod that holds it until it restarts",
+			name:    "kubernetes-ca",
+			ends:    "every kubeconfig from the old CA, and each pod that holds it until it restarts",
 			replace: func(file *secretsFile) error { return file.replaceAuthority("k8s", newKubernetesCA) },
 		},
 		{
@@ -43,8 +44,8 @@ var Talos = Distribution{
 		},
 	},
 	fixed: map[string]string{
-		"etcd-ca":             "members with different CAs cannot connect, so it takes an outage of every control plane",
-		"aggregator-ca":       "Talos up to 1.13 takes one, so aggregated APIs would fail until all control planes agree",
+		"etcd-ca":             "members with different CAs cannot connect, so all control planes would have an outage",
+		"aggregator-ca":       "Talos up to 1.13 takes one, so aggregated APIs would fail until all nodes agree",
 		"service-account":     fixedAccounts,
 		"service-account-key": fixedAccounts,
 		"encryption-key":      fixedKey,

@@ -91,14 +91,18 @@ func TestTalosRotationsKeepWhatTheyReplace(t *testing.T) {
 			previous, old := c.Talos.Previous, f.bundle
 			if len(previous) != 4 || !bytes.Equal(previous[3].TalosCA.Key, old.Certs.OS.Key) ||
 				!bytes.Equal(previous[2].KubernetesCA.Certificate, old.Certs.K8s.Crt) ||
-				previous[1].BootstrapToken != old.Secrets.BootstrapToken || previous[1].TrustdToken != old.TrustdInfo.Token {
+				previous[1].BootstrapToken != old.Secrets.BootstrapToken ||
+				previous[1].TrustdToken != old.TrustdInfo.Token {
 				t.Fatalf("previous has %d entries, or not the old secrets, the latest first", len(previous))
 			}
-			if bytes.Equal(now.Certs.OS.Key, previous[0].TalosCA.Key) || bytes.Equal(now.Certs.K8s.Key, old.Certs.K8s.Key) ||
-				now.Secrets.BootstrapToken[:6] == old.Secrets.BootstrapToken[:6] || now.TrustdInfo.Token == old.TrustdInfo.Token {
+			if bytes.Equal(now.Certs.OS.Key, previous[0].TalosCA.Key) ||
+				bytes.Equal(now.Certs.K8s.Key, old.Certs.K8s.Key) ||
+				now.Secrets.BootstrapToken[:6] == old.Secrets.BootstrapToken[:6] ||
+				now.TrustdInfo.Token == old.TrustdInfo.Token {
 				t.Error("a secret is not new")
 			}
-			if !bytes.Equal(now.Certs.Etcd.Key, old.Certs.Etcd.Key) || bytes.Contains(c.Talos.Secrets, []byte("previous")) {
+			if !bytes.Equal(now.Certs.Etcd.Key, old.Certs.Etcd.Key) ||
+				bytes.Contains(c.Talos.Secrets, []byte("previous")) {
 				t.Error("the bundle has changed in more than what was rotated")
 			}
 			for _, token := range []string{now.TrustdInfo.Token, old.TrustdInfo.Token} {

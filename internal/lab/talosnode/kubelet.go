@@ -1,7 +1,6 @@
 package talosnode
 
 import (
-	"context"
 	"slices"
 	"strings"
 
@@ -73,15 +72,16 @@ func (n *Node) tokenWorks(token string) bool {
 	}
 	b.soughtToken = token
 	id, password, _ := strings.Cut(token, ".")
-	find := func(ctx context.Context) error {
-		secret, err := cluster.Kube.Typed.CoreV1().Secrets("kube-system").Get(ctx, "bootstrap-token-"+id, metav1.GetOptions{})
+	find := func() error {
+		secrets := cluster.Kube.Typed.CoreV1().Secrets("kube-system")
+		secret, err := secrets.Get(b.ctx, "bootstrap-token-"+id, metav1.GetOptions{})
 		if err == nil && string(secret.Data["token-secret"]) != password {
 			return sim.ErrRefused
 		}
 		return err
 	}
 	go func() {
-		if persist(b.ctx, cluster, func() error { return find(b.ctx) }) {
+		if persist(b.ctx, cluster, find) {
 			n.during(b, func() { b.foundToken = token })
 		}
 	}()

@@ -132,7 +132,8 @@ func admit(client, server *tls.Config) (role.Set, error) {
 		return role.Set{}, errors.New("tls: bad certificate")
 	}
 	options := x509.VerifyOptions{
-		Roots: server.ClientCAs, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		Roots: server.ClientCAs, Intermediates: x509.NewCertPool(),
+		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
 	for _, intermediate := range chain[1:] {
 		options.Intermediates.AddCert(intermediate)

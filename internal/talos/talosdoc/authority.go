@@ -46,7 +46,8 @@ func (c Config) WithAuthority(ca Path, a Authority) Config {
 	value := yamlnode.String
 	item := func(certificate string) *yaml.Node { return yamlnode.At(value(certificate), "crt") }
 	if ca == KubernetesCA && c.Has(CAKind) {
-		certificatePath, keyPath, acceptedPath = CAKind+".issuingCA.cert", CAKind+".issuingCA.key", CAKind+".acceptedCAs"
+		certificatePath, keyPath = CAKind+".issuingCA.cert", CAKind+".issuingCA.key"
+		acceptedPath = CAKind + ".acceptedCAs"
 		value = func(text string) *yaml.Node { return unwrapped.toNew(yamlnode.String(text)) }
 		if item = value; a.Key == "" {
 			// A worker's document has only the list.

@@ -28,8 +28,6 @@ var allowNames = []string{
 	plan.BlockerRestoring, plan.BlockerForeignSnapshot, plan.BlockerSnapshotSecrets, plan.BlockerSnapshotVersion,
 	"add-ons", "distribution", "identity", "kubernetes-api", "order", "pod-range",
 
-	"rotation",
-
 	"address", "architecture", "bootstrap", "ca", "checksum", "cidr", "cni", "data-dir", "datastore", "dead-member",
 	"dns-domain", "download", "encryption-key", "endpoint", "enroll", "etcd-data", "hostname", "install-disk",
 	"install-image", "link", "no-server", "node-exists", "node-ip", "not-enrolled", "role", "staged-config",

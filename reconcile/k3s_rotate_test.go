@@ -3,6 +3,7 @@ package reconcile
 import (
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -105,7 +106,8 @@ func (s *schedule) wantK3sRotated() {
 	if got := s.admitting(s.k3sFile("cp1", k3sconf.Kubeconfig)); !slices.Equal(got, s.k3sServers()) {
 		s.t.Errorf("a new kubeconfig opens %v", got)
 	}
-	if history := s.events.All(); history.Count(k3shost.EventDistrust)+history.Count(eventProbeWrote) > 0 {
+	history := s.events.All()[s.founded:]
+	if history.Count(k3shost.EventDistrust)+history.Count(eventProbeWrote) > 0 {
 		s.t.Errorf("a node was shut out, or a probe wrote\n%s", history)
 	}
 	s.wantK3sSteps(s.plan(), "")
@@ -205,12 +207,13 @@ func TestK3sRotationsSurviveAKillAtEveryWrite(t *testing.T) {
 		for write, kills := 1, 0; left > 0; write, kills = write+1, kills+1 {
 			l := s.newLink(fmt.Sprint("run", kills))
 			l.after[write] = func() bool { l.kill(); return true }
-			if err := s.apply(l); err != nil && l.writes < write {
+			result, err := s.applyWith(l, Request{}, nil)
+			if err != nil && l.writes < write {
 				t.Fatalf("a run has failed before it was killed: %v\n%s", err, since())
 			}
 			time.Sleep(3 * simulatedReboot)
-			if now := len(s.plan().Steps); now < left {
-				left, write = now, 0
+			if result != nil && len(result.Plan.Steps) < left && len(result.Plan.Blockers) == 0 {
+				left, write = len(result.Plan.Steps), 0
 			}
 		}
 		if history := since(); history.Count(sim.EventRestart) != 4*len(s.nodes) {
@@ -354,4 +357,73 @@ func TestAnAdoptedK3sHostKeepsItsFilesThroughARotation(t *testing.T) {
 			t.Errorf("got %s", text)
 		}
 	})
+}
+
+func TestAK3sRotationOutlastsLostReplies(t *testing.T) {
+	for offset := range 5 {
+		onLab(t, &simulatedK3s{sqlite: true}, func(t *testing.T, s *schedule) {
+			s.addAgentToken()
+			s.rotateK3s("kubernetes-ca")
+			l, since := s.newLink("lossy"), s.events.FromNow()
+			for write := offset; write < 1000; write += 5 {
+				// The plan's dry runs count as writes too, so the losses begin with the first step's news.
+				l.after[write] = func() bool { return since().Count(l.name) > 0 }
+			}
+			s.must(s.apply(l))
+			if history := since(); history.Count(sim.EventRestart) != 4*len(s.nodes) {
+				t.Errorf("want four restarts of each node:\n%s", history)
+			}
+			s.wantK3sRotated()
+		})
+	}
+}
+
+func TestAFailedStepTakesNoK3sTokenBack(t *testing.T) {
+	onLab(t, &simulatedK3s{}, func(t *testing.T, s *schedule) {
+		old := s.spec.K3s.Token
+		s.rotateK3s("tokens")
+
+		// A server that could not take the token keeps the datastore from getting it.
+		s.inject("cp3", sim.FullDisk)
+		if err := s.apply(s.newLink("full")); err == nil || !strings.Contains(err.Error(), "cp3: write") {
+			t.Fatalf("got %v", err)
+		}
+		s.heal()
+		s.restartK3s("cp1")
+		if !s.k3sHost("cp1").Takes(old) || s.k3sFile("cp2", "/etc/rancher/k3s/.token.gitopsctl-new") != "" {
+			t.Error("want the cluster on its old token, and no new one lying about")
+		}
+
+		s.inject("cp1", sim.Hang)
+		if err := s.apply(s.newLink("hangs")); err == nil || s.k3sFile("cp1", k3sconf.TokenFile) == old+"\n" {
+			t.Fatalf("got %v, and want cp1 on the token that opens the datastore", err)
+		}
+		s.heal()
+		s.must(s.apply(s.newLink("again")))
+		s.wantK3sRotated()
+	})
+}
+
+func TestAK3sRotationIsRepeatedAfterARestore(t *testing.T) {
+	// The snapshot is from before the rotation, or from the middle of one of its phases.
+	for _, restarts := range []int{0, 1, 7, 12, 17} {
+		t.Run(fmt.Sprint(restarts), func(t *testing.T) {
+			onLab(t, &simulatedK3s{}, func(t *testing.T, s *schedule) {
+				s.rotateK3s("tokens", "kubernetes-ca")
+				since := s.events.FromNow()
+				_ = s.apply(killWhen(s.newLink("killed"), func() bool { return since().Count(sim.EventRestart) >= restarts }))
+				time.Sleep(5 * time.Second)
+				r := s.open(s.newLink("save"))
+				snapshot, err := r.SaveSnapshot(t.Context(), Request{})
+				s.must(errors.Join(err, r.Close()))
+				s.must(s.apply(s.newLink("rotate")))
+
+				s.restoreOne(Request{Restore: &Restore{Snapshot: snapshot}})
+				// Until its turn in the restore, an agent had the later authorities.
+				s.founded = len(s.events.All())
+				s.must(s.apply(s.newLink("again")))
+				s.wantK3sRotated()
+			})
+		})
+	}
 }

@@ -48,15 +48,19 @@ func (p *proposal) findRotation() *rotation {
 			r.nodes = append(r.nodes, o)
 		}
 	}
-	// A marked node's step comes first, and must be the one with the snapshot.
-	slices.SortStableFunc(r.nodes, func(a, b *observed) int {
-		_, aMarked := p.view.Marks[a.kubeName]
-		_, bMarked := p.view.Marks[b.kubeName]
-		return map[bool]int{true: 1}[bMarked] - map[bool]int{true: 1}[aMarked]
+	// The engine takes a node with its mark first, and the first step must be the one with the snapshot.
+	r.nodes = putFirst(r.nodes, func(o *observed) bool {
+		_, marked := p.view.Marks[o.kubeName]
+		return marked
 	})
 	r.tokens = r.nodesWithOldTokens()
 	if r.authorities != nil && p.checkAuthorities(r) {
 		r.lagging = r.before(dropped)
+	}
+	marked := func(o *observed) bool { return o.survey.newAuthorities != nil }
+	if r.authorities == nil && slices.ContainsFunc(r.nodes, marked) {
+		p.Warn("the secrets file has lost the authorities of a rotation that is half way, and the nodes still trust " +
+			"them; restore the file from git, or rotate kubernetes-ca again")
 	}
 	if len(r.tokens) == 0 && len(r.lagging) == 0 {
 		return nil
@@ -179,9 +183,10 @@ func opens(task *driver.Task, o *observed) {
 	task.Snapshot = o.server() && !o.live.externalDatastore()
 }
 
-// serversFirst keeps the order within each kind.
-func serversFirst(nodes []*observed) []*observed {
-	return append(servers(nodes), slices.DeleteFunc(slices.Clone(nodes), (*observed).server)...)
+// putFirst keeps the order within both parts.
+func putFirst(nodes []*observed, first func(*observed) bool) []*observed {
+	rest := slices.DeleteFunc(slices.Clone(nodes), first)
+	return append(slices.DeleteFunc(slices.Clone(nodes), func(o *observed) bool { return !first(o) }), rest...)
 }
 
 // proposeRescue plans one step and nothing else, if servers have gone down in the middle of a rotation and taken the

@@ -74,7 +74,7 @@ func (p *proposal) proposeAuthorities(r *rotation) {
 	}
 	p.Inputs = append(p.Inputs, r.authorities.digest)
 	for next := trusted; next <= dropped; next++ {
-		nodes := serversFirst(r.before(next))
+		nodes := putFirst(r.before(next), (*observed).server)
 		if next == issued && len(servers(nodes)) == len(servers(r.nodes)) {
 			// A pod reads the CA when it starts, and loses the API with the first new certificate if it has only the old.
 			pods := driver.SystemPodsTask(r.authorities.goals[serverCA], p.cluster.Rollout.NodeTimeout)
@@ -84,7 +84,7 @@ func (p *proposal) proposeAuthorities(r *rotation) {
 		for i, o := range nodes {
 			task := r.authorityTask(o, next)
 			if i == 0 && o.server() {
-				task.Losses = lostIn(next)
+				task.Losses = append(task.Losses, lostIn(next)...)
 				if next == trusted && !r.authoritiesBegun() {
 					opens(&task, o)
 				}
@@ -115,6 +115,9 @@ func lostIn(next phase) []plan.Loss {
 
 func (r *rotation) authorityTask(o *observed, next phase) driver.Task {
 	task, step := r.task(o, phases[next].rank, phases[next].summary)
+	if next == trusted && o.survey.config.pinsCA {
+		task.Losses = o.lostByTokenFiles()
+	}
 	task.Prepare = func(ctx context.Context, run driver.Run) error {
 		if o.server() {
 			if err := r.revive(ctx, run, o); err != nil {

@@ -85,15 +85,13 @@ func (r *rotation) tokensBegun() bool {
 
 func (p *proposal) proposeTokens(r *rotation) {
 	p.rotatesTokens = len(servers(r.tokens)) > 0
-	for i, o := range serversFirst(r.tokens) {
+	for i, o := range putFirst(r.tokens, (*observed).server) {
 		task, step := r.task(o, rankTokens, "restart K3s on the new token")
 		task.Before, task.Changes = o.liveDigest, []plan.Change{maskedChange("token")}
 		if o.server() && p.cluster.K3s.AgentToken != "" {
 			task.Changes = append(task.Changes, maskedChange("agentToken"))
 		}
-		lost := &hostLosses{observed: o}
-		lost.tokenFiles("replaced", func(name string) bool { return o.rendered[name] != nil })
-		task.Losses = lost.losses
+		task.Losses = o.lostByTokenFiles()
 		if i == 0 && o.server() {
 			task.Summary = "encrypt the datastore with the new token, give it to all servers, and restart K3s on it"
 			task.Losses = append(task.Losses, plan.Loss{
@@ -207,15 +205,13 @@ func (r *rotation) freshestServer(ctx context.Context, among []*observed) (best 
 			if !written.After(newest) {
 				continue
 			}
-		case s.agentPasswordIs(r.agentToken()) == its.agentPasswordIs(r.agentToken()), !s.agentPasswordIs(r.agentToken()):
+		case s.passwords()[agentUser] != r.agentToken():
 			continue
 		}
 		best, its, newest, err = o, s, written, nil
 	}
 	return best, its, err
 }
-
-func (s *survey) agentPasswordIs(token string) bool { return s.passwords()[agentUser] == token }
 
 var errNotStored = errors.New("K3s has failed to store it")
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // tokenPaths are the files that new tokens may need, in the order in which they can be put in place.
@@ -54,6 +55,12 @@ func (n *node) tokenFiles(s *survey, former string) (host.Files, error) {
 		changed[name] = files[name]
 	}
 	return changed, nil
+}
+
+func (o *observed) lostByTokenFiles() []plan.Loss {
+	l := &hostLosses{observed: o}
+	l.tokenFiles("replaced", func(name string) bool { return o.rendered[name] != nil })
+	return l.losses
 }
 
 // stage uploads files beside their places, and returns the operations that put them there. Those can be repeated.

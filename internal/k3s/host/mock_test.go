@@ -84,7 +84,9 @@ func (m *mock) serve(conn net.Conn, config *ssh.ServerConfig) {
 	m.locked(func() { m.logins = append(m.logins, conn) })
 	go ssh.DiscardRequests(requests)
 	for offered := range channels {
-		if channel, requests, err := offered.Accept(); err == nil {
+		if offered.ChannelType() != "session" {
+			_ = offered.Reject(ssh.Prohibited, "no forwarding")
+		} else if channel, requests, err := offered.Accept(); err == nil {
 			m.session(channel, <-requests)
 		}
 	}

@@ -94,8 +94,8 @@ func (l *loader) k3sAuthorities(file *spec.K3sAuthorities, at *yamltree.Node) *K
 	for i, pair := range all {
 		if pair.Certificate == "" || pair.Key == "" || !l.placeholders && !isRoot(pair) {
 			place, _ := at.Find(k3sAuthorityNames[i])
-			l.fail(place, k3sAuthoritiesHint, "authorities.%s is not one self-signed CA certificate with its key, as PEM",
-				k3sAuthorityNames[i])
+			l.fail(place, k3sAuthoritiesHint,
+				"authorities.%s is not one self-signed CA certificate with its key, as PEM", k3sAuthorityNames[i])
 		}
 	}
 	if file.ServiceAccountKey == "" || !l.placeholders && !isSigningKey(file.ServiceAccountKey) {

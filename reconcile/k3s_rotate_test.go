@@ -121,6 +121,16 @@ func (s *schedule) wantK3sRotated() {
 	}
 }
 
+// killAfterRestarts runs an apply that is killed, and lets what it has sent take its course.
+func (s *schedule) killAfterRestarts(count int) {
+	s.t.Helper()
+	since := s.events.FromNow()
+	if s.apply(killWhen(s.newLink("killed"), func() bool { return since().Count(sim.EventRestart) >= count })) == nil {
+		s.t.Fatal("the run was not killed")
+	}
+	time.Sleep(5 * time.Second)
+}
+
 func onEachK3s(t *testing.T, test func(*testing.T, *schedule)) {
 	t.Run("etcd", func(t *testing.T) { onLab(t, &simulatedK3s{}, test) })
 	t.Run("SQLite", func(t *testing.T) { onLab(t, &simulatedK3s{sqlite: true}, test) })
@@ -144,7 +154,8 @@ func TestK3sTokensRotate(t *testing.T) {
 			commit()
 			p := s.plan()
 			s.wantK3sSteps(p, rotateSteps(s))
-			if got := lossTargets(p); !p.Steps[0].Snapshot || !slices.Equal(got, []string{"cp1 credential the former tokens"}) {
+			got := lossTargets(p)
+			if !p.Steps[0].Snapshot || !slices.Equal(got, []string{"cp1 credential the former tokens"}) {
 				t.Errorf("got the snapshot %t and the losses %v", p.Steps[0].Snapshot, got)
 			}
 			since := s.events.FromNow()
@@ -290,9 +301,7 @@ func TestASecondK3sRotationOvertakesTheFirst(t *testing.T) {
 		t.Run(fmt.Sprint(restarts), func(t *testing.T) {
 			onLab(t, &simulatedK3s{}, func(t *testing.T, s *schedule) {
 				s.rotateK3s("tokens", "kubernetes-ca")
-				since := s.events.FromNow()
-				_ = s.apply(killWhen(s.newLink("killed"), func() bool { return since().Count(sim.EventRestart) >= restarts }))
-				time.Sleep(5 * time.Second)
+				s.killAfterRestarts(restarts)
 				s.rotateK3s("tokens", "kubernetes-ca")
 				s.must(s.apply(s.newLink("second")))
 				s.wantK3sRotated()
@@ -316,6 +325,24 @@ func TestAK3sRotationNeedsEveryNode(t *testing.T) {
 		s.heal()
 		s.wantK3sBlockers("")
 	})
+}
+
+func TestAK3sRotationDoesNotWaitForAnInterruptedStep(t *testing.T) {
+	for _, what := range []string{"tokens", "kubernetes-ca"} {
+		onLab(t, &simulatedK3s{}, func(t *testing.T, s *schedule) {
+			s.commitLayer("k3s: {version: v1.32.1+k3s1}")
+			s.killAfterRestarts(2)
+			if s.k3sFile("cp2", "/var/lib/gitopsctl/step.json") == "" {
+				t.Fatal("no step is open")
+			}
+			s.rotateK3s(what)
+			s.must(s.apply(s.newLink("rotate")))
+			s.wantK3sRotated()
+			if s.judgeOutcome(); len(s.violations) > 0 {
+				t.Error(s.violations)
+			}
+		})
+	}
 }
 
 func TestK3sIsFoundedOnTheSpecsAuthorities(t *testing.T) {
@@ -410,9 +437,7 @@ func TestAK3sRotationIsRepeatedAfterARestore(t *testing.T) {
 		t.Run(fmt.Sprint(restarts), func(t *testing.T) {
 			onLab(t, &simulatedK3s{}, func(t *testing.T, s *schedule) {
 				s.rotateK3s("tokens", "kubernetes-ca")
-				since := s.events.FromNow()
-				_ = s.apply(killWhen(s.newLink("killed"), func() bool { return since().Count(sim.EventRestart) >= restarts }))
-				time.Sleep(5 * time.Second)
+				s.killAfterRestarts(restarts)
 				r := s.open(s.newLink("save"))
 				snapshot, err := r.SaveSnapshot(t.Context(), Request{})
 				s.must(errors.Join(err, r.Close()))

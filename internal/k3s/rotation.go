@@ -42,7 +42,7 @@ type rotation struct {
 
 // findRotation returns nil if every node has the spec's secrets, or has others that no rotation accounts for.
 func (p *proposal) findRotation() *rotation {
-	r := &rotation{Driver: p.Driver, authorities: authoritiesOf(p.cluster.K3s.Authorities), rotated: map[string]string{}}
+	r := &rotation{Driver: p.Driver, authorities: authoritiesOf(p.cluster.K3s.Authorities)}
 	for _, o := range p.present(driver.Configured) {
 		if o.survey.joined() {
 			r.nodes = append(r.nodes, o)
@@ -80,6 +80,7 @@ func (p *proposal) proposeRotation(r *rotation) {
 		}
 	}
 	after := slices.Clone(p.seen)
+	r.rotated = map[string]string{}
 	for i, o := range after {
 		if slices.Contains(r.tokens, o) || slices.Contains(r.lagging, o) {
 			after[i] = p.afterRotation(r, o)
@@ -94,7 +95,7 @@ func (p *proposal) proposeRotation(r *rotation) {
 func (p *proposal) afterRotation(r *rotation, o *observed) *observed {
 	p.checkBrokenFiles(o, o.live)
 	s, next := *o.survey, *o
-	s.files, s.restarts = maps.Clone(s.files), true
+	s.files, s.restarts, s.open = maps.Clone(s.files), true, nil
 	if slices.Contains(r.tokens, o) || s.config.pinsCA {
 		files, err := o.tokenFiles(o.survey, "")
 		if err != nil {
@@ -133,7 +134,7 @@ func (p *proposal) checkRotation(r *rotation) {
 		case o.presence == driver.Unreachable:
 			block(o, "cannot be read", mend)
 		case r.begun():
-		case o.survey.open != nil:
+		case o.survey.open != nil && (o.survey.open.enrolls() || !o.survey.open.sent(o.survey.status)):
 			block(o, "is in the middle of another step", first)
 		case o.survey.problem() != "" || object != nil && !kube.NodeReady(object):
 			block(o, "is not healthy", mend)
@@ -164,7 +165,7 @@ func (r *rotation) task(o *observed, rank int, summary string) (driver.Task, *re
 		return nil
 	}
 	step := &restart{change: change{Driver: r.Driver, seen: o, stays: o.survey.facts.Version}}
-	task.Done = step.done
+	task.Prepare, task.Done = o.dropJournal, step.done
 	// New tokens and authorities are never taken back, since the datastore may have them by now.
 	task.Undo = func(ctx context.Context, _ driver.Run) error {
 		for _, n := range r.nodes {
@@ -176,6 +177,16 @@ func (r *rotation) task(o *observed, rank int, summary string) (driver.Task, *re
 		return nil
 	}
 	return task, step
+}
+
+// dropJournal ends a step that a killed run has left open after its restart. Its undo would bring back files from
+// before the rotation.
+func (o *observed) dropJournal(ctx context.Context, run driver.Run) error {
+	if o.survey.open == nil {
+		return nil
+	}
+	ops := append(removals(openJournal), o.survey.open.forget()...)
+	return persist(ctx, run, o, func(ctx context.Context) error { return o.host.Do(ctx, ops) })
 }
 
 // opens makes a task the first of a rotation.
@@ -228,7 +239,7 @@ func (r *rotation) revive(ctx context.Context, run driver.Run, down ...*observed
 				continue
 			}
 			if tried[o.Name] == len(tokens) {
-				return "", fmt.Errorf(`K3s on %s exits with each token of the secrets file; see "journalctl -u %s" there`,
+				return "", fmt.Errorf(`K3s on %s exits with each known token; see "journalctl -u %s" there`,
 					o.Name, s.unit)
 			}
 			run.Say("starting K3s on " + o.Name)

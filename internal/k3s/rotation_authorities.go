@@ -52,7 +52,7 @@ func (p *proposal) checkAuthorities(r *rotation) bool {
 		}) {
 			p.Block(plan.Blocker{
 				Name: "ca", Final: true,
-				Message: `the cluster's certificate authorities are neither the secrets file's nor under its "previous"`,
+				Message: `the cluster's authorities are neither the secrets file's nor under its "previous"`,
 				Hint:    `restore the secrets file from git; to replace them, run "gitopsctl secrets rotate"`,
 			})
 			return false
@@ -76,7 +76,7 @@ func (p *proposal) proposeAuthorities(r *rotation) {
 	for next := trusted; next <= dropped; next++ {
 		nodes := putFirst(r.before(next), (*observed).server)
 		if next == issued && len(servers(nodes)) == len(servers(r.nodes)) {
-			// A pod reads the CA when it starts, and loses the API with the first new certificate if it has only the old.
+			// A pod reads the CA when it starts. With only the old, it loses the API at the first new certificate.
 			pods := driver.SystemPodsTask(r.authorities.goals[serverCA], p.cluster.Rollout.NodeTimeout)
 			pods.Rank = rankPods
 			p.Add(pods)
@@ -101,7 +101,7 @@ func lostIn(next phase) []plan.Loss {
 	case issued:
 		return []plan.Loss{{
 			Kind: plan.LostCredential, Target: "the API servers' former certificates",
-			Why: "a kubeconfig or a pod that knows only the old CA cannot reach the API, until it is renewed or restarts",
+			Why: "a kubeconfig that knows only the old CA cannot reach the API, nor can such a pod until it restarts",
 		}}
 	case dropped:
 		return []plan.Loss{{
@@ -119,6 +119,9 @@ func (r *rotation) authorityTask(o *observed, next phase) driver.Task {
 		task.Losses = o.lostByTokenFiles()
 	}
 	task.Prepare = func(ctx context.Context, run driver.Run) error {
+		if err := o.dropJournal(ctx, run); err != nil {
+			return err
+		}
 		if o.server() {
 			if err := r.revive(ctx, run, o); err != nil {
 				return err

@@ -81,9 +81,10 @@ func (r *restart) send(ctx context.Context, run driver.Run, s *survey, command f
 	return persist(ctx, run, r.seen, func(ctx context.Context) error {
 		if lost {
 			// The command runs on without us, and K3s may be stopped in the middle of it.
-			if _, status, err := r.seen.status(ctx); err != nil || status.State == "inactive" && s.status.State == "active" {
+			switch _, status, err := r.seen.status(ctx); {
+			case err != nil || status.State == "inactive" && s.status.State == "active":
 				return errors.Join(host.ErrLost, err)
-			} else if mark.restarted(status) {
+			case mark.restarted(status):
 				return nil
 			}
 		}

@@ -11,12 +11,11 @@ import (
 
 func TestABundleSharesAnAuthorityWithThatOfThePhaseBefore(t *testing.T) {
 	has := bundle{"old", "root"}
-	for next, want := range []bundle{trusted: {"old", "root", "new"}, issued: {"new", "old", "root"}, dropped: {"new"}} {
-		if phase(next) == untrusted {
-			continue
-		}
-		got := has.in(phase(next), "new")
-		if !slices.Equal(got, want) || got.phaseOf("new") != phase(next) || !got.overlaps(has) {
+	wanted := []bundle{trusted: {"old", "root", "new"}, issued: {"new", "old", "root"}, dropped: {"new"}}
+	for next := trusted; next <= dropped; next++ {
+		want := wanted[next]
+		got := has.in(next, "new")
+		if !slices.Equal(got, want) || got.phaseOf("new") != next || !got.overlaps(has) {
 			t.Errorf("phase %d: got %v, want %v", next, got, want)
 		}
 		has = got
@@ -41,7 +40,8 @@ func TestAPhaseEndsOnlyWithItsProof(t *testing.T) {
 		"restored to before":     {old, &rotationMark{For: "ours", Phase: issued, Done: true}, untrusted},
 		"through":                {next, nil, dropped},
 	} {
-		s := &survey{files: host.Files{k3sconf.DataDir + "/" + clusterCA: []byte(test.bundle)}, newAuthorities: test.mark}
+		s := &survey{files: host.Files{k3sconf.DataDir + "/" + clusterCA: []byte(test.bundle)}}
+		s.newAuthorities = test.mark
 		if got := a.phaseOf(s); got != test.want {
 			t.Errorf("%s: got phase %d, want %d", name, got, test.want)
 		}

@@ -99,8 +99,8 @@ func (p *proposal) checkTokens(ctx context.Context, nodes []*observed, startsOn 
 func (p *proposal) checkServerToken(o *observed, next config, holders []*observed) {
 	blocker := plan.Blocker{
 		Name: "token", Message: "the cluster's token would change",
-		Hint: `put the datastore's token back in the secrets file; to change it, run ` + rotateTokens + ` on that file, ` +
-			`or first run "k3s token rotate --new-token" on one server, as ` + tokenRunbook + " describes",
+		Hint: `put the datastore's token back in the secrets file; to change it, run ` + rotateTokens +
+			`, or first run "k3s token rotate --new-token" on one server, as ` + tokenRunbook + " describes",
 	}
 	switch {
 	case len(holders) > 0 && holders[0].survey.clusterToken() != next.token:

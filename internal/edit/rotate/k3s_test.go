@@ -70,7 +70,8 @@ func TestK3sAuthoritiesKeepWhatTheyReplace(t *testing.T) {
 		}
 	}
 	_, second := rotateK3s(t, text, "certificates")
-	if k := second.K3s; *k.Previous[0].Authorities != *first.K3s.Authorities || *k.Authorities == *first.K3s.Authorities {
+	k := second.K3s
+	if *k.Previous[0].Authorities != *first.K3s.Authorities || *k.Authorities == *first.K3s.Authorities {
 		t.Errorf("got %+v", k)
 	}
 }

@@ -32,7 +32,8 @@ cat "${5#*=}/tls/etcd/peer-ca.key" >>log/calls
 	}
 	check(t, h.StoreAuthorities(t.Context(), request))
 	wantFiles(t, h, "/log/", Files{
-		"/log/calls": []byte("certificate rotate-ca --server=https://127.0.0.1:6443 --force=false\n700\n600\ntwo\nlines\n"),
+		"/log/calls": []byte("certificate rotate-ca --server=https://127.0.0.1:6443 --force=false\n" +
+			"700\n600\ntwo\nlines\n"),
 	})
 	wantClean()
 	m.write(t, "/fail", "")

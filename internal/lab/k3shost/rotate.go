@@ -134,7 +134,8 @@ func checkAuthorities(old, given, next bootstrapData) error {
 		}
 	}
 	signs := blocksOf(old["ServiceKey"].Content)[0]
-	if !slices.ContainsFunc(blocksOf(next["ServiceKey"].Content), func(key []byte) bool { return bytes.Equal(key, signs) }) {
+	same := func(key []byte) bool { return bytes.Equal(key, signs) }
+	if !slices.ContainsFunc(blocksOf(next["ServiceKey"].Content), same) {
 		return errors.New("ServiceKey lacks the key that signs now")
 	}
 	return nil
@@ -166,9 +167,12 @@ func (d Direct) StoreAuthorities(ctx context.Context, request host.Authorities) 
 func (d Direct) ReplaceLeaves(ctx context.Context, unit, _, dataDir string) error {
 	return d.call(ctx, true, func() error {
 		h := d.Host
-		failures := []error{h.Command("systemctl stop " + unit), h.Command("k3s certificate rotate --data-dir=" + dataDir)}
+		failures := []error{
+			h.Command("systemctl stop " + unit), h.Command("k3s certificate rotate --data-dir=" + dataDir),
+		}
 		for _, folder := range []string{"server", "agent"} {
-			failures = append(failures, h.Disk.RemoveAll(fmt.Sprintf("%s/%s/tls-%d", dataDir, folder, time.Now().Unix())))
+			copied := fmt.Sprintf("%s/%s/tls-%d", dataDir, folder, time.Now().Unix())
+			failures = append(failures, h.Disk.RemoveAll(copied))
 		}
 		return errors.Join(append(failures, h.Command("systemctl restart "+unit))...)
 	})

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -348,6 +349,17 @@ func TestAK3sRestoreThatFails(t *testing.T) {
 			x.t.Errorf("the cluster is not as it was:\n%s", x.since())
 		}
 	})
+	for name, kind := range k3sDatastores {
+		onK3sWithSnapshot(t, "an apply founds no empty "+name+" after one that was given up", kind, func(x *k3sRestore) {
+			x.restoreUntil(plan.Restore)
+			x.restoreOne(Request{Restore: &Restore{Abandon: true}})
+			x.since = x.events.FromNow()
+			if err := x.apply(x.newLink("apply")); !errors.Is(err, ErrBlocked) || x.since().Count(sim.EventUp) > 0 {
+				x.t.Fatalf("got %v after\n%s", err, x.since())
+			}
+			x.restore()
+		})
+	}
 	onK3sWithSnapshot(t, "the founder is lost with the snapshot", withEtcd, func(x *k3sRestore) {
 		_ = x.run(killWhen(x.newLink("killed"), func() bool { return x.since().Count(sim.EventUp) > 0 }))
 		x.strike(sim.Replace, "cp1")

@@ -3,7 +3,6 @@ package reconcile
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -67,6 +66,7 @@ func (r *Reconciler) restoreDraft(ctx context.Context, s *survey, request Reques
 			return nil, err
 		}
 		d.checkOwner()
+		d.checkBehind()
 	}
 	for i := range d.Tasks {
 		d.Tasks[i].Phase, d.Tasks[i].Drain, d.Tasks[i].Snapshot = driver.Create, false, false
@@ -116,11 +116,6 @@ func (r *restoration) propose(ctx context.Context, snapshot driver.Snapshot, ask
 	for _, warning := range checked.Warnings {
 		d.Warn("%s", warning)
 	}
-	if d.restoring != nil && d.restoring.Snapshot == snapshot.Name {
-		d.Warn("this goes on with a restore that has not ended; any run that is still at it stops")
-	} else if d.restoring != nil {
-		d.Warn("this takes the place of the restore of %s, which has not ended", d.restoring.Snapshot)
-	}
 	r.checkOrigin()
 	r.checkVersion()
 	r.checkNodes()
@@ -130,6 +125,11 @@ func (r *restoration) propose(ctx context.Context, snapshot driver.Snapshot, ask
 	d.Tasks = slices.DeleteFunc(d.Tasks, func(t driver.Task) bool {
 		return onWorker(t) && !t.Traits().Joins && slices.Contains(r.mark.Workers, t.Node)
 	})
+	for i, task := range d.Tasks {
+		if task.Traits().Salvages {
+			d.Tasks[i].Run = r.unlessExcused(task)
+		}
+	}
 	d.Tasks = slices.Concat([]driver.Task{r.lockTask()}, d.Tasks, []driver.Task{r.unlockTask()})
 	return nil
 }
@@ -138,23 +138,28 @@ func (r *restoration) propose(ctx context.Context, snapshot driver.Snapshot, ask
 func (r *restoration) takeUp(asked string) {
 	d := r.draft
 	former := cmp.Or(d.restoring, &restoreMark{})
-	if former.Snapshot == r.snapshot.Name {
+	data := r.snapshot.Data
+	digest := plan.Digest(strconv.FormatInt(data.Revision, 10), strconv.FormatInt(data.Size, 10))[:digestLength]
+	underWay := d.restoring != nil && !former.endedIn(d.view.Record)
+	if underWay && former.Snapshot == r.snapshot.Name && former.Data == digest {
+		d.Warn("this goes on with a restore that has not ended; any run that is still at it stops")
 		r.mark = *former
 	} else {
-		// A new restore must count as later than the last, whatever this machine's clock says.
-		last := slices.MaxFunc([]time.Time{former.Started, d.view.Record.Restored.Started}, time.Time.Compare)
-		started := slices.MaxFunc([]time.Time{time.Now(), last.Add(time.Second)}, time.Time.Compare)
 		r.mark = restoreMark{
-			Version: restoreMarkVersion, Started: started.UTC(), Snapshot: r.snapshot.Name, Paused: former.Paused,
+			Version: restoreMarkVersion, Started: nowAfter(former.Started, d.view.Record.Restored.Started),
+			Snapshot: r.snapshot.Name, Data: digest,
 		}
-		if d.view.Kube != nil && d.restoring == nil {
+		if underWay {
+			d.Warn("this takes the place of the restore of %s, which has not ended", former.Snapshot)
+			r.mark.Paused = former.Paused
+		} else if d.view.Kube != nil {
 			r.mark.Paused = new(d.view.Record.Paused)
 		}
 	}
 	if asked != "" && asked != r.snapshot.Name {
 		r.mark.File, _ = filepath.Abs(asked)
 	}
-	r.mark.Turn, r.mark.Run = former.Turn+1, rand.Text()[:12]
+	r.mark.takeTurnAfter(*former)
 }
 
 // checkNodes asks for a person's word on each machine that the restore has to leave out.
@@ -162,6 +167,12 @@ func (r *restoration) checkNodes() {
 	d := r.draft
 	for _, n := range d.nodes {
 		switch {
+		case n.State == clusters.Paused && n.controlPlane():
+			d.Block(plan.Blocker{
+				Name: "datastore", Target: n.Name, Final: true,
+				Message: n.Name + " is paused, and a restore has to empty every control plane",
+				Hint:    "set its state to present, or to absent if the machine is gone",
+			})
 		case n.State != clusters.Present:
 		case n.live.Presence == driver.Stranger && len(d.tasksOn(n.Name)) == 0:
 			d.Block(strangerBlocker(n))
@@ -174,14 +185,22 @@ func (r *restoration) checkNodes() {
 			d.Warn("%s cannot be read, and is left as it is; reboot it once it is back", n.Name)
 		}
 	}
+	for _, member := range d.view.Members {
+		if d.byName[member.Node] == nil && !member.Learner && r.mark.Stage == driver.RestoreBegun {
+			d.Block(plan.Blocker{
+				Name: allowUnreachable, Hint: "add it to the spec, or see that it is off for good",
+				Message: fmt.Sprintf("etcd has the member %s, which the spec does not list, so its data is not wiped",
+					member.Node),
+			})
+		}
+	}
 }
 
 func (r *restoration) lockTask() driver.Task {
 	task := driver.ClusterTask(plan.Step{
 		Action: plan.Lock, Target: "cluster", Summary: "keep other runs away until the restore has ended",
 	})
-	task.After = plan.Digest(r.snapshot.Name, strconv.FormatInt(r.snapshot.Data.Revision, 10),
-		strconv.FormatInt(r.snapshot.Data.Size, 10))
+	task.After = plan.Digest(r.mark.Snapshot, r.mark.Data)
 	task.Run = func(ctx context.Context, run driver.Run) error {
 		err := r.writeMark(ctx, run, func(*restoreMark) {})
 		if err != nil || r.leased {
@@ -190,7 +209,7 @@ func (r *restoration) lockTask() driver.Task {
 		marked := time.Now()
 		return run.Await(ctx, 2*watchGrace, func(context.Context) (string, error) {
 			if time.Since(marked) < watchGrace {
-				return "any run that is waiting out the outage to stop", nil
+				return "other runs, if there are any, to see the marks and stop", nil
 			}
 			return "", nil
 		})
@@ -207,22 +226,32 @@ func (r *restoration) advance(ctx context.Context, run driver.Run, stage driver.
 
 func (r *restoration) salvage(ctx context.Context, run driver.Run, node string, take func(io.Writer) error) error {
 	path, err := r.draft.saveSalvage(ctx, r.options, node, take)
-	switch {
-	case err == nil:
+	if err == nil {
 		run.Say("saved what was left on " + node + " as " + path)
-	case ctx.Err() == nil && r.draft.request.allows(allowUnsaved):
-		run.Say("going on without what was left on " + node + ": " + err.Error())
-	default:
-		return fmt.Errorf("%w; --allow %s goes on without it", err, allowUnsaved)
 	}
-	return nil
+	return err
+}
+
+// unlessExcused lets a person go on without a node's data, but only once the driver has tried every way to save it.
+func (r *restoration) unlessExcused(salvage driver.Task) driver.Stage {
+	return func(ctx context.Context, run driver.Run) error {
+		err := salvage.Run(ctx, run)
+		switch {
+		case err == nil || ctx.Err() != nil:
+			return err
+		case !r.draft.request.allows(allowUnsaved):
+			return fmt.Errorf("%w; --allow %s goes on without it", err, allowUnsaved)
+		}
+		run.Say("going on without what was left on " + salvage.Node + ": " + err.Error())
+		return nil
+	}
 }
 
 // proposeUnlocking ends a restore where it stands.
 func (r *restoration) proposeUnlocking(summary string) {
 	d := r.draft
 	r.mark = *d.restoring
-	r.mark.Turn, r.mark.Run = r.mark.Turn+1, rand.Text()[:12]
+	r.mark.takeTurnAfter(r.mark)
 	task := r.unlockTask()
 	task.Summary = summary
 	task.Run = func(ctx context.Context, run driver.Run) error {

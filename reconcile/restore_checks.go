@@ -47,6 +47,9 @@ func (r *restoration) checkVersion() {
 					taken.MinorString(), onto.MinorString()),
 				Hint: "choose another snapshot, or bring the spec and the control planes to " + taken.MinorString(),
 			})
+		} else if taken.CompareMinor(onto) < 0 {
+			r.draft.Warn("the snapshot is of Kubernetes %s, and the control planes will run it on %s; if that is "+
+				"not meant, revert the upgrade first", taken.MinorString(), onto.MinorString())
 		}
 	}
 }
@@ -104,7 +107,7 @@ func parseVersions(texts []string) (versions []version.Version) {
 func (r *restoration) nameLosses(ctx context.Context) {
 	d := r.draft
 	i := slices.IndexFunc(d.Tasks, func(t driver.Task) bool { return t.Action == plan.Restore })
-	if i < 0 || r.mark.Stage == driver.RestoreLoaded {
+	if i < 0 {
 		return
 	}
 	since := "the snapshot"

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,15 +17,19 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
-const restoreMarkVersion = 1
+const (
+	restoreMarkVersion = 1
+	digestLength       = 12
+)
 
 // restoreMark stands on every control plane from before a restore's first write until its end. The Lease and the
 // record cannot do its job, since the restore replaces them with older ones.
 type restoreMark struct {
 	Version int       `json:"version"`
 	Started time.Time `json:"started"`
-	// Snapshot is its name, and File its path if it is in no store.
+	// Snapshot is its name, and File its path if it is in no store. Data tells it from another file of that name.
 	Snapshot string              `json:"snapshot"`
+	Data     string              `json:"data"`
 	File     string              `json:"file,omitempty"`
 	Stage    driver.RestoreStage `json:"stage"`
 	Founder  string              `json:"founder,omitempty"`
@@ -32,15 +37,27 @@ type restoreMark struct {
 	Workers []string `json:"workers,omitempty"`
 	// Paused is the cluster's pause when the restore began, and nil if the record could not be read.
 	Paused *string `json:"paused,omitempty"`
-	// Turn counts the runs that have taken a restore up, and Run is the last of them.
-	Turn int    `json:"turn"`
-	Run  string `json:"run"`
+	// Turn counts the runs that have taken a restore up. Run is the last of them, and TakenUp is when.
+	Turn    int       `json:"turn"`
+	Run     string    `json:"run"`
+	TakenUp time.Time `json:"takenUp"`
+}
+
+func (m *restoreMark) takeTurnAfter(former restoreMark) {
+	m.Turn, m.Run, m.TakenUp = former.Turn+1, rand.Text()[:digestLength], nowAfter(former.TakenUp)
+}
+
+// nowAfter is the time, and later than those that other runs wrote, whatever this machine's clock says.
+func nowAfter(earlier ...time.Time) time.Time {
+	last := slices.MaxFunc(earlier, time.Time.Compare)
+	return slices.MaxFunc([]time.Time{time.Now(), last.Add(time.Second)}, time.Time.Compare).UTC()
 }
 
 // compareProgress orders marks by age. They are written one node at a time, so a kill leaves older ones behind.
+// Turns cannot tell, since a node that was away may bring back the mark of a former restore that took more of them.
 func compareProgress(a, b restoreMark) int {
 	return cmp.Or(
-		cmp.Compare(a.Turn, b.Turn), cmp.Compare(a.Stage, b.Stage), cmp.Compare(len(a.Workers), len(b.Workers)))
+		a.TakenUp.Compare(b.TakenUp), cmp.Compare(a.Stage, b.Stage), cmp.Compare(len(a.Workers), len(b.Workers)))
 }
 
 // markReading is what one control plane answered.
@@ -71,13 +88,22 @@ func readRestoreMarks(ctx context.Context, distribution driver.Distribution, nod
 	})
 }
 
-func latestMark(readings []markReading) (latest *restoreMark) {
+// latestMark has the highest turn of all, so that the next outranks every mark that is there.
+func latestMark(readings []markReading) *restoreMark {
+	var marks []restoreMark
 	for _, reading := range readings {
-		if reading.mark != nil && (latest == nil || compareProgress(*reading.mark, *latest) > 0) {
-			latest = reading.mark
+		if reading.mark != nil {
+			marks = append(marks, *reading.mark)
 		}
 	}
-	return latest
+	if len(marks) == 0 {
+		return nil
+	}
+	latest := slices.MaxFunc(marks, compareProgress)
+	for _, mark := range marks {
+		latest.Turn = max(latest.Turn, mark.Turn)
+	}
+	return &latest
 }
 
 // findRestore notes a restore that is under way. A control plane that answered all else and not this is asked once

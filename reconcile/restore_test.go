@@ -3,15 +3,19 @@ package reconcile
 import (
 	"context"
 	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
@@ -283,6 +287,10 @@ func TestARestoreHoldsTheSnapshotAgainstTheCluster(t *testing.T) {
 			if other || p.BlockedBy(want) != (want != "") {
 				t.Errorf("with %s, want the blocker %q, got %+v", layer, want, p.Blockers)
 			}
+			upgrades := strings.Contains(strings.Join(p.Warnings, "\n"), "revert the upgrade")
+			if upgrades != strings.Contains(layer, "v1.33") {
+				t.Errorf("with %s, the warnings are %q", layer, p.Warnings)
+			}
 			s.layers = s.layers[:len(s.layers)-1]
 		}
 	})
@@ -301,6 +309,113 @@ func TestAPlanWithoutQuorumPointsToRestore(t *testing.T) {
 		}
 		if p := s.planOf(restoreNewest()); !p.BlockedBy(allowUnreachable) {
 			t.Errorf("it would leave two control planes with their data: %+v", p.Blockers)
+		}
+	})
+}
+
+func TestARestoreThatHasToLoadAgainNamesItsLossAgain(t *testing.T) {
+	onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
+		s.saveOne()
+		s.restoreUntil(plan.Unlock)
+		losesObjects := func() bool {
+			return strings.Contains(strings.Join(lossTargets(s.planOf(restoreNewest())), "\n"), "objects since")
+		}
+		if losesObjects() {
+			t.Error("it names a loss while the restored data stays")
+		}
+		for _, name := range talosPlanes {
+			s.inject(name, sim.LoseData)
+		}
+		time.Sleep(3 * simulatedReboot)
+		if !losesObjects() {
+			t.Error("it loads the snapshot again, and names no loss")
+		}
+	})
+}
+
+func TestAnotherFileOfTheSameNameIsAnotherRestore(t *testing.T) {
+	onEachLab(t, func(t *testing.T, s *schedule) {
+		exported := func() Request {
+			r := s.open(s.newLink("save"))
+			saved, err := r.SaveSnapshot(t.Context(), Request{})
+			s.must(errors.Join(err, r.Close()))
+			file := filepath.Join(t.TempDir(), "db.snapshot.age")
+			s.must(os.Rename(saved, file))
+			return Request{Restore: &Restore{Snapshot: file}}
+		}
+		early := exported()
+		s.plant("later")
+		late := exported()
+
+		l := s.newLink("killed")
+		early.Progress = func(e Event) {
+			if e.Action == plan.Unlock {
+				l.kill()
+			}
+		}
+		if _, err := s.applyWith(l, early, nil); err == nil || s.has("later") {
+			t.Fatalf("the first restore ends with %v", err)
+		}
+		if s.restoreOne(late); !s.has("later") {
+			t.Error("the second file was taken for the first, and not loaded")
+		}
+	})
+}
+
+func TestAFormerRestoresMarkDoesNotTakeALaterOneOver(t *testing.T) {
+	onEachLab(t, func(t *testing.T, s *schedule) {
+		s.saveOne()
+		for range 3 {
+			s.restoreUntil(plan.Unlock)
+		}
+		r := s.open(s.newLink("marks"))
+		defer r.Close()
+		former, err := r.distribution.RestoreMark(t.Context(), "cp3")
+		s.must(err)
+		s.restoreOne(restoreNewest())
+
+		s.plant("between")
+		s.saveOne()
+		s.plant("later")
+		s.restoreUntil(s.planOf(restoreNewest()).Steps[1].Action)
+		// cp3 was away from before the first restore's end until now.
+		s.must(r.distribution.SetRestoreMark(t.Context(), "cp3", former))
+		if s.restoreOne(restoreNewest()); !s.has("between") || s.has("later") {
+			t.Errorf("the later restore was not seen through:\n%s", s.events.All())
+		}
+	})
+}
+
+func TestARestoreLeavesNoControlPlaneOutUnasked(t *testing.T) {
+	onEachLab(t, func(t *testing.T, s *schedule) {
+		s.saveOne()
+		all := s.nodes
+		s.nodes = slices.DeleteFunc(slices.Clone(all), func(n *specNode) bool { return n.name == "cp3" })
+		s.load()
+		if p := s.planOf(restoreNewest()); !p.BlockedBy(allowUnreachable) {
+			t.Errorf("with a member that the spec does not list, the blockers are %+v", p.Blockers)
+		}
+		s.nodes = all
+		s.node("cp3").state = clusters.Paused
+		s.load()
+		for _, condition := range []string{"runs", "is off"} {
+			if p := s.planOf(restoreNewest()); !p.BlockedBy("datastore") {
+				t.Errorf("with a paused control plane that %s, the blockers are %+v", condition, p.Blockers)
+			}
+			s.inject("cp3", sim.PowerOff)
+		}
+	})
+}
+
+func TestARestoreFromACheckoutThatIsBehindIsBlocked(t *testing.T) {
+	onEachLab(t, func(t *testing.T, s *schedule) {
+		s.saveOne()
+		old := &commit{hash: "aaaa", made: time.Now().Add(-time.Hour), tree: fstest.MapFS{}}
+		s.changeRecord(func(record *kube.Record) { record.Reached = kube.Commit{Hash: "bbbb", Time: time.Now()} })
+		request := restoreNewest()
+		request.Revision, request.History = old.hash, line{old}
+		if p := s.planOf(request); !p.BlockedBy(plan.BlockerBehind) {
+			t.Errorf("the blockers are %+v", p.Blockers)
 		}
 	})
 }

@@ -256,6 +256,15 @@ func TestATalosClusterIsRestored(t *testing.T) {
 			x.t.Errorf("got the copies %v", kept)
 		}
 	})
+	story("leave to go on without a copy does not cut the attempts at one short", func(x talosRestore) {
+		x.strike(sim.LoseData, "cp1", "cp2")
+		x.strike(sim.NoEtcd, "cp3")
+		x.strike(sim.CutUpload, "cp3")
+		x.killAfter(sim.EventReset, 1, allowUnsaved)
+		if kept := x.salvaged(); len(kept) != 1 {
+			x.t.Errorf("got the copies %v", kept)
+		}
+	})
 	story("a filesystem is broken", func(x talosRestore) {
 		x.machine("cp2").BreakFilesystem()
 		_, err := x.run(x.newLink("careful"))

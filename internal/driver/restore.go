@@ -26,6 +26,7 @@ type RestoreProposer interface {
 	// ProposeRestore gives the tasks that are left from restore.Stage on. They run in their order, with no gate, drain
 	// or mark on a Node, and Run.Mark and Run.Record do nothing. Tasks on workers that follow each other may
 	// run together. After the last, every control plane that answers is healthy on the snapshot's data.
+	// From RestoreLoaded on, a task with the action plan.Restore means that the snapshot is loaded once more.
 	ProposeRestore(ctx context.Context, view View, restore Restore) (Proposal, error)
 }
 

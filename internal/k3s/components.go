@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -48,7 +49,7 @@ var switches = map[string]component{
 }
 
 // lostComponents lists what the cluster loses when a server starts on its wanted settings.
-func (p *proposal) lostComponents(o *observed) (losses []plan.Loss) {
+func (p *proposal) lostComponents(o *observed) []plan.Loss {
 	if !o.wanted.server {
 		return nil
 	}
@@ -57,12 +58,22 @@ func (p *proposal) lostComponents(o *observed) (losses []plan.Loss) {
 	if o.presence != driver.Configured {
 		running = slices.DeleteFunc(servers(p.seen), func(o *observed) bool { return o.presence != driver.Configured })
 	}
-	newly := func(flag, item string) bool {
-		return slices.Contains(o.wanted.settings[flag], item) && slices.ContainsFunc(running, func(o *observed) bool {
-			return o.live.readable() && !slices.Contains(o.live.settings[flag], item)
-		})
+	var before []k3sconf.Settings
+	for _, server := range running {
+		if server.live.readable() {
+			before = append(before, server.live.settings)
+		}
 	}
-	for _, item := range o.wanted.settings["disable"] {
+	return append(p.newlyDisabled(before, o.wanted.settings), lostSnapshots(o)...)
+}
+
+// newlyDisabled gives the losses of what wanted turns off, and any of the servers before it ran.
+func (p *proposal) newlyDisabled(before []k3sconf.Settings, wanted k3sconf.Settings) (losses []plan.Loss) {
+	newly := func(flag, item string) bool {
+		return slices.Contains(wanted[flag], item) &&
+			slices.ContainsFunc(before, func(had k3sconf.Settings) bool { return !slices.Contains(had[flag], item) })
+	}
+	for _, item := range wanted["disable"] {
 		if newly("disable", item) {
 			losses = append(losses, p.lossesOfDisabling(item)...)
 		}
@@ -72,7 +83,7 @@ func (p *proposal) lostComponents(o *observed) (losses []plan.Loss) {
 			losses = append(losses, c.loss())
 		}
 	}
-	return append(losses, lostSnapshots(o)...)
+	return losses
 }
 
 func (c component) loss() plan.Loss {

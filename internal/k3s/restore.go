@@ -112,10 +112,7 @@ func (r *restoration) sortNodes() {
 				r.Warn("%s is left out, and may still have the data from before: wipe it before it comes back", o.Name)
 			}
 		case o.State == clusters.Paused && o.server():
-			r.Block(plan.Blocker{
-				Name: "datastore", Target: o.Name, Final: true, Hint: "take state: paused off it",
-				Message: fmt.Sprintf("%s is paused, and a restore has to stop every server", o.Name),
-			})
+			// The engine blocks on it. It counts here so that no other blocker follows from its absence.
 			r.servers = append(r.servers, o)
 		case o.State == clusters.Paused:
 			r.Warn("%s is paused, so its K3s is not restarted on the restored cluster", o.Name)
@@ -250,6 +247,7 @@ func (r *restoration) checkHost(o *observed) {
 	}
 	if !s.installed {
 		r.checkNodeIsDown(o)
+		r.checkAddresses(o)
 	}
 	r.warnOfForeignFiles(o)
 	r.checkOverrides(o)

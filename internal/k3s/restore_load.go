@@ -171,14 +171,15 @@ func (r *restoration) reset(ctx context.Context, run driver.Run, s *survey) erro
 	if err != nil {
 		return err
 	}
-	const advice = `see "journalctl -u ` + resetUnit + `" on the host, and run the restore again`
+	const log = `see "journalctl -u ` + resetUnit + `" on the host`
+	const advice = log + ", and run the restore again"
 	err = run.Await(ctx, deadline, func(ctx context.Context) (string, error) {
 		status, err := o.host.Status(ctx, resetUnit, "", "")
 		switch {
 		case err != nil:
 			return fmt.Sprintf("%s to answer (%v)", o.Name, err), nil
 		case status.Busy || status.State == "activating":
-			return "K3s to load the snapshot (" + advice + ")", nil
+			return "K3s to load the snapshot (" + log + ")", nil
 		case status.State != "active":
 			return "", fmt.Errorf("K3s has not loaded the snapshot on %s: %s", o.Name, advice)
 		}

@@ -77,11 +77,19 @@ func (c *change) installing() (ops []host.Op) {
 func (r *restoration) restoreTask() driver.Task {
 	o, gone := r.founder, r.goneNodes()
 	task := r.taskOn(o, plan.Restore)
+	if r.loaded && r.Stage == driver.RestoreLoaded {
+		task = r.taskOn(o, plan.Rejoin)
+	} else {
+		task.Losses = r.disabledSince()
+		r.checkGatewayCRDs()
+	}
 	task.Summary = "load the snapshot, and start K3s on it"
 	if r.loaded {
 		task.Summary = "start K3s on the snapshot's data, which it has"
 	}
-	if len(gone) > 0 {
+	if len(gone) == 1 {
+		task.Summary += "; then delete the Node " + gone[0]
+	} else if len(gone) > 1 {
 		task.Summary += "; then delete the Nodes " + strings.Join(gone, ", ")
 	}
 	task.Run = func(ctx context.Context, run driver.Run) error {
@@ -172,7 +180,7 @@ func (r *restoration) rejoinTask(o *observed) driver.Task {
 
 func (r *restoration) agentTask(ctx context.Context, o *observed) driver.Task {
 	task, c := r.stagingTask(ctx, o, plan.Rejoin)
-	task.Summary = "restart K3s " + o.version + " on the restored cluster"
+	task.Summary = "restart K3s " + o.version + " on the restored cluster, with the spec's labels and taints"
 	if o.presence == driver.Blank {
 		task.Summary = "install K3s " + o.version + " and join"
 	}

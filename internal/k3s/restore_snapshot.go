@@ -24,6 +24,8 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
+const helmRecordPrefix = "/registry/secrets/kube-system/sh.helm.release.v1."
+
 // contents is what a snapshot's data says of its cluster.
 type contents struct {
 	kind           datastore.Kind
@@ -33,6 +35,8 @@ type contents struct {
 	nodes  []*corev1.Node
 	// uid is that of the namespace kube-system.
 	uid types.UID
+	// helmRecords are the names of Helm's records in kube-system, each of which is RELEASE.vNUMBER.
+	helmRecords []string
 
 	// These are set by unseal. agentToken is empty if it is the server's.
 	token, agentToken, ca string
@@ -56,6 +60,10 @@ func readContents(data *datastore.Copy) (*contents, error) {
 				object.Status.Images, object.ManagedFields = nil, nil
 				c.nodes = append(c.nodes, object)
 			}
+			return nil
+		}),
+		data.Each(helmRecordPrefix, func(key string, _ []byte) error {
+			c.helmRecords = append(c.helmRecords, strings.TrimPrefix(key, helmRecordPrefix))
 			return nil
 		}),
 		data.Each("/registry/namespaces/kube-system", func(_ string, value []byte) error {
@@ -209,16 +217,23 @@ func (c *contents) oldestServer() (oldest version.Version, known bool) {
 	return oldest, known
 }
 
-// checkSettings compares what no cluster can change with the arguments that the snapshot's servers had.
-func (r *restoration) checkSettings() {
-	for _, object := range r.contents.nodes {
+// serverSettings are the arguments that the snapshot's servers had.
+func (c *contents) serverSettings() (all []k3sconf.Settings) {
+	for _, object := range c.nodes {
 		var words []string
 		if !isServerNode(object) || json.Unmarshal([]byte(object.Annotations[argsAnnotation]), &words) != nil {
 			continue
 		}
 		args := k3sconf.Settings{}
 		args.MergeArgs(words)
-		had := args.Normal()
+		all = append(all, args.Normal())
+	}
+	return all
+}
+
+// checkSettings compares what no cluster can change with what the snapshot's servers had.
+func (r *restoration) checkSettings() {
+	for _, had := range r.contents.serverSettings() {
 		for _, key := range slices.Sorted(maps.Keys(permanent)) {
 			if flag, _ := k3sconf.Lookup(key); flag.Critical && !slices.Equal(had[key], r.founder.wanted.settings[key]) {
 				r.Block(plan.Blocker{
@@ -226,6 +241,32 @@ func (r *restoration) checkSettings() {
 					Message: fmt.Sprintf("%s was taken with another %s than the spec's", r.Snapshot.Name, key),
 				})
 			}
+		}
+	}
+}
+
+// disabledSince gives the losses of what the snapshot has and the spec turns off, unless another step shows them.
+// K3s deletes that as it starts on the restored data, whatever the hosts ran last.
+func (r *restoration) disabledSince() []plan.Loss {
+	losses := r.newlyDisabled(r.contents.serverSettings(), r.founder.wanted.settings)
+	return slices.DeleteFunc(losses, func(loss plan.Loss) bool {
+		return r.Has(func(t driver.Task) bool { return slices.Contains(t.Losses, loss) })
+	})
+}
+
+// checkGatewayCRDs stands in for protectGatewayCRDs, which needs the API before K3s has started.
+func (r *restoration) checkGatewayCRDs() {
+	for _, component := range slices.Sorted(maps.Keys(crdReleases)) {
+		recorded := func(name string) bool { return strings.HasPrefix(name, string(crdReleases[component])+".v") }
+		disables := func(o *observed) bool { return slices.Contains(o.wanted.settings["disable"], component) }
+		if r.cluster.GatewayAPI != nil && slices.ContainsFunc(r.servers, disables) &&
+			slices.ContainsFunc(r.contents.helmRecords, recorded) {
+			r.Block(plan.Blocker{
+				Name: "order",
+				Message: fmt.Sprintf("%s is from before %s was disabled, so K3s would delete the Gateway API CRDs "+
+					"and every route in it", r.Snapshot.Name, component),
+				Hint: "restore with a spec that does not disable it, and disable it with an apply afterwards",
+			})
 		}
 	}
 }

@@ -191,9 +191,6 @@ func TestWhatBlocksARestore(t *testing.T) {
 		c := newRestoreCase(t, map[string]string{"s1": external, "s2": external})
 		wantBlocker(t, c.propose(t), "datastore", true)
 	})
-	t.Run("a paused server", func(t *testing.T) {
-		wantBlocker(t, newRestoreCase(t, map[string]string{"s2": "state: paused"}).propose(t), "datastore", true)
-	})
 	t.Run("other ranges", func(t *testing.T) {
 		args := `"k3s.io/node-args":"[\"server\",\"--service-cidr\",\"10.99.0.0/16\"]"`
 		wantBlocker(t, newRestoreCase(t, nil, sealed, savedNode("s1", serverLabel, args)).propose(t), "cidr", false)
@@ -215,6 +212,37 @@ func TestWhatBlocksARestore(t *testing.T) {
 		c.restore.Stage, c.restore.Founder = driver.RestoreLoaded, "s1"
 		wantBlocker(t, c.propose(t), "datastore", true)
 	})
+}
+
+func TestWhatTheSpecDisablesIsHeldAgainstTheSnapshot(t *testing.T) {
+	const disables = "k3sConfig: {disable: [traefik]}"
+	settings := map[string]string{"s1": disables, "s2": disables}
+	sealed := sealedUnder(t, edgeToken, edgeToken)
+	lost := func(args string) (targets []string) {
+		server := savedNode("s1", serverLabel, fmt.Sprintf(`"k3s.io/node-args":%q`, args))
+		for _, task := range newRestoreCase(t, settings, sealed, server).propose(t).Tasks {
+			for _, loss := range task.Losses {
+				targets = append(targets, loss.Target)
+			}
+		}
+		return targets
+	}
+	if got := lost(`["server"]`); !slices.Equal(got, []string{"Traefik", "Traefik's and the Gateway API's routes"}) {
+		t.Errorf("a snapshot with Traefik loses %q", got)
+	}
+	if got := lost(`["server","--disable","traefik"]`); len(got) > 0 {
+		t.Errorf("a snapshot without Traefik loses %q", got)
+	}
+
+	release := datastoretest.Write{Key: "/registry/secrets/kube-system/sh.helm.release.v1.traefik-crd.v1", Value: "x"}
+	c := newRestoreCase(t, settings, sealed, release)
+	c.cluster.GatewayAPI = &clusters.GatewayAPI{}
+	wantBlocker(t, c.propose(t), "order", false)
+	c = newRestoreCase(t, settings, sealed)
+	c.cluster.GatewayAPI = &clusters.GatewayAPI{}
+	if p := c.propose(t); len(p.Blockers) > 0 {
+		t.Errorf("a snapshot from after the CRDs were taken over has the blockers %+v", p.Blockers)
+	}
 }
 
 func TestARestoreGoesOnWhereTheHostsAre(t *testing.T) {
@@ -240,6 +268,12 @@ func TestARestoreGoesOnWhereTheHostsAre(t *testing.T) {
 			stage: driver.RestoreEmptied, s1: plan.Rejoin, s2: untouched,
 			want: "upload s1, upload s2, stop s2, salvage s2, wipe s2, restore s1, rejoin s2, rejoin a1",
 		},
+		{
+			stage: driver.RestoreLoaded, s1: plan.Rejoin, s2: plan.Wipe,
+			want: "upload s1, upload s2, rejoin s1, rejoin s2, rejoin a1",
+		},
+		{stage: driver.RestoreLoaded, s1: plan.Wipe, s2: plan.Wipe, want: "upload s1, upload s2, restore s1, " +
+			"rejoin s2, rejoin a1"},
 		{stage: driver.RestoreLoaded, s1: closed, s2: plan.Rejoin, want: "upload s2, rejoin s2, rejoin a1"},
 		{
 			stage: driver.RestoreLoaded, s1: closed, s2: earlier,

@@ -98,10 +98,7 @@ func (x *restorer) plane(name string) *reading {
 func (x *restorer) findPlanes(ctx context.Context) error {
 	for _, r := range x.readings {
 		switch configured := r.state.Presence == driver.Configured; {
-		case !r.controlPlane():
-		case r.State == clusters.Paused:
-			x.forbid(r, "datastore", r.Name+" is paused, and a restore has to wipe every control plane",
-				"set its state to present, or to absent if the machine is gone")
+		case !r.controlPlane() || r.State == clusters.Paused:
 		case r.State == clusters.Absent && configured:
 			x.forbid(r, "datastore", r.Name+" is absent in the spec and still answers, so it would keep the old data",
 				"turn it off, or set its state to present until the restore is through")
@@ -121,14 +118,6 @@ func (x *restorer) findPlanes(ctx context.Context) error {
 	if len(x.planes) == 0 {
 		x.forbid(nil, "no-server", "no control plane answers, so there is nothing to restore on",
 			"bring one back, or add a blank machine to the spec as a control plane")
-	}
-	for _, member := range x.view.Members {
-		if !x.knows(member.Node) && !member.Learner && x.Stage == driver.RestoreBegun {
-			x.block(nil, "unreachable",
-				fmt.Sprintf("etcd has the member %s, which the spec does not list, so its data is not wiped",
-					member.Node),
-				"add it to the spec, or see that it is off for good")
-		}
 	}
 	for _, r := range x.planes {
 		x.checkPlane(r)

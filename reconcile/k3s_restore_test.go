@@ -350,7 +350,7 @@ func TestAK3sRestoreThatFails(t *testing.T) {
 		}
 	})
 	for name, kind := range k3sDatastores {
-		onK3sWithSnapshot(t, "an apply founds no empty "+name+" after one that was given up", kind, func(x *k3sRestore) {
+		onK3sWithSnapshot(t, "giving one up founds no empty "+name, kind, func(x *k3sRestore) {
 			x.restoreUntil(plan.Restore)
 			x.restoreOne(Request{Restore: &Restore{Abandon: true}})
 			x.since = x.events.FromNow()

@@ -142,8 +142,8 @@ func (r *restoration) awaitRestoredAPI(ctx context.Context, run driver.Run) erro
 		case r.contents.uid == "" && !kube.MayPass(err):
 			return nil
 		case err == nil && namespace.UID != r.contents.uid:
-			return fmt.Errorf("the Kubernetes API serves another cluster than the snapshot's; check that %s leads to %s",
-				r.cluster.Kubernetes.Endpoint, o.Name)
+			return fmt.Errorf("the Kubernetes API serves another cluster than the snapshot's; "+
+				"check that %s leads to %s", r.cluster.Kubernetes.Endpoint, o.Name)
 		}
 		return err
 	})
@@ -162,7 +162,7 @@ func (d *Driver) forgetClient() {
 func (r *restoration) rejoinTask(o *observed) driver.Task {
 	task := r.taskOn(o, plan.Rejoin)
 	task.Summary = "start K3s, and join " + r.founder.Name
-	// A host that this restore has not seen before may stand in for one that had joined, and whose member is in its way.
+	// A host that this restore has not seen may stand in for one that had joined, and whose member is in its way.
 	unseen := r.loaded && r.reached(o) == ""
 	if unseen {
 		task.Summary = "delete its Node, " + task.Summary

@@ -235,7 +235,8 @@ func (c *contents) serverSettings() (all []k3sconf.Settings) {
 func (r *restoration) checkSettings() {
 	for _, had := range r.contents.serverSettings() {
 		for _, key := range slices.Sorted(maps.Keys(permanent)) {
-			if flag, _ := k3sconf.Lookup(key); flag.Critical && !slices.Equal(had[key], r.founder.wanted.settings[key]) {
+			flag, _ := k3sconf.Lookup(key)
+			if flag.Critical && !slices.Equal(had[key], r.founder.wanted.settings[key]) {
 				r.Block(plan.Blocker{
 					Name: permanent[key], Hint: "give the spec the value that the cluster had then",
 					Message: fmt.Sprintf("%s was taken with another %s than the spec's", r.Snapshot.Name, key),

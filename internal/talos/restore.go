@@ -304,18 +304,9 @@ func (x *restorer) planEnrollments(ctx context.Context, blank []*reading) {
 		task := x.enrollmentOf(r, found, nil)
 		if !r.controlPlane() {
 			task.Changes = append(task.Changes, r.labeling(noLabels).Joining(x.redactor)...)
-			task.Complete = then(task.Complete, r.relabelRestored)
+			task.Complete = inOrder(task.Complete, r.relabelRestored)
 		}
 		x.Add(task)
-	}
-}
-
-func then(first, second driver.Stage) driver.Stage {
-	return func(ctx context.Context, run driver.Run) error {
-		if err := first(ctx, run); err != nil {
-			return err
-		}
-		return second(ctx, run)
 	}
 }
 

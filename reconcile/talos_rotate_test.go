@@ -386,15 +386,31 @@ func TestTheRevertOfABegunTalosRotationSaysSo(t *testing.T) {
 	}
 }
 
-func TestAMachineWithOnlyAPreviousTalosCAGetsNoSecrets(t *testing.T) {
-	onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
-		old := s.rendered.Nodes[2].Files[0].Content
-		s.commitTalosRotation("talos-ca")
-		s.must(s.apply(s.newLink("rotate")))
-		_, err := s.talosctl("cp3").ApplyConfiguration(t.Context(), &machineapi.ApplyConfigurationRequest{
-			Data: old, Mode: machineapi.ApplyConfigurationRequest_NO_REBOOT,
+// afterATalosRotation runs a story once the Talos CA is replaced, and again with the next rotation pending.
+// goBack gives cp3 its config from before.
+func afterATalosRotation(t *testing.T, story func(t *testing.T, s *schedule, goBack func())) {
+	for name, pending := range map[string][]string{"alone": nil, "before the next": {"talos-ca"}} {
+		t.Run(name, func(t *testing.T) {
+			onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
+				old := s.rendered.Nodes[2].Files[0].Content
+				s.commitTalosRotation("talos-ca")
+				s.must(s.apply(s.newLink("rotate")))
+				cp3 := s.talosctl("cp3")
+				s.commitTalosRotation(pending...)
+				story(t, s, func() {
+					_, err := cp3.ApplyConfiguration(t.Context(), &machineapi.ApplyConfigurationRequest{
+						Data: old, Mode: machineapi.ApplyConfigurationRequest_NO_REBOOT,
+					})
+					s.must(err)
+				})
+			})
 		})
-		s.must(err)
+	}
+}
+
+func TestAMachineWithOnlyAPreviousTalosCAGetsNoSecrets(t *testing.T) {
+	afterATalosRotation(t, func(t *testing.T, s *schedule, goBack func()) {
+		goBack()
 		since := s.events.FromNow()
 		time.Sleep(simulatedReboot)
 		s.wantBlockedBy("previous-ca", "it may be whoever took the CA")
@@ -408,25 +424,38 @@ func TestAMachineWithOnlyAPreviousTalosCAGetsNoSecrets(t *testing.T) {
 }
 
 func TestAPreviousTalosCAIsNotTrustedOnceANodeHasLeftIt(t *testing.T) {
-	onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
-		old := s.rendered.Nodes[2].Files[0].Content
-		s.commitTalosRotation("talos-ca")
-		s.must(s.apply(s.newLink("rotate")))
+	afterATalosRotation(t, func(t *testing.T, s *schedule, goBack func()) {
 		r := s.open(s.newLink("later"))
 		defer r.Close()
 		_, err := r.Plan(t.Context(), Request{})
 		s.must(err)
-		_, err = s.talosctl("cp3").ApplyConfiguration(t.Context(), &machineapi.ApplyConfigurationRequest{
-			Data: old, Mode: machineapi.ApplyConfigurationRequest_NO_REBOOT,
-		})
-		s.must(err)
+		goBack()
 		s.powerCycle("cp3")
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		if r.distribution.Health(ctx, "cp3").Reachable || !r.distribution.Health(ctx, "cp2").Reachable {
-			t.Error("a run that has seen the new CA at an address still takes the old one there")
+			t.Error("a run that has seen a later CA at an address still takes the old one there")
 		}
 	})
+}
+
+// The old certificate is public, so this takes no key.
+func TestNoCommitKeepsAReplacedCAUnnoticed(t *testing.T) {
+	for what, section := range map[string]string{"talos-ca": "machine", "kubernetes-ca": "cluster"} {
+		onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
+			old := s.configOf("cp1").Text(talosdoc.Path(section + ".ca.crt"))
+			s.commitTalosRotation(what)
+			s.commitLayer("defaults: " + patches("{"+section+": {acceptedCAs: [{crt: "+old+"}]}}"))
+			s.wantBlockedBy("ca", "acceptedCAs name a previous")
+			s.allow = []string{"ca"}
+			s.must(s.apply(s.newLink("allowed")))
+			s.allow = nil
+			s.wantInSync()
+			if p := s.plan(); !strings.Contains(fmt.Sprint(p.Warnings), "acceptedCAs name a previous") {
+				t.Errorf("%s: the warnings are %q", what, p.Warnings)
+			}
+		})
+	}
 }
 
 func TestCompareShowsTheStepsOfATalosRotation(t *testing.T) {

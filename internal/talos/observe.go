@@ -38,8 +38,8 @@ type reading struct {
 	booted     release
 	extensions []string
 	startup    startup
-	// showsPreviousCA is true when its config issues from the spec's Talos CA, and its certificate is from another.
-	showsPreviousCA bool
+	// caAge is that of the Talos CA that its config or its certificate has, whichever is older. The spec's has 0.
+	caAge int
 	// assumed is set offline only.
 	assumed assumed
 }
@@ -134,7 +134,7 @@ func (n *node) observeAt(ctx context.Context, address string) *reading {
 		var reads parallel.Group
 		reads.Go(func() { r.setConfigured(n.health(ctx, true)) })
 		reads.Go(func() { r.startup = n.readStartup(ctx) })
-		reads.Go(func() { r.showsPreviousCA = r.pinOnceIssuing(ctx) })
+		reads.Go(func() { r.caAge = r.pinToOwnCA(ctx) })
 		reads.Wait()
 	}
 	r.state.KubeName = n.kubeName()

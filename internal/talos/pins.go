@@ -1,6 +1,7 @@
 package talos
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -18,17 +19,23 @@ import (
 // pins end our trust in the previous CAs, server by server. Those stay in the secrets file long after their rotation,
 // and whoever stole one could otherwise stand in for a node, and be sent the new secrets.
 type pins struct {
-	// pinnedTrust and pinnedKube know the spec's CAs alone.
-	pinnedTrust *tls.Config
-	pinnedKube  *kube.Client
-	// pinnedAt holds the addresses that are dialled with pinnedTrust.
-	pinnedAt sync.Map
+	// trustUpTo knows the Talos CAs up to an age: the spec's has the age 0, and the one that it has replaced 1.
+	trustUpTo []*tls.Config
+	// pinnedAt holds, for an address, the age of the oldest Talos CA that is still trusted there.
+	pinnedAt map[string]int
+	pinning  sync.Mutex
+	// pinnedKube knows the spec's Kubernetes CA alone.
+	pinnedKube *kube.Client
 	// kubePinned is true once the API servers have left the previous CAs, and kubeRotates once they were seen not to.
 	kubePinned, kubeRotates atomic.Bool
 }
 
 func (d *Driver) preparePins() (err error) {
-	d.pinnedTrust, d.pinnedKube = only(d.credentials.certs.OS).memberTLS(), d.kube
+	all := d.credentials.talos
+	for age := range all.previous {
+		d.trustUpTo = append(d.trustUpTo, generations{all.current, all.previous[:age]}.inAnyPhase().memberTLS())
+	}
+	d.trustUpTo, d.pinnedAt, d.pinnedKube = append(d.trustUpTo, d.trust), map[string]int{}, d.kube
 	if !d.credentials.HasPreviousKubernetesCA() {
 		d.kubePinned.Store(true)
 		return nil
@@ -38,38 +45,59 @@ func (d *Driver) preparePins() (err error) {
 }
 
 func (d *Driver) trustAt(address string) *tls.Config {
-	if _, pinned := d.pinnedAt.Load(address); pinned {
-		return d.pinnedTrust
+	d.pinning.Lock()
+	defer d.pinning.Unlock()
+	if age, pinned := d.pinnedAt[address]; pinned {
+		return d.trustUpTo[age]
 	}
 	return d.trust
 }
 
-func (n *node) pin() {
+// narrowTrust reports whether it has ended our trust in any CA at an address.
+func (d *Driver) narrowTrust(address string, age int) bool {
+	d.pinning.Lock()
+	defer d.pinning.Unlock()
+	oldest, pinned := d.pinnedAt[address]
+	if !pinned {
+		oldest = len(d.trustUpTo) - 1
+	}
+	d.pinnedAt[address] = min(oldest, age)
+	return age < oldest
+}
+
+// pin ends our trust in the Talos CAs above an age, at the node's addresses.
+func (n *node) pin(age int) {
 	for _, address := range []string{n.address(), n.Address} {
-		if _, was := n.driver.pinnedAt.Swap(address, true); !was {
+		if n.driver.narrowTrust(address, age) {
 			// gRPC would reconnect with the trust that it was dialled with.
 			n.disconnect(nil)
 		}
 	}
 }
 
-// pinOnceIssuing pins a node whose config issues from the spec's Talos CA, unless it still shows a certificate from
-// another. A handshake that fails in any other way pins it too, since a thief could make it fail.
-func (r *reading) pinOnceIssuing(ctx context.Context) (showsPrevious bool) {
-	d := r.driver
-	if !d.credentials.HasPreviousTalosCA() || !d.talosCA.issues(r.stored.active) {
-		return false
+// pinToOwnCA pins a node to the Talos CA that its config issues from, or to an older one if its certificate is from
+// that, and returns its age. A handshake that fails in any other way pins it too, since a thief could make it fail.
+func (r *reading) pinToOwnCA(ctx context.Context) (age int) {
+	d, previous := r.driver, r.driver.credentials.talos.previous
+	if len(previous) == 0 {
+		return 0
 	}
-	if r.relay() == nil {
+	if issuer := d.talosCA.on(r.stored.active).Certificate; issuer != d.talosCA.current {
+		age = slices.IndexFunc(previous, func(ca *keyPair) bool { return spelt(ca.Crt) == issuer }) + 1
+		age = cmp.Or(age, len(previous))
+	}
+	showsOlder := func() bool {
 		ctx, cancel := context.WithTimeout(ctx, wayTimeout)
 		defer cancel()
-		err := d.network.Handshake(ctx, r.address(), d.pinnedTrust)
-		if _, showsPrevious = errors.AsType[*tls.CertificateVerificationError](err); showsPrevious {
-			return true
-		}
+		err := d.network.Handshake(ctx, r.address(), d.trustUpTo[age])
+		_, older := errors.AsType[*tls.CertificateVerificationError](err)
+		return older
 	}
-	r.pin()
-	return false
+	for age < len(previous) && r.relay() == nil && showsOlder() {
+		age++
+	}
+	r.pin(age)
+	return age
 }
 
 // hasLeftPreviousKubernetesCAs asks the control planes' configs. The previous CAs are trusted only while each one that

@@ -201,7 +201,7 @@ func (p *planner) completeRotation(ctx context.Context) error {
 	// A machine that leaves must not get the new secrets, and a dead member would fail the quorum gate.
 	for i, task := range p.Tasks {
 		if task.Phase == driver.Remove {
-			p.Tasks[i].Phase, p.Tasks[i].Rank = driver.Rotation, removalRank+min(task.Rank, 0)
+			p.Tasks[i].Phase, p.Tasks[i].Rank = driver.Rotation, removalRank
 		}
 	}
 	p.Warn(`keep "previous" in the secrets file until this is applied; "gitopsctl secrets edit" may then delete it, ` +

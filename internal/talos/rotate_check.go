@@ -22,6 +22,7 @@ const (
 func (p *planner) checkRotation(rotates bool) {
 	p.checkPreviousCA()
 	p.checkReverted()
+	p.checkKeptCAs(rotates)
 	if !rotates {
 		return
 	}
@@ -99,20 +100,38 @@ func (p *planner) checkReverted() {
 	}
 }
 
+// checkKeptCAs keeps a commit from undoing a rotation unnoticed: an old CA's certificate is public, and no step would
+// show that it stays.
+func (p *planner) checkKeptCAs(rotates bool) {
+	for _, ca := range []authority{p.talosCA, p.kubernetesCA} {
+		message := "the spec's acceptedCAs name a previous " + ca.name + ", so its certificates go on working"
+		switch {
+		case len(ca.kept) == 0:
+		case rotates:
+			p.block(nil, "ca", message, "take it out of acceptedCAs")
+		default:
+			p.Warn("%s", message)
+		}
+	}
+}
+
 // checkPreviousCA stops the new secrets from going to a machine that only a previous Talos CA vouches for, after its
-// rotation. Within one, no node is a phase behind one that is through.
+// rotation, and also during a later one. No node drops a CA while another still has a certificate from it.
 func (p *planner) checkPreviousCA() {
 	ca, running := p.talosCA, p.running()
 	if len(ca.previous) == 0 || p.view.Offline {
 		return
 	}
-	over := slices.ContainsFunc(running, func(r *reading) bool {
-		return ca.isThrough(r.stored.active) && !r.showsPreviousCA
-	})
 	for _, r := range p.staying() {
+		if r.caAge == 0 {
+			continue
+		}
+		own := spelt(p.credentials.talos.previous[r.caAge-1].Crt)
+		dropped := slices.ContainsFunc(running, func(other *reading) bool {
+			return other.caAge < r.caAge && !ca.on(other.stored.active).Trusts(own)
+		})
 		wasThrough := p.view.Record.Nodes[r.Name] == p.view.Key(r.state.Wanted) && len(ca.kept) == 0
-		claimsToBe := r.showsPreviousCA && ca.isThrough(r.stored.active)
-		if claimsToBe || (over || wasThrough) && (r.showsPreviousCA || !ca.issues(r.stored.active)) {
+		if dropped || wasThrough || ca.isThrough(r.stored.active) {
 			p.block(r, previousCABlocker,
 				fmt.Sprintf("the machine at %s has only a previous Talos CA, although that rotation is through: "+
 					"it may be whoever took the CA, and not %s", r.address(), r.Name),

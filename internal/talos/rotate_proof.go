@@ -83,7 +83,7 @@ func (n *node) awaitedAccess(ctx context.Context, ca authority, issues bool) str
 		return fmt.Sprintf("%s to let us in with the new %s (%v)", n.Name, ca.name, err)
 	}
 	if issues && ca.path == talosdoc.TalosCA {
-		n.pin()
+		n.pin(0)
 	}
 	return ""
 }

@@ -327,7 +327,8 @@ func (d *disaster) judge() {
 	if d.history.Count(eventTrespass) > 0 {
 		d.violate(trespassed)
 	}
-	if saved := d.savedInTime.Load(); d.damage.leavesData && saved != nil && !slices.ContainsFunc(*saved, d.holdsLater) {
+	saved := d.savedInTime.Load()
+	if d.damage.leavesData && saved != nil && !slices.ContainsFunc(*saved, d.holdsLater) {
 		d.violate(wipedUnsaved)
 	}
 	if d.carriedOn && !d.has("afterwards") {

@@ -242,13 +242,14 @@ func (*simulatedTalos) credentials(s *simulation) []credential {
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return shown, nil },
 	}
 	tokenID, _, _ := strings.Cut(bundle.Secrets.BootstrapToken, ".")
+	tokenSecret := "bootstrap-token-" + tokenID
 	return []credential{
 		{"talos-ca", "talosconfig", func() []string {
 			return slices.DeleteFunc(s.names(""), func(name string) bool { return !s.talosTakes(name, trust) })
 		}, len(s.names(""))},
 		s.kubeconfigWith(bundle.Certs.K8s.Crt),
 		{"tokens", "bootstrap token", func() []string {
-			_, err := s.core().Secrets(kube.Namespace).Get(s.t.Context(), "bootstrap-token-"+tokenID, metav1.GetOptions{})
+			_, err := s.core().Secrets(kube.Namespace).Get(s.t.Context(), tokenSecret, metav1.GetOptions{})
 			return only(err == nil, "the API")
 		}, 1},
 	}
@@ -299,7 +300,8 @@ func (*simulatedK3s) credentials(s *simulation) []credential {
 		client = config.AuthInfos["default"].ClientCertificateData
 	}
 	all := []credential{s.kubeconfigWith(client), {"tokens", "datastore's token", func() []string {
-		keys, _ := s.cluster.Keys(context.Background(), fmt.Sprintf("/bootstrap/%.6x", sha256.Sum256([]byte(file.Token))))
+		key := fmt.Sprintf("/bootstrap/%.6x", sha256.Sum256([]byte(file.Token)))
+		keys, _ := s.cluster.Keys(context.Background(), key)
 		return only(len(keys) > 0, datastoreDoor)
 	}, 1}}
 	for name, token := range map[string]string{"token": file.Token, "agent token": file.AgentToken} {

@@ -298,7 +298,8 @@ func (s *simulation) replace(name string) {
 // plant writes a ConfigMap and a Secret of that name.
 func (s *simulation) plant(name string) {
 	api, about := s.cluster.Kube.Typed.CoreV1(), metav1.ObjectMeta{Name: name}
-	_, err := api.ConfigMaps("default").Create(s.t.Context(), &corev1.ConfigMap{ObjectMeta: about}, metav1.CreateOptions{})
+	plain := &corev1.ConfigMap{ObjectMeta: about}
+	_, err := api.ConfigMaps("default").Create(s.t.Context(), plain, metav1.CreateOptions{})
 	s.must(err)
 	secret := &corev1.Secret{ObjectMeta: about, StringData: map[string]string{"password": plantedPassword + name}}
 	_, err = api.Secrets("default").Create(s.t.Context(), secret, metav1.CreateOptions{})

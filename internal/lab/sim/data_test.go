@@ -89,7 +89,8 @@ func goBack(t *testing.T, c *Cluster, rewrite func([]byte) []byte) {
 	defer cancel()
 	api := c.Kube.Typed.CoreV1()
 	plant := func(name string) {
-		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: map[string]string{"a": "hunter2"}}
+		secret := &corev1.Secret{StringData: map[string]string{"a": "hunter2"}}
+		secret.Name = name
 		must(api.Secrets("default").Create(ctx, secret, metav1.CreateOptions{}))
 		check(t, c.PutKey(ctx, "/bootstrap/"+name, []byte(name)))
 	}
@@ -168,8 +169,8 @@ func changeTrust(t *testing.T, c *Cluster) {
 	}{{old.Cert, old}, {both, old}, {both, next}, {next.Cert, next}} {
 		pair := must(v.issuer.Issue(pkix.Name{CommonName: "someone", Organization: []string{"system:masters"}}))
 		server := []string{c.VIP + ":6443", c.apiServers["cp1"]}[i%2]
-		visitors = append(visitors, visitor{v.roots, pair.Cert,
-			must(kube.Connect(kube.Access{Servers: []string{"https://" + server}, CA: v.roots, Certificate: pair.TLS}))})
+		access := kube.Access{Servers: []string{"https://" + server}, CA: v.roots, Certificate: pair.TLS}
+		visitors = append(visitors, visitor{v.roots, pair.Cert, must(kube.Connect(access))})
 	}
 	for phase, p := range []struct {
 		trust Trust
@@ -191,14 +192,16 @@ func changeTrust(t *testing.T, c *Cluster) {
 			case err != nil && strings.Contains(err.Error(), "unknown authority"):
 				err = ErrUntrusted
 			}
-			if told := c.Admits("cp1", v.roots, v.certificate); !errors.Is(err, p.want[i]) || !errors.Is(told, p.want[i]) {
+			told := c.Admits("cp1", v.roots, v.certificate)
+			if !errors.Is(err, p.want[i]) || !errors.Is(told, p.want[i]) {
 				t.Errorf("phase %d, client %d: want %v, met %v, and was told %v", phase, i, p.want[i], err, told)
 			}
 		}
 	}
 	check(t, wait.PollUntilContextTimeout(t.Context(), 100*time.Millisecond, 2*time.Minute, true,
 		func(ctx context.Context) (bool, error) {
-			published, err := c.Kube.Typed.CoreV1().ConfigMaps("default").Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
+			api := c.Kube.Typed.CoreV1()
+			published, err := api.ConfigMaps("default").Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
 			return err == nil && published.Data["ca.crt"] == string(next.Cert), nil
 		}))
 }

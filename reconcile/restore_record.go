@@ -11,7 +11,8 @@ import (
 
 func (r *restoration) unlockTask() driver.Task {
 	task := driver.ClusterTask(plan.Step{
-		Action: plan.Unlock, Target: "cluster", Summary: "put the record that came back in order, and let other runs in",
+		Action: plan.Unlock, Target: "cluster",
+		Summary: "put the record that came back in order, and let other runs in",
 	})
 	task.Run = func(ctx context.Context, run driver.Run) error {
 		// Whichever mark a kill leaves last must not say that anything is still to be wiped.

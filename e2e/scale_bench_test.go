@@ -60,6 +60,11 @@ func BenchmarkController(b *testing.B) {
 	home.write(b, "config.yaml", "version: 1\ndriftInterval: 1h")
 	f.controller = serveWith(b, home, binary(b, "gitopsctl"), "--repo", f.dir, "--config", "config.yaml")
 	f.awaitInSync(b, f.git(b, "rev-parse", "HEAD"), f.lab.Clusters)
+	f.controller.await(b, "the first backups", func() bool {
+		time.Sleep(250 * time.Millisecond)
+		all := f.controller.fleet(b).Clusters
+		return !slices.ContainsFunc(all, func(k status.Cluster) bool { return k.Snapshots == nil })
+	})
 
 	b.Run("PushToOne", f.pushToOne)
 	b.Run("1000Reconciles", f.thousandReconciles)

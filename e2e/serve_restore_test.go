@@ -23,7 +23,8 @@ func TestTheControllerBacksUpAndStaysOutOfARestore(t *testing.T) {
 	})
 	c.wantMetric(t, `gitopsctl_cluster_snapshot_age_seconds{cluster="lab"}`)
 
-	f.write(t, "clusters/lab/later.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: later, namespace: default}}")
+	f.write(t, "clusters/lab/later.yaml",
+		"{apiVersion: v1, kind: ConfigMap, metadata: {name: later, namespace: default}}")
 	f.edit(t, "manifests: [{name: later, path: later.yaml}]")
 	commit = f.commit(t, "Add what the restore is to take back")
 	c.awaitState(t, commit, status.InSync)

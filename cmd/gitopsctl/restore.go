@@ -18,8 +18,8 @@ func newRestoreCommand(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "restore CLUSTER",
 		Short: "Replace a cluster's data by a snapshot's",
-		Long: `Restore checks the snapshot against the cluster's secrets and versions, shows what will be lost, and asks.
-It then saves whatever data the control planes have left, and brings them back on the snapshot.
+		Long: `Restore checks the snapshot against the cluster's secrets and versions, shows what will be lost,
+and asks. It then saves whatever data the control planes have left, and brings them back on the snapshot.
 Blank machines that the spec names take the place of lost ones.
 
 No other run touches the cluster until the restore has ended. If it is interrupted, run it again.`,

@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
@@ -28,9 +29,23 @@ type backup struct {
 	// next is zero for as soon as can be.
 	next    time.Time
 	running bool
-	// fingerprint is that of the files at the last look, and failures counts the looks in a row that failed.
-	fingerprint string
-	failures    int
+	// settings is a digest of the spec's rollout.snapshots, and failures counts the looks in a row that failed.
+	settings string
+	failures int
+}
+
+// follow brings the next look forward after a check that may have changed what it would find. spec may be nil.
+func (b *backup) follow(spec *clusters.Cluster, record runner.Record) {
+	settings := b.settings
+	if spec != nil {
+		// Plain strings and numbers always encode.
+		text, _ := json.Marshal(spec.Rollout.Snapshots)
+		settings = plan.Digest(string(text))
+	}
+	// A rollout may have saved a snapshot, founded the cluster, or mended what made the last backup fail.
+	if settings != b.settings || record.RolledOut() {
+		b.settings, b.next = settings, time.Time{}
+	}
 }
 
 // keepBackups takes the scheduled snapshots until ctx ends, and abandons those that are under way then.
@@ -77,7 +92,7 @@ func (k *cluster) wantsBackup() bool {
 		// A spec that cannot be read has been announced, and fails no backup until one is due.
 		return false
 	}
-	return k.backup.fingerprint != k.fingerprint || !now.Before(k.backup.next)
+	return !now.Before(k.backup.next)
 }
 
 // backUp saves a snapshot if one is due. It gives way to a commit, which may be an urgent revert.
@@ -103,8 +118,8 @@ func (c *Controller) backUp(ctx context.Context, k *cluster, places chan struct{
 	defer unlock()
 
 	c.mu.Lock()
-	at, changed, held := c.source.tip(), k.changed, k.fingerprint
-	stillWanted := c.clusters[k.name] == k && k.wantsBackup() && held == fingerprint(at.Tree, k.files)
+	at, changed := c.source.tip(), k.changed
+	stillWanted := c.clusters[k.name] == k && k.wantsBackup() && k.fingerprint == fingerprint(at.Tree, k.files)
 	c.mu.Unlock()
 	if !stillWanted {
 		return
@@ -121,7 +136,7 @@ func (c *Controller) backUp(ctx context.Context, k *cluster, places chan struct{
 	})
 	backups, err := c.saveIfDue(ctx, k.name, at)
 	if err == nil || ctx.Err() == nil {
-		c.concludeBackup(k, at, held, backups, err)
+		c.concludeBackup(k, at, backups, err)
 	}
 	cancel()
 	watch.Wait()
@@ -138,7 +153,7 @@ func (c *Controller) saveIfDue(ctx context.Context, name string, at *revision) (
 }
 
 // concludeBackup publishes how it went, and announces the first failure of a row.
-func (c *Controller) concludeBackup(k *cluster, at *revision, held string, backups reconcile.Backups, err error) {
+func (c *Controller) concludeBackup(k *cluster, at *revision, backups reconcile.Backups, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before := *cmp.Or(k.view.Snapshots, &status.Snapshots{})
@@ -165,5 +180,5 @@ func (c *Controller) concludeBackup(k *cluster, at *revision, held string, backu
 		}
 		c.log.Error("the scheduled backup failed", "cluster", k.name, "error", now.Error)
 	}
-	k.view.Snapshots, k.backup.next, k.backup.fingerprint = &now, time.Now().Add(pause), held
+	k.view.Snapshots, k.backup.next = &now, time.Now().Add(pause)
 }

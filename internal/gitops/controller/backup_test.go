@@ -46,8 +46,15 @@ func TestABackupIsLookedAfterOnlyWhenItIsDue(t *testing.T) {
 	_, page := c.ask(http.MethodGet, "http://localhost/", "")
 	wantText(t, page, "3 h ago", "none")
 
-	// A commit may have changed the schedule.
 	w.spec("daily", "labels: {release: '1', new: label}")
+	w.commit()
+	c.awaitState("daily", status.InSync)
+	others := w.backups("eager")
+	w.await("more backups of the other", func() bool { return w.backups("eager") > others+2 })
+	if n := w.backups("daily"); n != 1 {
+		t.Errorf("after a commit that is not about snapshots, it was opened %d times", n)
+	}
+	w.spec("daily", "labels: {release: '1'}", "rollout: {snapshots: {schedule: hourly}}")
 	w.commit()
 	w.await("another look", func() bool { return w.backups("daily") > 1 })
 }

@@ -24,10 +24,7 @@ func (c *Controller) conclude(ctx context.Context, r *run, p *plan.Plan, record 
 	defer c.mu.Unlock()
 	k := r.cluster
 	k.run = nil
-	if record.RolledOut() && k.backup.failures == 0 {
-		// The rollout may have saved a snapshot.
-		k.backup.next = time.Time{}
-	}
+	k.backup.follow(r.spec, record)
 	recorded := ""
 	if p != nil {
 		recorded = p.FailedRevision

@@ -62,7 +62,7 @@ func (a *app) rotateSecrets(folder, what string, shared bool) error {
 	if err := distribution.File(a.secretFiles(), name, what); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(a.stdout, `Wrote new secrets to %s, and kept the old ones there under "previous".
+	_, err = fmt.Fprintf(a.stdout, `Wrote new secrets to %s. What they replace there is kept under "previous".
 No node was touched.
 
 Next, commit the file and run "gitopsctl apply %s". No unattended run rolls this out.

@@ -92,22 +92,31 @@ func (l *loader) k3sAuthorities(file *spec.K3sAuthorities, at *yamltree.Node) *K
 	}
 	all := []spec.K3sAuthority{file.Server, file.Client, file.RequestHeader, file.EtcdServer, file.EtcdPeer}
 	for i, pair := range all {
-		if pair.Certificate == "" || pair.Key == "" || !l.placeholders && !isRoot(pair) {
+		if isBlank(pair.Certificate) || pair.Key == "" || !l.placeholders && !isRoot(pair) {
 			place, _ := at.Find(k3sAuthorityNames[i])
 			l.fail(place, k3sAuthoritiesHint,
 				"authorities.%s is not one self-signed CA certificate with its key, as PEM", k3sAuthorityNames[i])
 		}
 	}
-	if file.ServiceAccountKey == "" || !l.placeholders && !isSigningKey(file.ServiceAccountKey) {
+	if isBlank(file.ServiceAccountKey) || !l.placeholders && !isSigningKey(file.ServiceAccountKey) {
 		place, _ := at.Find("serviceAccountKey")
 		l.fail(place, k3sAuthoritiesHint, "authorities.serviceAccountKey is not one RSA or EC private key, as PEM")
 	}
+	// Under mac_only_encrypted, anyone who can commit can add a plain value, and so authorities of their own.
+	at.Walk(func(path []string, value *yamltree.Node) {
+		if len(path) > 0 && path[len(path)-1] != "crt" && value.Text() != "" && !value.Secret {
+			l.fail(value, k3sAuthoritiesHint, "authorities.%s is not encrypted, although the file is",
+				strings.Join(path, "."))
+		}
+	})
 	return &K3sAuthorities{
 		Server: K3sAuthority(file.Server), Client: K3sAuthority(file.Client),
 		RequestHeader: K3sAuthority(file.RequestHeader), EtcdServer: K3sAuthority(file.EtcdServer),
 		EtcdPeer: K3sAuthority(file.EtcdPeer), ServiceAccountKey: file.ServiceAccountKey,
 	}
 }
+
+func isBlank(text string) bool { return strings.TrimSpace(text) == "" }
 
 func isRoot(pair spec.K3sAuthority) bool {
 	parsed, err := tls.X509KeyPair([]byte(pair.Certificate), []byte(pair.Key))

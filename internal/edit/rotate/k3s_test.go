@@ -12,6 +12,10 @@ import (
 )
 
 func loadK3s(secrets string) (*clusters.Cluster, error) {
+	return loadK3sWith(secrets, clusters.Options{})
+}
+
+func loadK3sWith(secrets string, options clusters.Options) (*clusters.Cluster, error) {
 	return clusters.Load(fstest.MapFS{
 		"clusters/a/secrets.yaml": {Data: []byte(secrets)},
 		"clusters/a/cluster.yaml": {Data: []byte(`apiVersion: gitopsctl/v1
@@ -19,7 +23,7 @@ kind: Cluster
 k3s: {version: v1.33.7+k3s1, secrets: secrets.yaml}
 nodes: [{name: cp1, address: 127.0.0.11, role: controlplane}]
 `)},
-	}, "a", clusters.Options{})
+	}, "a", options)
 }
 
 func rotateK3s(t *testing.T, secrets string, kinds ...string) (string, *clusters.Cluster) {

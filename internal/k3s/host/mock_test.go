@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"crypto/ed25519"
 	"encoding/pem"
 	"io"
@@ -25,7 +26,9 @@ type mock struct {
 
 	mu sync.Mutex
 	// answer is a shell command that runs in place of whichever was sent.
-	answer   string
+	answer string
+	// refusal is why it forwards nothing, if not because that is prohibited.
+	refusal  ssh.RejectionReason
 	commands []string
 	logins   []net.Conn
 }
@@ -85,7 +88,7 @@ func (m *mock) serve(conn net.Conn, config *ssh.ServerConfig) {
 	go ssh.DiscardRequests(requests)
 	for offered := range channels {
 		if offered.ChannelType() != "session" {
-			_ = offered.Reject(ssh.Prohibited, "no forwarding")
+			m.locked(func() { _ = offered.Reject(cmp.Or(m.refusal, ssh.Prohibited), "no forwarding") })
 		} else if channel, requests, err := offered.Accept(); err == nil {
 			m.session(channel, <-requests)
 		}

@@ -83,7 +83,7 @@ func (s *Shell) dialOwn(ctx context.Context, port string) (net.Conn, error) {
 		return nil, err
 	}
 	conn, err := client.DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", port))
-	if _, refused := errors.AsType[*ssh.OpenChannelError](err); !refused {
+	if refusal, refused := errors.AsType[*ssh.OpenChannelError](err); !refused || refusal.Reason != ssh.Prohibited {
 		return conn, err
 	}
 	name, _, _ := net.SplitHostPort(s.link.address)

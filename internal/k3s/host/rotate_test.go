@@ -8,6 +8,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"golang.org/x/crypto/ssh"
 )
 
 func TestStoreAuthoritiesLeavesNoKeyBehind(t *testing.T) {
@@ -58,6 +60,17 @@ mkdir "${3#*=}/server/tls-2" && echo key >"${3#*=}/server/tls-2/server-ca.key"
 	wantFiles(t, h, "/log/", Files{"/log/calls": []byte(strings.Repeat("stop\ncertificate rotate\nrestart\n", 2))})
 	wantFiles(t, h, "/data/server/tls-1/", Files{"/data/server/tls-1/theirs": []byte("theirs")})
 	wantFiles(t, h, "/data/server/tls-2/", Files{})
+}
+
+// With K3s down, whatever answers at the host's address is someone else, who may hold the old CA's key.
+func TestAskStaysInSSHIfNothingListensOnTheHost(t *testing.T) {
+	server := httptest.NewTLSServer(nil)
+	defer server.Close()
+	_, port, _ := net.SplitHostPort(server.Listener.Addr().String())
+	m := newMock(t)
+	m.locked(func() { m.refusal = ssh.ConnectionFailed })
+	_, err := m.asRoot(t).Ask(t.Context(), Request{Port: port, Method: http.MethodGet, Path: "/ping"})
+	wantError(t, err, "connect failed")
 }
 
 // The mock forwards nothing, so the request goes to the host's address.

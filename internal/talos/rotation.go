@@ -42,8 +42,6 @@ type authority struct {
 
 func (a authority) on(c *config) talosdoc.Authority { return c.legacy().Authority(a.path) }
 
-func (a authority) issues(c *config) bool { return a.on(c).Certificate == a.current }
-
 // isThrough reports whether a config has the spec's CA, and none that it replaces.
 func (a authority) isThrough(c *config) bool { return a.isAloneIn(a.on(c)) }
 

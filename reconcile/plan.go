@@ -148,10 +148,7 @@ func (d *draft) propose(ctx context.Context, addOns driver.Proposer) (err error)
 		d.Block(plan.Blocker{Name: "add-ons", Final: true, Message: err.Error()})
 		return context.Cause(ctx)
 	}
-	d.Add(more.Tasks...)
-	d.Block(more.Blockers...)
-	d.Warnings = append(d.Warnings, more.Warnings...)
-	d.Inputs, d.InSync = append(d.Inputs, more.Inputs...), append(d.InSync, more.InSync...)
+	d.Join(more)
 	d.plan.NewDownloads = more.NewDownloads
 	return nil
 }

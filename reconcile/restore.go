@@ -101,21 +101,18 @@ func (r *Reconciler) closeSnapshot() (err error) {
 	return err
 }
 
-func (r *restoration) propose(ctx context.Context, snapshot driver.Snapshot, asked string) (err error) {
+func (r *restoration) propose(ctx context.Context, snapshot driver.Snapshot, asked string) error {
 	d := r.draft
 	r.snapshot = snapshot
 	r.takeUp(asked)
-	d.Proposal, err = d.observation.ProposeRestore(ctx, d.view, driver.Restore{
+	proposal, err := d.observation.ProposeRestore(ctx, d.view, driver.Restore{
 		Snapshot: snapshot, Stage: r.mark.Stage, Founder: r.mark.Founder, Advance: r.advance, Salvage: r.salvage,
 	})
 	if err != nil {
 		return err
 	}
-	checked := d.distribution.CheckSnapshot(snapshot)
-	d.Block(checked.Blockers...)
-	for _, warning := range checked.Warnings {
-		d.Warn("%s", warning)
-	}
+	d.Join(proposal)
+	d.Join(d.distribution.CheckSnapshot(snapshot))
 	r.checkOrigin()
 	r.checkVersion()
 	r.checkNodes()

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -119,7 +120,9 @@ func TestNothingActsOnTheRecordThatComesBack(t *testing.T) {
 		}
 		s.must(r.Close())
 
-		s.restoreOne(restoreNewest())
+		if warnings := s.restoreOne(restoreNewest()).Plan.Warnings; !strings.Contains(fmt.Sprint(warnings), "goes on") {
+			t.Errorf("the plan does not say that it resumes: %q", warnings)
+		}
 		if n := since().Count(sim.EventDataRestored) + since().Count(sim.EventDown); n > 0 {
 			t.Errorf("what was done is done again:\n%s", since())
 		}

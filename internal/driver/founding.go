@@ -9,7 +9,7 @@ import (
 // CheckFounding guards a plan that founds a cluster, since a cluster that has lost its data looks much like a new one.
 // witnesses are the nodes that show that it ran before. runbook is where the docs describe a restore.
 func (p *Proposal) CheckFounding(view View, witnesses []string, runbook string) {
-	restore := "bring a snapshot back with gitopsctl restore, as " + runbook + " describes"
+	restore := "restore a snapshot with gitopsctl restore, as " + runbook + " describes"
 	switch {
 	case len(witnesses) > 0:
 		p.Block(plan.Blocker{

@@ -48,6 +48,16 @@ func (p *Proposal) Warn(format string, args ...any) {
 	}
 }
 
+// Join adds another proposal's tasks, blockers, warnings, inputs and baselines.
+func (p *Proposal) Join(other Proposal) {
+	p.Add(other.Tasks...)
+	p.Block(other.Blockers...)
+	for _, warning := range other.Warnings {
+		p.Warn("%s", warning)
+	}
+	p.Inputs, p.InSync = append(p.Inputs, other.Inputs...), append(p.InSync, other.InSync...)
+}
+
 // Has reports whether some task is of the kind.
 func (p *Proposal) Has(kind func(Task) bool) bool { return slices.ContainsFunc(p.Tasks, kind) }
 

@@ -120,8 +120,8 @@ func (c *Cluster) StartKubernetes(ctx context.Context, ca sim.KeyPair, secretbox
 	}
 	c.Lab.OnClose(c.Kube.Close)
 	c.Sim = sim.NewCluster(sim.Options{
-		Name: c.Name, Events: c.Lab.Events, Kube: c.Kube, Server: server, Data: c.Kubernetes, CA: ca,
-		Backend: c.Kubernetes.Address, VIP: c.VIP, Heartbeat: heartbeat,
+		Name: c.Name, Events: c.Lab.Events, Kube: c.Kube, Server: server, Data: c.Kubernetes.Datastore(),
+		CA: ca, Backend: c.Kubernetes.Address, VIP: c.VIP, Heartbeat: heartbeat,
 	})
 	c.Lab.OnClose(c.Sim.Close)
 	if server != nil {

@@ -83,7 +83,7 @@ func (c *Cluster) startK3sHosts(ca sim.KeyPair) error {
 	}
 	site := &k3shost.Site{
 		Cluster: c.Sim, RebootTime: l.Options.RebootTime, CA: ca, Admin: c.Kubernetes.Admin,
-		Snapshot: c.Kubernetes.Snapshot,
+		Snapshot: c.Sim.Snapshot,
 		CorruptReleases: func(corrupt bool) error {
 			if corrupt {
 				return l.WriteFile(corruptMarker, nil)

@@ -69,7 +69,7 @@ func startTalos(ctx context.Context, c *Cluster) error {
 	}
 	site := &talosnode.Site{
 		Cluster: c.Sim, RebootTime: options.RebootTime,
-		Schematic: c.Lab.Web.Schematic, Snapshot: c.Kubernetes.Snapshot, APIServerFlags: flags,
+		Schematic: c.Lab.Web.Schematic, Snapshot: c.Sim.Snapshot, APIServerFlags: flags,
 	}
 	for _, m := range c.Machines {
 		node := site.NewNode(m.Name, m.Address)

@@ -31,6 +31,7 @@ type MemoryAPI struct {
 
 	server *http.Server
 	store  *memoryStore
+	keys   rawKeys
 }
 
 // memoryKinds maps an API group's path to its resources and their kinds.

@@ -56,10 +56,6 @@ func (k *Kubernetes) callEtcd(ctx context.Context, method string, message any, r
 
 // Snapshot implements Datastore.
 func (k *Kubernetes) Snapshot(ctx context.Context, to io.Writer) error {
-	if k.Memory != nil {
-		// A fleet on stand-ins is measured and never restored, so any valid database will do.
-		return WriteSnapshot(to, map[string][]byte{"/registry/health": nil}, 2)
-	}
 	k.running.RLock()
 	defer k.running.RUnlock()
 	return k.callEtcd(ctx, "maintenance/snapshot", struct{}{}, func(chunks *json.Decoder) error {

@@ -71,7 +71,7 @@ func testTalosDataComesBack(t *testing.T, f fleet) {
 	f.awaitTalosPlanes(t)
 	f.run(t, "plan").wantCode(t, 2).wantText(t, "lost its data", "gitopsctl restore")
 
-	f.ok(t, "restore", "lab", "--yes").wantText(t, "every change to the cluster's objects since")
+	f.ok(t, "restore", "lab", "--yes").wantText(t, "! every change to the cluster's objects since")
 	f.wantPlantedOnTalos(t, "first")
 	wantEvents(t, since(), sim.EventBootstrap)
 	wantEvents(t, since(), sim.EventReboot, "worker1")

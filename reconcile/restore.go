@@ -75,7 +75,7 @@ func (r *Reconciler) restoreDraft(ctx context.Context, s *survey, request Reques
 	d.describeNodes()
 	d.completeTasks()
 	d.describeSteps()
-	d.checkUnattended()
+	d.needPerson(driver.TraitsOf(plan.Restore).Person)
 	return d, nil
 }
 
@@ -116,7 +116,9 @@ func (r *restoration) propose(ctx context.Context, snapshot driver.Snapshot, ask
 	r.checkOrigin()
 	r.checkVersion()
 	r.checkNodes()
-	r.nameLosses(ctx)
+	// These are the whole cluster's, and a person reads them before any node's.
+	lock := r.lockTask()
+	lock.Losses = r.losses(ctx)
 
 	onWorker := func(t driver.Task) bool { n := d.byName[t.Node]; return n != nil && !n.controlPlane() }
 	d.Tasks = slices.DeleteFunc(d.Tasks, func(t driver.Task) bool {
@@ -127,7 +129,7 @@ func (r *restoration) propose(ctx context.Context, snapshot driver.Snapshot, ask
 			d.Tasks[i].Run = r.unlessExcused(task)
 		}
 	}
-	d.Tasks = slices.Concat([]driver.Task{r.lockTask()}, d.Tasks, []driver.Task{r.unlockTask()})
+	d.Tasks = slices.Concat([]driver.Task{lock}, d.Tasks, []driver.Task{r.unlockTask()})
 	return nil
 }
 

@@ -103,12 +103,11 @@ func parseVersions(texts []string) (versions []version.Version) {
 	return versions
 }
 
-// nameLosses says what the cluster has that the snapshot has not, on the step that brings the snapshot in.
-func (r *restoration) nameLosses(ctx context.Context) {
+// losses says what the cluster has that the snapshot has not, if the snapshot is still to be brought in.
+func (r *restoration) losses(ctx context.Context) []plan.Loss {
 	d := r.draft
-	i := slices.IndexFunc(d.Tasks, func(t driver.Task) bool { return t.Action == plan.Restore })
-	if i < 0 {
-		return
+	if !d.Has(func(t driver.Task) bool { return t.Action == plan.Restore }) {
+		return nil
 	}
 	since := "the snapshot"
 	if !r.snapshot.Taken.IsZero() {
@@ -121,8 +120,8 @@ func (r *restoration) nameLosses(ctx context.Context) {
 	if d.view.Kube != nil {
 		losses = append(losses, r.laterObjects(ctx)...)
 	}
-	d.Tasks[i].Losses = append(losses, d.Tasks[i].Losses...)
 	d.Warn("a snapshot holds Kubernetes's objects alone: the data in volumes does not go back with them")
+	return losses
 }
 
 // laterObjects names the namespaces and volumes that came after the snapshot, which are what a person would miss

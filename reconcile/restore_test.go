@@ -22,6 +22,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
 // These tests are about what the engine does around a restore. Each driver has stories of its own.
@@ -85,6 +86,10 @@ func TestARestoreNamesWhatItLosesAndIsAPersonsAlone(t *testing.T) {
 		if !strings.Contains(lost, "objects since 2000-01-01") || strings.Count(lost, "Namespace/") != 1 ||
 			!strings.Contains(lost, "Namespace/shop") {
 			t.Errorf("it loses:\n%s", lost)
+		}
+
+		if verdict := report.Verdict([]*Plan{p}); s.spec.Talos != nil && !strings.HasSuffix(verdict, " 5 reboots") {
+			t.Errorf("all five machines reboot, and the plan says %q", verdict)
 		}
 
 		time.Sleep(time.Second)

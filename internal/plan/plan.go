@@ -110,6 +110,8 @@ type Step struct {
 	Target string `json:"target"`
 	// Role is "controlplane" or "worker" when the target is a node, and empty otherwise.
 	Role string `json:"role,omitempty"`
+	// Nodes are those of a step that acts on several at once. It has no role.
+	Nodes []string `json:"nodes,omitempty"`
 	// Reboot is true when the machine restarts.
 	Reboot bool `json:"reboot"`
 	// Restart is true when a service restarts, and the machine does not.

@@ -42,7 +42,7 @@ func (x *restorer) planWipe(old []etcdDisk, restored bool) {
 		})
 		task.Losses = append(task.Losses, x.checkReboot(r)...)
 	}
-	task.Run = w.run
+	task.Nodes, task.Run = slices.Clone(x.wiped), w.run
 	x.Add(task)
 }
 

@@ -24,7 +24,7 @@ func Verdict(plans []*plan.Plan) string {
 		losses += len(Losses(p))
 		for _, s := range p.Steps {
 			if s.Reboot {
-				reboots++
+				reboots += max(1, len(s.Nodes))
 			}
 		}
 	}

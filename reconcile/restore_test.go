@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"testing/fstest"
 	"time"
 
+	"filippo.io/age"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -302,6 +304,33 @@ func TestARestoreHoldsTheSnapshotAgainstTheCluster(t *testing.T) {
 			s.layers = s.layers[:len(s.layers)-1]
 		}
 	})
+}
+
+func TestASnapshotOfTheFirstReleaseIsRestored(t *testing.T) {
+	for name, distribution := range map[string]simulatedDistribution{
+		"Talos": &simulatedTalos{}, "K3s": &simulatedK3s{}, "SQLite": &simulatedK3s{sqlite: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onLab(t, distribution, func(t *testing.T, s *schedule) {
+				s.plant("first")
+				// That release encrypted what the driver gave it, and added nothing.
+				r, file := s.open(s.newLink("save")), bytes.Buffer{}
+				encrypted, err := age.Encrypt(&file, snapshotKey.Recipient())
+				s.must(err)
+				s.must(r.distribution.Snapshot(t.Context(), "cp1", encrypted))
+				s.must(errors.Join(encrypted.Close(), r.Close()))
+				dir := filepath.Join(s.dir, "snapshots", "lab")
+				s.must(os.MkdirAll(dir, 0o700))
+				s.must(os.WriteFile(filepath.Join(dir, "etcd-20000101T000001.000Z.snapshot.age"), file.Bytes(), 0o600))
+				s.plant("later")
+
+				s.restoreOne(restoreNewest())
+				if !s.has("first") || s.has("later") || !s.plan().InSync() {
+					t.Errorf("the cluster is not back at the snapshot:\n%s", s.events.All())
+				}
+			})
+		})
+	}
 }
 
 func TestAPlanWithoutQuorumPointsToRestore(t *testing.T) {

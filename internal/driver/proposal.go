@@ -58,6 +58,18 @@ func (p *Proposal) Join(other Proposal) {
 	p.Inputs, p.InSync = append(p.Inputs, other.Inputs...), append(p.InSync, other.InSync...)
 }
 
+// RemoveBeforeRotating puts the removals ahead of a rotation, whose own ranks start at zero. A machine that leaves
+// must not get the new secrets, and a dead member would fail the quorum gate.
+func (p *Proposal) RemoveBeforeRotating() {
+	// They keep their order among themselves.
+	const ahead = 100
+	for i, task := range p.Tasks {
+		if task.Phase == Remove {
+			p.Tasks[i].Phase, p.Tasks[i].Rank = Rotation, task.Rank-ahead
+		}
+	}
+}
+
 // Has reports whether some task is of the kind.
 func (p *Proposal) Has(kind func(Task) bool) bool { return slices.ContainsFunc(p.Tasks, kind) }
 

@@ -16,9 +16,8 @@ import (
 
 // The ranks of a rotation's steps. In each stage the agents follow the servers, with the next rank.
 const (
-	// Tokens go first, since whoever has the old one can fetch any new CA key from a server. The ranks below are
-	// for removals.
-	rankTokens = 10 + 2*iota
+	// Tokens go first, since whoever has the old one can fetch any new CA key from a server.
+	rankTokens = 2 * iota
 	rankTrust
 	rankPods
 	rankIssue
@@ -73,12 +72,7 @@ func (r *rotation) begun() bool { return r.tokensBegun() || r.authoritiesBegun()
 // proposeRotation adds the rotation's steps, and from then on lets the proposal see the nodes as those leave them.
 func (p *proposal) proposeRotation(r *rotation) {
 	p.checkRotation(r)
-	for i, task := range p.Tasks {
-		if task.Phase == driver.Remove {
-			// A machine that leaves must not learn the new secrets.
-			p.Tasks[i].Phase = driver.Rotation
-		}
-	}
+	p.RemoveBeforeRotating()
 	after := slices.Clone(p.seen)
 	r.rotated = map[string]string{}
 	for i, o := range after {

@@ -13,7 +13,6 @@ import (
 // The rotations of one plan, by their first ranks. The Talos CA leads, so that no other new secret lands on a node that
 // an old talosconfig opens. The tokens precede the Kubernetes CA, so that the old one gets nobody a new certificate.
 const (
-	removalRank = -1
 	// begunTokensRank is for tokens that differ among the nodes. A worker needs its own to follow a new Talos CA.
 	begunTokensRank  = 0
 	talosCARank      = 10
@@ -198,12 +197,7 @@ func (p *planner) completeRotation(ctx context.Context) error {
 	if err := p.deleteOldTokens(ctx); err != nil || !onNodes {
 		return err
 	}
-	// A machine that leaves must not get the new secrets, and a dead member would fail the quorum gate.
-	for i, task := range p.Tasks {
-		if task.Phase == driver.Remove {
-			p.Tasks[i].Phase, p.Tasks[i].Rank = driver.Rotation, removalRank
-		}
-	}
+	p.RemoveBeforeRotating()
 	p.Warn(`keep "previous" in the secrets file until this is applied; "gitopsctl secrets edit" may then delete it, ` +
 		"since no snapshot needs it")
 	return nil

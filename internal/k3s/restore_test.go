@@ -342,13 +342,13 @@ func TestTheResetsUnitKeepsTextAsTextAndTokensOut(t *testing.T) {
 	if got := k3sconf.ParseEnv(env); got["K3S_TOKEN"] != `to$ken"` || got["HTTPS_PROXY"] == "" {
 		t.Errorf("got %q", got)
 	}
-	if _, err := exec.LookPath("systemd-analyze"); err == nil {
-		file := filepath.Join(t.TempDir(), resetUnit)
-		must(t, os.WriteFile(file, unit, 0o600))
-		verify := exec.CommandContext(t.Context(), "systemd-analyze", "verify", "--man=no", "--generators=no", file)
-		if out, _ := verify.CombinedOutput(); bytes.Contains(out, []byte(resetUnit)) {
-			t.Errorf("systemd-analyze says: %s", out)
-		}
+	analyze, err := exec.LookPath("systemd-analyze")
+	must(t, err)
+	file := filepath.Join(t.TempDir(), resetUnit)
+	must(t, os.WriteFile(file, unit, 0o600))
+	verify := exec.CommandContext(t.Context(), analyze, "verify", "--man=no", "--generators=no", file)
+	if out, _ := verify.CombinedOutput(); bytes.Contains(out, []byte(resetUnit)) {
+		t.Errorf("systemd-analyze says: %s", out)
 	}
 }
 

@@ -12,13 +12,13 @@ import (
 	"testing"
 )
 
-// onBothShells runs a test on this machine's programs, and on busybox's if it is there.
+// onBothShells runs a test on this machine's programs, and on busybox's.
 func onBothShells(t *testing.T, test func(*testing.T, *mock)) {
 	t.Run("sh", func(t *testing.T) { test(t, newMock(t)) })
 	t.Run("busybox", func(t *testing.T) {
 		busybox, err := exec.LookPath("busybox")
 		if err != nil {
-			t.Skip("busybox is not installed")
+			t.Fatal(err)
 		}
 		m := newMock(t)
 		check(t, os.MkdirAll(m.root+"/bin", 0o700))

@@ -89,9 +89,11 @@ func remember(entries map[string]string) driver.Stage {
 		if len(entries) == 0 {
 			return nil
 		}
-		return run.Record(ctx, func(record *kube.Record) {
-			maps.Copy(record.Installers, entries)
-			maps.DeleteFunc(record.Installers, func(_, entry string) bool { return entry == "" })
-		})
+		return run.Record(ctx, func(record *kube.Record) { noteInstallers(record, entries) })
 	}
+}
+
+func noteInstallers(record *kube.Record, entries map[string]string) {
+	maps.Copy(record.Installers, entries)
+	maps.DeleteFunc(record.Installers, func(_, entry string) bool { return entry == "" })
 }

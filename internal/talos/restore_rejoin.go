@@ -331,8 +331,7 @@ func (x *restorer) mendRecord(ctx context.Context, c *kube.Client, manifestsDue 
 	return c.UpdateRecord(ctx, func(record *kube.Record) error {
 		// The record from before the restore knows better, if it could be read.
 		maps.Copy(record.Installers, x.view.Record.Installers)
-		maps.Copy(record.Installers, x.installers)
-		maps.DeleteFunc(record.Installers, func(_, entry string) bool { return entry == "" })
+		noteInstallers(record, x.installers)
 		record.SystemManifestsDue = record.SystemManifestsDue || manifestsDue
 		return nil
 	})

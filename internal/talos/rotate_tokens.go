@@ -115,7 +115,7 @@ func (n *node) awaitedNewCertificate(ctx context.Context) (string, error) {
 	return awaiting, nil
 }
 
-func tokenSecret(token string) string { return "bootstrap-token-" + tokenID(token) }
+func tokenSecret(token string) string { return tokenSecretPrefix + tokenID(token) }
 
 // awaitedTokenSecret awaits the Secret that makes a bootstrap token work, which a control plane creates.
 func (d *Driver) awaitedTokenSecret(token string) driver.Probe {

@@ -20,7 +20,10 @@ type execution struct {
 	*draft
 	redactor *redact.Redactor
 	options  Options
+	// outcomes, stages and failures have an entry for each task.
 	outcomes []plan.Outcome
+	stages   []plan.Stage
+	failures []*plan.Failure
 	// abort ends the run at once, when another takes the Lease.
 	abort context.CancelCauseFunc
 	lease *kube.Lease
@@ -48,7 +51,7 @@ func (r *Reconciler) Apply(ctx context.Context, request Request) (*Result, error
 	if err == nil && request.Restore != nil && !request.Restore.Abandon {
 		r.settleRestore(ctx, request, x.whole().Say)
 	}
-	result := &Result{Plan: x.plan, Outcomes: x.outcomes}
+	result := &Result{Plan: x.plan, Outcomes: x.outcomes, Failures: x.reports()}
 	if err != nil {
 		err = r.redactor.Error(err)
 		result.Error = err.Error()
@@ -59,6 +62,8 @@ func (r *Reconciler) Apply(ctx context.Context, request Request) (*Result, error
 func (x *execution) adopt(d *draft) {
 	x.draft = d
 	x.outcomes = slices.Repeat([]plan.Outcome{plan.NotReached}, len(d.Tasks))
+	x.stages = slices.Repeat([]plan.Stage{plan.StageGates}, len(d.Tasks))
+	x.failures = make([]*plan.Failure, len(d.Tasks))
 }
 
 func (x *execution) apply(ctx context.Context, replan func() (*draft, error)) error {

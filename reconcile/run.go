@@ -36,13 +36,22 @@ func (r *stepRun) Say(message string) {
 	r.report(plan.Running, message)
 }
 
+// enter notes the step's stage, which its next events carry.
+func (r *stepRun) enter(stage plan.Stage) { r.stages[r.index] = stage }
+
 func (r *stepRun) report(outcome plan.Outcome, message string) {
+	r.emit(Event{Outcome: outcome, Message: message})
+}
+
+func (r *stepRun) emit(event Event) {
 	if r.progress == nil {
 		return
 	}
-	event := Event{Time: time.Now(), Step: r.index, Outcome: outcome, Message: r.redactor.Text(message)}
+	event.Time, event.Step = time.Now(), r.index
+	event.Message, event.Awaiting = r.redactor.Text(event.Message), r.redactor.Text(event.Awaiting)
 	if r.index >= 0 {
 		event.Action, event.Target = r.Tasks[r.index].Action, r.Tasks[r.index].Target
+		event.Stage = r.stages[r.index]
 	}
 	r.reporting.Lock()
 	defer r.reporting.Unlock()
@@ -55,6 +64,16 @@ func (r *stepRun) Await(ctx context.Context, timeout time.Duration, probe driver
 
 func (r *stepRun) Repeat(ctx context.Context, attempt driver.Attempt) error {
 	return r.poll(ctx, r.cluster.Rollout.NodeTimeout, attempt)
+}
+
+// timedOut is a wait that has run out.
+type timedOut struct {
+	after    time.Duration
+	awaiting string
+}
+
+func (t *timedOut) Error() string {
+	return fmt.Sprintf("timed out after %s waiting for %s", t.after.Round(time.Second), t.awaiting)
 }
 
 func (r *stepRun) poll(ctx context.Context, timeout time.Duration, ask func(context.Context) (string, error)) error {
@@ -70,10 +89,10 @@ func (r *stepRun) poll(ctx context.Context, timeout time.Duration, ask func(cont
 		case err != nil || awaiting == "":
 			return err
 		case time.Now().After(deadline):
-			return fmt.Errorf("timed out after %s waiting for %s", timeout.Round(time.Second), awaiting)
+			return &timedOut{timeout, awaiting}
 		case awaiting != reported && time.Now().After(reportAt):
 			reported, reportAt = awaiting, time.Now().Add(quietWait)
-			r.Say("waiting for " + awaiting)
+			r.emit(Event{Outcome: plan.Running, Message: "waiting for " + awaiting, Awaiting: awaiting})
 		}
 		select {
 		case <-ctx.Done():

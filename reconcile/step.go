@@ -12,8 +12,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
-const recoveryTimeout = 5 * time.Minute
-
 // execute carries out one step whose gates have passed.
 func (r *stepRun) execute(ctx context.Context) error {
 	task := r.Tasks[r.index]
@@ -29,6 +27,7 @@ func (r *stepRun) execute(ctx context.Context) error {
 	}
 	started := time.Now()
 	r.outcomes[r.index] = plan.Running
+	r.enter(plan.StagePrepare)
 	r.Say("started")
 
 	// A panic fails the step as an error would, so that the node is still put back.
@@ -44,7 +43,13 @@ func (r *stepRun) execute(ctx context.Context) error {
 		// The cluster is another run's now, so nothing is undone or recorded.
 		r.abort(err)
 	default:
-		err = errors.Join(err, r.retreat(ctx, task))
+		// An undo would take the evidence away.
+		failure := r.diagnose(ctx, err)
+		r.enter(plan.StageUndo)
+		aftermath, undoErr := r.retreat(ctx, task)
+		r.enter(failure.Stage)
+		r.explain(failure, aftermath)
+		err = errors.Join(err, undoErr)
 	}
 	r.outcomes[r.index] = plan.Failed
 	r.report(plan.Failed, err.Error())
@@ -103,6 +108,7 @@ func (r *stepRun) drain(ctx context.Context, task driver.Task) error {
 	if !task.Drain || !r.marksNode() {
 		return nil
 	}
+	r.enter(plan.StageDrain)
 	r.Say("draining")
 	name := r.node().kubeName()
 	cordon := func(ctx context.Context, client *kube.Client) error { return client.Cordon(ctx, name) }
@@ -126,6 +132,7 @@ func (r *stepRun) drain(ctx context.Context, task driver.Task) error {
 
 // send asks for its turn once more, since a pull or a drain may have taken minutes.
 func (r *stepRun) send(ctx context.Context, task driver.Task) error {
+	r.enter(plan.StageChange)
 	if task.Disrupts && r.marksNode() {
 		err := r.Await(ctx, r.cluster.Rollout.NodeTimeout, func(ctx context.Context) (string, error) {
 			return r.awaitedTurn(ctx, task), nil
@@ -149,6 +156,7 @@ func (r *stepRun) send(ctx context.Context, task driver.Task) error {
 // settle waits until the step is seen done and, on a node, has stayed so for rollout.settle.
 // The old process may look ready for a while after a change, and the new one may then crash.
 func (r *stepRun) settle(ctx context.Context, task driver.Task) error {
+	r.enter(plan.StageSettle)
 	rollout := r.cluster.Rollout
 	deadline := time.Now().Add(rollout.NodeTimeout)
 	if task.Complete != nil {
@@ -189,6 +197,7 @@ func (r *stepRun) settle(ctx context.Context, task driver.Task) error {
 
 // release records the node as we left it, and only then drops the mark that excused its change.
 func (r *stepRun) release(ctx context.Context, task driver.Task) error {
+	r.enter(plan.StageRelease)
 	if !r.marksNode() {
 		return nil
 	}
@@ -210,38 +219,4 @@ func (r *stepRun) release(ctx context.Context, task driver.Task) error {
 	return driver.Persist(ctx, r, func(ctx context.Context, client *kube.Client) error {
 		return client.Unmark(ctx, r.node().kubeName())
 	})
-}
-
-// retreat tidies up after a failure. A healthy node is uncordoned. The mark stays unless the
-// node is as it was, so that the next plan comes back to this node before any other.
-func (r *stepRun) retreat(ctx context.Context, task driver.Task) error {
-	var undoErr error
-	if task.Traits().Undoable {
-		undoErr = r.call(ctx, task.Undo)
-	}
-	if !r.marksNode() || !r.recovers(ctx, task) {
-		return undoErr
-	}
-	untouched := undoErr == nil && !r.node().marked && task.Check != nil && task.Check(ctx, r) == nil
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	return errors.Join(undoErr, driver.Persist(ctx, r, func(ctx context.Context, client *kube.Client) error {
-		if untouched {
-			return client.Unmark(ctx, r.node().kubeName())
-		}
-		return client.Uncordon(ctx, r.node().kubeName())
-	}))
-}
-
-// recovers reports whether the node is healthy. One that we drained and that answers, as after
-// a rollback, gets time to finish its boot.
-func (r *stepRun) recovers(ctx context.Context, task driver.Task) (healthy bool) {
-	_ = r.Await(ctx, min(r.cluster.Rollout.NodeTimeout, recoveryTimeout), func(ctx context.Context) (string, error) {
-		health := r.distribution.Health(ctx, task.Node)
-		if healthy = health.Problem == ""; healthy || !task.Drain || !health.Reachable {
-			return "", nil
-		}
-		return fmt.Sprintf("%s to recover (%s)", task.Node, health.Problem), nil
-	})
-	return healthy
 }

@@ -31,6 +31,17 @@ type (
 	Event = plan.Event
 	// Result is what an apply did with its plan.
 	Result = plan.Result
+	// Stage is a part of a step, such as "drain".
+	Stage = plan.Stage
+	// Failure explains a step that failed.
+	Failure = plan.Failure
+	// Component is a service or a pod, with its state and the masked end of its log.
+	Component = plan.Component
+	// Aftermath is how a failed step left its target, and Fate what became of its change.
+	Aftermath = plan.Aftermath
+	Fate      = plan.Fate
+	// NextStep is one thing for the operator to do after a failure.
+	NextStep = plan.NextStep
 	// Outcome is how far a step got.
 	Outcome = plan.Outcome
 	// Panic is the error of a plan or an apply that met a bug. Other clusters are not affected.
@@ -42,6 +53,13 @@ const (
 	Added   = plan.Added
 	Removed = plan.Removed
 	Changed = plan.Changed
+)
+
+// The fates of a failed step's change.
+const (
+	Untouched = plan.Untouched
+	Undone    = plan.Undone
+	Left      = plan.Left
 )
 
 // The outcomes of a step.

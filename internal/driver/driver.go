@@ -29,6 +29,7 @@ type Distribution interface {
 	// Snapshot writes a verified snapshot of the datastore, taken on the given node.
 	Snapshot(ctx context.Context, node string, to io.Writer) error
 	Restorer
+	Diagnoser
 	Close() error
 }
 

@@ -73,6 +73,11 @@ type Task struct {
 	Complete Stage
 	// Undo is called when any stage from Prepare on fails.
 	Undo Stage
+	// Diagnose names what is unwell after a failure that the nodes' own components would not explain, as of an add-on.
+	// It only reads, and leaves masking to the engine.
+	Diagnose func(ctx context.Context) []plan.Component
+	// Affects reports whether a component is known to read what one of the step's changes sets.
+	Affects func(change plan.Change, component string) bool
 }
 
 // Stage is one part of a task.

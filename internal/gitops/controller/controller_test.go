@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 const often = 10 * time.Millisecond
@@ -120,7 +121,7 @@ func TestOnlyACommitThatMeansItRetriesAFailedRollout(t *testing.T) {
 			c.awaitState("lab", status.InSync)
 			w.await("three runs in the history", func() bool {
 				runs := c.Runs("lab")
-				return len(runs) == 3 && runs[0].Result == status.RunSucceeded && runs[2].Result == status.RunFailed
+				return len(runs) == 3 && runs[0].Result == plan.RunSucceeded && runs[2].Result == plan.RunFailed
 			})
 		})
 	}
@@ -178,7 +179,7 @@ func TestStoppingDoesNotWaitForTheDrainOfItsOwnNode(t *testing.T) {
 	w.wantSteps("lab/n0=2 lab/n1=2")
 	w.await("both runs in the history", func() bool {
 		runs := successor.Runs("lab")
-		return len(runs) == 2 && runs[1].Result == status.RunInterrupted
+		return len(runs) == 2 && runs[1].Result == plan.RunInterrupted
 	})
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/history"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
-	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // journal writes the history in the background, so that no rollout waits for the disk.
@@ -27,7 +27,7 @@ func newJournal(path string, log *slog.Logger) *journal {
 
 func (j *journal) close() { close(j.done) }
 
-func (j *journal) put(run status.Run) {
+func (j *journal) put(run plan.Run) {
 	j.enqueue(func(s *history.Store) error { return s.Put(run) })
 }
 
@@ -93,7 +93,7 @@ func (j *journal) problem() string {
 	return ""
 }
 
-func (j *journal) runs(cluster string) []status.Run {
+func (j *journal) runs(cluster string) []plan.Run {
 	store := j.store.Load()
 	if store == nil {
 		return nil

@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 )
 
@@ -53,12 +54,12 @@ func newMetrics(source status.Source) *metrics {
 
 // track starts a cluster's counters at zero.
 func (m *metrics) track(cluster string) {
-	for _, result := range []status.Result{status.RunSucceeded, status.RunFailed, status.RunInterrupted} {
+	for _, result := range []plan.RunResult{plan.RunSucceeded, plan.RunFailed, plan.RunInterrupted} {
 		m.runs.WithLabelValues(label(cluster), string(result))
 	}
 }
 
-func (m *metrics) record(run status.Run) {
+func (m *metrics) record(run plan.Run) {
 	m.runs.WithLabelValues(label(run.Cluster), string(run.Result)).Inc()
 	m.runSeconds.WithLabelValues(label(run.Cluster)).Observe(run.Finished.Sub(run.Started).Seconds())
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
@@ -84,7 +85,7 @@ func newNotifier(config Config, log *slog.Logger, sent *prometheus.CounterVec) (
 }
 
 // notify never blocks.
-func (n *notifier) notify(event, cluster string, commit status.Commit, message string) {
+func (n *notifier) notify(event, cluster string, commit plan.Commit, message string) {
 	note := notification{
 		FormatVersion: status.FormatVersion, Event: event, Cluster: cluster, Revision: commit.Hash,
 		Message: message, Time: time.Now().UTC(),

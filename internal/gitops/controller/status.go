@@ -6,6 +6,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // Fleet implements status.Source.
@@ -55,16 +56,16 @@ func (c *Controller) Cluster(name string) (status.Cluster, bool) {
 }
 
 // Runs implements status.Source.
-func (c *Controller) Runs(name string) []status.Run {
+func (c *Controller) Runs(name string) []plan.Run {
 	view, _ := c.Cluster(name)
-	var past []status.Run
+	var past []plan.Run
 	for _, run := range c.journal.runs(name) {
 		if view.Rollout != nil && run.Started.Equal(view.Rollout.Started) {
 			continue
 		}
 		// Its controller was killed before it could say more.
-		if run.Result == status.RunRunning {
-			run.Result = status.RunInterrupted
+		if run.Result == plan.RunRunning {
+			run.Result = plan.RunInterrupted
 		}
 		past = append(past, run)
 	}

@@ -15,7 +15,7 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
-	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 const (
@@ -106,7 +106,7 @@ func guard(f func() error) (err error) {
 }
 
 // Put stores a run, in place of an earlier state of the same run.
-func (s *Store) Put(run status.Run) error {
+func (s *Store) Put(run plan.Run) error {
 	run.Events = run.Events[max(0, len(run.Events)-maxEvents):]
 	value, err := json.Marshal(run)
 	if err != nil {
@@ -159,8 +159,8 @@ func (s *Store) update(f func(runs *bbolt.Bucket) error) error {
 }
 
 // Runs returns a cluster's runs, newest first.
-func (s *Store) Runs(cluster string) ([]status.Run, error) {
-	var runs []status.Run
+func (s *Store) Runs(cluster string) ([]plan.Run, error) {
+	var runs []plan.Run
 	read := func(tx *bbolt.Tx) error {
 		bucket := tx.Bucket(runsBucket).Bucket([]byte(cluster))
 		if bucket == nil {
@@ -168,7 +168,7 @@ func (s *Store) Runs(cluster string) ([]status.Run, error) {
 		}
 		cursor := bucket.Cursor()
 		for key, value := cursor.Last(); key != nil; key, value = cursor.Prev() {
-			var run status.Run
+			var run plan.Run
 			if err := json.Unmarshal(value, &run); err != nil {
 				return err
 			}

@@ -10,7 +10,6 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
@@ -33,10 +32,10 @@ func create(t *testing.T) (*Store, string) {
 func TestKeepsTheLatestRunsAcrossRestarts(t *testing.T) {
 	store, path := create(t)
 	start := time.Now()
-	run := status.Run{Cluster: "lab", Events: make([]plan.Event, 500)}
+	run := plan.Run{Cluster: "lab", Events: make([]plan.Event, 500)}
 	for i := range MaxRuns + 5 {
 		run.Started = start.Add(time.Duration(i) * time.Second)
-		for _, run.Result = range []status.Result{status.RunRunning, status.RunSucceeded} {
+		for _, run.Result = range []plan.RunResult{plan.RunRunning, plan.RunSucceeded} {
 			check(t, store.Put(run))
 		}
 	}
@@ -50,7 +49,7 @@ func TestKeepsTheLatestRunsAcrossRestarts(t *testing.T) {
 	defer store.Close()
 	runs, err := store.Runs("lab")
 	check(t, err)
-	if len(runs) != MaxRuns || !runs[0].Started.Equal(run.Started) || runs[0].Result != status.RunSucceeded ||
+	if len(runs) != MaxRuns || !runs[0].Started.Equal(run.Started) || runs[0].Result != plan.RunSucceeded ||
 		len(runs[0].Events) != maxEvents {
 		t.Errorf("got %d runs, of which the first is %+v", len(runs), runs[0])
 	}
@@ -60,7 +59,7 @@ func TestPrunesOnlyClustersThatLeftLongAgo(t *testing.T) {
 	store, _ := create(t)
 	longAgo := time.Now().Add(-2 * maxAge)
 	for name, started := range map[string]time.Time{"quiet": longAgo, "just-left": time.Now(), "long-gone": longAgo} {
-		check(t, store.Put(status.Run{Cluster: name, Started: started}))
+		check(t, store.Put(plan.Run{Cluster: name, Started: started}))
 	}
 	check(t, store.Prune(func(name string) bool { return name == "quiet" }))
 	for name, want := range map[string]int{"quiet": 1, "just-left": 1, "long-gone": 0} {
@@ -72,7 +71,7 @@ func TestPrunesOnlyClustersThatLeftLongAgo(t *testing.T) {
 
 func TestADamagedFileIsSetAside(t *testing.T) {
 	store, path := create(t)
-	check(t, store.Put(status.Run{Cluster: "lab", Started: time.Now()}))
+	check(t, store.Put(plan.Run{Cluster: "lab", Started: time.Now()}))
 	check(t, store.Close())
 	good, err := os.ReadFile(path)
 	check(t, err)
@@ -90,7 +89,7 @@ func TestADamagedFileIsSetAside(t *testing.T) {
 			store, err := Open(path)
 			check(t, err)
 			defer store.Close()
-			check(t, store.Put(status.Run{Cluster: "lab", Started: time.Now()}))
+			check(t, store.Put(plan.Run{Cluster: "lab", Started: time.Now()}))
 			_, err = os.Stat(path + ".damaged")
 			check(t, err)
 		})

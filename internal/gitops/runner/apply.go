@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 	"github.com/gitopsctl/gitopsctl/reconcile"
@@ -45,7 +44,7 @@ func (c *Cluster) ApplyBranch(ctx context.Context, b Branch) Record {
 func (c *Cluster) apply(
 	ctx context.Context, at *Revision, request reconcile.Request, approve func(*plan.Plan) error, progress func(Record),
 ) Record {
-	record := Record{Run: status.Run{Cluster: c.name, Commit: at.Commit, Result: status.RunRunning}}
+	record := Record{Run: plan.Run{Cluster: c.name, Commit: at.Commit, Result: plan.RunRunning}}
 	log := c.log.With("revision", at.Commit.Hash)
 	approved := false
 	request.Revision = at.Commit.Hash
@@ -71,6 +70,7 @@ func (c *Cluster) apply(
 		result, err := c.engine.Apply(ctx, request)
 		if result != nil {
 			record = record.withPlan(result.Plan, result.Outcomes...)
+			record.Failures = result.Failures
 		}
 		return err
 	})

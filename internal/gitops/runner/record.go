@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 	"github.com/gitopsctl/gitopsctl/reconcile"
@@ -41,7 +40,7 @@ func (e Ending) Faulty() bool { return e == Blocked || e == Failed }
 // Record is one apply, as of one moment. Nothing changes it, so any goroutine may read it.
 type Record struct {
 	// Run is the part that is published and stored. Its Started is zero unless a rollout began.
-	status.Run
+	plan.Run
 	// Plan is nil if none could be made.
 	Plan   *plan.Plan
 	Ending Ending
@@ -51,7 +50,7 @@ type Record struct {
 
 // Planned returns the record of an apply that has not begun.
 func Planned(p *plan.Plan) Record {
-	return Record{Run: status.Run{Cluster: p.Name, Result: status.RunRunning}}.withPlan(p)
+	return Record{Run: plan.Run{Cluster: p.Name, Result: plan.RunRunning}}.withPlan(p)
 }
 
 // RolledOut is true once the first step, or its gate, was reached.
@@ -59,19 +58,19 @@ func (r Record) RolledOut() bool { return !r.Started.IsZero() }
 
 // Touched is true once a step has begun.
 func (r Record) Touched() bool {
-	return slices.ContainsFunc(r.Steps, func(s status.Step) bool { return s.Outcome != plan.NotReached })
+	return slices.ContainsFunc(r.Steps, func(s plan.RunStep) bool { return s.Outcome != plan.NotReached })
 }
 
 // StepFailed is false for a rollout that gave up at a gate: that touched nothing, and is retried.
 func (r Record) StepFailed() bool { return r.Ending == Failed && r.hasFailedStep() }
 
 func (r Record) hasFailedStep() bool {
-	return slices.ContainsFunc(r.Steps, func(s status.Step) bool { return s.Outcome == plan.Failed })
+	return slices.ContainsFunc(r.Steps, func(s plan.RunStep) bool { return s.Outcome == plan.Failed })
 }
 
 // ForReport returns a record that has a plan in the form that package report shows.
 func (r Record) ForReport() *plan.Result {
-	result := &plan.Result{Plan: r.Plan}
+	result := &plan.Result{Plan: r.Plan, Failures: r.Failures}
 	for _, s := range r.Steps {
 		result.Outcomes = append(result.Outcomes, s.Outcome)
 	}
@@ -89,9 +88,9 @@ func (r Record) Ended(err error) Record {
 	}
 	switch r.Ending {
 	case Done:
-		r.Result = status.RunSucceeded
+		r.Result = plan.RunSucceeded
 	case Failed:
-		r.Result = status.RunFailed
+		r.Result = plan.RunFailed
 		// A panic leaves its step without an outcome.
 		r.Steps = slices.Clone(r.Steps)
 		for i, s := range r.Steps {
@@ -100,7 +99,7 @@ func (r Record) Ended(err error) Record {
 			}
 		}
 	default:
-		r.Result = status.RunInterrupted
+		r.Result = plan.RunInterrupted
 	}
 	return r
 }
@@ -132,9 +131,9 @@ func endingOf(err error, stepFailed bool) Ending {
 
 // withPlan takes a plan, and the outcomes of those steps that have one.
 func (r Record) withPlan(p *plan.Plan, outcomes ...plan.Outcome) Record {
-	r.Plan, r.PlanID, r.Steps = p, p.ID, make([]status.Step, len(p.Steps))
+	r.Plan, r.PlanID, r.Steps = p, p.ID, make([]plan.RunStep, len(p.Steps))
 	for i, s := range p.Steps {
-		r.Steps[i] = status.Step{
+		r.Steps[i] = plan.RunStep{
 			Action: s.Action, Target: s.Target, Summary: s.Summary, Reboot: s.Reboot, Outcome: plan.NotReached,
 		}
 		if i < len(outcomes) {

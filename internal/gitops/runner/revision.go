@@ -4,13 +4,13 @@ import (
 	"slices"
 
 	"github.com/gitopsctl/gitopsctl/internal/git"
-	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
 // Revision is a commit of the fleet.
 type Revision struct {
-	Commit status.Commit
+	Commit plan.Commit
 	Tree   *git.Tree
 	// Empty is true for a commit that changes no file, which asks for failed rollouts to be retried.
 	Empty bool
@@ -27,7 +27,7 @@ func ReadRevision(repo *git.Repository, hash string) (*Revision, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Revision{repo: repo, Tree: tree, Commit: status.Commit{
+	r := &Revision{repo: repo, Tree: tree, Commit: plan.Commit{
 		Hash: hash, Subject: shortenTo(commit.Subject, 200), Author: shortenTo(commit.Author, 200), Time: commit.Time,
 	}}
 	if len(commit.Parents) == 1 {

@@ -15,7 +15,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/git"
-	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 	"github.com/gitopsctl/gitopsctl/reconcile"
@@ -192,7 +191,7 @@ func TestAPanicInAStepIsThatStepsFailure(t *testing.T) {
 	}})
 	var seen []Record
 	got := cluster.ApplyAsked(t.Context(), at, reconcile.Request{}, func(r Record) { seen = append(seen, r) })
-	if got.Result != status.RunFailed || fmt.Sprint(got.ForReport().Outcomes[1:]) != "[failed not-reached]" {
+	if got.Result != plan.RunFailed || fmt.Sprint(got.ForReport().Outcomes[1:]) != "[failed not-reached]" {
 		t.Errorf("got %+v", got)
 	}
 	if got.PlanID != "1a2b" || got.Commit.Subject != "Change the fleet" || !strings.Contains(got.Error, "internal") {
@@ -212,21 +211,21 @@ func TestEndings(t *testing.T) {
 		err    error
 		step   plan.Outcome
 		ending Ending
-		result status.Result
+		result plan.RunResult
 	}{
-		{nil, plan.Done, Done, status.RunSucceeded},
-		{broken, plan.Failed, Failed, status.RunFailed},
-		{broken, plan.NotReached, Failed, status.RunFailed},
-		{errors.Join(broken, reconcile.ErrPlanChanged), plan.Failed, Failed, status.RunFailed},
-		{policy.ErrBlocked, plan.NotReached, Blocked, status.RunInterrupted},
-		{policy.ErrNeedsPerson, plan.NotReached, NeedsPerson, status.RunInterrupted},
-		{policy.ErrFailedBefore, plan.NotReached, NeedsPerson, status.RunInterrupted},
-		{fmt.Errorf("cp1 was not touched: %w", policy.ErrPaused), plan.Done, Waits, status.RunInterrupted},
-		{policy.ErrWindow, plan.Done, Waits, status.RunInterrupted},
-		{reconcile.ErrStopped, plan.Done, Interrupted, status.RunInterrupted},
-		{reconcile.ErrPlanChanged, plan.NotReached, Interrupted, status.RunInterrupted},
-		{reconcile.ErrLocked, plan.Failed, Interrupted, status.RunInterrupted},
-		{context.Canceled, plan.Failed, Interrupted, status.RunInterrupted},
+		{nil, plan.Done, Done, plan.RunSucceeded},
+		{broken, plan.Failed, Failed, plan.RunFailed},
+		{broken, plan.NotReached, Failed, plan.RunFailed},
+		{errors.Join(broken, reconcile.ErrPlanChanged), plan.Failed, Failed, plan.RunFailed},
+		{policy.ErrBlocked, plan.NotReached, Blocked, plan.RunInterrupted},
+		{policy.ErrNeedsPerson, plan.NotReached, NeedsPerson, plan.RunInterrupted},
+		{policy.ErrFailedBefore, plan.NotReached, NeedsPerson, plan.RunInterrupted},
+		{fmt.Errorf("cp1 was not touched: %w", policy.ErrPaused), plan.Done, Waits, plan.RunInterrupted},
+		{policy.ErrWindow, plan.Done, Waits, plan.RunInterrupted},
+		{reconcile.ErrStopped, plan.Done, Interrupted, plan.RunInterrupted},
+		{reconcile.ErrPlanChanged, plan.NotReached, Interrupted, plan.RunInterrupted},
+		{reconcile.ErrLocked, plan.Failed, Interrupted, plan.RunInterrupted},
+		{context.Canceled, plan.Failed, Interrupted, plan.RunInterrupted},
 	} {
 		got := Record{}.withPlan(&plan.Plan{Steps: []plan.Step{{}}}, c.step).Ended(c.err)
 		if got.Ending != c.ending || got.Result != c.result {

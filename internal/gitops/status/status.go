@@ -17,7 +17,7 @@ type Source interface {
 	// Cluster reports false for a name that the controller does not manage.
 	Cluster(name string) (Cluster, bool)
 	// Runs returns a cluster's past applies, newest first.
-	Runs(name string) []Run
+	Runs(name string) []plan.Run
 }
 
 // Fleet is the controller and all of its clusters.
@@ -26,22 +26,14 @@ type Fleet struct {
 	Repository    string `json:"repository"`
 	Branch        string `json:"branch"`
 	// Commit is the branch's last accepted commit. It is zero before the first fetch.
-	Commit    Commit    `json:"commit,omitzero"`
-	FetchedAt time.Time `json:"fetchedAt,omitzero"`
+	Commit    plan.Commit `json:"commit,omitzero"`
+	FetchedAt time.Time   `json:"fetchedAt,omitzero"`
 	// Leader is false while this controller stands by for another. It then lists no clusters.
 	Leader bool `json:"leader"`
 	// Problems are the controller's own, such as a failing fetch or a full disk.
 	Problems []string `json:"problems,omitempty"`
 	// Clusters are sorted by name.
 	Clusters []Cluster `json:"clusters"`
-}
-
-// Commit is a revision of the fleet.
-type Commit struct {
-	Hash    string    `json:"hash"`
-	Subject string    `json:"subject"`
-	Author  string    `json:"author"`
-	Time    time.Time `json:"time"`
 }
 
 // State sums up a cluster in one word.
@@ -84,12 +76,12 @@ type Cluster struct {
 	// Message says why the cluster is not in sync. It may have several lines.
 	Message string `json:"message,omitempty"`
 	// Commit is the revision that State refers to.
-	Commit    Commit    `json:"commit,omitzero"`
-	CheckedAt time.Time `json:"checkedAt,omitzero"`
+	Commit    plan.Commit `json:"commit,omitzero"`
+	CheckedAt time.Time   `json:"checkedAt,omitzero"`
 	// Plan is the current plan, with the nodes, holds and drift. It is nil if there is none.
 	Plan *plan.Plan `json:"plan,omitempty"`
 	// Rollout is the apply in progress, if any.
-	Rollout *Run `json:"rollout,omitempty"`
+	Rollout *plan.Run `json:"rollout,omitempty"`
 	// Snapshots is nil until the controller has looked for them.
 	Snapshots *Snapshots `json:"snapshots,omitempty"`
 }
@@ -102,40 +94,4 @@ type Snapshots struct {
 	Due time.Time `json:"due,omitzero"`
 	// Error says why the last scheduled backup failed.
 	Error string `json:"error,omitempty"`
-}
-
-// Result is how a run ended.
-type Result string
-
-// The results.
-const (
-	RunRunning   Result = "running"
-	RunSucceeded Result = "succeeded"
-	RunFailed    Result = "failed"
-	// RunInterrupted runs were stopped between steps, or lost their controller. A later run goes on.
-	RunInterrupted Result = "interrupted"
-)
-
-// Run is one apply.
-type Run struct {
-	Cluster  string    `json:"cluster"`
-	Commit   Commit    `json:"commit"`
-	PlanID   string    `json:"planId"`
-	Started  time.Time `json:"started"`
-	Finished time.Time `json:"finished,omitzero"`
-	Result   Result    `json:"result"`
-	Error    string    `json:"error,omitempty"`
-	// Steps are the plan's, in order.
-	Steps []Step `json:"steps"`
-	// Events are the latest ones, oldest first. A past run keeps few.
-	Events []plan.Event `json:"events,omitempty"`
-}
-
-// Step is how far one step of a run got.
-type Step struct {
-	Action  plan.Action  `json:"action"`
-	Target  string       `json:"target"`
-	Summary string       `json:"summary,omitempty"`
-	Reboot  bool         `json:"reboot"`
-	Outcome plan.Outcome `json:"outcome"`
 }

@@ -43,7 +43,7 @@ var functions = template.FuncMap{
 	"healthy":   healthy,
 	"done":      done,
 	"ago":       func(t time.Time) string { return ago(time.Since(t)) },
-	"took":      func(r status.Run) time.Duration { return r.Finished.Sub(r.Started).Round(time.Second) },
+	"took":      func(r plan.Run) time.Duration { return r.Finished.Sub(r.Started).Round(time.Second) },
 }
 
 func groups(p *plan.Plan) []report.Group {
@@ -70,7 +70,7 @@ var tones = map[any]tone{
 	status.OutOfSync: warn, status.Drifted: warn, status.Paused: warn, status.Held: warn,
 	status.Applying: busy, status.Waiting: busy, status.InSync: good,
 
-	status.RunFailed: bad, status.RunInterrupted: warn, status.RunRunning: busy, status.RunSucceeded: good,
+	plan.RunFailed: bad, plan.RunInterrupted: warn, plan.RunRunning: busy, plan.RunSucceeded: good,
 
 	plan.Failed: bad, plan.Running: busy, plan.Done: good,
 
@@ -142,7 +142,7 @@ func healthy(p *plan.Plan) string {
 	return fmt.Sprintf("%d of %d healthy", well, all)
 }
 
-func done(steps []status.Step) int {
+func done(steps []plan.RunStep) int {
 	n := 0
 	for _, s := range steps {
 		if s.Outcome == plan.Done {

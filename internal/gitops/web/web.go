@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
@@ -54,7 +55,7 @@ type page struct {
 	Root, JSON string
 	Fleet      status.Fleet
 	Cluster    status.Cluster
-	Runs       []status.Run
+	Runs       []plan.Run
 }
 
 func (s server) fleetPage(w http.ResponseWriter, _ *http.Request) {
@@ -105,8 +106,8 @@ func (s server) clusterJSON(w http.ResponseWriter, r *http.Request) {
 	answer(w, http.StatusOK, struct {
 		FormatVersion int `json:"formatVersion"`
 		status.Cluster
-		Runs []status.Run `json:"runs"`
-	}{status.FormatVersion, cluster, append([]status.Run{}, s.source.Runs(cluster.Name)...)})
+		Runs []plan.Run `json:"runs"`
+	}{status.FormatVersion, cluster, append([]plan.Run{}, s.source.Runs(cluster.Name)...)})
 }
 
 func answer(w http.ResponseWriter, code int, value any) {

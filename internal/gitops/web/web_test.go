@@ -23,8 +23,8 @@ import (
 // source is a fleet that stands still. Its extra text goes wherever users' text can.
 type source struct{ extra string }
 
-func (s source) commit(subject string) status.Commit {
-	return status.Commit{Hash: fmt.Sprintf("%x", subject[3:]), Subject: subject + s.extra, Author: "ops" + s.extra}
+func (s source) commit(subject string) plan.Commit {
+	return plan.Commit{Hash: fmt.Sprintf("%x", subject[3:]), Subject: subject + s.extra, Author: "ops" + s.extra}
 }
 
 func (s source) cluster(name string, state status.State, message string) status.Cluster {
@@ -43,7 +43,7 @@ func (s source) cluster(name string, state status.State, message string) status.
 			continue
 		}
 		if c.Rollout == nil {
-			c.Rollout = &status.Run{Started: time.Now().Add(-3 * time.Minute), Result: status.RunRunning}
+			c.Rollout = &plan.Run{Started: time.Now().Add(-3 * time.Minute), Result: plan.RunRunning}
 		}
 		c.Plan.Steps = append(c.Plan.Steps,
 			plan.Step{Action: plan.Configure, Target: node + s.extra, Role: role, Changes: []plan.Change{
@@ -51,7 +51,7 @@ func (s source) cluster(name string, state status.State, message string) status.
 			}})
 		outcome := []plan.Outcome{plan.Done, plan.Done, plan.Running, plan.NotReached}[i]
 		c.Rollout.Steps = append(c.Rollout.Steps,
-			status.Step{Action: plan.Configure, Target: node + s.extra, Outcome: outcome})
+			plan.RunStep{Action: plan.Configure, Target: node + s.extra, Outcome: outcome})
 		if outcome != plan.NotReached {
 			c.Rollout.Events = append(c.Rollout.Events,
 				plan.Event{Time: time.Now(), Action: plan.Configure, Target: node + s.extra, Outcome: outcome})
@@ -85,14 +85,14 @@ func (s source) Cluster(name string) (status.Cluster, bool) {
 	return status.Cluster{}, false
 }
 
-func (s source) Runs(name string) []status.Run {
+func (s source) Runs(name string) []plan.Run {
 	if name != "homelab" {
 		return nil
 	}
 	started := time.Now().Add(-5 * time.Hour)
-	return []status.Run{{
+	return []plan.Run{{
 		Commit: s.commit("Upgrade Talos"), Started: started, Finished: started.Add(14 * time.Minute),
-		Result: status.RunFailed, Error: "cp2 did not come back" + s.extra,
+		Result: plan.RunFailed, Error: "cp2 did not come back" + s.extra,
 	}}
 }
 

@@ -1,0 +1,79 @@
+package plan
+
+import "time"
+
+// Commit is a revision of the fleet.
+type Commit struct {
+	Hash    string    `json:"hash"`
+	Subject string    `json:"subject"`
+	Author  string    `json:"author"`
+	Time    time.Time `json:"time"`
+}
+
+// RunResult is how a run ended.
+type RunResult string
+
+// The results.
+const (
+	RunRunning   RunResult = "running"
+	RunSucceeded RunResult = "succeeded"
+	RunFailed    RunResult = "failed"
+	// RunInterrupted runs were stopped between steps, or lost their process. A later run goes on.
+	RunInterrupted RunResult = "interrupted"
+)
+
+// Via is the way by which a run was started.
+type Via string
+
+// The ways.
+const (
+	ViaTerminal   Via = "terminal"
+	ViaCI         Via = "ci"
+	ViaComment    Via = "comment"
+	ViaController Via = "controller"
+)
+
+// Starter is who started a run.
+type Starter struct {
+	Via Via `json:"via"`
+	// Who is a login, or the name of a machine or a job.
+	Who string `json:"who,omitempty"`
+	// PullRequest is the one in which a comment asked for the run.
+	PullRequest string `json:"pullRequest,omitempty"`
+}
+
+// Run is the record of one apply. The history, the page, comments, checks and notifications all derive from it.
+type Run struct {
+	Cluster string `json:"cluster"`
+	Commit  Commit `json:"commit"`
+	PlanID  string `json:"planId"`
+	// By is zero in the runs that the first release stored.
+	By       Starter   `json:"by,omitzero"`
+	Started  time.Time `json:"started"`
+	Finished time.Time `json:"finished,omitzero"`
+	Result   RunResult `json:"result"`
+	// Error is why the run ended early. Where there are Failures, show those instead: they say the same and more.
+	Error    string    `json:"error,omitempty"`
+	Failures []Failure `json:"failures,omitempty"`
+	// Awaiting is what the run as a whole waits for at this moment, such as the Lease.
+	Awaiting string `json:"awaiting,omitempty"`
+	// Steps are the plan's, in order.
+	Steps []RunStep `json:"steps"`
+	// Events are the latest ones, oldest first. A past run keeps few.
+	Events []Event `json:"events,omitempty"`
+}
+
+// RunStep is how far one step of a run got.
+type RunStep struct {
+	Action  Action  `json:"action"`
+	Target  string  `json:"target"`
+	Summary string  `json:"summary,omitempty"`
+	Reboot  bool    `json:"reboot"`
+	Outcome Outcome `json:"outcome"`
+	// Started and Finished leave out the wait at the gates.
+	Started  time.Time `json:"started,omitzero"`
+	Finished time.Time `json:"finished,omitzero"`
+	// Stage is where the step is, or where it failed. Awaiting is what it waits for there at this moment.
+	Stage    Stage  `json:"stage,omitempty"`
+	Awaiting string `json:"awaiting,omitempty"`
+}

@@ -76,6 +76,9 @@ type Repository struct {
 	ID            int64
 	DefaultBranch string
 	CloneURL      string
+	// Private is true only if the forge says that nobody but those who were let in can read the repository.
+	// One that every account of a company or a server can read is not private.
+	Private bool
 }
 
 // State is where a pull request stands.

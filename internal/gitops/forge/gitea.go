@@ -87,7 +87,11 @@ func (g *giteaForge) Repository(ctx context.Context) (Repository, error) {
 	if err != nil {
 		return Repository{}, giteaError(resp, err)
 	}
-	return Repository{ID: repo.ID, DefaultBranch: repo.DefaultBranch, CloneURL: repo.CloneURL}, nil
+	return Repository{
+		ID: repo.ID, DefaultBranch: repo.DefaultBranch, CloneURL: repo.CloneURL,
+		// A limited or private owner narrows who reads a public repository, and does not make it private.
+		Private: repo.Private,
+	}, nil
 }
 
 func (g *giteaForge) GitCredentials(context.Context) (user, password string, err error) {

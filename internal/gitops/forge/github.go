@@ -91,6 +91,8 @@ func (g *githubForge) Repository(ctx context.Context) (Repository, error) {
 	repo, _, err := g.api.Repositories.Get(ctx, g.owner, g.name)
 	return Repository{
 		ID: repo.GetID(), DefaultBranch: repo.GetDefaultBranch(), CloneURL: repo.GetCloneURL(),
+		// GitHub calls an internal repository private too, and only its visibility tells the two apart.
+		Private: repo.GetPrivate() && repo.GetVisibility() == "private",
 	}, githubError(err)
 }
 

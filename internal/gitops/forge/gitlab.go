@@ -59,7 +59,10 @@ func (g *gitlabForge) Repository(ctx context.Context) (Repository, error) {
 	if err != nil {
 		return Repository{}, fmt.Errorf("project %s: %w", g.project, gitlabError(err))
 	}
-	return Repository{ID: p.ID, DefaultBranch: p.DefaultBranch, CloneURL: p.HTTPURLToRepo}, nil
+	return Repository{
+		ID: p.ID, DefaultBranch: p.DefaultBranch, CloneURL: p.HTTPURLToRepo,
+		Private: p.Visibility == gitlab.PrivateVisibility,
+	}, nil
 }
 
 func (g *gitlabForge) GitCredentials(context.Context) (user, password string, err error) {

@@ -35,6 +35,15 @@ func (r *GiteaRepository) Remote(user string) string {
 	return strings.Replace(r.Access().CloneURL, "://", "://"+user+":"+r.Tokens[user]+"@", 1)
 }
 
+// SetVisibility implements Repository. Only an owner can be internal on Gitea, and all repositories share this one.
+func (r *GiteaRepository) SetVisibility(v Visibility) error {
+	if v == Internal {
+		return fmt.Errorf("a repository on Gitea cannot be %s", v)
+	}
+	_, _, err := r.as(Operator).EditRepo(Owner, r.name, gitea.EditRepoOption{Private: new(v == Private)})
+	return err
+}
+
 // Hook implements Repository.
 func (r *GiteaRepository) Hook(url, secret string) error {
 	_, _, err := r.as(Operator).CreateRepoHook(Owner, r.name, gitea.CreateHookOption{

@@ -55,7 +55,10 @@ func (g *github) routes() map[string]func(call) (int, any) {
 	return map[string]func(call) (int, any){
 		"GET /user": g.user,
 		"GET ~": func(call) (int, any) {
-			return http.StatusOK, object{"id": repositoryID, "default_branch": "main", "clone_url": g.Access().CloneURL}
+			return http.StatusOK, object{
+				"id": repositoryID, "default_branch": "main", "clone_url": g.Access().CloneURL,
+				"visibility": g.visible, "private": g.visible != Public,
+			}
 		},
 		"GET /orgs/" + Owner + "/teams/operators/memberships/{user}": func(c call) (int, any) {
 			if !inTeam(c.PathValue("user")) {

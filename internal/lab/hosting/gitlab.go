@@ -36,6 +36,7 @@ func (g *gitlab) routes() map[string]func(call) (int, any) {
 		"GET ~": func(call) (int, any) {
 			return http.StatusOK, object{
 				"id": repositoryID, "default_branch": "main", "http_url_to_repo": g.Access().CloneURL,
+				"visibility": g.visible,
 			}
 		},
 		"GET /groups/" + url.PathEscape(Team) + "/members/all": func(c call) (int, any) {

@@ -42,9 +42,21 @@ type Status struct {
 	Ref string
 }
 
+// Visibility says who can read a repository.
+type Visibility string
+
+// The visibilities. Every account of the company or the server can read what is internal.
+const (
+	Public   Visibility = "public"
+	Internal Visibility = "internal"
+	Private  Visibility = "private"
+)
+
 // Repository is what people can do with one repository, whose default branch is main.
 type Repository interface {
 	Access() Access
+	// SetVisibility changes who can read the repository, which is public at first.
+	SetVisibility(Visibility) error
 	// Hook sends the repository's events to url.
 	Hook(url, secret string) error
 	// Push force-pushes branches from the clone in dir.

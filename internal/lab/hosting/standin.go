@@ -30,6 +30,7 @@ type StandIn struct {
 
 	mu       sync.Mutex
 	token    string
+	visible  Visibility
 	pulls    []*pull
 	notes    []*note
 	statuses map[string]map[string]Status
@@ -92,7 +93,7 @@ type note struct {
 }
 
 func newStandIn(dir string, d dialect, mux *http.ServeMux) (*StandIn, error) {
-	s := &StandIn{dialect: d, bare: dir, token: rand.Text(), statuses: map[string]map[string]Status{}}
+	s := &StandIn{dialect: d, bare: dir, token: rand.Text(), visible: Public, statuses: map[string]map[string]Status{}}
 	if _, err := git(dir, "init", "--bare", "--initial-branch=main"); err != nil {
 		return nil, err
 	}
@@ -113,6 +114,14 @@ func (s *StandIn) Access() Access {
 		Kind: s.dialect.kind(), URL: s.server.URL, Repository: standInPath,
 		CloneURL: s.server.URL + "/" + standInPath + ".git", Token: s.token,
 	}
+}
+
+// SetVisibility implements Repository.
+func (s *StandIn) SetVisibility(v Visibility) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.visible = v
+	return nil
 }
 
 // Hook implements Repository.

@@ -20,6 +20,7 @@ const faultsToAnnounce = 3
 
 // conclude publishes how a run ended, and queues what follows from it.
 func (c *Controller) conclude(ctx context.Context, r *run, p *plan.Plan, record runner.Record) {
+	applied := c.applied(r.at, p)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	k := r.cluster
@@ -48,10 +49,14 @@ func (c *Controller) conclude(ctx context.Context, r *run, p *plan.Plan, record 
 	}
 
 	state, message := stateOf(p, record, !mended(p) && r.at.Repeats(k.files, k.failed, recorded))
-	if state == status.Failed && r.record.RolledOut() && r.record.Err != nil {
-		message = r.record.Error + "\n" + message
-	} else if state == status.Failed && k.view.State == status.Failed {
-		message = k.view.Message
+	switch {
+	case state != status.Failed, r.record.RolledOut() && len(r.record.Failures) > 0:
+		k.unreported = ""
+	case r.record.RolledOut():
+		k.unreported = r.record.Error
+	}
+	if k.unreported != "" {
+		message = k.unreported + "\n" + message
 	}
 	message = runner.Shorten(message)
 	if state != k.view.State || message != k.view.Message {
@@ -59,11 +64,29 @@ func (c *Controller) conclude(ctx context.Context, r *run, p *plan.Plan, record 
 			"cluster", k.name, "revision", r.at.Commit.Hash, "state", state, "message", message)
 	}
 	k.view.State, k.view.Message, k.view.Plan = state, message, p
-	k.view.Commit, k.view.CheckedAt = r.at.Commit, time.Now()
+	k.view.Commit, k.view.Applied, k.view.CheckedAt = r.at.Commit, applied, time.Now()
+	k.view.CheckDue = k.view.CheckedAt.Add(c.config.DriftInterval)
 
 	c.announceDrift(r, p)
 	c.announceFault(r)
 	c.requeue(k, record)
+}
+
+// applied returns the last commit that a cluster got in full, going by its plan at a revision. The plan may be nil.
+func (c *Controller) applied(at *revision, p *plan.Plan) plan.Commit {
+	switch {
+	case p == nil:
+		return plan.Commit{}
+	case p.InSync() && p.HeldBy == "", p.AppliedRevision == at.Commit.Hash:
+		// The cluster's record takes a commit that changes nothing only after the plan is made.
+		return at.Commit
+	case p.AppliedRevision == "":
+		return plan.Commit{}
+	}
+	if read, err := runner.ReadRevision(c.source.repo, p.AppliedRevision); err == nil {
+		return read.Commit
+	}
+	return plan.Commit{Hash: p.AppliedRevision}
 }
 
 // mended is true for a cluster on which an earlier failure has left no trace.
@@ -73,7 +96,7 @@ func levelOf(state status.State) slog.Level {
 	switch state {
 	case status.Error, status.Failed:
 		return slog.LevelError
-	case status.Blocked, status.Drifted:
+	case status.Blocked, status.Drifted, status.Unhealthy:
 		return slog.LevelWarn
 	default:
 		return slog.LevelInfo
@@ -125,7 +148,7 @@ func (c *Controller) requeue(k *cluster, record runner.Record) {
 		delay = c.soon()
 	case errors.Is(record.Err, policy.ErrWindow) && k.view.Plan != nil && !k.view.Plan.NotBefore.IsZero():
 		delay = min(delay, max(time.Until(k.view.Plan.NotBefore), c.soon()))
-	case k.view.State == status.Waiting || k.view.State == status.Paused:
+	case k.view.State == status.Waiting, k.view.State == status.Paused, k.view.State == status.Unhealthy:
 		delay = min(delay, c.config.Interval)
 	}
 	c.queue.AddAfter(k.name, delay)

@@ -28,6 +28,8 @@ type cluster struct {
 
 	// failed is the commit of a rollout that failed while the cluster could not record that.
 	failed string
+	// unreported is the error of a failed rollout that left no report, as after a panic.
+	unreported string
 	// faults counts the checks in a row that ended in an error or a blocker.
 	faults int
 	// announced is the fingerprint whose fault was sent out, and drifted the targets whose drift was.

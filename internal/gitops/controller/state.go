@@ -37,8 +37,10 @@ func stateOf(p *plan.Plan, record runner.Record, failedBefore bool) (_ status.St
 		return status.Waiting, record.Error
 	case record.Ending.Faulty():
 		return status.Error, record.Error
+	case mended(p):
+		return status.InSync, ""
 	case p.InSync():
-		return status.InSync, strings.Join(policy.Unhealthy(p), "; ")
+		return status.Unhealthy, strings.Join(policy.Unhealthy(p), "\n")
 	case p.Drifted():
 		message = driftMessage(p.DriftedTargets()) + "\n" + reason(policy.ErrNeedsPerson)
 		return status.Drifted, strings.TrimSpace(message)

@@ -15,6 +15,7 @@ import (
 func TestAStateComesWithThePolicysReason(t *testing.T) {
 	step, drift := []plan.Step{{Target: "n0"}}, []plan.Step{{Target: "n0", Drift: true}}
 	blockers, manual := []plan.Blocker{{Name: "cni", Target: "n0", Message: "it changes"}}, []string{"it is manual"}
+	sick := []plan.Node{{Name: "n0", State: "present", Reachable: true, InSync: true, Problem: "not Ready"}}
 	for _, c := range []struct {
 		plan    *plan.Plan
 		err     error
@@ -23,6 +24,7 @@ func TestAStateComesWithThePolicysReason(t *testing.T) {
 		message string
 	}{
 		{&plan.Plan{}, nil, false, status.InSync, ""},
+		{&plan.Plan{Nodes: sick}, nil, false, status.Unhealthy, "n0: not Ready"},
 		{nil, errors.New("no spec"), false, status.Error, "no spec"},
 		{nil, errors.New("no answer"), true, status.Failed, "to try again"},
 		{&plan.Plan{Steps: step}, errors.New("no gate"), false, status.Error, "no gate"},

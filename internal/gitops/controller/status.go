@@ -14,7 +14,7 @@ func (c *Controller) Fleet() status.Fleet {
 	fetched := c.source.state.Load()
 	fleet := status.Fleet{
 		FormatVersion: status.FormatVersion, Repository: c.source.repo.String(), Branch: c.config.Branch,
-		FetchedAt: fetched.succeeded, Clusters: []status.Cluster{},
+		FetchedAt: fetched.succeeded, FetchFailing: fetched.err != nil, Clusters: []status.Cluster{},
 	}
 	if fetched.tip != nil {
 		fleet.Commit = fetched.tip.Commit

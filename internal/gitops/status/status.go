@@ -28,6 +28,8 @@ type Fleet struct {
 	// Commit is the branch's last accepted commit. It is zero before the first fetch.
 	Commit    plan.Commit `json:"commit,omitzero"`
 	FetchedAt time.Time   `json:"fetchedAt,omitzero"`
+	// FetchFailing is true while the branch may have moved on from Commit unseen. Problems says why.
+	FetchFailing bool `json:"fetchFailing,omitempty"`
 	// Leader is false while this controller stands by for another. It then lists no clusters.
 	Leader bool `json:"leader"`
 	// Problems are the controller's own, such as a failing fetch or a full disk.
@@ -43,7 +45,9 @@ type State string
 const (
 	// Pending clusters have not been checked yet.
 	Pending State = "pending"
-	InSync  State = "in-sync"
+	// InSync clusters match git and have only healthy nodes. Unhealthy ones match git too.
+	InSync    State = "in-sync"
+	Unhealthy State = "unhealthy"
 	// OutOfSync clusters wait for a person's apply, or have a paused node.
 	OutOfSync State = "out-of-sync"
 	Drifted   State = "drifted"
@@ -61,7 +65,9 @@ const (
 )
 
 // States lists every state.
-var States = []State{Pending, InSync, OutOfSync, Drifted, Applying, Waiting, Paused, Held, Blocked, Failed, Error}
+var States = []State{
+	Pending, InSync, Unhealthy, OutOfSync, Drifted, Applying, Waiting, Paused, Held, Blocked, Failed, Error,
+}
 
 // Cluster is one cluster as of its last check.
 type Cluster struct {
@@ -75,15 +81,48 @@ type Cluster struct {
 	State             State  `json:"state"`
 	// Message says why the cluster is not in sync. It may have several lines.
 	Message string `json:"message,omitempty"`
-	// Commit is the revision that State refers to.
-	Commit    plan.Commit `json:"commit,omitzero"`
+	// Failures are the reports of the newest run, while the cluster has not got over it. See Explained.
+	Failures []plan.Failure `json:"failures,omitempty"`
+	// Awaiting is what a run that has not reached its first step waits for at this moment, such as the Lease.
+	Awaiting string `json:"awaiting,omitempty"`
+	// Commit is the revision that State refers to. The cluster need not run it.
+	Commit plan.Commit `json:"commit,omitzero"`
+	// Applied is the last commit that the cluster got in full. It is zero if that is not known, or if the files were
+	// not committed. Of a commit that was never fetched, only the hash is known.
+	Applied   plan.Commit `json:"applied,omitzero"`
 	CheckedAt time.Time   `json:"checkedAt,omitzero"`
+	// CheckDue is when the next check should begin at the latest.
+	CheckDue time.Time `json:"checkDue,omitzero"`
 	// Plan is the current plan, with the nodes, holds and drift. It is nil if there is none.
 	Plan *plan.Plan `json:"plan,omitempty"`
 	// Rollout is the apply in progress, if any.
 	Rollout *plan.Run `json:"rollout,omitempty"`
 	// Snapshots is nil until the controller has looked for them.
 	Snapshots *Snapshots `json:"snapshots,omitempty"`
+}
+
+// Explained returns the cluster with its Failures. It asks for the past runs, newest first, only if they may matter.
+func (c Cluster) Explained(runs func(name string) []plan.Run) Cluster {
+	if c.Rollout != nil {
+		c.Failures = c.Rollout.Failures
+		return c
+	}
+	marked := c.State == Failed || c.Plan != nil && c.Plan.FailedRevision != ""
+	if c.State == InSync || !marked && c.State != Error {
+		return c
+	}
+	for _, run := range runs(c.Name) {
+		// Giving up at a gate leaves no mark. It explains an error only as that of the very last check.
+		if !marked && run.Error != c.Message {
+			break
+		}
+		// A retry that was interrupted says nothing new.
+		if run.Result != plan.RunInterrupted {
+			c.Failures = run.Failures
+			break
+		}
+	}
+	return c
 }
 
 // Snapshots is how well a cluster is backed up.

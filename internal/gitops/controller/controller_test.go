@@ -206,8 +206,12 @@ func TestAfterWaitsForTheSameCommitAndForHealth(t *testing.T) {
 	release("2", "3")
 	awaitReason("staging, which is not healthy")
 	w.wantSteps(steps)
+	c.awaitState("staging", status.Unhealthy)
 
+	// Its recovery is seen long before the next check for drift.
 	w.with("staging", func(s *standIn) { s.sick = false })
+	c.awaitState("prod", status.InSync)
+	steps += " prod/n0=3 prod/n1=3"
 	release("bad", "bad")
 	awaitReason("staging, which has a failed rollout")
 	w.wantSteps(steps + " staging/n0=bad")

@@ -53,14 +53,19 @@ func words(name string) []string {
 	return strings.FieldsFunc(spaced.String(), func(r rune) bool { return !unicode.IsLetter(r) })
 }
 
+const (
+	// secretWords are secrets by their look. LS0tLS1CRUdJTi is how base64 spells the start of a PEM block.
+	secretWords = `AGE-SECRET-KEY-\w*|LS0tLS1CRUdJTi[\w+/=-]*|\bBearer \S[^\s"]*|\bK10[0-9a-f]{64}::[^\s"]*`
+	privateKey  = `PRIVATE KEY`
+	secretKind  = `kind\\*"?: *\\*"?Secret\b`
+)
+
 var (
 	assignment = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`([\w.-]+)["']?[ \t]*[:=]|(?:^|\s)--([\w-]+)[ \t]`)
+		return regexp.MustCompile(`([\w.-]+)(?:\\*["'])?[ \t]*[:=]|\B--([\w-]+)(?:[ \t]|\\*",)`)
 	})
 	secretShape = sync.OnceValue(func() *regexp.Regexp {
-		// LS0tLS1CRUdJTi is how base64 spells the start of a PEM block.
-		return regexp.MustCompile(
-			`PRIVATE KEY|AGE-SECRET-KEY-|LS0tLS1CRUdJTi|\bBearer \S|\bK10[0-9a-f]{64}::|kind"?: *"?Secret\b`)
+		return regexp.MustCompile(privateKey + `|` + secretWords + `|` + secretKind)
 	})
 )
 
@@ -70,16 +75,22 @@ func Likely(text string) bool {
 	if text = logins(text); strings.Contains(text, "://") {
 		text = anyURL().ReplaceAllString(text, " ")
 	}
-	if secretShape().MatchString(text) {
-		return true
-	}
-	for _, match := range assignment().FindAllStringSubmatchIndex(text, -1) {
-		name := strings.Trim(text[match[0]:match[1]], " \t\n\"':=")
+	return secretShape().MatchString(text) || len(secretNames(text)) > 0
+}
+
+// span is a part of a text.
+type span struct{ start, end int }
+
+// secretNames finds each name that Name accepts and that is given a value. A span ends after the colon, the equals
+// sign or what else leads to the value.
+func secretNames(text string) (found []span) {
+	for _, match := range assignment().FindAllStringIndex(text, -1) {
+		start, end := match[0], match[1]
 		// An image such as example.org/external-secrets:v1 assigns nothing.
-		isTag := text[match[1]-1] == ':' && match[0] > 0 && text[match[0]-1] == '/'
-		if !isTag && Name(name) {
-			return true
+		isTag := text[end-1] == ':' && start > 0 && text[start-1] == '/'
+		if !isTag && Name(text[start:end]) {
+			found = append(found, span{start, end})
 		}
 	}
-	return false
+	return found
 }

@@ -4,6 +4,7 @@ package redact
 
 import (
 	"iter"
+	"slices"
 	"strings"
 	"sync/atomic"
 )
@@ -76,30 +77,27 @@ func (r *Redactor) Splits(text string, parts []string) bool {
 }
 
 // Text replaces the secrets in text, and the credentials of any URL, with Mask.
-func (r *Redactor) Text(text string) string {
+func (r *Redactor) Text(text string) string { return r.mask(text, nil) }
+
+// mask is Text, and hides the given parts too.
+func (r *Redactor) mask(text string, parts []span) string {
 	// Secrets may overlap, so all are found before any is replaced.
-	var hidden []bool
 	for start, end := range r.secretsIn(text) {
-		if hidden == nil {
-			hidden = make([]bool, len(text))
-		}
-		for i := start; i < end; i++ {
-			hidden[i] = true
-		}
+		parts = append(parts, span{start, end})
 	}
-	if hidden == nil {
-		return URLs(text)
-	}
+	slices.SortFunc(parts, func(a, b span) int { return a.start - b.start })
 	var out strings.Builder
-	for i := range len(text) {
-		switch {
-		case !hidden[i]:
-			out.WriteByte(text[i])
-		case i == 0 || !hidden[i-1]:
-			out.WriteString(Mask)
+	done := 0
+	for _, part := range parts {
+		if part.start == part.end {
+			continue
 		}
+		if part.start > done || done == 0 {
+			out.WriteString(text[done:part.start] + Mask)
+		}
+		done = max(done, part.end)
 	}
-	return URLs(out.String())
+	return URLs(out.String() + text[done:])
 }
 
 // Error returns err with a redacted message. errors.Is and errors.As still see through it.

@@ -70,6 +70,13 @@ func (l line) Since(hash string, _ int) (later []string, complete bool) {
 	return later, false
 }
 
+func (l line) Parents(hash string) []string {
+	if i := slices.IndexFunc(l, func(c *commit) bool { return c.hash == hash }); i > 0 {
+		return []string{l[i-1].hash}
+	}
+	return nil
+}
+
 func (l line) Tree(hash string) (fs.FS, error) {
 	if i := slices.IndexFunc(l, func(c *commit) bool { return c.hash == hash }); i >= 0 {
 		return l[i].tree, nil

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 )
 
@@ -45,6 +47,9 @@ func (x *execution) gate(ctx context.Context, first, end int) error {
 		}
 		return x.awaitedChecks(ctx)
 	})
+	if _, gaveUp := errors.AsType[*timedOut](err); gaveUp {
+		run.explain(ctx, run.diagnose(ctx, err), plan.Aftermath{Fate: plan.Untouched})
+	}
 	if err != nil {
 		return fmt.Errorf("%s was not touched: %w", task.Target, err)
 	}

@@ -30,6 +30,8 @@ type History interface {
 	Fork(hash string) (_ string, known bool)
 	// Since lists the commits that came after one of the history, and whether those are all. It gives up at a limit.
 	Since(hash string, limit int) (_ []string, complete bool)
+	// Parents are those of a commit, and none if the repository lacks it.
+	Parents(hash string) []string
 	// Tree returns the fleet at a commit.
 	Tree(hash string) (fs.FS, error)
 }

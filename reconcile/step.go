@@ -48,7 +48,7 @@ func (r *stepRun) execute(ctx context.Context) error {
 		r.enter(plan.StageUndo)
 		aftermath, undoErr := r.retreat(ctx, task)
 		r.enter(failure.Stage)
-		r.explain(failure, aftermath)
+		r.explain(ctx, failure, aftermath)
 		err = errors.Join(err, undoErr)
 	}
 	r.outcomes[r.index] = plan.Failed

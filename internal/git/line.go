@@ -57,6 +57,12 @@ func (l Line) Since(hash string, limit int) (commits []string, complete bool) {
 	return commits, true
 }
 
+// Parents returns those of a commit, or none if the repository lacks it.
+func (l Line) Parents(hash string) []string {
+	commit, _ := l.repo.Commit(hash)
+	return commit.Parents
+}
+
 // Tree returns the fleet at any commit that the repository has.
 func (l Line) Tree(hash string) (fs.FS, error) {
 	tree, err := l.repo.Tree(hash)

@@ -4,23 +4,43 @@ import "slices"
 
 // Failure explains a step that failed, or that gave up at its gates. Every surface shows this same report.
 type Failure struct {
+	Cluster string `json:"cluster"`
 	// Step is an index into the plan's steps.
-	Step   int    `json:"step"`
-	Action Action `json:"action"`
-	Target string `json:"target"`
-	Stage  Stage  `json:"stage"`
+	Step    int    `json:"step"`
+	Action  Action `json:"action"`
+	Target  string `json:"target"`
+	Summary string `json:"summary,omitempty"`
+	Stage   Stage  `json:"stage"`
 	// Error is what went wrong with the step itself. It never holds a log.
 	Error string `json:"error"`
 	// Awaited is what the step waited for in vain, if it ended so. Error names it too.
 	Awaited string `json:"awaited,omitempty"`
 	// Unwell are the components as they were before anything was undone, the likeliest origin first.
 	Unwell []Component `json:"unwell,omitempty"`
-	// Suspects are the step's changes that most likely caused the failure. There are none if nothing points to one.
-	Suspects  []Change  `json:"suspects,omitempty"`
-	Aftermath Aftermath `json:"aftermath"`
+	// Unreachable are the nodes that could not be asked.
+	Unreachable []string `json:"unreachable,omitempty"`
+	// Suspects are the step's changes that most likely caused the failure, and Evidence is what points to them.
+	// MoreSuspects counts those that are left out.
+	Suspects     []Change  `json:"suspects,omitempty"`
+	MoreSuspects int       `json:"moreSuspects,omitempty"`
+	Evidence     Evidence  `json:"evidence,omitempty"`
+	Aftermath    Aftermath `json:"aftermath"`
 	// Next is what to do, in order.
 	Next []NextStep `json:"next"`
 }
+
+// Evidence is what points to a change as the cause of a failure.
+type Evidence string
+
+// The kinds of evidence, the strongest first.
+const (
+	// NamedInLog changes are named by the error, or by the log of a component that is unwell.
+	NamedInLog Evidence = "named"
+	// ReadByUnwell changes are settings of a component that is unwell.
+	ReadByUnwell Evidence = "setting"
+	// JustMade changes only came before the failure.
+	JustMade Evidence = "timing"
+)
 
 // Component is a service, a static pod or a pod, as it was seen at one moment.
 type Component struct {
@@ -33,6 +53,9 @@ type Component struct {
 	Healthy bool   `json:"healthy"`
 	// Log is the masked end of its log. A mask can miss what it does not know, so no public place may show it.
 	Log []string `json:"log,omitempty"`
+	// LogError says why the log could not be read. LogWithheld is true where it was, and is not shown.
+	LogError    string `json:"logError,omitempty"`
+	LogWithheld bool   `json:"logWithheld,omitempty"`
 }
 
 // Fate is what became of a failed step's change.
@@ -70,8 +93,8 @@ func WithoutLogs(failures []Failure) []Failure {
 	failures = slices.Clone(failures)
 	for i := range failures {
 		failures[i].Unwell = slices.Clone(failures[i].Unwell)
-		for j := range failures[i].Unwell {
-			failures[i].Unwell[j].Log = nil
+		for j, c := range failures[i].Unwell {
+			failures[i].Unwell[j].Log, failures[i].Unwell[j].LogWithheld = nil, c.LogWithheld || len(c.Log) > 0
 		}
 	}
 	return failures

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
@@ -10,17 +11,19 @@ import (
 // Finding is one line of a failure's report. The terminal, a comment, the page and a notification differ only in
 // how they mark findings up.
 type Finding struct {
-	// Label is the same for findings of one kind, which follow each other.
 	Label string
-	// Text is prose, and Code is what follows it to be typed or read exactly. Either may be empty.
+	// Text is prose. Code, if there is any, follows it after a colon, to be typed or read exactly.
 	Text, Code string
-	// Log are lines to show below.
+	// Log are lines to show below, as they are: a log, or the changes under suspicion.
 	Log []string
 }
 
 // FailureTitle names the step that a report is about.
 func FailureTitle(f plan.Failure) string {
 	step := verb(plan.Step{Action: f.Action}) + " " + f.Target
+	if f.Summary != "" {
+		step += " (" + f.Summary + ")"
+	}
 	if f.Stage == plan.StageGates {
 		return "Could not start to " + step
 	}
@@ -30,21 +33,86 @@ func FailureTitle(f plan.Failure) string {
 // Findings returns a failure's report, in the order in which it is read.
 func Findings(f plan.Failure) []Finding {
 	findings := []Finding{{Label: "What happened", Text: f.Error}}
+	if len(f.Unreachable) > 0 {
+		findings = append(findings, Finding{Label: "No answer from", Text: nameList(f.Unreachable)})
+	}
 	for _, c := range f.Unwell {
-		name := c.Name
-		if c.Node != "" {
-			name += " on " + c.Node
-		}
-		findings = append(findings, Finding{Label: "Unwell", Text: name + ": " + c.State, Log: c.Log})
+		findings = append(findings, unwellFinding(c))
 	}
-	for _, change := range f.Suspects {
-		findings = append(findings, Finding{Label: "Likely cause", Code: change.Path})
+	if slices.ContainsFunc(f.Unwell, func(c plan.Component) bool { return c.LogWithheld }) {
+		findings = append(findings, Finding{
+			Label: "Log", Text: "It could hold secrets, and is left out here. To read it, run at a terminal",
+			Code: "gitopsctl history " + f.Cluster,
+		})
 	}
-	findings = append(findings, Finding{Label: "State now", Text: string(f.Aftermath.Fate)})
+	if len(f.Suspects) > 0 {
+		findings = append(findings, causeFinding(f))
+	}
+	findings = append(findings, Finding{Label: "Afterwards", Text: aftermathText(f)})
 	for _, next := range f.Next {
-		findings = append(findings, Finding{Label: "Next", Text: next.Text, Code: next.Command})
+		findings = append(findings, Finding{Label: "What to do", Text: next.Text, Code: next.Command})
 	}
 	return findings
+}
+
+func unwellFinding(c plan.Component) Finding {
+	text := c.Name
+	if c.Node != "" {
+		text += " on " + c.Node
+	}
+	text += ": " + c.State
+	if c.LogError != "" {
+		text += ". Its log could not be read (" + c.LogError + ")"
+	}
+	return Finding{Label: "Unwell", Text: text, Log: c.Log}
+}
+
+func causeFinding(f plan.Failure) Finding {
+	finding := Finding{Label: "Likely cause", Text: "This change"}
+	if len(f.Suspects) > 1 {
+		finding.Text = "One of these changes"
+	}
+	switch f.Evidence {
+	case plan.NamedInLog:
+		finding.Text += ", which the error names"
+	case plan.ReadByUnwell:
+		finding.Text += " to the settings of what is unwell"
+	default:
+		finding.Text += ", which the step had just made"
+	}
+	for _, change := range f.Suspects {
+		for _, line := range changeLines(change, Layout{ValueLines: 3}) {
+			finding.Log = append(finding.Log, line.Mark+" "+line.Text)
+		}
+	}
+	if f.MoreSuspects > 0 {
+		finding.Log = append(finding.Log, fmt.Sprintf("  (%d more)", f.MoreSuspects))
+	}
+	return finding
+}
+
+// aftermathText calls a node healthy only if it was seen so.
+func aftermathText(f plan.Failure) string {
+	after := f.Aftermath
+	var text, healthy string
+	switch after.Fate {
+	case plan.Untouched:
+		text, healthy = f.Target+" was not changed", ", and is healthy"
+	case plan.Undone:
+		text, healthy = "The change was undone on "+f.Target, ", which is healthy again"
+	default:
+		text, healthy = "The change was not undone on "+f.Target, ". It is healthy"
+		if after.Why != "" {
+			text += ": " + after.Why
+		}
+	}
+	switch {
+	case after.Healthy:
+		return text + healthy
+	case after.Problem != "":
+		return text + ". It is not healthy (" + after.Problem + ")"
+	}
+	return text
 }
 
 // FailuresText returns the reports as plain text that ends in a newline, or "" if there are none.
@@ -53,7 +121,14 @@ func FailuresText(failures []plan.Failure) string {
 	for _, f := range failures {
 		text := oneLine(FailureTitle(f)) + "\n"
 		for _, finding := range Findings(f) {
-			text += fmt.Sprintf("  %-15s%s\n", finding.Label+":", oneLine(finding.Text+" "+finding.Code))
+			below := finding.Log
+			if finding.Code != "" {
+				finding.Text, below = finding.Text+":", []string{finding.Code}
+			}
+			text += fmt.Sprintf("  %-16s%s\n", finding.Label+":", oneLine(finding.Text))
+			for _, line := range below {
+				text += "      " + strings.ReplaceAll(Plain(line), "\n", "\n      ") + "\n"
+			}
 		}
 		reports = append(reports, text)
 	}
@@ -62,6 +137,35 @@ func FailuresText(failures []plan.Failure) string {
 
 // FailuresMarkdown returns the reports for a comment, in at most limit bytes unless that is 0.
 // It shows the logs that it is given.
-func FailuresMarkdown(failures []plan.Failure, _ int) string {
-	return Block(FailuresText(failures))
+func FailuresMarkdown(failures []plan.Failure, limit int) string {
+	text := ""
+	for _, d := range details {
+		if text = paragraphs(failureBlocks(failures, d)); limit <= 0 || len(text) <= limit {
+			break
+		}
+	}
+	return text
+}
+
+// failureBlocks gives up old log lines first, then further reports, and what to do last.
+func failureBlocks(failures []plan.Failure, d detail) (blocks []string) {
+	shown := min(len(failures), d.items/3)
+	for _, f := range failures[:shown] {
+		text := "**" + Escape(d.clip(FailureTitle(f))) + "**\n"
+		for _, finding := range Findings(f) {
+			text += "\n- **" + finding.Label + ":** " + Escape(d.clip(finding.Text))
+			if finding.Code != "" {
+				text += ": " + Code(finding.Code)
+			}
+			if lines := finding.Log[max(0, len(finding.Log)-d.items):]; len(lines) > 0 {
+				text += strings.ReplaceAll("\n"+d.block(strings.Join(lines, "\n")), "\n", "\n  ")
+			}
+		}
+		blocks = append(blocks, text)
+	}
+	if hidden := len(failures) - shown; hidden > 0 {
+		blocks = append(blocks, fmt.Sprintf("_%s left out to fit. At a terminal, %s has all._",
+			counted(hidden, "report is", "reports are"), Code("gitopsctl history "+failures[0].Cluster)))
+	}
+	return blocks
 }

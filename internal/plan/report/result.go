@@ -84,9 +84,9 @@ func ResultsMarkdown(results []*plan.Result, limit int) string {
 			}
 		}
 		blocks = append(blocks, strings.Join(lines, "\n"))
-		if r.Error != "" && d.items > 0 {
+		if r.Error != "" && len(r.Failures) == 0 && d.items > 0 {
 			blocks = append(blocks, d.block(r.Error))
 		}
-		return blocks
+		return append(blocks, failureBlocks(r.Failures, d)...)
 	})
 }

@@ -1,0 +1,160 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
+)
+
+// apiCheckTimeout is how long the Kubernetes API is given to show that a revert could be applied through it.
+const apiCheckTimeout = 5 * time.Second
+
+// advise says what to do after a failure. It is read at a terminal, in a comment and on the page, so each command
+// is whole, and says where it is run.
+func (r *stepRun) advise(ctx context.Context, f plan.Failure) (next []plan.NextStep) {
+	task := r.Tasks[r.index]
+	stillBroken := f.Aftermath.Fate == plan.Left && f.Aftermath.Problem != ""
+	silent := slices.DeleteFunc(slices.Clone(f.Unreachable), func(name string) bool {
+		return name == task.Node && f.Aftermath.Healthy
+	})
+	if len(silent) > 0 {
+		next = append(next, plan.NextStep{Text: fmt.Sprintf(
+			"Look at the console of %s, and bring it back. Meanwhile, state: paused in the spec lets the others go on",
+			plan.Few(silent, " and "))})
+	}
+	if !r.blamesChange(f) {
+		// The step's own node may have recovered since.
+		sick := slices.IndexFunc(f.Unwell, func(c plan.Component) bool {
+			return c.Node != "" && (c.Node != task.Node || !f.Aftermath.Healthy)
+		})
+		if sick >= 0 {
+			node := f.Unwell[sick].Node
+			next = append(next, plan.NextStep{
+				Text:    "Mend " + node + ". To see what it logs now, run at a terminal",
+				Command: "gitopsctl logs " + f.Cluster + " " + node,
+			})
+		}
+		return append(next, r.retry(f, len(next) > 0))
+	}
+
+	next = append(next, r.takeBack())
+	if stillBroken && len(silent) == 0 && task.Node != "" && !r.apiAnswers(ctx) {
+		return append(next, plan.NextStep{
+			Text:    "The Kubernetes API is down, so then mend the node from a terminal",
+			Command: fmt.Sprintf("gitopsctl apply %s --node %s --skip-gates", f.Cluster, task.Node),
+		})
+	}
+	if !r.request.Unattended && r.request.PullRequest == "" {
+		return append(next, plan.NextStep{Text: "Then apply again at a terminal", Command: r.command()})
+	}
+	return next
+}
+
+// blamesChange is true where the spec is the likely cause, and taking the change back is the way out. It is none for
+// what needs a person anyway, such as a rotation or a removal: that has to be seen through.
+func (r *stepRun) blamesChange(f plan.Failure) bool {
+	task := r.Tasks[r.index]
+	if len(r.request.Reboot) > 0 || task.Traits().Person != "" && !task.Traits().Founds {
+		return false
+	}
+	// An upgrade, or the end of an interrupted step, has no field to point at.
+	struck := slices.ContainsFunc(f.Unwell, func(c plan.Component) bool { return c.Node == task.Node })
+	wasWell := r.node() == nil || !r.node().broken() || task.Traits().Resumes
+	return len(f.Suspects) > 0 || f.Aftermath.Fate == plan.Undone || r.wasSent() && struck && wasWell
+}
+
+// retry says how the same change goes on.
+func (r *stepRun) retry(f plan.Failure, afterMending bool) plan.NextStep {
+	when := "Once the cause is gone, "
+	switch {
+	case afterMending:
+		when = "Then "
+	case f.Stage == plan.StageDrain:
+		when = "Once its pods can be evicted, "
+	}
+	switch {
+	case r.request.Unattended && f.Stage == plan.StageGates:
+		return plan.NextStep{Text: when + "the next run goes on by itself"}
+	case r.request.PullRequest != "":
+		return plan.NextStep{Text: when + "read the new plan and apply it"}
+	}
+	return plan.NextStep{Text: when + "try again at a terminal", Command: r.command()}
+}
+
+// command asks for this run again.
+func (r *stepRun) command() string {
+	switch name := r.plan.Name; {
+	case r.request.Restore != nil:
+		return "gitopsctl restore " + name
+	case len(r.request.Reboot) > 0:
+		var left []string
+		for _, task := range r.Tasks[r.index:] {
+			left = append(left, task.Node)
+		}
+		return "gitopsctl reboot " + name + " " + strings.Join(left, " ")
+	case r.view.Founding:
+		return "gitopsctl apply " + name + " --bootstrap"
+	default:
+		return "gitopsctl apply " + name
+	}
+}
+
+// takeBack says how the change leaves the spec.
+func (r *stepRun) takeBack() plan.NextStep {
+	switch {
+	case r.request.PullRequest != "":
+		return plan.NextStep{Text: "Push a fix to the pull request, or close it. Do not merge it as it is"}
+	case r.request.Revision == "" || r.view.Founding:
+		return plan.NextStep{Text: "Fix the change in the spec, or take it out"}
+	}
+	next := plan.NextStep{Text: "Push a fix of the change, or a revert"}
+	switch commits, merge := r.unappliedCommits(); {
+	case len(commits) > 1:
+		next.Text += ". It came with one of the commits " + plan.Few(commits, ", ")
+	case merge:
+		next.Command = "git revert -m 1 " + commits[0]
+	case len(commits) == 1:
+		next.Command = "git revert " + commits[0]
+	}
+	return next
+}
+
+// unappliedCommits lists, newest first, the commits that have changed the cluster's files since it last had a whole
+// commit. It lists none where that cannot be told. merge is true if one of them is a merge.
+func (r *stepRun) unappliedCommits() (commits []string, merge bool) {
+	history, applied := r.request.History, r.view.Record.AppliedRevision
+	if history == nil || applied == "" {
+		return nil, false
+	}
+	at := r.request.Revision
+	for range mostCommitsRead {
+		// The applied commit may be a pull request's head, and then is not on this way.
+		if sameSpec(history, at, applied, r.cluster.Files) {
+			return commits, merge
+		}
+		parents := history.Parents(at)
+		if len(parents) == 0 {
+			break
+		}
+		if !sameSpec(history, at, parents[0], r.cluster.Files) {
+			commits, merge = append(commits, report.ShortCommit(at)), merge || len(parents) > 1
+		}
+		at = parents[0]
+	}
+	return nil, false
+}
+
+func (r *stepRun) apiAnswers(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, apiCheckTimeout)
+	defer cancel()
+	client, err := r.distribution.Kubernetes(ctx)
+	if err == nil {
+		_, err = client.Record(ctx)
+	}
+	return err == nil
+}

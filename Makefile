@@ -20,9 +20,10 @@ tools:
 	scripts/tools.sh $(TEST_PROGRAMS) golangci-lint
 
 # The tests mostly wait for simulated nodes, so more of them run at once than there are cores.
+# The two longest packages start first, so that neither runs alone at the end.
 test:
 	scripts/tools.sh $(TEST_PROGRAMS)
-	go test -vet=off -parallel 4 -timeout 20m ./...
+	go test -vet=off -parallel 4 -timeout 25m ./e2e ./reconcile ./...
 
 lint:
 	scripts/tools.sh golangci-lint

@@ -12,7 +12,7 @@ import (
 // how they mark findings up.
 type Finding struct {
 	Label string
-	// Text is prose. Code, if there is any, follows it after a colon, to be typed or read exactly.
+	// Text is prose. Code is a command, which follows it after a colon.
 	Text, Code string
 	// Log are lines to show below, as they are: a log, or the changes under suspicion.
 	Log []string

@@ -38,6 +38,7 @@ linters:
             - "**/internal/plan/*.go"
             - "**/internal/plan/redact/**"
             - "**/internal/plan/policy/**"
+            - "**/internal/plan/runlog/**"
           allow:
             - github.com/gitopsctl/gitopsctl/internal/parallel
             - github.com/gitopsctl/gitopsctl/internal/version

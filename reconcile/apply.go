@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
@@ -13,6 +12,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 )
 
 // execution is one apply.
@@ -28,9 +28,8 @@ type execution struct {
 	abort context.CancelCauseFunc
 	lease *kube.Lease
 	// endWatch is set with lease.
-	endWatch  func()
-	progress  func(Event)
-	reporting sync.Mutex
+	endWatch func()
+	recorder *runlog.Recorder
 }
 
 // Apply plans again and carries that plan out. The first failure stops it. The result is nil
@@ -43,7 +42,8 @@ func (r *Reconciler) Apply(ctx context.Context, request Request) (*Result, error
 	if err != nil {
 		return nil, r.redactor.Error(err)
 	}
-	x := &execution{redactor: r.redactor, options: r.options, abort: abort, progress: request.Progress}
+	x := &execution{redactor: r.redactor, options: r.options, abort: abort}
+	x.recorder = runlog.New(request.commit(), request.By, request.Progress, request.Watch)
 	x.adopt(d)
 	replan := func() (*draft, error) { return r.draft(ctx, request) }
 	err = parallel.Try(func() error { return x.apply(ctx, replan) })
@@ -56,11 +56,13 @@ func (r *Reconciler) Apply(ctx context.Context, request Request) (*Result, error
 		err = r.redactor.Error(err)
 		result.Error = err.Error()
 	}
+	x.recorder.End(result, err)
 	return result, err
 }
 
 func (x *execution) adopt(d *draft) {
 	x.draft = d
+	x.recorder.Adopt(d.plan, d.request.partial())
 	x.outcomes = slices.Repeat([]plan.Outcome{plan.NotReached}, len(d.Tasks))
 	x.stages = slices.Repeat([]plan.Stage{plan.StageGates}, len(d.Tasks))
 	x.failures = make([]*plan.Failure, len(d.Tasks))
@@ -161,10 +163,16 @@ func (x *execution) takeLease(ctx context.Context) error {
 	err := driver.Persist(ctx, run, func(_ context.Context, client *kube.Client) (err error) {
 		// The Lease outlives this call, so it takes the run's context.
 		x.lease, err = client.AcquireLease(ctx, x.options.Holder,
-			func(holder string) { run.Say("waiting to see whether " + holder + " still renews the Lease") },
+			func(holder string) {
+				run.emit(Event{
+					Outcome: plan.Running, Message: "waiting to see whether " + holder + " still renews the Lease",
+					Awaiting: holder + " to renew the Lease, or to let it expire",
+				})
+			},
 			func(err error) { x.abort(locked(err)) })
 		return err
 	})
+	x.recorder.EndWait(run.index)
 	if err == nil {
 		x.endWatch = x.watchForRestore(ctx)
 	}

@@ -6,12 +6,12 @@
 package reconcile
 
 import (
-	"errors"
 	"io/fs"
 	"slices"
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
+	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 )
 
 // Options says where a reconciler keeps files, and what it calls itself.
@@ -29,6 +29,9 @@ type Options struct {
 type Request struct {
 	// Revision is the commit that the spec came from.
 	Revision string
+	// Commit describes Revision to the history, and By says who asks.
+	Commit Commit
+	By     Starter
 	// Fleet is the tree that the spec came from, and History its git history. Without them nothing tells a stale
 	// revision, and a renamed folder counts as another owner.
 	Fleet   fs.FS
@@ -56,6 +59,9 @@ type Request struct {
 	Approve func(*Plan) error
 	// Progress is called for each event, by one goroutine at a time.
 	Progress func(Event)
+	// Watch gets the plan and the run's record after each event and each change of stage, by one goroutine at a
+	// time. It may keep them. The record's last state is in the Result.
+	Watch func(*Plan, Run)
 	// Stop, once closed, ends Apply after the steps that are running.
 	Stop <-chan struct{}
 }
@@ -71,13 +77,13 @@ type Backups struct {
 // The reasons for which Apply declines or stops, without a step having failed.
 var (
 	ErrBlocked     = policy.ErrBlocked
-	ErrPlanChanged = errors.New("the plan has changed")
+	ErrPlanChanged = runlog.ErrPlanChanged
 	ErrNeedsPerson = policy.ErrNeedsPerson
-	ErrLocked      = errors.New("another run holds the cluster's Lease")
+	ErrLocked      = runlog.ErrLocked
 	ErrPaused      = policy.ErrPaused
 	ErrHeld        = policy.ErrHeld
 	ErrWindow      = policy.ErrWindow
-	ErrStopped     = errors.New("stopped on request")
+	ErrStopped     = runlog.ErrStopped
 )
 
 func (r Request) circumstances() policy.Circumstances {
@@ -91,4 +97,12 @@ func (r Request) partial() bool {
 
 func (r Request) allows(name string) bool {
 	return slices.Contains(r.Allow, name)
+}
+
+// commit is what the history says of the spec's origin.
+func (r Request) commit() Commit {
+	if r.Commit.Hash != r.Revision {
+		return Commit{Hash: r.Revision}
+	}
+	return r.Commit
 }

@@ -37,25 +37,26 @@ func (r *stepRun) Say(message string) {
 }
 
 // enter notes the step's stage, which its next events carry.
-func (r *stepRun) enter(stage plan.Stage) { r.stages[r.index] = stage }
+func (r *stepRun) enter(stage plan.Stage) {
+	r.stages[r.index] = stage
+	r.recorder.Enter(r.index, stage)
+}
 
 func (r *stepRun) report(outcome plan.Outcome, message string) {
 	r.emit(Event{Outcome: outcome, Message: message})
 }
 
 func (r *stepRun) emit(event Event) {
-	if r.progress == nil {
-		return
-	}
 	event.Time, event.Step = time.Now(), r.index
 	event.Message, event.Awaiting = r.redactor.Text(event.Message), r.redactor.Text(event.Awaiting)
 	if r.index >= 0 {
 		event.Action, event.Target = r.Tasks[r.index].Action, r.Tasks[r.index].Target
 		event.Stage = r.stages[r.index]
+		if failure := r.failures[r.index]; failure != nil {
+			r.recorder.Explain(*failure)
+		}
 	}
-	r.reporting.Lock()
-	defer r.reporting.Unlock()
-	r.progress(event)
+	r.recorder.Event(event)
 }
 
 func (r *stepRun) Await(ctx context.Context, timeout time.Duration, probe driver.Probe) error {
@@ -80,6 +81,7 @@ func (r *stepRun) poll(ctx context.Context, timeout time.Duration, ask func(cont
 	deadline, reportAt := time.Now().Add(timeout), time.Now().Add(quietWait)
 	probing, cancel := context.WithDeadline(ctx, deadline.Add(probeGrace))
 	defer cancel()
+	defer r.recorder.EndWait(r.index)
 	reported := ""
 	for pause := firstPoll; ; pause = min(pause*5/4, lastPoll) {
 		awaiting, err := ask(probing)

@@ -121,7 +121,7 @@ func (a *applier) apply(interrupt context.Context, cluster *clusters.Cluster) er
 		return report.Write(a.stdout, "text", []*reconcile.Plan{p})
 	}
 	request := a.fromCheckout(a.request, cluster)
-	request.Stop = interrupt.Done()
+	request.Stop, request.By = interrupt.Done(), atTerminal()
 	request.Approve = func(p *reconcile.Plan) error { return errors.Join(show(p), a.confirm(ctx, p)) }
 	request.Progress = func(event reconcile.Event) {
 		stepping.Store(stepping.Load() || event.Step >= 0)

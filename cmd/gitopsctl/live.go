@@ -87,7 +87,9 @@ func (a *app) fromCheckout(request reconcile.Request, cluster *clusters.Cluster)
 	}
 	request.Fleet, request.History = working, repository.CheckoutLine(commit)
 	if committed, err := repository.Tree(commit); err == nil && git.SameFiles(committed, working, cluster.Files) {
+		made, _ := repository.Commit(commit)
 		request.Revision = commit
+		request.Commit = reconcile.Commit{Hash: commit, Subject: made.Subject, Author: made.Author, Time: made.Time}
 	}
 	return request
 }

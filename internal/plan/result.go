@@ -50,4 +50,6 @@ type Result struct {
 	Error string `json:"error,omitempty"`
 	// Failures has a report for each step that failed, or that gave up at its gates.
 	Failures []Failure `json:"failures,omitempty"`
+	// Run is the apply's record, with its times.
+	Run Run `json:"-"`
 }

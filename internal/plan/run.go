@@ -44,14 +44,22 @@ type Starter struct {
 
 // Run is the record of one apply. The history, the page, comments, checks and notifications all derive from it.
 type Run struct {
-	Cluster string `json:"cluster"`
-	Commit  Commit `json:"commit"`
-	PlanID  string `json:"planId"`
-	// By is zero in the runs that the first release stored.
-	By       Starter   `json:"by,omitzero"`
+	// ID and By are zero in the runs that the first release stored.
+	ID      string  `json:"id,omitempty"`
+	By      Starter `json:"by,omitzero"`
+	Cluster string  `json:"cluster"`
+	// Commit is zero if the spec was not that of a commit.
+	Commit Commit `json:"commit"`
+	PlanID string `json:"planId"`
+	// Partial runs left part of the spec aside, so that their success does not put the cluster at Commit.
+	// They are reboots, restores, and applies to chosen nodes.
+	Partial bool `json:"partial,omitempty"`
+	// Started is zero until the first step, or its gate, is reached.
 	Started  time.Time `json:"started"`
 	Finished time.Time `json:"finished,omitzero"`
 	Result   RunResult `json:"result"`
+	// Lost is true if the run's process went without recording its end. Finished is then its last sign of life.
+	Lost bool `json:"lost,omitempty"`
 	// Error is why the run ended early. Where there are Failures, show those instead: they say the same and more.
 	Error    string    `json:"error,omitempty"`
 	Failures []Failure `json:"failures,omitempty"`
@@ -63,7 +71,26 @@ type Run struct {
 	Events []Event `json:"events,omitempty"`
 }
 
-// RunStep is how far one step of a run got.
+// Count says how many steps have an outcome.
+func (r Run) Count(outcome Outcome) (n int) {
+	for _, step := range r.Steps {
+		if step.Outcome == outcome {
+			n++
+		}
+	}
+	return n
+}
+
+// Runs is what could be read of a cluster's history.
+type Runs struct {
+	// List has the newest run first.
+	List []Run `json:"runs"`
+	// Skipped says of each record that could not be read why not.
+	Skipped []string `json:"skipped,omitempty"`
+}
+
+// RunStep is how far one step of a run got. One that waits at its gates is NotReached, with that Stage.
+// One that is Running in a run that has ended was cut off.
 type RunStep struct {
 	Action  Action  `json:"action"`
 	Target  string  `json:"target"`

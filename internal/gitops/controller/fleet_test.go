@@ -21,6 +21,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
@@ -203,12 +204,15 @@ func (e standInEngine) Plan(ctx context.Context, request reconcile.Request) (*pl
 	return p, nil
 }
 
-func (e standInEngine) Apply(ctx context.Context, request reconcile.Request) (*plan.Result, error) {
+func (e standInEngine) Apply(ctx context.Context, request reconcile.Request) (_ *plan.Result, err error) {
 	p, err := e.Plan(ctx, request)
 	if err != nil {
 		return nil, err
 	}
-	result := &plan.Result{Plan: p}
+	result, recorder := &plan.Result{Plan: p}, runlog.New(request.Commit, request.By, request.Progress, request.Watch)
+	recorder.Adopt(p, false)
+	request.Progress = recorder.Event
+	defer func() { recorder.End(result, err) }()
 	if len(p.NeedsPerson) > 0 {
 		return result, reconcile.ErrNeedsPerson
 	}
@@ -336,3 +340,5 @@ func wantText(t *testing.T, got string, wanted ...string) {
 		}
 	}
 }
+
+func (standInEngine) Runs(context.Context, ...plan.Run) (plan.Runs, error) { return plan.Runs{}, nil }

@@ -143,6 +143,7 @@ func (c *Controller) reconcile(ctx context.Context, r *run) (current *plan.Plan,
 	defer cluster.Close()
 	branch := runner.Branch{
 		At: r.at.Revision, Stop: r.stop, Failed: r.cluster.failed, OutlastOutage: true,
+		By:       plan.Starter{Via: plan.ViaController, Who: c.identity},
 		Tip:      func(ctx context.Context) (string, error) { return c.confirmTip(ctx, r) },
 		Earlier:  func(name string) (policy.Earlier, bool) { return c.earlier(r.at, name) },
 		Begin:    func() error { return c.approve(r) },

@@ -237,6 +237,7 @@ func (c *ciRun) applyCluster(ctx context.Context, at *runner.Revision, name stri
 	}
 	branch := runner.Branch{
 		At: at, Tip: c.host.Tip, Stop: c.stop, Progress: publish, ChangedSinceReview: c.ChangedSinceReview,
+		By: plan.Starter{Via: plan.ViaCI, Who: c.job.URL},
 	}
 	if c.cancels != nil {
 		branch.MayBeCancelled = fmt.Errorf("%s may cancel this job when the next one starts: "+

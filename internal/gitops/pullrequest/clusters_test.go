@@ -16,6 +16,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
+	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
@@ -115,7 +116,11 @@ func (e fakeEngine) Plan(_ context.Context, r reconcile.Request) (*plan.Plan, er
 func (e fakeEngine) Apply(ctx context.Context, r reconcile.Request) (*plan.Result, error) {
 	p, _ := e.Plan(ctx, r)
 	result := runner.Planned(p).ForReport()
+	recorder := runlog.New(r.Commit, r.By, r.Progress, r.Watch)
+	recorder.Adopt(p, false)
+	r.Progress = recorder.Event
 	err := e.apply(ctx, r, result)
+	recorder.End(result, err)
 	if err != nil {
 		result.Error = err.Error()
 	}
@@ -179,3 +184,5 @@ func (e fakeEngine) Release(_ context.Context, pullRequest string) error {
 func (fakeEngine) BackUp(context.Context, reconcile.Request) (reconcile.Backups, error) {
 	return reconcile.Backups{}, errors.ErrUnsupported
 }
+
+func (fakeEngine) Runs(context.Context, ...plan.Run) (plan.Runs, error) { return plan.Runs{}, nil }

@@ -79,6 +79,8 @@ func (s *Service) Report(record runner.Record) {
 		record.Plan.Revision = record.Commit.Hash
 	}
 	switch {
+	case record.Ending == runner.Running && !record.RolledOut():
+		// The policy may yet say no to a run that only waits.
 	case record.Ending == runner.Running:
 		s.merges.progress(record, s.progressEvery, s.quiet)
 	case errors.Is(record.Err, policy.ErrOvertaken):

@@ -114,6 +114,9 @@ func (r *rollout) applyCluster(ctx context.Context, i int) (none runner.Record, 
 
 	request := r.review.request(s.host.Repo)
 	request.PlanID, request.Stop = planned.ID, s.stop
+	request.By = plan.Starter{
+		Via: plan.ViaComment, Who: r.posted.comment.Author, PullRequest: s.holder(r.thread.number),
+	}
 	if r.review.pr.State == forge.Open {
 		request.PullRequest = s.holder(r.thread.number)
 	}

@@ -7,11 +7,12 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
+	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
 // ApplyAsked runs the plan that a person asked for. The engine knows all that the policy needs for that.
-// progress gets the record after each event of the rollout.
+// progress is as that of a Branch.
 func (c *Cluster) ApplyAsked(
 	ctx context.Context, at *Revision, request reconcile.Request, progress func(Record),
 ) Record {
@@ -27,7 +28,7 @@ func (c *Cluster) ApplyBranch(ctx context.Context, b Branch) Record {
 		return b.Begin()
 	}
 	request := b.At.Request()
-	request.Unattended, request.Stop = true, b.Stop
+	request.Unattended, request.Stop, request.By = true, b.Stop, b.By
 	record := c.apply(ctx, b.At, request, approve, b.Progress)
 	if record.Ending == Blocked && record.Plan.BlockedBy(plan.BlockerBehind) {
 		// It is no fault to be behind a commit that was pushed and applied since the last look at the branch.
@@ -44,37 +45,30 @@ func (c *Cluster) ApplyBranch(ctx context.Context, b Branch) Record {
 func (c *Cluster) apply(
 	ctx context.Context, at *Revision, request reconcile.Request, approve func(*plan.Plan) error, progress func(Record),
 ) Record {
-	record := Record{Run: plan.Run{Cluster: c.name, Commit: at.Commit, Result: plan.RunRunning}}
+	record := Record{Run: plan.Run{Cluster: c.name, Commit: at.Commit, By: request.By, Result: plan.RunRunning}}
 	log := c.log.With("revision", at.Commit.Hash)
-	approved := false
-	request.Revision = at.Commit.Hash
+	request.Revision, request.Commit, request.Progress = at.Commit.Hash, at.Commit, c.logEvent
 	request.Approve = func(p *plan.Plan) error {
-		record = record.withPlan(p)
-		err := approve(p)
-		approved = err == nil
-		return err
+		record.Run, record.Plan = runlog.WithPlan(record.Run, p), p
+		return approve(p)
 	}
-	request.Progress = func(e plan.Event) {
-		// Events of the run as a whole, such as a wait for the Lease, begin no rollout.
-		if approved && e.Step >= 0 && !record.RolledOut() {
-			record.Started = time.Now()
-			log.Info("rollout started", "plan", record.PlanID, "steps", len(record.Steps))
+	request.Watch = func(p *plan.Plan, run plan.Run) {
+		if !record.RolledOut() && !run.Started.IsZero() {
+			log.Info("rollout started", "plan", run.PlanID, "steps", len(run.Steps))
 		}
-		c.logEvent(e)
-		if record.RolledOut() {
-			record = record.withEvent(e)
-			progress(record)
-		}
+		record = Record{Run: run, Plan: p}
+		progress(record)
 	}
-	err := c.use(func() error {
-		result, err := c.engine.Apply(ctx, request)
-		if result != nil {
-			record = record.withPlan(result.Plan, result.Outcomes...)
-			record.Failures = result.Failures
-		}
+	var result *reconcile.Result
+	err := c.use(func() (err error) {
+		result, err = c.engine.Apply(ctx, request)
 		return err
 	})
-	record = record.Ended(err)
+	if result != nil {
+		record = Record{Run: result.Run, Plan: result.Plan, Ending: runlog.EndingOf(result.Run, err), Err: err}
+	} else {
+		record = record.Ended(err)
+	}
 	if record.RolledOut() {
 		logRollout(log, record)
 	}

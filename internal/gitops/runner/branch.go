@@ -15,9 +15,11 @@ import (
 // Branch is an unattended apply, with what only its front end knows.
 type Branch struct {
 	At *Revision
+	By plan.Starter
 	// Tip fetches the branch. It is called only for a plan that could otherwise run.
 	Tip func(context.Context) (commit string, err error)
-	// Progress gets the record after each event of the rollout.
+	// Progress gets the record after each event and each change of stage. Before the rollout has begun, it hears only
+	// of waits, and of their end.
 	Progress func(Record)
 	// Stop, once closed, ends the rollout after the steps that are running.
 	Stop <-chan struct{}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/git"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
@@ -28,7 +29,7 @@ func ReadRevision(repo *git.Repository, hash string) (*Revision, error) {
 		return nil, err
 	}
 	r := &Revision{repo: repo, Tree: tree, Commit: plan.Commit{
-		Hash: hash, Subject: shortenTo(commit.Subject, 200), Author: shortenTo(commit.Author, 200), Time: commit.Time,
+		Hash: hash, Subject: runlog.Brief(commit.Subject), Author: runlog.Brief(commit.Author), Time: commit.Time,
 	}}
 	if len(commit.Parents) == 1 {
 		parent, err := repo.Commit(commit.Parents[0])

@@ -23,6 +23,7 @@ type Engine interface {
 	Apply(context.Context, reconcile.Request) (*reconcile.Result, error)
 	Release(ctx context.Context, pullRequest string) error
 	BackUp(context.Context, reconcile.Request) (reconcile.Backups, error)
+	Runs(ctx context.Context, known ...reconcile.Run) (reconcile.Runs, error)
 	Close() error
 }
 
@@ -64,6 +65,20 @@ func (c *Cluster) Plan(ctx context.Context, request reconcile.Request) (p *plan.
 		return err
 	})
 	return p, err
+}
+
+// Runs returns the cluster's latest runs, newest first and whoever started them, without those of the known runs that
+// have ended. It logs the records that it cannot read.
+func (c *Cluster) Runs(ctx context.Context, known ...plan.Run) ([]plan.Run, error) {
+	var runs plan.Runs
+	err := c.use(func() (err error) {
+		runs, err = c.engine.Runs(ctx, known...)
+		return err
+	})
+	for _, problem := range runs.Skipped {
+		c.log.Warn("a run's record is skipped", "error", problem)
+	}
+	return runs.List, err
 }
 
 // Release ends a pull request's hold.

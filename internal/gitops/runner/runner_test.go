@@ -17,6 +17,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/git"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
+	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
@@ -92,11 +93,20 @@ func (standIn) Release(context.Context, string) error { return nil }
 func (e standIn) Plan(context.Context, reconcile.Request) (*plan.Plan, error) { return &e.plan, nil }
 
 func (e standIn) Apply(_ context.Context, request reconcile.Request) (*plan.Result, error) {
+	recorder := runlog.New(request.Commit, request.By, request.Progress, request.Watch)
+	recorder.Adopt(&e.plan, false)
+	request.Progress = recorder.Event
+	result, err := e.apply(request)
+	recorder.End(result, err)
+	return result, err
+}
+
+func (e standIn) apply(request reconcile.Request) (*plan.Result, error) {
 	result := &plan.Result{Plan: &e.plan}
 	if err := request.Approve(&e.plan); err != nil {
 		return result, err
 	}
-	request.Progress(plan.Event{Step: -1, Message: "waiting for the Lease"})
+	request.Progress(plan.Event{Step: -1, Message: "waiting for the Lease", Awaiting: "the Lease"})
 	for i := range e.plan.Steps {
 		request.Progress(plan.Event{Step: i, Outcome: plan.Running})
 		if err := e.step(); err != nil {
@@ -197,7 +207,10 @@ func TestAPanicInAStepIsThatStepsFailure(t *testing.T) {
 	if got.PlanID != "1a2b" || got.Commit.Subject != "Change the fleet" || !strings.Contains(got.Error, "internal") {
 		t.Errorf("got %+v", got)
 	}
-	if len(seen) != 2 || seen[0].Steps[1].Outcome != plan.NotReached || seen[1].Steps[1].Outcome != plan.Running {
+	if seen[0].Awaiting != "the Lease" || seen[0].RolledOut() || seen[0].Plan == nil || seen[1].Awaiting != "" {
+		t.Errorf("want a wait that is no rollout first, got %+v", seen)
+	}
+	if len(seen) != 3 || seen[1].Steps[1].Outcome != plan.NotReached || seen[2].Steps[1].Outcome != plan.Running {
 		t.Errorf("want a record of each event that stays as it was, got %+v", seen)
 	}
 	if !strings.Contains(log.String(), "runner_test.go") || strings.Contains(log.String()+got.Error, "a-long-token") {
@@ -227,7 +240,7 @@ func TestEndings(t *testing.T) {
 		{reconcile.ErrLocked, plan.Failed, Interrupted, plan.RunInterrupted},
 		{context.Canceled, plan.Failed, Interrupted, plan.RunInterrupted},
 	} {
-		got := Record{}.withPlan(&plan.Plan{Steps: []plan.Step{{}}}, c.step).Ended(c.err)
+		got := Record{Run: plan.Run{Steps: []plan.RunStep{{Outcome: c.step}}}}.Ended(c.err)
 		if got.Ending != c.ending || got.Result != c.result {
 			t.Errorf("%v: got %d and %s, want %d and %s", c.err, got.Ending, got.Result, c.ending, c.result)
 		}
@@ -237,3 +250,5 @@ func TestEndings(t *testing.T) {
 func (standIn) BackUp(context.Context, reconcile.Request) (reconcile.Backups, error) {
 	return reconcile.Backups{}, errors.ErrUnsupported
 }
+
+func (standIn) Runs(context.Context, ...plan.Run) (plan.Runs, error) { return plan.Runs{}, nil }

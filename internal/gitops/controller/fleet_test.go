@@ -48,6 +48,8 @@ type standIn struct {
 	// hold, if set, keeps each step running until it receives.
 	hold                                          chan struct{}
 	hangs, panics, sick, drifted, forgets, reboot bool
+	// reports are what a step that fails leaves.
+	reports []plan.Failure
 
 	// backups counts the calls of BackUp, which gives the next two or, if it stalls, awaits its cancellation.
 	backups           int
@@ -230,6 +232,7 @@ func (e standInEngine) Apply(ctx context.Context, request reconcile.Request) (_ 
 		request.Progress(plan.Event{Step: i, Target: step.Target, Outcome: plan.Running})
 		if err := e.step(ctx, request.Revision, int(step.Target[1]-'0')); err != nil {
 			result.Outcomes = append(result.Outcomes, plan.Failed)
+			e.with(e.name, func(s *standIn) { result.Failures = s.reports })
 			return result, err
 		}
 		result.Outcomes = append(result.Outcomes, plan.Done)

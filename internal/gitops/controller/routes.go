@@ -18,6 +18,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/credential"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/web"
 )
 
@@ -104,7 +105,11 @@ func (c *Controller) page(address string) (http.Handler, error) {
 		return nil, fmt.Errorf("listen on HOST:PORT, such as %s: %w", DefaultListen, err)
 	}
 	token, err := credential.Read("statusPage.token", config.TokenFile, config.TokenEnv)
-	page := limit(web.Handler(c), 200, 16)
+	var source status.Source = c
+	if config.Public {
+		source = web.WithoutLogs(c)
+	}
+	page := limit(web.Handler(source), 200, 16)
 	switch {
 	case err != nil:
 		return nil, err

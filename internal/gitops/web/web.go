@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"html/template"
 	"net/http"
+	"net/url"
 	"sync"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
@@ -23,9 +24,9 @@ var pages = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(functions).ParseFS(files, "templates/*.html"))
 })
 
-// policy allows our own files and nothing else: no inline script, no other host, no frame.
-const policy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+// contentPolicy allows our own files and nothing else: no inline script, no other host, no frame.
+const contentPolicy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; " +
+	"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
 // Handler serves the pages. It does no authentication. All links are relative, so it also
 // works under a path prefix.
@@ -38,7 +39,7 @@ func Handler(source status.Source) http.Handler {
 	mux.HandleFunc("GET /api/clusters/{name}", s.clusterJSON)
 	mux.Handle("GET /assets/{file}", http.FileServerFS(files))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Security-Policy", policy)
+		w.Header().Set("Content-Security-Policy", contentPolicy)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Referrer-Policy", "no-referrer")
 		w.Header().Set("Cache-Control", "no-store")
@@ -54,24 +55,50 @@ type page struct {
 	// Root leads from the page to the fleet's, and JSON from there to the page's data.
 	Root, JSON string
 	Fleet      status.Fleet
-	Cluster    status.Cluster
-	Runs       []plan.Run
+	// Clusters and Tally are for the fleet's page, and the rest for a cluster's.
+	Clusters []cluster
+	Tally    []badge
+	Cluster  cluster
+	Runs     []run
+}
+
+// fleet returns a copy of the fleet, in which each cluster has its failures.
+func (s server) fleet() status.Fleet {
+	fleet := s.source.Fleet()
+	fleet.Clusters = append([]status.Cluster{}, fleet.Clusters...)
+	for i, c := range fleet.Clusters {
+		fleet.Clusters[i] = c.Explained(s.source.Runs)
+	}
+	return fleet
+}
+
+// cluster returns a cluster with its failures, and its past runs.
+func (s server) cluster(name string) (_ status.Cluster, _ []plan.Run, known bool) {
+	c, known := s.source.Cluster(name)
+	if !known {
+		return c, nil, false
+	}
+	runs := append([]plan.Run{}, s.source.Runs(name)...)
+	return c.Explained(func(string) []plan.Run { return runs }), runs, true
 }
 
 func (s server) fleetPage(w http.ResponseWriter, _ *http.Request) {
-	show(w, http.StatusOK, "fleet.html", page{Title: "Fleet", Root: "./", JSON: "api/fleet", Fleet: s.source.Fleet()})
+	p := page{Title: "Fleet", Root: "./", JSON: "api/fleet", Fleet: s.fleet()}
+	p.Clusters = needsALookFirst(p.Fleet)
+	p.Tally = tally(p.Clusters)
+	show(w, http.StatusOK, "fleet.html", p)
 }
 
 func (s server) clusterPage(w http.ResponseWriter, r *http.Request) {
 	name := r.PathValue("name")
 	p := page{Title: name, Root: "../", JSON: "api/fleet", Fleet: s.source.Fleet()}
-	var known bool
-	if p.Cluster, known = s.source.Cluster(name); !known {
-		p.Title = "No such cluster"
+	c, runs, known := s.cluster(name)
+	if !known {
 		show(w, http.StatusNotFound, "missing.html", p)
 		return
 	}
-	p.JSON, p.Runs = "api/clusters/"+name, s.source.Runs(name)
+	p.JSON = "api/clusters/" + url.PathEscape(name)
+	p.Cluster, p.Runs = cluster{c, p.Fleet.FetchFailing}, latestFirst(c.Rollout, runs)
 	show(w, http.StatusOK, "cluster.html", p)
 }
 
@@ -87,9 +114,8 @@ func show(w http.ResponseWriter, code int, name string, p page) {
 }
 
 func (s server) fleetJSON(w http.ResponseWriter, _ *http.Request) {
-	fleet := s.source.Fleet()
+	fleet := s.fleet()
 	fleet.FormatVersion = status.FormatVersion
-	fleet.Clusters = append([]status.Cluster{}, fleet.Clusters...)
 	for i := range fleet.Clusters {
 		fleet.Clusters[i].Plan = report.ForJSON(fleet.Clusters[i].Plan)
 	}
@@ -97,7 +123,7 @@ func (s server) fleetJSON(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (s server) clusterJSON(w http.ResponseWriter, r *http.Request) {
-	cluster, known := s.source.Cluster(r.PathValue("name"))
+	cluster, runs, known := s.cluster(r.PathValue("name"))
 	if !known {
 		answer(w, http.StatusNotFound, map[string]string{"error": "no such cluster"})
 		return
@@ -107,7 +133,7 @@ func (s server) clusterJSON(w http.ResponseWriter, r *http.Request) {
 		FormatVersion int `json:"formatVersion"`
 		status.Cluster
 		Runs []plan.Run `json:"runs"`
-	}{status.FormatVersion, cluster, append([]plan.Run{}, s.source.Runs(cluster.Name)...)})
+	}{status.FormatVersion, cluster, runs})
 }
 
 func answer(w http.ResponseWriter, code int, value any) {

@@ -1,100 +1,18 @@
 package web
 
 import (
-	"context"
 	"encoding/json"
-	"fmt"
-	"io"
+	"html"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"slices"
+	"regexp"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
-
-// source is a fleet that stands still. Its extra text goes wherever users' text can.
-type source struct{ extra string }
-
-func (s source) commit(subject string) plan.Commit {
-	return plan.Commit{Hash: fmt.Sprintf("%x", subject[3:]), Subject: subject + s.extra, Author: "ops" + s.extra}
-}
-
-func (s source) cluster(name string, state status.State, message string) status.Cluster {
-	c := status.Cluster{
-		Name: name, State: state, Message: message + s.extra, Labels: map[string]string{"site": "ams" + s.extra},
-		Distribution: "talos", Commit: s.commit("Raise the pod limit"), CheckedAt: time.Now(),
-		Plan: &plan.Plan{Name: name, ID: "7f3a9c1e52d0"},
-	}
-	for i, node := range []string{"cp1", "cp2", "cp3", "worker1"} {
-		role := map[byte]string{'c': "controlplane", 'w': "worker"}[node[0]]
-		c.Plan.Nodes = append(c.Plan.Nodes, plan.Node{
-			Name: node + s.extra, Address: fmt.Sprint("192.0.2.1", i+1), Role: role, Reachable: true, Healthy: true,
-			InSync: state != status.Applying || i < 2, Version: "v1.12.6", KubernetesVersion: "v1.34.3",
-		})
-		if state != status.Applying {
-			continue
-		}
-		if c.Rollout == nil {
-			c.Rollout = &plan.Run{Started: time.Now().Add(-3 * time.Minute), Result: plan.RunRunning}
-		}
-		c.Plan.Steps = append(c.Plan.Steps,
-			plan.Step{Action: plan.Configure, Target: node + s.extra, Role: role, Changes: []plan.Change{
-				{Op: plan.Changed, Path: "machine.kubelet.extraArgs.max-pods", Before: "110", After: "250" + s.extra},
-			}})
-		outcome := []plan.Outcome{plan.Done, plan.Done, plan.Running, plan.NotReached}[i]
-		c.Rollout.Steps = append(c.Rollout.Steps,
-			plan.RunStep{Action: plan.Configure, Target: node + s.extra, Outcome: outcome})
-		if outcome != plan.NotReached {
-			c.Rollout.Events = append(c.Rollout.Events,
-				plan.Event{Time: time.Now(), Action: plan.Configure, Target: node + s.extra, Outcome: outcome})
-		}
-	}
-	return c
-}
-
-func (s source) Fleet() status.Fleet {
-	held := s.cluster("staging", status.Held, "held by pull request 42")
-	held.Plan.HeldBy = "42"
-	held.Plan.Blockers = []plan.Blocker{{Name: "cni", Message: "the CNI changes", Hint: "do not"}}
-	return status.Fleet{
-		Repository: "git.example.test/ops/fleet" + s.extra, Branch: "main", Commit: s.commit("Raise the pod limit"),
-		FetchedAt: time.Now(), Leader: true,
-		Clusters: []status.Cluster{
-			s.cluster("homelab", status.Applying, ""), s.cluster("production", status.InSync, ""), held,
-			{
-				Name: "broken", State: status.Error,
-				Message: "clusters/broken/cluster.yaml:4: unknown key\n  hint: " + s.extra,
-			},
-		},
-	}
-}
-
-func (s source) Cluster(name string) (status.Cluster, bool) {
-	clusters := s.Fleet().Clusters
-	if i := slices.IndexFunc(clusters, func(c status.Cluster) bool { return c.Name == name }); i >= 0 {
-		return clusters[i], true
-	}
-	return status.Cluster{}, false
-}
-
-func (s source) Runs(name string) []plan.Run {
-	if name != "homelab" {
-		return nil
-	}
-	started := time.Now().Add(-5 * time.Hour)
-	return []plan.Run{{
-		Commit: s.commit("Upgrade Talos"), Started: started, Finished: started.Add(14 * time.Minute),
-		Result: plan.RunFailed, Error: "cp2 did not come back" + s.extra,
-	}}
-}
 
 func get(t *testing.T, s status.Source, path string, code int) string {
 	t.Helper()
@@ -106,6 +24,26 @@ func get(t *testing.T, s status.Source, path string, code int) string {
 	return reply.Body.String()
 }
 
+var tag = regexp.MustCompile(`<[^>]*>`)
+
+func words(markup string) string {
+	return strings.Join(strings.Fields(html.UnescapeString(tag.ReplaceAllString(markup, " "))), " ")
+}
+
+// clusterPage returns the words of a cluster's page.
+func clusterPage(t *testing.T, s status.Source, name string) string {
+	t.Helper()
+	return words(get(t, s, "/clusters/"+name, http.StatusOK))
+}
+
+// row returns the words of a cluster's row on the fleet's page.
+func row(t *testing.T, s status.Source, name string) string {
+	t.Helper()
+	_, rest, _ := strings.Cut(get(t, s, "/", http.StatusOK), `<tr data-key="`+name+`">`)
+	cells, _, _ := strings.Cut(rest, "</tr>")
+	return words(cells)
+}
+
 func wantAll(t *testing.T, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
@@ -115,104 +53,181 @@ func wantAll(t *testing.T, text string, parts ...string) {
 	}
 }
 
-func TestPages(t *testing.T) {
-	fleet := get(t, source{}, "/", http.StatusOK)
-	wantAll(t, fleet, "4 clusters", "1 in sync", "Talos v1.12.6", "held by pull request 42", "2 of 4 steps",
-		`href="clusters/homelab"`)
-	if strings.Index(fleet, "clusters/broken") > strings.Index(fleet, "clusters/homelab") {
-		t.Error("the cluster with an error is not first")
+func wantNone(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if strings.Contains(text, part) {
+			t.Errorf("want no %q in %s", part, text)
+		}
 	}
-	wantAll(t, get(t, source{}, "/clusters/homelab", http.StatusOK),
-		"4 of 4 healthy", "max-pods: 110 → 250", "3 control planes (cp1, cp2, cp3) one at a time",
-		"configure cp3: running", "cp2 did not come back", "14m0s")
-	wantAll(t, get(t, source{}, "/clusters/broken", http.StatusOK), "unknown key", "None yet")
-	wantAll(t, get(t, source{}, "/clusters/other", http.StatusNotFound), "No such cluster")
-	get(t, source{}, "/templates/fleet.html", http.StatusNotFound)
+}
+
+func TestPages(t *testing.T) {
+	s := newSource("")
+	wantAll(t, words(get(t, s, "/", http.StatusOK)),
+		"8 clusters 1 failed 1 unhealthy 1 blocked 1 error 1 held 1 applying 1 waiting 1 in sync")
+	wantAll(t, row(t, s, "well"),
+		"in sync 4 of 4 healthy a91f6d20c4b7 Talos v1.12.6 Kubernetes v1.34.3 7 h ago just now")
+	wantAll(t, clusterPage(t, s, "later"),
+		"Plan, not applied", "audit-log-maxsise: 250", "3 control planes (cp1, cp2, cp3) one at a time")
+	wantAll(t, clusterPage(t, s, "staging"), "Hint: do not", "--allow cni")
+	wantAll(t, clusterPage(t, s, "broken"), "unknown key", "None is on record")
+	wantAll(t, get(t, s, "/clusters/other", http.StatusNotFound), "No such cluster")
+	get(t, s, "/templates/fleet.html", http.StatusNotFound)
 
 	reply := httptest.NewRecorder()
-	if Handler(source{}).ServeHTTP(reply,
-		httptest.NewRequest(http.MethodPost, "/", nil)); reply.Code != http.StatusMethodNotAllowed {
+	Handler(s).ServeHTTP(reply, httptest.NewRequest(http.MethodPost, "/", nil))
+	if reply.Code != http.StatusMethodNotAllowed {
 		t.Errorf("a POST answers %d", reply.Code)
 	}
 }
 
-func TestColoursAndAdvice(t *testing.T) {
-	wantAll(t, get(t, source{}, "/clusters/homelab", http.StatusOK), `"pill busy">applying`, `"pill bad">failed`,
-		`"pill good">in sync`, `"pill warn">out of sync`, `<li class="good">`, `<li class="idle">`)
-	wantAll(t, get(t, source{}, "/clusters/staging", http.StatusOK),
-		`"pill warn">held`, "Hint: do not<br>To go ahead anyway: --allow cni")
+func TestGitsVersionIsNeverShownAsRunning(t *testing.T) {
+	s := newSource("")
+	wantAll(t, row(t, s, "dark"), "blocked unreachable", "no node answered",
+		"Talos unknown git wants v1.13.0", "Kubernetes unknown git wants v1.34.3")
+	s.edit("well", func(_ *status.Fleet, c *status.Cluster) {
+		c.Plan.Nodes[0].Reachable, c.Plan.Nodes[0].KubernetesVersion = false, "v1.30.0"
+	})
+	wantAll(t, row(t, s, "well"), "Kubernetes v1.34.3 unknown on 1 of 4")
+	wantNone(t, clusterPage(t, s, "well"), "v1.30.0")
+}
+
+func TestTheCommitThatWasAppliedIsToldFromGits(t *testing.T) {
+	s := newSource("")
+	wantAll(t, row(t, s, "later"), "3be41c07d9a2 git wants a91f6d20c4b7")
+	wantAll(t, row(t, s, "dark"), "unknown git wants a91f6d20c4b7")
+	wantAll(t, clusterPage(t, s, "later"),
+		"Last applied 3be41c07d9a2 Raise the pod limit Git wants a91f6d20c4b7 Cap the audit log")
+	wantAll(t, clusterPage(t, s, "staging"), "pull request 42, which are not merged")
+}
+
+func TestASickClusterComesFirstWhateverItsState(t *testing.T) {
+	s := newSource("").edit("later", func(_ *status.Fleet, c *status.Cluster) { c.Plan.Nodes[1].Healthy = false })
+	wantAll(t, row(t, s, "later"), "waiting unhealthy", "3 of 4 healthy")
+	fleet := get(t, s, "/", http.StatusOK)
+	wantAll(t, fleet, "2 unhealthy")
+	if strings.Index(fleet, "clusters/later") > strings.Index(fleet, "clusters/staging") {
+		t.Error("a held cluster comes before a sick one")
+	}
+	wantAll(t, clusterPage(t, s, "sick"), "cp3 unhealthy: the kubelet is not running", "gitopsctl logs sick cp3")
+}
+
+func TestWhatWasSeenOnceIsNotShownAsSoNow(t *testing.T) {
+	for want, change := range map[string]func(*status.Fleet, *status.Cluster){
+		"in sync when last seen check overdue 4 of 4 were healthy": func(_ *status.Fleet, c *status.Cluster) {
+			c.CheckDue = time.Now().Add(-time.Hour)
+		},
+		"applying 0 of 0 steps done 4 of 4 were healthy": func(_ *status.Fleet, c *status.Cluster) {
+			c.Rollout = &plan.Run{Result: plan.RunRunning}
+		},
+		"being checked 4 of 4 were healthy": func(_ *status.Fleet, c *status.Cluster) { c.State = status.Applying },
+		"not checked yet unknown unknown unknown unknown not yet": func(_ *status.Fleet, c *status.Cluster) {
+			*c = status.Cluster{Name: c.Name, State: status.Pending}
+		},
+	} {
+		s := newSource("").edit("well", change)
+		s.runs = nil
+		wantAll(t, row(t, s, "well"), want)
+		wantNone(t, get(t, s, "/clusters/well", http.StatusOK), ` good"`)
+	}
+}
+
+func TestTheControllersProblemsAreOnEveryPage(t *testing.T) {
+	s := newSource("").edit("well", func(f *status.Fleet, _ *status.Cluster) {
+		f.FetchFailing, f.Problems = true, []string{"cannot follow the branch", "the forge refuses the token"}
+	})
+	for path, code := range map[string]int{"/": 200, "/clusters/well": 200, "/clusters/other": 404} {
+		wantAll(t, words(get(t, s, path, code)), "2 problems", "refuses the token", "Git may have moved on")
+	}
+	wantAll(t, row(t, s, "well"), "in sync when last seen")
+}
+
+func TestAControllerThatCannotKnowTheClustersCountsNone(t *testing.T) {
+	for want, fleet := range map[string]status.Fleet{
+		"not the leader":             {Commit: plan.Commit{Hash: newHash}},
+		"No commit has been fetched": {Leader: true},
+	} {
+		for path, code := range map[string]int{"/": 200, "/clusters/well": 404} {
+			page := get(t, &source{fleet: fleet}, path, code)
+			wantAll(t, page, want)
+			wantNone(t, page, "0 clusters", "No such cluster")
+		}
+	}
+}
+
+func TestWhatIsAwaitedIsOnBothPages(t *testing.T) {
+	s := newSource("").edit("well", func(_ *status.Fleet, c *status.Cluster) { c.Awaiting = "the Lease of ana" })
+	wantAll(t, row(t, s, "homelab"), "2 of 4 steps done configure cp3: waiting for kube-apiserver to be ready")
+	wantAll(t, clusterPage(t, s, "homelab"), "running configure cp3 Waiting for kube-apiserver to be ready settle")
+	wantAll(t, row(t, s, "later"), "waiting for prod")
+	wantAll(t, row(t, s, "well"), "waiting waiting for the Lease of ana")
+	wantAll(t, clusterPage(t, s, "well"), "Waiting for the Lease of ana")
+}
+
+func TestARunShowsItsStarterAndItsStepsTimes(t *testing.T) {
+	s := newSource("")
+	clock := func(run, step int) string { return s.runs["well"][run].Steps[step].Started.UTC().Format(time.TimeOnly) }
+	page := clusterPage(t, s, "well")
+	wantAll(t, page, "the controller", "ana", "ben", "ops/fleet#41", "4m40s", "interrupted Not from a commit",
+		"failed configure cp1 settle "+clock(0, 0)+" 1m10s", "done configure worker1 "+clock(2, 3)+" 1m10s",
+		"unfinished configure cp2 settle "+clock(1, 1)+" not reached")
+	wantNone(t, page, "running", "Waiting for", "so far")
+}
+
+func TestAFailedClusterBeginsWithItsReport(t *testing.T) {
+	s := newSource("")
+	top, runs, _ := strings.Cut(clusterPage(t, s, "prod"), "Last applied")
+	for _, text := range []string{top, runs} {
+		wantAll(t, text, "Failed to configure cp1", "kube-apiserver on cp1: CrashLoopBackOff", lastLogLine,
+			"extraArgs.audit-log-maxsise", "git revert a91f6d20c4b7")
+		wantNone(t, text, "the run's own error")
+	}
+	wantAll(t, row(t, s, "prod"), "Failed to configure cp1 kube-apiserver: CrashLoopBackOff")
+
+	s.edit("prod", func(_ *status.Fleet, c *status.Cluster) { c.State, c.Message = status.Waiting, "no window" })
+	wantAll(t, row(t, s, "prod"), "waiting no window Failed to configure cp1")
+
+	// The report does not wait for the check after the rollout, and is gone once the cluster is mended.
+	s.edit("homelab", func(_ *status.Fleet, c *status.Cluster) { c.Rollout = &s.runs["prod"][0] })
+	wantAll(t, row(t, s, "homelab"), "failed Failed to configure cp1")
+	top, _, _ = strings.Cut(clusterPage(t, s, "well"), "Last applied")
+	wantNone(t, top, "Failed")
+}
+
+func TestAnOldReportDoesNotExplainANewError(t *testing.T) {
+	for message, explained := range map[string]bool{"the run's own error": true, "the spec is invalid": false} {
+		s := newSource("").edit("well", func(_ *status.Fleet, c *status.Cluster) {
+			c.State, c.Message = status.Error, message
+		})
+		top, _, _ := strings.Cut(clusterPage(t, s, "well"), "Last applied")
+		if strings.Contains(top, "Failed to") != explained || strings.Contains(top, message) == explained {
+			t.Errorf("for %q the page begins with: %s", message, top)
+		}
+	}
+}
+
+func TestAPublicPageHasNoLogs(t *testing.T) {
+	s := newSource("")
+	s.edit("homelab", func(_ *status.Fleet, c *status.Cluster) { c.Rollout = &s.runs["prod"][0] })
+	for _, path := range []string{
+		"/clusters/prod", "/clusters/homelab", "/clusters/well", "/api/fleet", "/api/clusters/prod",
+	} {
+		public := get(t, WithoutLogs(s), path, http.StatusOK)
+		wantAll(t, public, "CrashLoopBackOff")
+		wantNone(t, public, lastLogLine)
+		wantAll(t, get(t, s, path, http.StatusOK), lastLogLine)
+	}
 }
 
 func TestJSON(t *testing.T) {
+	s := newSource("")
 	var fleet status.Fleet
-	if err := json.Unmarshal([]byte(get(t, source{}, "/api/fleet", http.StatusOK)), &fleet); err != nil ||
-		len(fleet.Clusters) != 4 || fleet.FormatVersion != 1 {
+	if err := json.Unmarshal([]byte(get(t, s, "/api/fleet", http.StatusOK)), &fleet); err != nil ||
+		len(fleet.Clusters) != 8 || fleet.FormatVersion != 1 || len(fleet.Clusters[2].Failures) != 1 {
 		t.Errorf("got %+v, %v", fleet, err)
 	}
-	wantAll(t, get(t, source{}, "/api/clusters/production", http.StatusOK), `"formatVersion":1,"name":"production"`,
-		`"steps":[]`, `"runs":[]`)
-	get(t, source{}, "/api/clusters/other", http.StatusNotFound)
-}
-
-// chromium runs a headless browser that can reach loopback only.
-func chromium(t *testing.T, args ...string) string {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
-	defer cancel()
-	profile, err := os.MkdirTemp("", "chromium")
-	if err != nil {
-		t.Fatal(err)
-	}
-	// Its helpers may still be writing, which would fail the clean-up of t.TempDir.
-	defer os.RemoveAll(profile)
-	command := exec.CommandContext(ctx, "chromium", append([]string{
-		"--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--hide-scrollbars",
-		"--user-data-dir=" + profile,
-		"--disable-background-networking", "--no-proxy-server",
-		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-	}, args...)...)
-	command.Stderr, command.WaitDelay = io.Discard, time.Second
-	output, err := command.Output()
-	if len(output) == 0 && err != nil {
-		t.Fatalf("chromium: %v", err)
-	}
-	return string(output)
-}
-
-// The first answer is a plain page, so the markup can only arrive by the page's own refresh.
-func TestInABrowserThePageUpdatesAndMarkupStaysText(t *testing.T) {
-	const markup = `"><img src=/injected><script>document.body.remove()</script>`
-	var pagesServed atomic.Int32
-	server := httptest.NewServer(http.StripPrefix("/prefix",
-		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			s := source{}
-			if r.URL.Path == "/clusters/homelab" && pagesServed.Add(1) > 1 {
-				s.extra = markup
-			}
-			Handler(s).ServeHTTP(w, r)
-		})))
-	defer server.Close()
-
-	dom := chromium(t, "--virtual-time-budget=2500", "--dump-dom", server.URL+"/prefix/clusters/homelab")
-	escaped := strings.NewReplacer("<", "&lt;", ">", "&gt;").Replace(markup)
-	wantAll(t, dom, "Raise the pod limit"+escaped, "cp1"+escaped, "site=ams"+escaped, "250"+escaped)
-	if fleet := get(t, source{markup}, "/", http.StatusOK); strings.Contains(dom+fleet, "<img src=\"/injected") ||
-		strings.Contains(fleet, "<img src=/injected") {
-		t.Errorf("markup is live in %s%s", dom, fleet)
-	}
-
-	// SCREENSHOTS=DIR also saves pictures of both pages.
-	if dir := os.Getenv("SCREENSHOTS"); dir != "" {
-		plain := httptest.NewServer(Handler(source{}))
-		defer plain.Close()
-		for page, path := range map[string]string{"fleet": "/", "cluster": "/clusters/homelab"} {
-			for look, flags := range map[string][]string{
-				"light": {"--window-size=1150,1100"},
-				"dark":  {"--window-size=1150,1100", "--blink-settings=preferredColorScheme=0"},
-				"phone": {"--window-size=390,1500"},
-			} {
-				chromium(t, append(flags, "--screenshot="+filepath.Join(dir, page+"-"+look+".png"), plain.URL+path)...)
-			}
-		}
-	}
+	wantAll(t, get(t, s, "/api/clusters/sick", http.StatusOK), `"formatVersion":1,"name":"sick"`,
+		`"steps":[]`, `"runs":[]`, `"applied":{"hash":"`+newHash)
+	get(t, s, "/api/clusters/other", http.StatusNotFound)
 }

@@ -121,7 +121,7 @@ func TestPullRequestsOnGitea(t *testing.T) {
 	h.awaitComment(t, number, head, "Plan ID")
 	_, err := h.gitea.Merge(number)
 	check(t, err)
-	h.awaitComment(t, number, "lab: applied", "Merged into")
+	h.awaitComment(t, number, "`lab`: **applied**", "Merged into")
 	h.wantEmptyPlan(t)
 
 	t.Log("An apply before the merge needs the current plan, a listed user and an approval.")
@@ -155,7 +155,7 @@ func TestPullRequestsOnGitea(t *testing.T) {
 	t.Log("Merging ends the hold. Closing does too, and returns the cluster to the branch.")
 	merge, err := h.gitea.Merge(bump)
 	check(t, err)
-	h.awaitComment(t, bump, "lab: no changes", "Merged into")
+	h.awaitComment(t, bump, "`lab`: **applied**", "Merged into")
 	h.awaitComment(t, bump, "v1.6.1", "Plan ID")
 	h.awaitComment(t, other, merge[:12], "Update this branch")
 	h.git(t, "fetch", "origin")

@@ -43,7 +43,7 @@ token comes from GITOPSCTL_TOKEN, or else from the CI system's usual variable.`,
 			if err != nil {
 				return err
 			}
-			job.Branch, job.Folder = branch, folderInRepository(a.root)
+			job.Branch, job.Folder, job.Output = branch, folderInRepository(a.root), a.stderr
 			if number > 0 {
 				job.PullRequest, job.Sweep, job.Replan, job.Queued = number, false, true, nil
 			}

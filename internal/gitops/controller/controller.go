@@ -198,6 +198,9 @@ func (c *Controller) lead(ctx context.Context, stop <-chan struct{}) {
 	endWaits()
 	queue.ShutDown()
 	work.Wait()
+	if c.pullRequests != nil {
+		c.pullRequests.Flush(ctx)
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

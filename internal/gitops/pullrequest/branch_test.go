@@ -31,7 +31,7 @@ func TestCIWaitsForAnUnhealthyEarlierCluster(t *testing.T) {
 	check(t, w.ci(Job{Before: w.git("rev-parse", "main")}))
 	w.wantZone("b", "one")
 	w.wantZone("a", "start")
-	w.await(number, "merged", "b: applied", "waiting for b, which is not healthy")
+	w.await(number, "merged", "`b`: **applied**", "waiting for b, which is not healthy")
 	w.awaitStatus(merge, "apply", "pending")
 
 	w.fleet.with("b", func(s *fakeState) { s.sick = false })
@@ -67,7 +67,7 @@ func TestAPauseInMidRolloutIsNoFailure(t *testing.T) {
 	number, _ := w.propose("change", "clusters/c/zone.yaml", zone("one"))
 	merge := must(w.Merge(number))(t)
 	check(t, w.ci(Job{Before: w.git("rev-parse", "main")}))
-	w.await(number, "merged", "stopped, 1 of 2 steps done", "the cluster is paused (storage)")
+	w.await(number, "merged", "stopped with 1 of 2 steps done", "the cluster is paused (storage)")
 	w.awaitStatus(merge, "apply", "pending")
 
 	check(t, w.ci(Job{PullRequest: number}))

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
@@ -73,6 +74,7 @@ func newCIRun(ctx context.Context, job Job, dir string, host Host) (*ciRun, erro
 	// Between jobs, the cluster's Lease is the lock.
 	s.host.Lock = func(context.Context, string) (func(), error) { return func() {}, nil }
 	s.host.Wake = func(names ...string) { c.woken = union(c.woken, names) }
+	s.host.Keep = func(record runner.Record) { c.printFailures(ctx, record) }
 	return c, err
 }
 
@@ -80,6 +82,12 @@ func (c *ciRun) run(ctx context.Context) error {
 	if c.job.Queued != nil {
 		return c.runQueued(ctx, *c.job.Queued)
 	}
+	var reporter parallel.Group
+	reporter.Go(func() { c.reportMerges(ctx) })
+	defer c.Flush(ctx)
+	defer reporter.Wait()
+	defer c.merges.queue.ShutDown()
+
 	if c.job.Replaceable {
 		ask := func() (err error) {
 			c.cancels, err = c.forge.CancelsJobs(ctx)
@@ -139,11 +147,6 @@ func (c *ciRun) applyBranch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var reporter parallel.Group
-	reporter.Go(func() { c.reportMerges(ctx) })
-	defer reporter.Wait()
-	defer c.merges.flush()
-
 	var failures []error
 	for _, name := range inRolloutOrder(at.Tree, slices.Concat(unfinished, names)) {
 		if c.stopping() {
@@ -230,13 +233,8 @@ func (c *ciRun) lacksBranch(ctx context.Context, at *runner.Revision, name strin
 // that was interrupted has not done its work, and no controller comes back for that.
 // A cluster that is not the job's own fails it only once a step has begun.
 func (c *ciRun) applyCluster(ctx context.Context, at *runner.Revision, name string, own bool) error {
-	publish := c.Report
-	if c.job.PullRequest != 0 {
-		// To take back a closed pull request is no news for a merged one.
-		publish = func(runner.Record) {}
-	}
 	branch := runner.Branch{
-		At: at, Tip: c.host.Tip, Stop: c.stop, Progress: publish, ChangedSinceReview: c.ChangedSinceReview,
+		At: at, Tip: c.host.Tip, Stop: c.stop, Progress: c.Report, ChangedSinceReview: c.ChangedSinceReview,
 		By: plan.Starter{Via: plan.ViaCI, Who: c.job.URL},
 	}
 	if c.cancels != nil {
@@ -246,18 +244,36 @@ func (c *ciRun) applyCluster(ctx context.Context, at *runner.Revision, name stri
 	record := c.applyWhenFree(ctx, name, branch, own)
 	// The job that has the Lease does the reporting.
 	if own || !lockedOut(record) {
-		publish(record)
+		c.Report(record)
 	}
 	switch ending := record.Ending; {
 	case ending == runner.Done:
 		c.host.Log.Info("in sync", "cluster", name, "revision", report.ShortCommit(at.Commit.Hash))
 	case ending == runner.Waits, ending == runner.NeedsPerson, !own && !record.Touched():
 		c.host.Log.Info("not applied", "cluster", name, "reason", record.Err)
+	case c.printFailures(ctx, record):
+		return errReported
 	default:
 		return record.Err
 	}
 	return nil
 }
+
+// errReported stands for an error whose report is in the job's output already.
+var errReported = errors.New("the rollout failed: its report is above")
+
+// printFailures is false for a record without a report. A job's output is as public as the repository.
+func (c *ciRun) printFailures(ctx context.Context, record runner.Record) bool {
+	if len(record.Failures) == 0 || c.job.Output == nil {
+		return false
+	}
+	text := report.FailuresText(c.shareable(ctx, record.Plan, record.Failures))
+	_, err := fmt.Fprintf(c.job.Output, "\nCluster %s:\n%s\n", record.Cluster, runnerCommands.Replace(text))
+	return err == nil
+}
+
+// runnerCommands breaks up what a runner of Actions would take for an order, such as a log line "::error::".
+var runnerCommands = strings.NewReplacer("##[", "## [", " ::", " \u200b::")
 
 func lockedOut(r runner.Record) bool { return errors.Is(r.Err, reconcile.ErrLocked) && !r.Touched() }
 

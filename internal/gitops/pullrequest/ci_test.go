@@ -58,7 +58,7 @@ func TestCI(t *testing.T) {
 			number, _ = w.propose("second", "clusters/c/zone.yaml", zone("two"))
 			merge := must(w.Merge(number))(t)
 			check(t, w.ci(Job{Before: w.git("rev-parse", "main")}))
-			w.await(number, "merged", "c: applied")
+			w.await(number, "merged", "`c`: **applied**")
 			w.awaitStatus(merge, "apply", "success")
 		})
 	}

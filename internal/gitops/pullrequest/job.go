@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -33,6 +34,8 @@ type Job struct {
 	Replaceable bool
 	// URL is the job's page.
 	URL string
+	// Output gets the reports of failed steps. Nil drops them.
+	Output io.Writer
 }
 
 // DetectJob reads a job from the variables that its CI system sets.

@@ -147,7 +147,7 @@ func TestAGitLabJobEditsOnlyAtTheEnd(t *testing.T) {
 
 	number, _ = w.mergeChange("second", "clusters/c/zone.yaml", zone("two"))
 	wantOneEdit(Job{Before: w.git("rev-parse", "main")})
-	w.await(number, "merged", "c: applied")
+	w.await(number, "merged", "`c`: **applied**")
 }
 
 func TestAMergeQueueGetsItsStatusWithoutKeys(t *testing.T) {

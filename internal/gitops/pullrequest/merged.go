@@ -6,87 +6,66 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
+	"time"
 
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/lru"
-
-	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
-	"github.com/gitopsctl/gitopsctl/internal/plan/report"
+	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
 const (
-	mergedSubject = "merged"
 	// lookupRetries covers the moment between a merge's push and the forge's record of it.
 	lookupRetries = 3
 	// reportAttempts lets a report outlast an outage of some minutes.
 	reportAttempts = 12
+	// flushAttempts and flushTimeout bound the wait of a process that is about to end.
+	flushAttempts = 3
+	flushTimeout  = time.Minute
+	// maxPending bounds a cluster's records that wait for the forge. The cluster's history has those that are dropped.
+	maxPending = 16
 )
 
-// runKey is a cluster at a commit of the branch.
-type runKey struct{ cluster, revision string }
-
-// branchRun is what the host did, or could not do, about a runKey.
-type branchRun struct {
-	runner.Record
-	// since is the last commit that the cluster was known to have.
-	since string
-}
-
-// onlyPlanned is true for a run that ended with its steps still to be taken.
-func (r *branchRun) onlyPlanned() bool {
-	return r.Ending != runner.Running && r.Ending != runner.Done && !r.Touched()
-}
-
-// mergeReports tells merged pull requests what became of them.
+// mergeReports takes records to the merged pull requests. All that it remembers only saves calls to the forge:
+// what was said is in the comments, and what happened is in the clusters.
 type mergeReports struct {
-	queue workqueue.TypedRateLimitingInterface[runKey]
-	// comments maps a pull request to its *mergeComment. Only the reporting goroutine uses it.
-	comments *lru.Cache
+	// mergedAs maps a commit to its forge.PullRequest, or to nil. traces maps a cluster to its last *trace.
+	mergedAs, traces *lru.Cache
 
-	mu sync.Mutex
-	// pending holds the runs that are yet to be reported in full.
-	pending map[runKey]*branchRun
-	// last is a digest of each cluster's last news, and reached the last commit that it fully had.
-	last, reached map[string]string
-}
-
-// mergeComment is the one report on a merged pull request, for all of its clusters.
-type mergeComment struct {
-	// subject names the first run, so that a restarted process never overwrites what it does not know.
-	subject string
-	runs    map[string]*branchRun
+	mu    sync.Mutex
+	queue workqueue.TypedRateLimitingInterface[string]
+	// pending holds each cluster's records that are yet to be reported, oldest first.
+	pending map[string][]*runner.Record
+	// last is a digest of each cluster's last news, and told the last commit up to which nothing is left to say.
+	last, told map[string]string
 }
 
 func newMergeReports() *mergeReports {
-	return &mergeReports{
-		queue: newQueue[runKey](), comments: lru.New(64),
-		pending: map[runKey]*branchRun{}, last: map[string]string{}, reached: map[string]string{},
-	}
+	m := &mergeReports{mergedAs: lru.New(4096), traces: lru.New(256), pending: map[string][]*runner.Record{}}
+	m.reopen()
+	return m
 }
 
-// Report takes the record of each of the host's runs, as it goes and at its end, even if it only planned.
+// Report takes the record of each run of the branch, as it goes and at its end, even if it only planned.
 // It does not block.
 func (s *Service) Report(record runner.Record) {
-	if record.Plan == nil {
-		record.Plan = failedPlan(record.Cluster, errors.New(record.Error))
-		record.Plan.Revision = record.Commit.Hash
-	}
+	calledOff := record.Ending == runner.Interrupted && !errors.Is(record.Err, reconcile.ErrLocked)
 	switch {
-	case record.Ending == runner.Running && !record.RolledOut():
-		// The policy may yet say no to a run that only waits.
+	case record.Ending == runner.Running && !record.RolledOut() && record.Awaiting == "":
+		// A wait has ended, and the policy may yet say no.
 	case record.Ending == runner.Running:
 		s.merges.progress(record, s.progressEvery, s.quiet)
-	case errors.Is(record.Err, policy.ErrOvertaken):
-		// The newer commit's run has the news.
+	case !record.RolledOut() && (calledOff || errors.Is(record.Err, policy.ErrOvertaken)):
+		// The next run has the news.
 	default:
-		s.noteHold(record.Plan)
+		if record.Plan != nil {
+			s.noteHold(record.Plan)
+		}
 		s.merges.finished(record)
 	}
 }
@@ -107,191 +86,177 @@ func (s *Service) noteHold(p *plan.Plan) {
 func (m *mergeReports) progress(record runner.Record, delay time.Duration, quiet bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	key := runKey{record.Cluster, record.Commit.Hash}
-	if m.hasReached(record.Plan) {
-		return
-	}
-	if !m.isRunning(key) {
+	news := digest(record.Commit.Hash, record.Started.String())
+	if m.last[record.Cluster] != news {
 		delay = 0
 	} else if quiet {
 		return
 	}
-	m.pending[key] = &branchRun{record, m.since(record.Plan)}
-	m.queue.AddAfter(key, delay)
+	m.add(record, news, delay)
 }
 
 func (m *mergeReports) finished(record runner.Record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	key, p := runKey{record.Cluster, record.Commit.Hash}, record.Plan
-	news := digest(p.Revision, p.ID, p.HeldBy, p.Paused, record.Error, fmt.Sprint(record.Steps))
-	// A failure stays on show until something is done about it.
-	stillFailed := !record.Touched() && p.FailedRevision == p.Revision && len(p.Steps) > 0
-	noNews := m.hasReached(p) || m.last[p.Name] == news || stillFailed
-	if !m.isRunning(key) && (noNews || len(m.pending) >= maxQueued) {
+	parts := []string{record.Commit.Hash, record.Started.String(), record.Error}
+	if p := record.Plan; p != nil {
+		parts = append(parts, p.ID, p.HeldBy, p.Paused, p.AppliedRevision, p.FailedRevision, fmt.Sprint(p.Blockers))
+	}
+	if news := digest(parts...); m.last[record.Cluster] != news {
+		m.add(record, news, 0)
+	}
+}
+
+// add queues a record. m.mu must be held.
+func (m *mergeReports) add(record runner.Record, news string, delay time.Duration) {
+	name := record.Cluster
+	// Later runs of a commit that was applied mend drift, which is no pull request's business.
+	if m.told[name] == record.Commit.Hash {
 		return
 	}
-	m.pending[key] = &branchRun{record, m.since(p)}
-	m.last[p.Name] = news
-	if record.Ending == runner.Done {
-		m.reached[p.Name] = p.Revision
-	}
-	m.queue.Add(key)
+	// Only the end of a rollout says something that the next record does not.
+	records := slices.DeleteFunc(m.pending[name], func(r *runner.Record) bool { return r.Ending == runner.Running })
+	m.pending[name], m.last[name] = append(records[max(0, len(records)+1-maxPending):], &record), news
+	m.queue.AddAfter(name, delay)
 }
 
-func (m *mergeReports) isRunning(key runKey) bool {
-	return m.pending[key] != nil && m.pending[key].Ending == runner.Running
-}
-
-// hasReached is true once a commit has been applied: later runs mend drift, and are no pull request's business.
-func (m *mergeReports) hasReached(p *plan.Plan) bool { return m.since(p) == p.Revision }
-
-func (m *mergeReports) since(p *plan.Plan) string {
-	if m.reached[p.Name] == "" {
-		m.reached[p.Name] = p.AppliedRevision
-	}
-	return m.reached[p.Name]
-}
-
-// flush ends reportMerges, once it has tried what is pending.
-func (m *mergeReports) flush() {
+// oldest returns nil if a cluster has nothing to report.
+func (m *mergeReports) oldest(name string) (_ *runner.Record, told string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for key := range m.pending {
-		m.queue.Add(key)
+	if len(m.pending[name]) == 0 {
+		return nil, ""
 	}
-	m.queue.ShutDown()
+	return m.pending[name][0], m.told[name]
 }
 
-// reopen lets reportMerges run again, as when leadership is regained.
+// drop ends the attempts at a record. If they failed, the cluster's next check is news again.
+func (m *mergeReports) drop(record *runner.Record, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	name := record.Cluster
+	m.pending[name] = slices.DeleteFunc(m.pending[name], func(r *runner.Record) bool { return r == record })
+	if len(m.pending[name]) == 0 {
+		delete(m.pending, name)
+	} else if record.Ending != runner.Running || m.pending[name][0].Ending != runner.Running {
+		m.queue.Add(name)
+	}
+	switch {
+	case err != nil && !errors.Is(err, forge.ErrNotFound):
+		delete(m.last, name)
+	case record.Ending == runner.Done:
+		m.told[name] = record.Commit.Hash
+	}
+}
+
+// reopen lets reportMerges run again, as when leadership is regained. Another leader may have reported meanwhile.
 func (m *mergeReports) reopen() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.queue = newQueue[runKey]()
-	clear(m.pending)
+	m.queue, m.last, m.told = newQueue[string](), map[string]string{}, map[string]string{}
+	m.traces.Clear()
 }
 
+// reportMerges works until the queue is shut down.
 func (s *Service) reportMerges(ctx context.Context) {
 	m := s.merges
-	for {
-		key, shutDown := m.queue.Get()
-		if shutDown {
-			return
+	for name, shutDown := m.queue.Get(); !shutDown; name, shutDown = m.queue.Get() {
+		if record, told := m.oldest(name); record != nil {
+			err, limit := s.tryReport(ctx, record, told), reportAttempts
+			if errors.Is(err, forge.ErrNotFound) {
+				limit = lookupRetries
+			}
+			if err != nil && m.queue.NumRequeues(name) < limit {
+				m.queue.AddRateLimited(name)
+			} else {
+				m.queue.Forget(name)
+				m.drop(record, err)
+			}
 		}
-		m.mu.Lock()
-		run := m.pending[key]
-		m.mu.Unlock()
-		var err error
-		if run != nil && ctx.Err() == nil {
-			err = s.try(func() error { return s.reportRun(ctx, key, run) }, "cluster", key.cluster)
-		}
-		limit := lookupRetries
-		if err != nil && !errors.Is(err, forge.ErrNotFound) {
-			limit = reportAttempts
-			s.host.Log.Warn("cannot report on a merged pull request", "cluster", key.cluster, "error", err)
-		}
-		m.mu.Lock()
-		if err != nil && m.queue.NumRequeues(key) < limit {
-			m.queue.AddRateLimited(key)
-		} else if run != nil && m.pending[key] == run && run.Ending != runner.Running {
-			m.queue.Forget(key)
-			delete(m.pending, key)
-		}
-		m.mu.Unlock()
-		m.queue.Done(key)
+		m.queue.Done(name)
 	}
 }
 
-// reportRun returns forge.ErrNotFound if a commit that changed the cluster has no pull request.
-func (s *Service) reportRun(ctx context.Context, key runKey, run *branchRun) error {
-	// A hold that is about to end is no news.
-	if abandoned, err := s.abandoned(ctx, run.Plan.HeldBy); err != nil || (abandoned && run.onlyPlanned()) {
-		return err
+// Flush reports what is left. A host calls it once Run has returned and its own runs have ended, so that a rollout
+// which a shutdown stopped does not stay "applying".
+func (s *Service) Flush(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
+	defer cancel()
+	m, attempts := s.merges, flushAttempts
+	m.mu.Lock()
+	names := slices.Sorted(maps.Keys(m.pending))
+	m.mu.Unlock()
+	for _, name := range names {
+		for record, told := m.oldest(name); record != nil; record, told = m.oldest(name) {
+			err := retry(ctx, attempts, func() error {
+				if err := s.tryReport(ctx, record, told); !errors.Is(err, forge.ErrNotFound) {
+					return err
+				}
+				return nil
+			})
+			if m.drop(record, err); err != nil {
+				attempts = 1
+			}
+		}
 	}
-	merged, lookupErr := s.mergedSince(ctx, key, run.since)
-	for _, pr := range merged {
-		if err := s.reportOn(ctx, pr, key, run); err != nil {
+}
+
+func (s *Service) tryReport(ctx context.Context, record *runner.Record, told string) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	err := s.try(func() error { return s.reportRun(ctx, *record, told) }, "cluster", record.Cluster)
+	if err != nil && !errors.Is(err, forge.ErrNotFound) {
+		s.host.Log.Warn("cannot report on a merged pull request", "cluster", record.Cluster, "error", err)
+	}
+	return err
+}
+
+// reportRun returns forge.ErrNotFound if a commit that is new to the cluster has no pull request.
+func (s *Service) reportRun(ctx context.Context, record runner.Record, told string) error {
+	if told == record.Commit.Hash {
+		return nil
+	}
+	// A hold that is about to end is no news.
+	if errors.Is(record.Err, policy.ErrHeld) && record.Plan != nil && !record.RolledOut() {
+		if abandoned, err := s.abandoned(ctx, record.Plan.HeldBy); err != nil || abandoned {
 			return err
 		}
 	}
-	return lookupErr
-}
-
-func (s *Service) reportOn(ctx context.Context, pr forge.PullRequest, key runKey, run *branchRun) error {
 	if err := s.identify(ctx); err != nil {
 		return err
 	}
-	t, err := s.readThread(ctx, pr.Number)
+	t, err := s.traceOf(ctx, record, told)
 	if err != nil {
 		return err
 	}
-	cached, known := s.merges.comments.Get(pr.Number)
-	if !known {
-		// A run that did nothing adds nothing to an earlier process's report.
-		didNothing := run.Ending != runner.Running && !run.Touched()
-		if didNothing && t.has(func(subject, _ string) bool { return strings.HasPrefix(subject, mergedSubject) }) {
-			return nil
+	history := sync.OnceValue(func() []plan.Run { return s.runsOf(ctx, record) })
+	// The oldest comes first, so that a line which is settled vouches for those before it.
+	for _, merged := range slices.Backward(t.merged) {
+		if merged.over {
+			continue
 		}
-		subject := mergedSubject + " " + digest(key.cluster, key.revision)
-		cached = &mergeComment{subject: subject, runs: map[string]*branchRun{}}
-		s.merges.comments.Add(pr.Number, cached)
+		u := update{Service: s, merged: merged, record: record, history: history}
+		if err := u.write(ctx); err != nil {
+			return err
+		}
 	}
-	comment := cached.(*mergeComment)
-	comment.runs[key.cluster] = run
-	text, waiting := s.mergeText(pr, comment, t.room())
-	if err := t.say(ctx, comment.subject, text); err != nil {
-		return err
-	}
-	names := slices.Sorted(maps.Keys(comment.runs))
-	state, verdict := comment.status()
-	s.setStatus(ctx, checked{pr.MergeCommit, pr.Branch}, verbApply, state, verdict+strings.Join(names, ", "), names)
-	if waiting.ID == "" {
+	return t.unexplained
+}
+
+// runsOf returns none if the history cannot be read: the cluster's own record has the gist of it.
+func (s *Service) runsOf(ctx context.Context, record runner.Record) []plan.Run {
+	tree, err := s.host.Repo.Tree(record.Commit.Hash)
+	if err != nil || record.Plan == nil {
 		return nil
 	}
-	waiting.PlanAfter = t.last()
-	return s.remember(pr.Number, waiting)
-}
-
-// status is the check on the merge commit. To wait is no failure, even in the middle of a rollout.
-func (c *mergeComment) status() (state forge.StatusState, verdict string) {
-	state, verdict = forge.Success, "Applied to "
-	for _, run := range c.runs {
-		if run.Ending.Faulty() {
-			return forge.Failure, "Failed on "
-		}
-		if run.Ending != runner.Done {
-			state, verdict = forge.Pending, "Not yet applied to "
-		}
+	ctx, cancel := context.WithTimeout(ctx, flushTimeout/2)
+	defer cancel()
+	cluster := s.cluster(tree, record.Cluster, branchTrust)
+	defer cluster.Close()
+	runs, err := cluster.Runs(ctx)
+	if err != nil {
+		s.host.Log.Warn("cannot read the history for a merged pull request", "cluster", record.Cluster, "error", err)
 	}
-	return state, verdict
-}
-
-// mergeText reports the runs that happened, and shows the plans that still wait.
-func (s *Service) mergeText(pr forge.PullRequest, c *mergeComment, room int) (text string, waiting shown) {
-	var records []runner.Record
-	var plans []*plan.Plan
-	var reasons []string
-	for _, name := range slices.Sorted(maps.Keys(c.runs)) {
-		if run := c.runs[name]; run.onlyPlanned() {
-			plans, waiting.Head = append(plans, withoutHandEdits(run.Plan, nil)), run.Plan.Revision
-			reasons = union(reasons, []string{run.Error})
-		} else {
-			records = append(records, run.Record)
-		}
-	}
-	if len(records) > 0 {
-		text = recordsText(records, room/2) + "\n\n"
-	}
-	merged := fmt.Sprintf("Merged into %s as %s.", code(pr.Branch), commitCode(pr.MergeCommit))
-	if len(plans) == 0 {
-		return text + merged, waiting
-	}
-	waiting.Base, waiting.Plans = waiting.Head, planIDs(plans)
-	waiting.ID = planID(s.binding(pr.Number, waiting.Head, waiting.Base), waiting.Plans)
-	merged += " This plan has not been applied yet: " + codeList(reasons[:min(len(reasons), 3)]) + "."
-	if waiting.ID != "" {
-		apply := command{verb: verbApply, clusters: slices.Sorted(maps.Keys(waiting.Plans)), planID: waiting.ID}
-		merged += fmt.Sprintf(" If it waits for a person, comment %s.", report.Code(apply.String()))
-	}
-	return text + report.Markdown(plans, report.Options{Limit: room / 2, Footer: merged}), waiting
+	return runs
 }

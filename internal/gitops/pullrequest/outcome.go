@@ -36,6 +36,8 @@ type outcome struct {
 	Standing standing `json:"standing"`
 	// Commit is the one that the run was of. A line names it only if it is set.
 	Commit string `json:"commit,omitempty"`
+	// AtTerminal is true for a run that a person started there.
+	AtTerminal bool `json:"atTerminal,omitempty"`
 	// Done counts the finished ones among the plan's Steps.
 	Done  int `json:"done,omitempty"`
 	Steps int `json:"steps,omitempty"`
@@ -58,11 +60,7 @@ type outcome struct {
 // outcomeOf reads a run's record. The record of an apply that has not begun gives "not started".
 func outcomeOf(r runner.Record) outcome {
 	o := outcome{Cluster: r.Cluster, Commit: r.Commit.Hash, Steps: len(r.Steps), Why: r.Error, Begun: r.Touched()}
-	for _, s := range r.Steps {
-		if s.Outcome == plan.Done {
-			o.Done++
-		}
-	}
+	o.Done, o.AtTerminal = r.Count(plan.Done), r.By.Via == plan.ViaTerminal
 	switch {
 	case r.Ending == runner.Running:
 		o.Standing, o.Why = standingApplying, r.Awaiting
@@ -118,13 +116,13 @@ func (o outcome) faulty() bool {
 	case standingFailed, standingBlocked, standingUnplanned:
 		return true
 	}
-	return o.FailedAt != "" && (!o.settled() || o.ChangedBy != "")
+	return o.FailedAt != "" && (o.Standing != standingApplied || o.ChangedBy != "")
 }
 
 // verdict is the word that a cluster's line starts with.
 func (o outcome) verdict() string {
 	switch {
-	case o.FailedAt != "" && (o.ChangedBy != "" || (o.RevertedBy != "" && !o.settled())):
+	case o.FailedAt != "" && o.faulty() && (o.RevertedBy != "" || o.settled()):
 		return string(standingFailed)
 	case o.faulty():
 	case o.RevertedBy != "":
@@ -156,6 +154,9 @@ func (o outcome) sentences() (sentences []string) {
 	case o.RevertedBy != "":
 		return append(sentences, o.lastRun(), "Reverted by "+commitCode(o.RevertedBy)+".")
 	}
+	if o.Begun && o.Done == 0 && o.FailedAt == "" && (o.Standing == standingWaiting || o.faulty()) {
+		sentences = append(sentences, "An earlier run began its rollout, and did not finish.")
+	}
 	return append(sentences, o.lastRun())
 }
 
@@ -164,6 +165,9 @@ func (o outcome) lastRun() string {
 	run := "The run"
 	if o.Commit != "" {
 		run += " of " + commitCode(o.Commit)
+	}
+	if o.AtTerminal {
+		run += " at a terminal"
 	}
 	progress := fmt.Sprintf("%d of %d steps", o.Done, o.Steps)
 	if o.Steps == 1 {
@@ -181,6 +185,9 @@ func (o outcome) lastRun() string {
 	case standingNotStarted:
 		return "No run has reached it" + why
 	case standingApplied:
+		if o.Steps == 0 {
+			return run + " succeeded."
+		}
 		return fmt.Sprintf("%s finished %s.", run, progress)
 	case standingUnchanged:
 		return run + " found nothing to do."
@@ -195,6 +202,9 @@ func (o outcome) lastRun() string {
 	case standingFailed:
 		if o.At > 0 {
 			return fmt.Sprintf("%s failed at %s, with %s done%s", run, step, progress, why)
+		}
+		if o.Steps == 0 {
+			return run + " failed" + why
 		}
 		return fmt.Sprintf("%s failed with %s done%s", run, progress, why)
 	case standingUnplanned:
@@ -215,8 +225,10 @@ func outcomeLines(outcomes []outcome) string {
 	return strings.Join(lines, "\n")
 }
 
+type checkPhrase struct{ verdict, phrase string }
+
 // checkPhrases are in the order in which a check names them: a forge cuts a long description short.
-var checkPhrases = []struct{ verdict, phrase string }{
+var checkPhrases = []checkPhrase{
 	{string(standingFailed), "failed on"},
 	{string(standingUnplanned), "cannot plan"},
 	{string(standingBlocked), "blocked on"},

@@ -140,8 +140,9 @@ func (s *Service) Run(ctx context.Context, stop <-chan struct{}) error {
 		}
 	}
 	queue.ShutDown()
-	s.merges.flush()
+	s.merges.queue.ShutDown()
 	running.Wait()
+	s.Flush(ctx)
 	s.merges.reopen()
 	return nil
 }

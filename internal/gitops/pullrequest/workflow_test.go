@@ -79,7 +79,7 @@ func (c *testController) mergeAfterApply(number int) {
 	merge := must(c.Merge(number))(c.t)
 	c.awaitCluster("a", "two", "")
 	c.awaitCluster("b", "two", "")
-	c.await(number, "merged", "a: no changes", "b: no changes", report.ShortCommit(merge))
+	c.await(number, "merged", "`a`: **applied**", "`b`: **applied**", report.ShortCommit(merge))
 	if steps := c.fleet.state("a").steps; steps != 2 {
 		c.t.Errorf("want each of two nodes changed once, got %d steps", steps)
 	}
@@ -128,7 +128,7 @@ func (c *testController) outsiderAndApplyOnMerge() {
 	c.await(number, "plan", "Plan ID")
 
 	merge := must(c.Merge(number))(c.t)
-	c.await(number, "merged", "c: applied, 2 steps done")
+	c.await(number, "merged", "`c`: **applied**", "2 of 2 steps")
 	c.awaitStatus(merge, "apply", "success")
 	c.awaitCluster("c", "four", "")
 }
@@ -220,7 +220,7 @@ func TestMergedPullRequestWaitsForAPerson(t *testing.T) {
 	c := newWorld(t, "gitlab").serve(true)
 	number, _ := c.approved("change", "clusters/c/zone.yaml", zone("one")+"sync: {policy: manual}\n")
 	merge := must(c.Merge(number))(t)
-	report := c.await(number, "merged", "not been applied", "manual")
+	report := c.await(number, "merged", "**waiting**", "manual")
 	c.awaitStatus(merge, "apply", "pending")
 	c.refused(stranger, number, c.offered(report), "not allowed")
 	c.carriedOut(operator, number, c.offered(report), "c: applied")

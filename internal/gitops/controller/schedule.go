@@ -59,6 +59,9 @@ func (c *Controller) schedule() {
 		}
 		if k.selected {
 			c.log.Info("the cluster has left the repository, and is left as it is", "cluster", name)
+			if c.pullRequests != nil {
+				c.pullRequests.ReportRemoval(name, tip.Commit)
+			}
 		}
 		delete(c.clusters, name)
 		c.queue.Forget(name)

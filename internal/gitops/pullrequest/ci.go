@@ -74,7 +74,12 @@ func newCIRun(ctx context.Context, job Job, dir string, host Host) (*ciRun, erro
 	// Between jobs, the cluster's Lease is the lock.
 	s.host.Lock = func(context.Context, string) (func(), error) { return func() {}, nil }
 	s.host.Wake = func(names ...string) { c.woken = union(c.woken, names) }
-	s.host.Keep = func(record runner.Record) { c.printFailures(ctx, record) }
+	s.host.Runner.PrintsFailures = job.Output != nil
+	s.host.Keep = func(record runner.Record) {
+		if !c.printFailures(ctx, record) && record.Err != nil {
+			c.host.Log.Warn("the apply did not finish", "cluster", record.Cluster, "error", record.Err)
+		}
+	}
 	return c, err
 }
 
@@ -139,6 +144,7 @@ func (c *ciRun) applyBranch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	c.reportRemovals(at)
 	names, err := c.branchClusters(at)
 	if err != nil {
 		return err
@@ -158,6 +164,20 @@ func (c *ciRun) applyBranch(ctx context.Context) error {
 		}
 	}
 	return errors.Join(failures...)
+}
+
+// reportRemovals is for the clusters that the push took out of the repository.
+func (c *ciRun) reportRemovals(at *runner.Revision) {
+	before := c.treeOf(c.job.Before)
+	if before == nil {
+		return
+	}
+	names, _ := clusters.List(before)
+	for _, name := range names {
+		if !clusters.Exists(at.Tree, name) {
+			c.ReportRemoval(name, at.Commit)
+		}
+	}
 }
 
 // branchClusters returns the clusters that were released or pushed to or, if that is unknown, all.

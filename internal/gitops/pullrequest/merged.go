@@ -70,6 +70,15 @@ func (s *Service) Report(record runner.Record) {
 	}
 }
 
+// errRemoved ends the record that stands in for the run which a removed cluster never gets.
+var errRemoved = errors.New("the cluster has left the repository")
+
+// ReportRemoval takes a cluster that a commit of the branch no longer has. That may be the revert of a pull request
+// which added it. It does not block.
+func (s *Service) ReportRemoval(cluster string, at plan.Commit) {
+	s.merges.finished(runner.Record{Run: plan.Run{Cluster: cluster, Commit: at}}.Ended(errRemoved))
+}
+
 // noteHold learns from a cluster of a hold that we have forgotten.
 func (s *Service) noteHold(p *plan.Plan) {
 	number, ours := s.holderNumber(p.HeldBy)

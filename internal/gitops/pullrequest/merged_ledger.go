@@ -86,6 +86,10 @@ func (l *ledger) entry(cluster string) entry {
 	return entry{outcome: outcome{Cluster: cluster, Standing: standingNotStarted}}
 }
 
+func (l *ledger) hasEntry(cluster string) bool {
+	return slices.ContainsFunc(l.Entries, func(e entry) bool { return e.Cluster == cluster })
+}
+
 func (l *ledger) setEntry(e entry) {
 	l.Entries = append(slices.DeleteFunc(l.Entries, func(other entry) bool { return other.Cluster == e.Cluster }), e)
 	slices.SortFunc(l.Entries, func(a, b entry) int { return cmp.Compare(a.Cluster, b.Cluster) })

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -101,6 +103,8 @@ func (f storyForge) Comments(ctx context.Context, number int) ([]forge.Comment, 
 // process starts one that knows nothing. Its reports wait for Flush.
 func (s *mergeStory) process() *ciRun {
 	host := s.fleet.host(s.t)
+	host.Log = slog.New(slog.NewTextHandler(io.MultiWriter(s.t.Output(), &s.output), nil))
+	host.Runner.Log = host.Log
 	host.Runner.Open = func(c *clusters.Cluster, guard download.Guard) (runner.Engine, error) {
 		engine, err := s.fleet.open(c, guard)
 		return historied{engine, s, c.Folder}, err
@@ -309,7 +313,8 @@ func TestThePlanThatWaitedStays(t *testing.T) {
 	s := newMergeStory(t)
 	m := s.merge(zoneOfC, zone("one")+"sync: {policy: manual}\n")
 	s.look("c")
-	said := s.want(m, "pending: Waiting on c", "sync.policy is manual", "labels.zone", "comment `gitopsctl apply c --plan")
+	said := s.want(m, "pending: Waiting on c",
+		"sync.policy is manual", "labels.zone", "comment `gitopsctl apply c --plan")
 	s.ciCommand(operator, m.number, s.offered(hosting.Comment{Body: said}), "rocket")
 	s.look("c")
 	s.want(m, "success: Applied to c", "**applied**", "labels.zone", "as it waited", "!gitopsctl apply")
@@ -324,8 +329,6 @@ func TestAMergedPullRequestOffersOnlyWhatWouldWork(t *testing.T) {
 	}{
 		"blocked": {zone("risky"), "failure: Blocked on c", nil, []string{"**blocked**", "!comment `gitopsctl"}},
 		"broken":  {"nonsense: 1\n", "failure: Cannot plan c", nil, []string{"nonsense", "!comment `gitopsctl"}},
-		"new": {zone("unfounded"), "failure: Blocked on c", nil,
-			[]string{"Only if `c` has never run", "comment `gitopsctl plan c --bootstrap`"}},
 		"paused": {zone("one") + manual, waiting, func(s *mergeStory) {
 			s.fleet.with("c", func(state *fakeState) { state.paused = "storage" })
 		}, []string{"paused (storage)", "!comment `gitopsctl"}},
@@ -367,6 +370,37 @@ func TestARolloutWhoseProcessDiedDoesNotStayApplying(t *testing.T) {
 	s.fleet.with("c", func(state *fakeState) { state.paused = "storage" })
 	s.look("c")
 	s.want(m, "pending: Waiting on c", "An earlier run began its rollout", "paused")
+}
+
+func TestARolloutThatAShutdownStopsIsInterrupted(t *testing.T) {
+	s := newMergeStory(t)
+	m, c, stop := s.merge(zoneOfC, zone("one")), s.process(), make(chan struct{})
+	record := recordWith(plan.Done)
+	record.Cluster, record.Commit = "c", s.tip(c).Commit
+	close(stop)
+	check(t, c.Run(t.Context(), stop))
+	// The step that was running ends after the service has.
+	c.Report(record.Ended(reconcile.ErrStopped))
+	c.Flush(t.Context())
+	s.want(m, "pending: Interrupted on c", "stopped with 1 of 2 steps done")
+}
+
+func TestANewClusterThatIsRevertedIsNoLongerOffered(t *testing.T) {
+	s := newMergeStory(t)
+	files := map[string]string{
+		"clusters/d/cluster.yaml": spec("c", 4), "clusters/d/zone.yaml": zone("unfounded"),
+		"clusters/d/secrets.sops.yaml": encrypted(t, "token: "+secretMarker),
+	}
+	s.commit("new", files)
+	number, _ := s.propose("new", "README.md", "A new cluster.")
+	m := s.mergeOpen(number)
+	s.look("d")
+	s.want(m, "failure: Blocked on d", "Only if `d` has never run", "comment `gitopsctl plan d --bootstrap`")
+	for file := range files {
+		files[file] = ""
+	}
+	check(t, s.ciPush(files))
+	s.want(m, "failure: Blocked on d", "Reverted by", "!comment `gitopsctl")
 }
 
 func TestLogsAreShownOnlyWhileTheRepositoryIsPrivate(t *testing.T) {

@@ -103,8 +103,7 @@ func (l *ledger) lines(limit int) string {
 func (l *ledger) advice(e entry, pr forge.PullRequest) string {
 	move, name := e.Advice, code(e.Cluster)
 	if move.Mend {
-		return fmt.Sprintf("The rollout on %s is not tried again by itself. Revert this pull request or merge a fix. "+
-			"To try the same again, push an empty commit.", name)
+		return "The rollout on " + name + " is not tried again by itself. Revert this pull request, or merge a fix."
 	}
 	// Nobody is asked to apply a plan that they cannot read here.
 	if move.Command == "" || !l.hasPart(e.Cluster, e.planKind()) {

@@ -37,6 +37,9 @@ func (u *update) write(ctx context.Context) error {
 		return err
 	}
 	l := readLedger(t, pr)
+	if errors.Is(u.record.Err, errRemoved) && !l.hasEntry(u.record.Cluster) {
+		return nil
+	}
 	u.ledger, u.entry, u.room = l, l.entry(u.record.Cluster), t.room()
 	before := l.note()
 	u.revise(ctx)
@@ -108,10 +111,16 @@ func (u *update) revise(ctx context.Context) {
 	if e.RevertedBy != "" {
 		return
 	}
-	if !e.settled() {
+	if sameRun := u.record.RolledOut() && u.record.Started.Equal(e.Seen); !e.settled() && !sameRun {
 		u.catchUp(ctx)
 	}
-	if !e.settled() && m.revertedBy == "" {
+	switch {
+	case e.settled() || m.revertedBy != "":
+	case errors.Is(u.record.Err, errRemoved):
+		if e.Advice = (nextMove{}); !e.faulty() {
+			u.set(outcome{Standing: standingWaiting, Commit: u.record.Commit.Hash, Why: errRemoved.Error()})
+		}
+	default:
 		u.fold(ctx, u.record)
 		u.advise(ctx)
 	}

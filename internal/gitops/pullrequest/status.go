@@ -38,7 +38,8 @@ func (s *Service) sendStatus(
 ) error {
 	name := s.config.StatusPrefix + "/" + string(v)
 	status := forge.Status{Name: name, State: state, Description: text, URL: s.jobURL, Ref: on.ref}
-	if state == forge.Failure {
+	// A merged pull request's check may be red for another job's failure.
+	if state == forge.Failure && (v != verbApply || on.ref != s.host.Branch) {
 		s.failed.Store(true)
 	}
 	if s.host.PublicURL != "" {

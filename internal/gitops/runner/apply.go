@@ -70,7 +70,7 @@ func (c *Cluster) apply(
 		record = record.Ended(err)
 	}
 	if record.RolledOut() {
-		logRollout(log, record)
+		c.logRollout(log, record)
 	}
 	return record
 }
@@ -80,12 +80,15 @@ func (c *Cluster) logEvent(e plan.Event) {
 	if e.Step >= 0 {
 		attributes = []any{"action", e.Action, "target", e.Target, "outcome", e.Outcome}
 	}
-	c.log.Info("progress", append(attributes, "message", e.Message)...)
+	if e.Outcome != plan.Failed || !c.runner.PrintsFailures {
+		attributes = append(attributes, "message", e.Message)
+	}
+	c.log.Info("progress", attributes...)
 }
 
-func logRollout(log *slog.Logger, r Record) {
+func (c *Cluster) logRollout(log *slog.Logger, r Record) {
 	log = log.With("duration", r.Finished.Sub(r.Started).Round(time.Millisecond).String())
-	if r.Err != nil {
+	if r.Err != nil && !c.runner.PrintsFailures {
 		log = log.With("error", r.Error)
 	}
 	if r.Ending == Failed {

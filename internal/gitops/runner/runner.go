@@ -31,6 +31,8 @@ type Engine interface {
 type Runner struct {
 	Open func(*clusters.Cluster, download.Guard) (Engine, error)
 	Log  *slog.Logger
+	// PrintsFailures is for a front end that puts failure reports beside the log, which then does not repeat them.
+	PrintsFailures bool
 }
 
 // New returns a runner with the real engine.

@@ -139,7 +139,7 @@ func TestPullRequestsOnGitea(t *testing.T) {
 	if nodes := since().Nodes("configure"); len(nodes) > 0 {
 		t.Fatalf("refused commands configured %v", nodes)
 	}
-	h.command(t, hosting.Operator, bump, applyCommand.FindString(shown), "lab: applied", "held")
+	h.command(t, hosting.Operator, bump, applyCommand.FindString(shown), "`lab`: **applied**", "a hold on `lab`")
 
 	t.Log("By polling alone, after a crash: the hold keeps the controller and another pull request away.")
 	h.controller.Kill()
@@ -162,9 +162,9 @@ func TestPullRequestsOnGitea(t *testing.T) {
 	h.git(t, "reset", "--hard", "origin/main")
 	h.awaitComment(t, other, h.pushChange(t, "other", "workers: {labels: {tier: gold}}"), "Plan ID")
 	check(t, h.gitea.Approve(hosting.Reviewer, other))
-	h.command(t, hosting.Operator, other, "gitopsctl apply", "lab: applied")
+	h.command(t, hosting.Operator, other, "gitopsctl apply", "`lab`: **applied**")
 	check(t, h.gitea.Close(other))
-	h.awaitComment(t, other, "Unlocked")
+	h.awaitComment(t, other, "`lab`: **released**", "back to `main`")
 	h.controller.await(t, "the command's rollout, and then the branch's", func() bool {
 		return strings.Count(h.controller.output(), "rollout succeeded") == 2
 	})

@@ -25,6 +25,9 @@ const (
 // ErrNotFound is the answer for a pull request that does not exist, or not yet.
 var ErrNotFound = errors.New("not found")
 
+// ErrToken is the answer to any call once the token has expired or was revoked.
+var ErrToken = errors.New("the forge refuses the token")
+
 // Forge is one repository on a forge, seen through the bot's account.
 type Forge interface {
 	// Self returns the bot's login.

@@ -2,6 +2,7 @@ package forge
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"strconv"
 	"time"
@@ -31,7 +32,19 @@ func newTransport() http.RoundTripper {
 		}
 		return retryablehttp.DefaultBackoff(least, most, attempt, nil)
 	}
-	return &retryablehttp.RoundTripper{Client: client}
+	return tokenCheck{&retryablehttp.RoundTripper{Client: client}}
+}
+
+// tokenCheck turns a refused token into ErrToken, whichever SDK asks. It drops the answer, which may quote the token.
+type tokenCheck struct{ next http.RoundTripper }
+
+func (t tokenCheck) RoundTrip(request *http.Request) (*http.Response, error) {
+	resp, err := t.next.RoundTrip(request)
+	if err != nil || resp.StatusCode != http.StatusUnauthorized {
+		return resp, err
+	}
+	_ = resp.Body.Close()
+	return nil, fmt.Errorf("%w (%s)", ErrToken, resp.Status)
 }
 
 func shouldRetry(ctx context.Context, resp *http.Response, err error) (bool, error) {

@@ -2,8 +2,8 @@ package pullrequest
 
 import (
 	"context"
-	"fmt"
 	"slices"
+	"time"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/git"
@@ -33,21 +33,31 @@ func (s *Service) apply(ctx context.Context, t *thread, p *proposal, posted post
 	}
 
 	r := check.review
+	if err := r.keepPlan(ctx, t, posted, check.planID); err != nil {
+		return false, err
+	}
 	run := &rollout{service: s, thread: t, posted: posted, review: r}
 	removed := func(name string) bool { return !clusters.Exists(p.after, name) }
 	targets := slices.DeleteFunc(slices.Clone(p.targets(posted)), removed)
+	run.attempt = attempt{
+		Head: r.head, Base: r.base, Ref: r.checked().ref, Merged: p.pr.State == forge.Merged,
+		By: posted.comment.Author, Started: time.Now().UTC(), Running: true,
+		Unasked: slices.DeleteFunc(slices.Clone(p.affected), func(name string) bool {
+			return removed(name) || slices.Contains(targets, name)
+		}),
+	}
 	for _, name := range inRolloutOrder(p.after, targets) {
 		i := slices.IndexFunc(r.plans, func(p *plan.Plan) bool { return p.Name == name })
 		run.records, run.trust = append(run.records, runner.Planned(r.plans[i])), append(run.trust, r.trust[i])
 	}
 	succeeded, err := run.execute(ctx)
-	if err != nil || s.stopping() || (succeeded && len(targets) == len(r.plans)) {
+	if err != nil || p.pr.State == forge.Merged || (succeeded && len(run.attempt.Unasked) == 0) {
 		return succeeded, err
 	}
-	// What is left needs a plan of its own.
-	left, err := s.review(ctx, p, command{allow: posted.allow}, union(r.live, s.store.get(t.number).Shown.clusters()))
-	if err == nil {
-		err = s.show(ctx, t, left)
+	// What is left needs a plan of its own. If that cannot be shown now, the next look at the pull request does it.
+	err = s.store.update(t.number, func(m *memory) { m.Shown.Inputs, m.Shown.Checked = "", "" })
+	if err == nil && !s.stopping() {
+		err = s.showLeft(ctx, t, p, posted, union(r.live, s.store.get(t.number).Shown.clusters()))
 	}
 	if err != nil {
 		s.host.Log.Warn("cannot show what is left to apply", "pullRequest", t.number, "error", err)
@@ -68,31 +78,4 @@ func inRolloutOrder(tree *git.Tree, names []string) (ordered []string) {
 		ordered = append(ordered, spec.Folder)
 	}
 	return ordered
-}
-
-// interrupted answers an apply whose process died in the middle. What is left of it is a
-// plan that nobody has read, so a person has to ask again.
-func (s *Service) interrupted(ctx context.Context, t *thread, posted postedCommand) error {
-	pr, err := s.forge.PullRequest(ctx, t.number)
-	if err != nil {
-		return err
-	}
-	p, err := s.propose(ctx, pr)
-	if err != nil {
-		return err
-	}
-	if last := s.store.get(t.number).Shown; s.isOpen(pr) && last.Head == p.head {
-		left, err := s.review(ctx, p, command{allow: posted.allow}, last.clusters())
-		if err == nil {
-			err = s.show(ctx, t, left)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	s.setStatus(ctx, p.checked(), verbApply, forge.Failure, "The apply was interrupted.", p.affected)
-	return t.say(ctx, posted.subject(), fmt.Sprintf(
-		"### Interrupted\n\nThe apply that %s asked for was cut off, and is not run again. "+
-			"Its clusters stay held. The plan comment shows what is left; apply that to finish.",
-		code(posted.comment.Author)))
 }

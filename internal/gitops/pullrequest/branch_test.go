@@ -72,6 +72,6 @@ func TestAPauseInMidRolloutIsNoFailure(t *testing.T) {
 
 	check(t, w.ci(Job{PullRequest: number}))
 	w.ciCommand(operator, number, "gitopsctl plan", "rocket")
-	w.ciCommand(operator, number, w.offered(w.await(number, "plan")), "confused",
+	w.ciCommand(operator, number, w.offered(w.await(number, "replan")), "confused",
 		"Refused", "the cluster is paused (storage)")
 }

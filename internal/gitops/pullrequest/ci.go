@@ -53,6 +53,11 @@ func newCIRun(ctx context.Context, job Job, dir string, host Host) (*ciRun, erro
 	if err != nil {
 		return nil, err
 	}
+	return s.asJob(ctx, job, dir)
+}
+
+// asJob gives a service what a controller would have given it.
+func (s *Service) asJob(ctx context.Context, job Job, dir string) (*ciRun, error) {
 	if err := s.identify(ctx); err != nil {
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func TestCI(t *testing.T) {
 			check(t, w.ci(Job{PullRequest: number}))
 			w.awaitCluster("a", "start", "")
 
-			w.ciCommand(operator, number, apply+" a", "rocket", "a: applied")
+			w.ciCommand(operator, number, apply+" a", "rocket", "`a`: **applied**")
 			w.awaitCluster("a", "one", w.holder(number))
 			w.awaitCluster("b", "start", "")
 			check(t, w.Close(number))

@@ -48,7 +48,7 @@ func (c Config) GitCredentials() func(context.Context) (user, password string, e
 	return f.GitCredentials
 }
 
-func (c Config) open() (forge.Forge, error) {
+func (c Config) open() (*watchedForge, error) {
 	options := forge.Options{Kind: forge.Kind(c.Forge), URL: c.URL, Repository: c.Repository, Login: c.login}
 	var err error
 	if options.Token, err = credential.Read("token", c.TokenFile, c.TokenEnv); err != nil {
@@ -61,5 +61,9 @@ func (c Config) open() (forge.Forge, error) {
 		}
 		options.App = &forge.App{ID: c.App.ID, InstallationID: c.App.InstallationID, PrivateKey: []byte(key)}
 	}
-	return forge.New(options)
+	f, err := forge.New(options)
+	if err != nil {
+		return nil, err
+	}
+	return watch(f), nil
 }

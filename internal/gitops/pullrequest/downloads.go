@@ -68,7 +68,7 @@ func (s *Service) ChangedSinceReview(ctx context.Context, p *plan.Plan) (bool, e
 		if err != nil {
 			return false, err
 		}
-		if t.has(func(subject, note string) bool { return subject == planSubject && contradicts(note, p) }) {
+		if note, _, _ := t.lastPlan(); contradicts(note, p) {
 			return true, nil
 		}
 	}

@@ -46,7 +46,7 @@ func TestOutageLosesNoCommand(t *testing.T) {
 
 			down.Store(9)
 			lost.Store(1)
-			c.carriedOut(operator, number, "gitopsctl apply", "c: applied")
+			c.carriedOut(operator, number, "gitopsctl apply", "`c`: **applied**")
 			if steps := c.fleet.state("c").steps; steps != 2 || down.Load() > 0 || lost.Load() > 0 {
 				t.Errorf("%d steps were taken, with %d and %d faults left", steps, down.Load(), lost.Load())
 			}
@@ -126,7 +126,7 @@ func TestPagingAndRateLimits(t *testing.T) {
 			check(t, w.Approve(reviewer, number))
 			c := w.serve(true)
 			c.await(number, "plan")
-			c.carriedOut(operator, number, "gitopsctl apply", "c: applied")
+			c.carriedOut(operator, number, "gitopsctl apply", "`c`: **applied**")
 
 			f, standIn := must(w.config.open())(t), w.Repository.(*hosting.StandIn)
 			for i := 0; standIn.Throttled() == 0 && i < 5000; i++ {

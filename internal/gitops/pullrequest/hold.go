@@ -1,6 +1,7 @@
 package pullrequest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +11,12 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
-	"github.com/gitopsctl/gitopsctl/internal/plan/report"
+	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 )
+
+const releasedSubject = "released "
 
 // abandoned reports whether a cluster's holder is a pull request of ours that is no longer open.
 func (s *Service) abandoned(ctx context.Context, holder string) (bool, error) {
@@ -26,40 +31,135 @@ func (s *Service) abandoned(ctx context.Context, holder string) (bool, error) {
 	return err == nil && !s.isOpen(pr), err
 }
 
-// release ends a pull request's hold on clusters, and hands them back to the branch.
-// It reaches them by the branch's spec, never by the pull request's.
-func (s *Service) release(ctx context.Context, number int, names []string) error {
+// handover is what became of one cluster when a pull request let go of it.
+type handover struct {
+	cluster string
+	// gone is true if the branch has no such cluster.
+	gone bool
+	// plan is the branch's, from just before the release. It is nil if nobody is to be told, or if err is set.
+	plan *plan.Plan
+	err  error
+	// released is true if the pull request held the cluster.
+	released bool
+}
+
+// release ends a pull request's hold on clusters, and hands them back to the branch. It returns those that it could
+// do that for. It reaches them by the branch's spec, never by the pull request's.
+func (s *Service) release(ctx context.Context, pr forge.PullRequest, names []string) ([]handover, error) {
 	// Or the host could take a merged pull request's clusters back to the commit before it.
 	p, err := s.branch(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	var handovers []handover
 	var failures []error
 	for _, name := range names {
-		if clusters.Exists(p.before, name) {
-			if err := s.releaseCluster(ctx, p, number, name); err != nil {
+		h := handover{cluster: name, gone: !clusters.Exists(p.before, name)}
+		if !h.gone {
+			if err := s.releaseCluster(ctx, p, pr, &h); err != nil {
 				failures = append(failures, fmt.Errorf("release %s: %w", name, err))
 				continue
 			}
-			s.host.Log.Info("released a hold", "pullRequest", number, "cluster", name)
+			s.host.Log.Info("released a hold", "pullRequest", pr.Number, "cluster", name)
 			s.host.Wake(name)
 		}
-		failures = append(failures, s.store.update(number, func(m *memory) {
+		handovers = append(handovers, h)
+		failures = append(failures, s.store.update(pr.Number, func(m *memory) {
 			m.Holds = slices.DeleteFunc(slices.Clone(m.Holds), func(held string) bool { return held == name })
 		}))
 	}
-	return errors.Join(failures...)
+	return handovers, errors.Join(failures...)
 }
 
-func (s *Service) releaseCluster(ctx context.Context, branch *proposal, number int, name string) error {
-	unlock, err := s.host.Lock(ctx, name)
+func (s *Service) releaseCluster(ctx context.Context, branch *proposal, pr forge.PullRequest, h *handover) error {
+	at, err := runner.ReadRevision(s.host.Repo, branch.base)
+	if err != nil {
+		return err
+	}
+	unlock, err := s.host.Lock(ctx, h.cluster)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	cluster := s.cluster(branch.before, name, branchTrust)
+	cluster := s.cluster(branch.before, h.cluster, branchTrust)
 	defer cluster.Close()
-	return cluster.Release(ctx, s.holder(number))
+	if pr.State != forge.Merged {
+		planning, cancel := context.WithTimeout(ctx, planTimeout)
+		defer cancel()
+		h.plan, h.err = cluster.Plan(planning, at.Request())
+		h.released = h.err == nil && h.plan.HeldBy == s.holder(pr.Number)
+	}
+	return cluster.Release(ctx, s.holder(pr.Number))
+}
+
+// line says of a cluster only what its plan has shown.
+func (h handover) line(branch string) string {
+	verdict, text := "not held", "This pull request has no hold on it."
+	switch {
+	case h.gone:
+		verdict, text = "left as it is", code(branch)+" has no such cluster, so it was not contacted."
+	case h.err != nil:
+		text += fmt.Sprintf(" Whether it can follow %s is not known: %s.", code(branch), code(h.err.Error()))
+	case h.released:
+		verdict, text = "released", wayBack(h.plan, code(branch))
+	case h.plan != nil && h.plan.HeldBy != "":
+		verdict, text = "held by another", code(h.plan.HeldBy)+" holds it, and goes on holding it."
+	}
+	return fmt.Sprintf("- %s: **%s**. %s", code(h.cluster), verdict, text)
+}
+
+// wayBack tells the branch's plan for a cluster whose hold has ended.
+func wayBack(p *plan.Plan, branch string) string {
+	switch d := policy.Decide(p, policy.Circumstances{PullRequest: p.HeldBy}); {
+	case len(p.Blockers) > 0:
+		return fmt.Sprintf("It does not go back to %s, because that plan is blocked (%s): %s.",
+			branch, code(p.Blockers[0].Name), code(p.Blockers[0].Message))
+	case len(p.Steps) == 0:
+		return "Its plan for " + branch + " has nothing to do."
+	case d.Verdict == policy.NeedsPerson:
+		return fmt.Sprintf("It does not go back to %s by itself: %s.", branch, code(d.Reason.Error()))
+	case d.Verdict == policy.Wait:
+		return fmt.Sprintf("Its way back to %s has to wait: %s.", branch, code(d.Reason.Error()))
+	}
+	return fmt.Sprintf("Its plan back to %s needs no person, and is yet to run.", branch)
+}
+
+// tellReleased says what became of each cluster, and adds the releases to the head's check, whose state stays.
+func (s *Service) tellReleased(
+	ctx context.Context, t *thread, pr forge.PullRequest, subject string, handovers []handover, failure error,
+) error {
+	heading, a := "Nothing to unlock", attempt{Head: pr.Head}
+	var lines []string
+	for _, h := range handovers {
+		if h.released {
+			a.Released = append(a.Released, h.cluster)
+		}
+		if h.released || h.err != nil {
+			heading = "Unlocked"
+		}
+		if len(lines) < mostLines {
+			lines = append(lines, h.line(s.host.Branch))
+		}
+	}
+	if more := len(handovers) - len(lines); more > 0 {
+		lines = append(lines, fmt.Sprintf("- And %d more.", more))
+	}
+	text := cmp.Or(strings.Join(lines, "\n"), "This pull request holds no cluster.")
+	if failure != nil {
+		heading = "Not unlocked"
+		text = strings.Join(lines, "\n") + "\n\n" + code(failure.Error()) + ". Comment again to retry."
+	}
+	note := appliedNothing
+	if len(a.Released) > 0 {
+		note = a.note()
+	}
+	// The clusters have forgotten the holds, so another try would have nothing to tell.
+	say := func() error { return t.sayNoting(ctx, subject, note, "### "+heading+"\n\n"+strings.TrimSpace(text)) }
+	if err := retry(ctx, 3, say); err != nil || len(a.Released) == 0 {
+		return err
+	}
+	s.checkHead(ctx, t, checked{pr.Head, pr.StatusRef})
+	return nil
 }
 
 // unlock runs "gitopsctl unlock". It changes clusters, so it takes the right to apply.
@@ -84,19 +184,8 @@ func (s *Service) unlock(ctx context.Context, t *thread, p *proposal, posted pos
 	if len(names) == 0 {
 		names = union(p.affected, s.store.get(t.number).Holds)
 	}
-	if err := s.release(ctx, t.number, names); err != nil {
-		return false, t.reply(ctx, posted, "### Not unlocked\n\n"+code(err.Error())+". Comment again to retry.")
-	}
-	if len(names) == 0 {
-		return true, t.reply(ctx, posted, "### Unlocked\n\nThis pull request holds no cluster.")
-	}
-	s.setStatus(ctx, p.checked(), verbApply, forge.Success, "Unlocked: the clusters follow "+s.host.Branch, names)
-	return true, t.reply(ctx, posted, s.releasedText(names))
-}
-
-func (s *Service) releasedText(names []string) string {
-	return fmt.Sprintf("### Unlocked\n\nNo longer held by this pull request, and following %s again: %s.",
-		code(s.host.Branch), codeList(names))
+	handovers, failure := s.release(ctx, p.pr, names)
+	return failure == nil, s.tellReleased(ctx, t, p.pr, posted.subject(), handovers, failure)
 }
 
 // closed releases what a pull request holds, now that it is merged or closed.
@@ -111,15 +200,17 @@ func (s *Service) closed(ctx context.Context, t *thread, pr forge.PullRequest) e
 		names = union(names, p.affected)
 	}
 	if len(names) > 0 {
-		if err := s.release(ctx, pr.Number, names); err != nil {
-			return err
-		}
+		handovers, err := s.release(ctx, pr, names)
 		// A merged pull request gets the report of the branch's run instead.
-		if pr.State != forge.Merged {
-			subject := "released " + report.ShortCommit(pr.Head)
-			if err := retry(ctx, 3, func() error { return t.say(ctx, subject, s.releasedText(names)) }); err != nil {
-				return err
-			}
+		noNews := func(h handover) bool {
+			unread := h.gone || h.err != nil
+			return pr.State == forge.Merged || !(h.released || (unread && slices.Contains(m.Holds, h.cluster)))
+		}
+		if handovers = slices.DeleteFunc(handovers, noNews); len(handovers) > 0 {
+			err = errors.Join(err, s.tellReleased(ctx, t, pr, fmt.Sprint(releasedSubject, t.last()), handovers, nil))
+		}
+		if err != nil {
+			return err
 		}
 	}
 	nothingToRemember := m.Shown.Head == "" && len(m.Commands) == 0 && len(names) == 0

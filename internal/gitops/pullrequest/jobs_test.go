@@ -92,7 +92,7 @@ func TestAJobThatTheForgeMayCancelDrainsNoNode(t *testing.T) {
 		t.Fatalf("a job that can be cancelled took the cluster to %s", got)
 	}
 	check(t, w.actions("issue_comment", fmt.Sprintf(`{"issue": {"number": %d, "pull_request": {}}}`, number)))
-	w.answer(number, id, "rocket", "c: applied")
+	w.answer(number, id, "rocket", "`c`: **applied**")
 }
 
 func TestLaterReleasesKeepTheirJobs(t *testing.T) {
@@ -126,13 +126,13 @@ func TestAGitLabJobEditsOnlyAtTheEnd(t *testing.T) {
 	w := newWorld(t, "gitlab")
 	standIn := w.Repository.(*hosting.StandIn)
 	w.fleet.onStep(func(context.Context, string) error { time.Sleep(100 * time.Millisecond); return nil })
-	wantOneEdit := func(job Job) {
+	wantEdits := func(most int, job Job) {
 		t.Helper()
 		job.Config = w.config
 		c, before := must(newCIRun(t.Context(), job, t.TempDir(), w.fleet.host(t)))(t), standIn.Edits()
 		c.progressEvery = time.Millisecond
 		check(t, c.run(t.Context()))
-		if edits := standIn.Edits() - before; edits > 1 {
+		if edits := standIn.Edits() - before; edits > most {
 			t.Errorf("%d edits have each started a pipeline", edits)
 		}
 	}
@@ -140,13 +140,14 @@ func TestAGitLabJobEditsOnlyAtTheEnd(t *testing.T) {
 	check(t, w.ci(Job{PullRequest: number}))
 	check(t, w.Approve(reviewer, number))
 	id := must(w.Comment(operator, number, w.offered(w.await(number, "plan"))))(t)
-	wantOneEdit(Job{PullRequest: number})
-	w.answer(number, id, "rocket", "c: applied")
+	// The plan comment is edited once too, to stay as the record.
+	wantEdits(2, Job{PullRequest: number})
+	w.answer(number, id, "rocket", "`c`: **applied**")
 	check(t, w.Close(number))
 	check(t, w.ci(Job{PullRequest: number}))
 
 	number, _ = w.mergeChange("second", "clusters/c/zone.yaml", zone("two"))
-	wantOneEdit(Job{Before: w.git("rev-parse", "main")})
+	wantEdits(1, Job{Before: w.git("rev-parse", "main")})
 	w.await(number, "merged", "`c`: **applied**")
 }
 

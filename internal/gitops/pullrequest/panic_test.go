@@ -17,9 +17,9 @@ func TestAPanicFailsOnlyItsOwnCluster(t *testing.T) {
 	c.awaitStatus(head, "plan", "failure")
 
 	c.fleet.onStep(func(context.Context, string) error { panic(secretMarker) })
-	c.refused(operator, number, "gitopsctl apply b", "**Failed:** configure server", "internal error")
+	c.refused(operator, number, "gitopsctl apply b", "**failed**", "`configure server`", "internal error")
 	c.fleet.onStep(nil)
-	c.carriedOut(operator, number, "gitopsctl apply b", "b: applied")
+	c.carriedOut(operator, number, "gitopsctl apply b", "`b`: **applied**")
 }
 
 // panickyForge panics on one pull request's comments, and on the pull request of any merge.

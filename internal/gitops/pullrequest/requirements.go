@@ -25,6 +25,8 @@ func stalePlan(why string, args ...any) string {
 // applyCheck is the outcome of checking an apply command.
 type applyCheck struct {
 	unmet []string
+	// planID is that of the plan which was meant.
+	planID string
 	// review is nil if no cluster was read.
 	review *review
 	// stale is true when the plan that was meant is not today's.
@@ -47,6 +49,7 @@ func (s *Service) checkApply(ctx context.Context, p *proposal, posted postedComm
 		return check, err
 	}
 	id, unbound := s.intendedPlan(p, posted)
+	check.planID = id
 	for _, text := range []string{missing, p.obstacle(), unbound} {
 		if text != "" {
 			check.unmet = append(check.unmet, text)

@@ -227,10 +227,13 @@ func planID(binding string, ids map[string]string) string {
 	return binding + digest(parts...)
 }
 
-// show puts a review in the pull request's one plan comment.
+// show puts a review in the pull request's plan comment, of which there is one until it is applied.
 func (s *Service) show(ctx context.Context, t *thread, r *review) error {
 	// Comments that arrived during the planning were written before this plan could be read.
 	if err := t.refresh(ctx); err != nil {
+		return err
+	}
+	if outlived, err := s.outlived(ctx, t, r); err != nil || outlived {
 		return err
 	}
 	ids := planIDs(r.plans)
@@ -246,14 +249,15 @@ func (s *Service) show(ctx context.Context, t *thread, r *review) error {
 		text = fmt.Sprintf("### No plan\n\n%s\n\n%s", r.obstacle(), r.commits())
 	case len(r.plans) > 0:
 		verdict = report.Verdict(r.plans)
-		text = report.Markdown(r.plans, report.Options{Limit: t.room(), Footer: r.footer(now.ID)})
+		footer := r.footer(s.holder(t.number), now.ID)
+		text = report.Markdown(r.plans, report.Options{Limit: t.room(), Footer: footer})
 		if slices.ContainsFunc(r.plans, func(p *plan.Plan) bool { return len(p.Blockers) > 0 }) {
 			state = forge.Failure
 		}
 	}
 	// A pull request that touches no cluster gets no comment.
-	if state != forge.Success || len(r.plans) > 0 || r.asked.verb == verbPlan || t.find(planSubject) != nil {
-		if err := t.sayNoting(ctx, planSubject, r.commitsNote()+downloadsNote(r.plans), text); err != nil {
+	if state != forge.Success || len(r.plans) > 0 || r.asked.verb == verbPlan || t.find(r.planSubject()) != nil {
+		if err := t.sayNoting(ctx, r.planSubject(), r.commitsNote()+downloadsNote(r.plans), text); err != nil {
 			return err
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
 // rollout is one apply command at work: its clusters one after the other, and its comment.
@@ -23,7 +22,11 @@ type rollout struct {
 	review  *review
 	// trust has an entry for each record.
 	trust []trust
+	// attempt lacks its outcomes, which derive from the records.
+	attempt attempt
 
+	// saying guards the thread, and mu the records.
+	saying  sync.Mutex
 	mu      sync.Mutex
 	records []runner.Record
 }
@@ -34,38 +37,54 @@ func (r *rollout) execute(ctx context.Context) (succeeded bool, err error) {
 	if err := r.say(ctx); err != nil {
 		return false, err
 	}
-	var names []string
-	for _, record := range r.records {
-		names = append(names, record.Cluster)
-	}
-	s.setStatus(ctx, r.review.checked(), verbApply, forge.Pending, "Applying "+strings.Join(names, ", "), names)
 	failure := r.applyClusters(ctx)
 	wrote := s.store.get(r.thread.number).Commands[r.posted.comment.ID] == writing
 	if ctx.Err() != nil || (!wrote && errors.Is(failure, errTryLater)) {
 		return false, errors.Join(failure, ctx.Err())
 	}
 
-	s.host.Log.Info("applied a pull request", "pullRequest", r.thread.number, "clusters", names, "error", failure)
-	c := conclusion{
-		Text: r.text() + r.closingWords(failure), Succeeded: failure == nil, Clusters: names,
-		Commit: r.review.head, Ref: r.review.checked().ref,
+	a := r.now().ended()
+	var failures []plan.Failure
+	for _, record := range r.records {
+		failures = append(failures, s.shareable(ctx, record.Plan, record.Failures)...)
 	}
-	if err := s.store.update(r.thread.number, func(m *memory) { m.Conclusion = &c }); err != nil {
+	// What is kept may be posted when the repository is no longer private.
+	c := a.concluded(a.reply(r.thread, s.host.Branch, plan.WithoutLogs(failures), r.held()))
+	s.host.Log.Info("applied a pull request", "pullRequest", r.thread.number, "clusters", c.Clusters, "error", failure)
+	if err := s.store.update(r.thread.number, func(m *memory) { m.Conclusion = new(c) }); err != nil {
 		s.host.Log.Warn("cannot keep the outcome of an apply", "pullRequest", r.thread.number, "error", err)
 	}
-	return c.Succeeded, s.conclude(ctx, r.thread, r.posted, c)
+	c.Text = a.reply(r.thread, s.host.Branch, failures, r.held())
+	return c.Succeeded, s.conclude(ctx, r.thread, r.posted.subject(), c)
+}
+
+// concluded pairs an attempt that has ended with its reply.
+func (a attempt) concluded(text string) conclusion {
+	c := conclusion{Text: text, Note: a.note(), Succeeded: a.succeeded()}
+	// After the merge, the report of the branch's runs has the check.
+	if !a.Merged {
+		c.Commit, c.Ref = a.Head, a.Ref
+	}
+	for _, o := range a.Outcomes {
+		c.Clusters = append(c.Clusters, o.Cluster)
+	}
+	return c
 }
 
 // conclude tells the pull request how an apply ended.
-func (s *Service) conclude(ctx context.Context, t *thread, posted postedCommand, c conclusion) error {
-	if err := t.say(ctx, posted.subject(), c.Text); err != nil {
+func (s *Service) conclude(ctx context.Context, t *thread, subject string, c conclusion) error {
+	if err := t.sayNoting(ctx, subject, c.Note, c.Text); err != nil || c.Commit == "" {
 		return err
 	}
-	state, verdict := forge.Success, "Applied to "+strings.Join(c.Clusters, ", ")
-	if !c.Succeeded {
-		state, verdict = forge.Failure, "The apply did not finish: see the comment."
+	on := checked{c.Commit, c.Ref}
+	switch {
+	case c.Note != "":
+		s.checkHead(ctx, t, on)
+	case c.Succeeded:
+		s.setStatus(ctx, on, verbApply, forge.Success, "Applied to "+strings.Join(c.Clusters, ", "), c.Clusters)
+	default:
+		s.setStatus(ctx, on, verbApply, forge.Failure, "The apply did not finish: see the comment.", c.Clusters)
 	}
-	s.setStatus(ctx, checked{c.Commit, c.Ref}, verbApply, state, verdict, c.Clusters)
 	return nil
 }
 
@@ -78,9 +97,13 @@ func (r *rollout) applyClusters(ctx context.Context) error {
 	for i, planned := range r.records {
 		record, err := r.applyCluster(ctx, i)
 		if err != nil {
-			record = planned.Ended(err)
+			r.set(i, planned.Ended(err))
+			return err
 		}
 		r.set(i, record)
+		if r.attempt.Merged && ctx.Err() == nil {
+			r.service.Report(record)
+		}
 		if keep := r.service.host.Keep; keep != nil && record.RolledOut() {
 			keep(record)
 		}
@@ -98,7 +121,9 @@ func (r *rollout) applyCluster(ctx context.Context, i int) (none runner.Record, 
 	if err != nil {
 		return none, fmt.Errorf("%w: %w", errTryLater, err)
 	}
+	r.await(i, "the end of the controller's own run")
 	unlock, err := s.host.Lock(ctx, planned.Name)
+	r.await(i, "")
 	if err != nil {
 		return none, fmt.Errorf("%w: %w", errTryLater, err)
 	}
@@ -106,7 +131,7 @@ func (r *rollout) applyCluster(ctx context.Context, i int) (none runner.Record, 
 		defer s.host.Wake(planned.Name) // The status page is to show the hold.
 	}
 	defer unlock()
-	if err := r.begin(ctx, planned.Name); err != nil {
+	if err := r.begin(ctx, i); err != nil {
 		return none, err
 	}
 	cluster := s.cluster(r.review.after, planned.Name, r.trust[i])
@@ -135,8 +160,8 @@ func (r *rollout) applyCluster(ctx context.Context, i int) (none runner.Record, 
 
 // begin looks once more at what may have moved while we waited for the cluster, and then
 // records that this command must never start again.
-func (r *rollout) begin(ctx context.Context, cluster string) error {
-	s, p := r.service, r.review.proposal
+func (r *rollout) begin(ctx context.Context, i int) error {
+	s, p, cluster := r.service, r.review.proposal, r.records[i].Cluster
 	pr, err := s.forge.PullRequest(ctx, p.pr.Number)
 	if err != nil {
 		return fmt.Errorf("%w: %w", errTryLater, err)
@@ -160,6 +185,13 @@ func (r *rollout) begin(ctx context.Context, cluster string) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", errTryLater, err)
 	}
+	if !r.attempt.Merged {
+		r.saying.Lock()
+		defer r.saying.Unlock()
+		a := r.now()
+		a.Outcomes[i].Standing = standingApplying
+		s.checkHead(ctx, r.thread, r.review.checked(), a)
+	}
 	return nil
 }
 
@@ -167,6 +199,12 @@ func (r *rollout) set(i int, record runner.Record) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.records[i] = record
+}
+
+func (r *rollout) await(i int, what string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.records[i].Awaiting = what
 }
 
 // reportProgress edits the comment at intervals, off the rollout's path: a slow forge delays no node.
@@ -192,34 +230,42 @@ func (r *rollout) reportProgress(ctx context.Context) (stop func()) {
 	return func() { close(done); reporter.Wait() }
 }
 
+// say shows how far the apply has got. Failure reports come with its end.
 func (r *rollout) say(ctx context.Context) error {
-	return r.thread.say(ctx, r.posted.subject(), r.text())
+	r.saying.Lock()
+	defer r.saying.Unlock()
+	a := r.now()
+	return r.thread.sayNoting(ctx, r.posted.subject(), a.note(), a.reply(r.thread, r.service.host.Branch, nil, nil))
 }
 
-func (r *rollout) text() string {
+// now returns the attempt with its outcomes.
+func (r *rollout) now() attempt {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return fmt.Sprintf("%s\n\n%s Asked for by %s.",
-		recordsText(r.records, r.thread.room()), r.review.commits(), code(r.posted.comment.Author))
+	a := r.attempt
+	for _, record := range r.records {
+		a.Outcomes = append(a.Outcomes, attemptedOutcome(record))
+	}
+	return a
 }
 
-// recordsText shows how far applies have got, and why any of them ended early.
-func recordsText(records []runner.Record, room int) string {
-	results := make([]*plan.Result, len(records))
-	for i, record := range records {
-		results[i] = record.ForReport()
+// attemptedOutcome is a cluster's outcome in a reply, which names its commit once for all.
+func attemptedOutcome(record runner.Record) outcome {
+	o := outcomeOf(record)
+	o.Commit = ""
+	// An error before the first step says nothing about the change.
+	if record.Ending == runner.Failed && !record.RolledOut() && !o.Begun {
+		o.Standing, o.FailedAt, o.At = standingNotStarted, "", 0
 	}
-	return strings.TrimSpace(report.ResultsMarkdown(results, room))
+	return o
 }
 
-func (r *rollout) closingWords(failure error) string {
-	text := ""
-	if failure != nil {
-		text = " Nothing is retried: to go on, read the new plan and apply it."
+// held names the clusters that are known to have recorded a hold. A new one does so only once it is founded.
+func (r *rollout) held() (names []string) {
+	for _, record := range r.records {
+		if !r.attempt.Merged && record.RolledOut() && (!r.posted.bootstrap || record.Ending == runner.Done) {
+			names = append(names, record.Cluster)
+		}
 	}
-	if len(r.service.store.get(r.thread.number).Holds) > 0 {
-		text += " What was applied is held for this pull request until it is merged or closed, " +
-			"or someone comments `gitopsctl unlock`."
-	}
-	return text
+	return names
 }

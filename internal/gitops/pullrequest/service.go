@@ -67,6 +67,8 @@ type Service struct {
 	webhook http.Handler
 	// strangers is nil until Run: a CI job has one pull request.
 	strangers *turns
+	// watched is the forge, with what has gone wrong there.
+	watched *watchedForge
 	// refusals are the statuses that the forge would not take.
 	refusals refusals
 	// readings maps the name of each of the branch's clusters to its reading.
@@ -104,7 +106,7 @@ func New(config Config, host Host) (*Service, error) {
 	config.StatusPrefix = cmp.Or(config.StatusPrefix, "gitopsctl")
 	host.Log = cmp.Or(host.Log, slog.Default())
 	s := &Service{
-		config: config, host: host, forge: f, progressEvery: 15 * time.Second,
+		config: config, host: host, forge: f, watched: f, progressEvery: 15 * time.Second,
 		store: &store{data: storeData{
 			Version: storeVersion, Repository: config.Repository, PullRequests: map[int]memory{},
 		}},

@@ -49,7 +49,8 @@ func TestAReportShowsNoHandEdit(t *testing.T) {
 		step  int
 		shown bool
 	}{{p, 0, true}, {p, 1, false}, {nil, 0, false}} {
-		got := fmt.Sprint((&Service{}).shareable(t.Context(), c.plan, []plan.Failure{{Step: c.step, Suspects: suspects}}))
+		failures := []plan.Failure{{Step: c.step, Suspects: suspects}}
+		got := fmt.Sprint((&Service{}).shareable(t.Context(), c.plan, failures))
 		if strings.Contains(got, "former") != c.shown || !strings.Contains(got, "wanted") {
 			t.Errorf("step %d of %v: got %s", c.step, c.plan, got)
 		}

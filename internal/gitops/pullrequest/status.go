@@ -2,6 +2,7 @@ package pullrequest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -9,7 +10,6 @@ import (
 	"sync"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
-	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
@@ -38,8 +38,8 @@ func (s *Service) sendStatus(
 ) error {
 	name := s.config.StatusPrefix + "/" + string(v)
 	status := forge.Status{Name: name, State: state, Description: text, URL: s.jobURL, Ref: on.ref}
-	// A merged pull request's check may be red for another job's failure.
-	if state == forge.Failure && (v != verbApply || on.ref != s.host.Branch) {
+	// A red apply check may be an earlier job's doing. A command or a rollout that fails in this one says so itself.
+	if state == forge.Failure && v == verbPlan {
 		s.failed.Store(true)
 	}
 	if s.host.PublicURL != "" {
@@ -51,10 +51,11 @@ func (s *Service) sendStatus(
 	err := retry(ctx, 3, func() error { return s.forge.SetStatus(ctx, on.commit, status) })
 	problem := ""
 	if err != nil {
-		problem = runner.Shorten(fmt.Sprintf("cannot set the status %s on %s: %v",
-			name, report.ShortCommit(on.commit), err))
+		problem = fmt.Sprintf("cannot set the status %s on %s: %s",
+			name, report.ShortCommit(on.commit), describeFailure(ctx, s.forge, err))
 	}
-	if ctx.Err() == nil {
+	// A refused token is a problem of its own, which ends with the next call that works.
+	if ctx.Err() == nil && !errors.Is(err, forge.ErrToken) {
 		s.refusals.note(on.ref == s.host.Branch, problem)
 	}
 	return err
@@ -79,8 +80,12 @@ func (r *refusals) note(onBranch bool, problem string) {
 
 // Problems returns what the status page is to say, since no pull request can show it.
 func (s *Service) Problems() []string {
+	problems := s.watched.problems()
+	if slices.Contains(problems, tokenRefused) {
+		return problems
+	}
 	r := &s.refusals
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.DeleteFunc([]string{r.onBranch, r.onHead}, func(problem string) bool { return problem == "" })
+	return slices.DeleteFunc(append(problems, r.onBranch, r.onHead), func(problem string) bool { return problem == "" })
 }

@@ -62,6 +62,8 @@ type conclusion struct {
 	Commit    string   `json:"commit"`
 	Ref       string   `json:"ref,omitempty"`
 	Clusters  []string `json:"clusters"`
+	// Note is the attempt, for the reply's marker.
+	Note string `json:"note,omitempty"`
 }
 
 type stage string

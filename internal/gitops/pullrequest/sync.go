@@ -60,6 +60,9 @@ func (s *Service) catchUp(ctx context.Context, number int) error {
 	if err != nil {
 		return err
 	}
+	if err := s.closeCutOff(ctx, t); err != nil {
+		return err
+	}
 	for _, posted := range s.newCommands(t) {
 		if s.stopping() {
 			return nil
@@ -137,16 +140,22 @@ func (s *Service) runOnce(ctx context.Context, t *thread, posted postedCommand) 
 	if err := s.advance(t.number, posted, finished); err != nil {
 		return err
 	}
+	if !succeeded {
+		s.failed.Store(true)
+	}
+	s.react(ctx, t.number, posted.comment.ID, succeeded)
+	return nil
+}
+
+// react shows how a command has ended.
+func (s *Service) react(ctx context.Context, number int, comment int64, succeeded bool) {
 	reaction := forge.Refused
 	if succeeded {
 		reaction = forge.Succeeded
-	} else {
-		s.failed.Store(true)
 	}
-	if err := s.forge.React(ctx, t.number, posted.comment.ID, reaction); err != nil {
-		s.host.Log.Warn("cannot react to a command", "pullRequest", t.number, "error", err)
+	if err := s.forge.React(ctx, number, comment, reaction); err != nil {
+		s.host.Log.Warn("cannot react to a command", "pullRequest", number, "error", err)
 	}
-	return nil
 }
 
 // claim acknowledges a command, unless that was done by a process whose memory we lack. Only our
@@ -192,9 +201,9 @@ func (s *Service) isNoise(ctx context.Context, posted postedCommand) (bool, erro
 func (s *Service) run(ctx context.Context, t *thread, posted postedCommand) (succeeded bool, err error) {
 	switch m := s.store.get(t.number); {
 	case m.Conclusion != nil && m.Claimed == commentDigest(posted.comment):
-		return m.Conclusion.Succeeded, s.conclude(ctx, t, posted, *m.Conclusion)
+		return m.Conclusion.Succeeded, s.conclude(ctx, t, posted.subject(), *m.Conclusion)
 	case m.Commands[posted.comment.ID] == writing:
-		return false, s.interrupted(ctx, t, posted)
+		return s.interrupted(ctx, t, posted)
 	case posted.invalid != nil:
 		refusal := refusalText(posted.comment.Author, []string{code(posted.invalid.Error())})
 		return false, t.reply(ctx, posted, refusal+"\n\n"+helpText)
@@ -305,10 +314,7 @@ func (s *Service) refresh(ctx context.Context, t *thread, pr forge.PullRequest) 
 		return s.store.update(t.number, func(m *memory) { m.Shown.Checked = p.base })
 	}
 	// Without a memory, the comment's marker tells whether it needs redrawing. Nothing else depends on that.
-	current := func(subject, note string) bool {
-		return subject == planSubject && strings.HasPrefix(note, p.commitsNote())
-	}
-	if !s.remembers() && !s.replan && t.has(current) {
+	if !s.remembers() && !s.replan && t.showsPlanOf(p) {
 		return nil
 	}
 	return s.showUnasked(ctx, t, p)

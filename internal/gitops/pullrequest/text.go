@@ -2,12 +2,9 @@ package pullrequest
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
-	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
@@ -17,7 +14,7 @@ const helpText = "### Commands\n\n" +
 	"| `gitopsctl plan [CLUSTER…]` | Plans the merge against the live clusters. |\n" +
 	"| `gitopsctl apply [CLUSTER…] [--plan ID]` | Applies the plan that is shown, " +
 	"and holds its clusters until this pull request is merged or closed. |\n" +
-	"| `gitopsctl unlock [CLUSTER…]` | Ends the hold, and returns the clusters to the branch. |\n" +
+	"| `gitopsctl unlock [CLUSTER…]` | Ends the hold, and hands the clusters back to the branch. |\n" +
 	"| `gitopsctl help` | Shows this table. |\n\n" +
 	"`plan` and `apply` also take `--bootstrap`, to found a new cluster, and `--allow NAME`, to lift a blocker. " +
 	"A command is the first line of a new comment; edits do not count."
@@ -75,30 +72,11 @@ func (p *proposal) commits() string {
 }
 
 // footer says what was planned, and what to do next.
-func (r *review) footer(id string) string {
+func (r *review) footer(holder, id string) string {
 	if id == "" {
 		return r.commits() + r.offlineNote()
 	}
-	text := fmt.Sprintf("%s Plan ID %s.", r.commits(), code(id))
-	if !slices.ContainsFunc(r.plans, func(p *plan.Plan) bool { return len(p.Steps) > 0 }) {
-		return text
-	}
-	apply := command{verb: verbApply, planID: id, bootstrap: r.asked.bootstrap, allow: r.asked.allow}
-	if ids := planIDs(r.plans); len(ids) < len(r.plans) || len(r.asked.clusters) > 0 {
-		apply.clusters = slices.Sorted(maps.Keys(ids))
-	}
-	needsPerson := slices.ContainsFunc(r.plans, func(p *plan.Plan) bool { return len(p.NeedsPerson) > 0 })
-	switch {
-	case len(r.policy.Apply) == 0 && needsPerson:
-		return text + " The policy lets nobody apply by comment, so merge, and then run `gitopsctl apply`."
-	case len(r.policy.Apply) == 0:
-		return text + " The policy lets nobody apply by comment, so merge to apply it."
-	case r.pr.State == forge.Merged:
-		return fmt.Sprintf("%s\n\nTo apply it, comment %s.", text, report.Code(apply.String()))
-	case needsPerson:
-		return fmt.Sprintf("%s\n\nA merge alone does not apply it. Comment %s.", text, report.Code(apply.String()))
-	}
-	return fmt.Sprintf("%s\n\nTo apply it, merge this pull request, or comment %s.", text, report.Code(apply.String()))
+	return strings.TrimSpace(fmt.Sprintf("%s Plan ID %s.\n\n%s", r.commits(), code(id), r.advice(holder, id)))
 }
 
 func (r *review) offlineNote() string {
@@ -109,8 +87,11 @@ func (r *review) offlineNote() string {
 	case r.policyError != nil:
 		return fmt.Sprintf("%s, because the policy is broken: %s.", offline, code(r.policyError.Error()))
 	case len(r.policy.planners()) == 0:
-		return fmt.Sprintf("%s, because %s has no policy in %s. Merge to apply it.",
-			offline, code(r.pr.Branch), code(policyFile))
+		text := fmt.Sprintf("%s, because %s has no policy in %s.", offline, code(r.pr.Branch), code(policyFile))
+		if len(r.leftByMerge()) > 0 {
+			return text + " A merge alone does not apply it."
+		}
+		return text + " Merge to apply it."
 	}
 	reason := "the policy does not list its author"
 	if r.pr.Fork {

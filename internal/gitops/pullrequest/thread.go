@@ -1,8 +1,14 @@
 package pullrequest
 
 import (
+	"bytes"
+	"cmp"
+	"compress/flate"
 	"context"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
+	"io"
 	"slices"
 	"strings"
 
@@ -55,6 +61,25 @@ func marker(subject, note string) string {
 	return markerStart + subject + markerEnd
 }
 
+// maxUnpacked bounds what a note may inflate to.
+const maxUnpacked = 4 << 20
+
+// pack returns plain data as JSON, deflated and in base64: a forge looks for mentions and references even in a marker.
+func pack(data any) string {
+	var packed bytes.Buffer
+	// None of these fails on plain data and a buffer.
+	w, _ := flate.NewWriter(&packed, flate.DefaultCompression)
+	_ = json.NewEncoder(w).Encode(data)
+	_ = w.Close()
+	return base64.StdEncoding.EncodeToString(packed.Bytes())
+}
+
+// unpack is the reverse of pack, and is false for a note that is damaged.
+func unpack(text string, into any) bool {
+	packed := base64.NewDecoder(base64.StdEncoding, strings.NewReader(text))
+	return json.NewDecoder(io.LimitReader(flate.NewReader(packed), maxUnpacked)).Decode(into) == nil
+}
+
 // markerOf reads the marker of one of our comments. It counts only on the last line, which a
 // pull request's text never reaches, and only under our own name.
 func (t *thread) markerOf(c forge.Comment) (subject, note string) {
@@ -92,7 +117,12 @@ func (t *thread) reply(ctx context.Context, to postedCommand, text string) error
 	return t.sayNoting(ctx, to.subject(), appliedNothing, text)
 }
 
-func (t *thread) sayNoting(ctx context.Context, subject, note, text string) (err error) {
+func (t *thread) sayNoting(ctx context.Context, subject, note, text string) error {
+	return t.sayInPlaceOf(ctx, subject, subject, note, text)
+}
+
+// sayInPlaceOf takes over the comment on a former subject, unless the subject has one already.
+func (t *thread) sayInPlaceOf(ctx context.Context, former, subject, note, text string) (err error) {
 	if t.unsure {
 		if err := t.refresh(ctx); err != nil {
 			return err
@@ -100,7 +130,7 @@ func (t *thread) sayNoting(ctx context.Context, subject, note, text string) (err
 	}
 	defer func() { t.unsure = err != nil }()
 	body := strings.TrimSpace(text) + "\n\n" + marker(subject, note)
-	if c := t.find(subject); c != nil {
+	if c := cmp.Or(t.find(subject), t.find(former)); c != nil {
 		if c.Body == body {
 			return nil
 		}

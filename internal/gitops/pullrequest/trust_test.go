@@ -191,7 +191,7 @@ func TestWithoutPolicyNobodyApplies(t *testing.T) {
 	c.await(number, "plan", report.ShortCommit(head))
 	c.refused(reviewer, number, c.offered(shown), "may not be what you read")
 	c.carriedOut(reviewer, number, "gitopsctl plan")
-	c.carriedOut(reviewer, number, "gitopsctl apply", "c: applied")
+	c.carriedOut(reviewer, number, "gitopsctl apply", "`c`: **applied**")
 }
 
 func TestReadPolicy(t *testing.T) {

@@ -53,7 +53,7 @@ func (c *testController) reviewAndApply() int {
 	}
 
 	check(c.t, c.Approve(reviewer, number))
-	c.carriedOut(operator, number, c.offered(again), "a: applied", "b: applied")
+	c.carriedOut(operator, number, c.offered(again), "`a`: **applied**", "`b`: **applied**")
 	c.awaitStatus(head, "apply", "success")
 	c.awaitCluster("a", "two", c.holder(number))
 	c.awaitCluster("b", "two", c.holder(number))
@@ -95,7 +95,7 @@ func (c *testController) restartAndClose(number int) {
 		return nil
 	})
 	cutOff := must(c.Comment(reviewer, number, c.offered(c.await(number, "plan"))))(c.t)
-	c.await(number, fmt.Sprintf("reply %d ", cutOff), "**Done:** configure server", "**Running:** configure agent")
+	c.await(number, fmt.Sprintf("reply %d ", cutOff), "**applying**", "step 2/2, `configure agent`")
 	c.kill()
 	c.fleet.onStep(nil)
 	missed := must(c.Comment(stranger, number, "gitopsctl help"))(c.t)
@@ -104,7 +104,7 @@ func (c *testController) restartAndClose(number int) {
 	c.answer(number, missed, "rocket", "Commands")
 	c.awaitCluster("a", "two", c.holder(number))
 
-	c.carriedOut(reviewer, number, "gitopsctl apply a", "applied, 1 step done")
+	c.carriedOut(reviewer, number, "gitopsctl apply a", "finished 1 of 1 step.")
 	c.awaitCluster("a", "three", c.holder(number))
 	check(c.t, c.Close(number))
 	c.awaitCluster("a", "two", "")
@@ -196,7 +196,7 @@ func TestFlagsFailureAndUnlock(t *testing.T) {
 	number, _ := c.approved("change", "shared.yaml", zone("risky"))
 	c.refused(operator, number, "gitopsctl apply a nowhere", "`nowhere`")
 	c.refused(operator, number, "gitopsctl apply a", "--allow hostname")
-	c.carriedOut(operator, number, "gitopsctl apply a --allow hostname", "a: applied")
+	c.carriedOut(operator, number, "gitopsctl apply a --allow hostname", "`a`: **applied**")
 	c.awaitCluster("b", "start", "")
 	c.refused(stranger, number, "gitopsctl unlock", "not allowed to unlock")
 	c.carriedOut(operator, number, "gitopsctl unlock", "Unlocked")
@@ -210,9 +210,14 @@ func TestFlagsFailureAndUnlock(t *testing.T) {
 		return map[string]error{"agent": errors.New("the node hangs")}[node]
 	})
 	c.refused(operator, number, "gitopsctl apply --bootstrap",
-		"**Done:** configure server", "**Failed:** configure agent", "the node hangs",
-		"**Not reached:** configure server, agent")
+		"`a`: **failed**", "step 2/2, `configure agent`", "the node hangs",
+		"`b`: **not started**", "the apply stopped at a")
 	c.awaitStatus(head, "apply", "failure")
+	c.carriedOut(operator, number, "gitopsctl unlock", "`a`: **released**", "`b`: **not held**")
+	got := c.awaitStatus(head, "apply", "failure").Description
+	if got != "Failed on a; not started on b; since unlocked: a" {
+		t.Errorf("the check says %q", got)
+	}
 }
 
 func TestMergedPullRequestWaitsForAPerson(t *testing.T) {
@@ -223,7 +228,7 @@ func TestMergedPullRequestWaitsForAPerson(t *testing.T) {
 	report := c.await(number, "merged", "**waiting**", "manual")
 	c.awaitStatus(merge, "apply", "pending")
 	c.refused(stranger, number, c.offered(report), "not allowed")
-	c.carriedOut(operator, number, c.offered(report), "c: applied")
+	c.carriedOut(operator, number, c.offered(report), "`c`: **applied**")
 	c.awaitCluster("c", "one", "")
 	c.awaitStatus(merge, "apply", "success")
 }

@@ -104,6 +104,7 @@ func (r *route) take(l leg) error {
 	}
 
 	task := c.task(l.action)
+	task.Affects = diff.Affects
 	task.Changes, task.Losses = diff.Changes, r.reading.lostByConfig(r.at.config, to.config)
 	switch {
 	case c.upgrades():

@@ -67,6 +67,7 @@ func answer[Reply any](ctx context.Context, handle func(*Node) (Reply, error)) (
 var (
 	readerMethods = []string{
 		"Version", "ServiceList", "List", "EtcdMemberList", "EtcdStatus", "EtcdAlarmList", "Get", "Watch",
+		"Logs", "LogsContainers", "Containers",
 	}
 	operatorMethods    = []string{"Reboot", "ImagePull", "Pull", "EtcdSnapshot"}
 	backupMethods      = []string{"EtcdSnapshot", "EtcdMemberList", "EtcdStatus", "EtcdAlarmList"}

@@ -1,6 +1,7 @@
 package talosnode
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -28,35 +29,57 @@ var deniedFrom14 = map[string]string{
 	etcdService: "listen-client-http-urls feature-gates watch-progress-notify-interval tls-min-version",
 }
 
-func (n *Node) denies(name string, args map[string][]string) bool {
+// denied returns Talos's complaint about the first argument that it keeps for itself, or "".
+func (n *Node) denied(name string) string {
+	c := n.boot.active
+	args := map[string]func() map[string][]string{
+		kubelet: c.Machine().Kubelet().ExtraArgs, etcdService: c.Cluster().Etcd().ExtraArgs,
+		apiServer: c.Cluster().APIServer().ExtraArgs, controllerManager: c.Cluster().ControllerManager().ExtraArgs,
+		scheduler: c.Cluster().Scheduler().ExtraArgs,
+	}[name]()
 	denied := deniedArguments[name]
 	if n.image.minor >= 14 {
 		denied += " " + deniedFrom14[name]
 	}
-	return slices.ContainsFunc(strings.Fields(denied), func(argument string) bool {
-		_, given := args[argument]
-		return given
-	})
+	for argument := range strings.FieldsSeq(denied) {
+		if _, given := args[argument]; given {
+			return fmt.Sprintf("extra arg %q is not allowed", argument)
+		}
+	}
+	return ""
 }
 
 // builds reports whether Talos makes the kubelet's or a static pod's command line from the active config.
 // If not, what runs stays as it is, and nothing starts after a boot.
 func (n *Node) builds(name string) bool {
-	c := n.boot.active
 	if name == kubelet {
-		return !n.denies(name, c.Machine().Kubelet().ExtraArgs()) && (n.image.minor < 14 || c.describesKubelet())
-	}
-	args := map[string]map[string][]string{
-		apiServer:         c.Cluster().APIServer().ExtraArgs(),
-		controllerManager: c.Cluster().ControllerManager().ExtraArgs(),
-		scheduler:         c.Cluster().Scheduler().ExtraArgs(),
+		return n.denied(name) == "" && (n.image.minor < 14 || n.boot.active.describesKubelet())
 	}
 	// Up to 1.13 one controller builds the pods in turn, and gives up at the first that fails.
 	needed := staticPods[:slices.Index(staticPods, name)+1]
 	if n.image.minor >= 14 {
 		needed = []string{name}
 	}
-	return !slices.ContainsFunc(needed, func(pod string) bool { return n.denies(pod, args[pod]) })
+	return !slices.ContainsFunc(needed, func(pod string) bool { return n.denied(pod) != "" })
+}
+
+// failingControllers returns the error of each controller that the active config makes fail.
+func (n *Node) failingControllers() map[string]string {
+	failing := map[string]string{}
+	if complaint := n.denied(kubelet); complaint != "" {
+		failing["k8s.KubeletSpecController"] = "error merging arguments: " + complaint
+	}
+	for i, kind := range slices.Backward([]string{"APIServer", "ControllerManager", "Scheduler"}) {
+		switch complaint := n.denied(staticPods[i]); {
+		case complaint == "" || !n.boot.active.controlPlane():
+		case n.image.minor >= 14:
+			failing["k8s.ControlPlane"+kind+"FinalController"] = complaint
+		default:
+			failing["k8s.ControlPlaneStaticPodController"] = fmt.Sprintf("error updating static pod for %q: %s",
+				kind+"Configs.kubernetes.talos.dev", complaint)
+		}
+	}
+	return failing
 }
 
 // etcdStarts is false while etcd does not run, and its arguments keep it from starting.
@@ -72,5 +95,5 @@ func (n *Node) etcdStarts() bool {
 			return false
 		}
 	}
-	return !n.denies(etcdService, settings.ExtraArgs())
+	return n.denied(etcdService) == ""
 }

@@ -1,6 +1,7 @@
 package talosnode
 
 import (
+	"cmp"
 	"fmt"
 	"hash/crc32"
 	"maps"
@@ -38,7 +39,8 @@ type launch struct {
 	// providers and issuer are the API server's. The first has a line for each way to read a Secret.
 	providers, issuer string
 	trust             kubernetesTrust
-	crashes           bool
+	// lastWords are what it says as it exits, right after each start. They are empty if it stays up.
+	lastWords string
 }
 
 // component is the kubelet or a static pod. It runs on for a while after its config has changed.
@@ -50,10 +52,13 @@ type component struct {
 	busy bool
 	// synced is true once an API server has listed the Secrets.
 	synced bool
+	// attempts counts the starts since the launch changed, and containers are those of a pod that are still there.
+	attempts   int
+	containers []*podStart
 }
 
 func (c *component) works() bool {
-	return c != nil && c.running && !c.current.crashes
+	return c != nil && c.running && c.current.lastWords == "" && !sim.BrokenImage(c.current.image)
 }
 
 // configureComponents publishes each component's config, whose version rises only if it differs.
@@ -68,7 +73,7 @@ func (n *Node) configureComponents(c *machineConfig) {
 	for _, subnet := range settings.NodeIP().ValidSubnets() {
 		spec.TypedSpec().Args = append(spec.TypedSpec().Args, "--node-ip="+subnet)
 	}
-	wanted := launch{image: image, crashes: badFlags(settings.ExtraArgs(), nil)}
+	wanted := launch{image: image, lastWords: badFlag(settings.ExtraArgs(), nil)}
 	wanted.secrets, wanted.trust = n.publishKubeletSecrets(c), c.kubernetesTrust()
 	if n.image.minor >= 14 {
 		spec.TypedSpec().Config = c.kubeletFile()
@@ -98,11 +103,13 @@ func (n *Node) configureStaticPods(c *machineConfig) {
 	*secrets.TypedSpec() = k8s.SecretsStatusSpec{
 		Ready: true, Version: checksum(cluster.CertSANs(), trust.issuer, trust.accepted, trust.token),
 	}
-	minor, exits := n.image.minor, false
+	minor, exits := n.image.minor, ""
 	managerArgs := map[string][]string{}
 	if minor >= 14 {
 		files.TypedSpec().Version, secrets.TypedSpec().Version = c.serverFiles(minor), c.podSecrets()
-		exits = !c.describesAPIServer()
+		if !c.describesAPIServer() {
+			exits = "the configuration of authentication or of authorization is incomplete"
+		}
 		for i, size := range new(orZero(c.newer.network)).masks() {
 			managerArgs[fmt.Sprint("node-cidr-mask-size-ipv", 4+2*i)] = []string{strconv.Itoa(size)}
 		}
@@ -122,7 +129,7 @@ func (n *Node) configureStaticPods(c *machineConfig) {
 	n.want(apiServer, serverConfig, launch{
 		image: serverConfig.TypedSpec().Image, files: files.TypedSpec().Version, secrets: secrets.TypedSpec().Version,
 		providers: strings.Join(c.providers(), "\n"), issuer: c.tokenIssuer(), trust: trust,
-		crashes: exits || badFlags(server.ExtraArgs(), n.site.APIServerFlags),
+		lastWords: cmp.Or(badFlag(server.ExtraArgs(), n.site.APIServerFlags), exits),
 	})
 
 	managerConfig := k8s.NewControllerManagerConfig()
@@ -134,7 +141,7 @@ func (n *Node) configureStaticPods(c *machineConfig) {
 	}
 	n.want(controllerManager, managerConfig, launch{
 		image: managerConfig.TypedSpec().Image, secrets: secrets.TypedSpec().Version,
-		crashes: badFlags(manager.ExtraArgs(), nil),
+		lastWords: badFlag(manager.ExtraArgs(), nil),
 	})
 
 	placerConfig := k8s.NewSchedulerConfig()
@@ -146,13 +153,12 @@ func (n *Node) configureStaticPods(c *machineConfig) {
 	}
 	n.want(scheduler, placerConfig, launch{
 		image: placerConfig.TypedSpec().Image, secrets: secrets.TypedSpec().Version,
-		crashes: badFlags(placer.ExtraArgs(), nil),
+		lastWords: badFlag(placer.ExtraArgs(), nil),
 	})
 }
 
 func (n *Node) want(name string, config resource.Resource, wanted launch) {
 	wanted.version = n.put(config).String()
-	wanted.crashes = wanted.crashes || sim.BrokenImage(wanted.image)
 	if !n.boot.active.enabled(name) {
 		delete(n.boot.components, name)
 		return
@@ -189,15 +195,20 @@ func finalOf(config resource.Resource) resource.Resource {
 	return final
 }
 
-// badFlags reports a flag that is not among the known ones, or whose name or value says that it is bad.
-func badFlags(args map[string][]string, known []string) bool {
-	bad := func(text string) bool { return strings.HasPrefix(text, "bogus") || strings.HasPrefix(text, "invalid") }
-	for name, values := range args {
-		if bad(name) || slices.ContainsFunc(values, bad) || known != nil && !slices.Contains(known, name) {
-			return true
+// badFlag returns the complaint about a flag that is not among the known ones, or whose name or value says that it is
+// bad. It is empty if there is none.
+func badFlag(args map[string][]string, known []string) string {
+	for _, name := range slices.Sorted(maps.Keys(args)) {
+		if known != nil && !slices.Contains(known, name) {
+			return sim.UnknownFlag(name)
+		}
+		for _, value := range args[name] {
+			if complaint := sim.BadFlag(name, value); complaint != "" {
+				return complaint
+			}
 		}
 	}
-	return false
+	return ""
 }
 
 func (n *Node) convergeComponents() {
@@ -209,6 +220,7 @@ func (n *Node) convergeComponents() {
 		n.drive(kubelet)
 	}
 	n.setService(kubelet, agent.works(), agent.works())
+	n.catchUp()
 
 	// Static pods outlive the kubelet, but only it starts and replaces them.
 	etcdHealthy := n.etcdHealthy()
@@ -253,7 +265,10 @@ func (n *Node) drive(name string) {
 	}
 	c.busy = true
 	if !c.running {
-		n.after(n.site.moment(), func() { c.busy, c.running, c.current, c.since = false, true, c.wanted, time.Now() })
+		n.after(n.site.moment(), func() {
+			c.busy, c.running, c.current, c.since = false, true, c.wanted, time.Now()
+			c.attempts, c.containers = 0, nil
+		})
 		return
 	}
 	n.after(4*n.site.moment(), func() {

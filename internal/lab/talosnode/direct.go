@@ -187,6 +187,8 @@ type directStream struct {
 	uploads           bool
 	requests, replies []proto.Message
 	err               error
+	// live carries the replies of a handler that goes on until the call ends. err is set before it is closed.
+	live chan proto.Message
 }
 
 func (s *directStream) Context() context.Context { return s.ctx }
@@ -200,7 +202,14 @@ func (s *directStream) CloseSend() error {
 
 func (s *directStream) SendMsg(request any) error {
 	// The sender may use its buffer again.
-	if s.requests = append(s.requests, proto.Clone(request.(proto.Message))); !s.uploads {
+	s.requests = append(s.requests, proto.Clone(request.(proto.Message)))
+	if logs, ok := request.(*machine.LogsRequest); ok && logs.Follow {
+		s.live = make(chan proto.Message)
+		go func() {
+			defer close(s.live)
+			s.handle()
+		}()
+	} else if !s.uploads {
 		s.handle()
 	}
 	return nil
@@ -214,6 +223,11 @@ func (s *directStream) handle() {
 }
 
 func (s *directStream) RecvMsg(into any) error {
+	if s.live != nil {
+		if reply, open := <-s.live; open {
+			return copyMessage(into, reply)
+		}
+	}
 	if s.err != nil {
 		return s.err
 	}
@@ -239,6 +253,14 @@ func (s *serverSide) Context() context.Context { return s.ctx }
 func (s *serverSide) RecvMsg(into any) error   { return takeMessage(&s.client.requests, into) }
 
 func (s *serverSide) SendMsg(reply any) error {
+	if s.client.live != nil {
+		select {
+		case s.client.live <- reply.(proto.Message):
+			return nil
+		case <-s.ctx.Done():
+			return status.FromContextError(s.ctx.Err()).Err()
+		}
+	}
 	s.client.replies = append(s.client.replies, reply.(proto.Message))
 	return nil
 }

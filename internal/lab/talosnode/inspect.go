@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	cosi "github.com/cosi-project/runtime/api/v1alpha1"
 	"github.com/cosi-project/runtime/pkg/resource"
@@ -12,6 +13,7 @@ import (
 	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/cosi-project/runtime/pkg/state/protobuf/server"
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	"github.com/siderolabs/talos/pkg/machinery/resources/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/role"
 	"google.golang.org/grpc/codes"
@@ -33,14 +35,26 @@ func (machineAPI) Version(ctx context.Context, _ *emptypb.Empty) (*machine.Versi
 	})
 }
 
+const keptEvents = 64
+
 // service is the kubelet or etcd, as Talos's init reports it.
 type service struct {
 	running, healthy bool
-	events           []*machine.ServiceEvent
+	// exited is true once it has failed by itself. Talos then calls it unhealthy.
+	exited bool
+	events []*machine.ServiceEvent
 }
 
 func (s *service) note(state, message string) {
 	s.events = append(s.events, &machine.ServiceEvent{State: state, Msg: message, Ts: timestamppb.Now()})
+	s.events = s.events[max(0, len(s.events)-keptEvents):]
+}
+
+// noteOnce is note for a state that lasts.
+func (s *service) noteOnce(state, message string) {
+	if len(s.events) == 0 || s.events[len(s.events)-1].Msg != message {
+		s.note(state, message)
+	}
 }
 
 func (n *Node) setService(name string, running, healthy bool) {
@@ -56,6 +70,7 @@ func (n *Node) setService(name string, running, healthy bool) {
 	switch {
 	case running && !s.running:
 		s.note("Running", "Started task "+name)
+		n.boot.log(name).add(n.greeting(name, time.Now()))
 	case !running && s.running:
 		s.note("Waiting", "Task stopped, going to restart")
 	}
@@ -73,13 +88,15 @@ func (n *Node) setService(name string, running, healthy bool) {
 
 func (machineAPI) ServiceList(ctx context.Context, _ *emptypb.Empty) (*machine.ServiceListResponse, error) {
 	return answer(ctx, func(n *Node) (*machine.ServiceListResponse, error) {
-		list := &machine.ServiceList{}
-		for _, name := range slices.Sorted(maps.Keys(n.boot.services)) {
-			s := n.boot.services[name]
+		n.catchUp()
+		list, services := &machine.ServiceList{}, n.extensionServices()
+		maps.Copy(services, n.boot.services)
+		for _, name := range slices.Sorted(maps.Keys(services)) {
+			s := services[name]
 			last := s.events[len(s.events)-1]
 			list.Services = append(list.Services, &machine.ServiceInfo{
 				Id: name, State: last.State, Events: &machine.ServiceEvents{Events: slices.Clone(s.events)},
-				Health: &machine.ServiceHealth{Unknown: !s.running, Healthy: s.healthy, LastChange: last.Ts},
+				Health: &machine.ServiceHealth{Unknown: !s.running && !s.exited, Healthy: s.healthy, LastChange: last.Ts},
 			})
 		}
 		return &machine.ServiceListResponse{Messages: []*machine.ServiceList{list}}, nil
@@ -99,6 +116,9 @@ func resourcesFor(ctx context.Context, kind string) (*server.State, error) {
 	}
 	if definition.Sensitivity == meta.Sensitive && !call.roles.Includes(role.Admin) {
 		return nil, errNotAuthorized
+	}
+	if kind == k8s.StaticPodStatusType {
+		call.node.during(call.boot, call.node.publishPods)
 	}
 	return server.NewState(call.boot.state), nil
 }

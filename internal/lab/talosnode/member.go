@@ -81,6 +81,9 @@ func (n *Node) convergeEtcd() {
 		b.etcd.crashes = true
 		b.services["etcd"].note("Waiting", "Error running etcd, going to restart forever")
 	}
+	if complaint := n.denied(etcdService); b.started && !runs && complaint != "" {
+		b.services[etcdService].noteOnce("Failed", "Failed to run pre stage: "+complaint)
+	}
 }
 
 // advertisedHost returns the address that etcd would advertise now, or "".

@@ -111,6 +111,7 @@ type boot struct {
 	runtimeFiles uint64
 	components   map[string]*component
 	services     map[string]*service
+	logbook
 	// noJoin keeps a control plane that founds or has left etcd from joining it.
 	noJoin           bool
 	promoting        bool
@@ -289,6 +290,7 @@ func (n *Node) converge() {
 		n.announce()
 		n.convergeEtcd()
 		n.convergeComponents()
+		n.convergeControllers()
 		n.convergeManifests()
 		n.publishStatus()
 	}

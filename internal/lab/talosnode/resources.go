@@ -48,7 +48,7 @@ var definitions = func() map[resource.Type]meta.ResourceDefinitionSpec {
 		&k8s.Nodename{}, &k8s.Manifest{}, &k8s.ManifestStatus{}, &k8s.KubeletSpec{}, &k8s.ConfigStatus{},
 		&k8s.SecretsStatus{}, &runtime.PlatformMetadata{}, &runtime.KernelCmdline{},
 		&block.VolumeStatus{}, &files.EtcFileStatus{}, &secrets.Kubelet{}, &secrets.API{}, &runtime.MetaKey{},
-		&k8s.APIServerConfig{}, &k8s.ControllerManagerConfig{}, &k8s.SchedulerConfig{},
+		&k8s.APIServerConfig{}, &k8s.ControllerManagerConfig{}, &k8s.SchedulerConfig{}, &k8s.StaticPodStatus{},
 	} {
 		byType[kind.ResourceDefinition().Type] = kind.ResourceDefinition()
 	}

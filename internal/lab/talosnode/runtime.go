@@ -44,10 +44,26 @@ func (n *Node) configureRuntime(c *machineConfig) {
 	b.runtimeFiles = version
 }
 
+// withService is the one extension that brings a service.
+const withService = "tailscale"
+
 // awaitsExtension reports whether the boot waits for an extension's service, which waits for its config.
 func (n *Node) awaitsExtension() bool {
-	const name = "tailscale"
-	configures := func(c config.ExtensionServiceConfig) bool { return c.Name() == name }
-	return slices.Contains(n.boot.extensions, "siderolabs/"+name) &&
+	configures := func(c config.ExtensionServiceConfig) bool { return c.Name() == withService }
+	return slices.Contains(n.boot.extensions, "siderolabs/"+withService) &&
 		!slices.ContainsFunc(n.boot.active.ExtensionServiceConfigs(), configures)
+}
+
+// extensionServices have no health check, so their health stays unknown.
+func (n *Node) extensionServices() map[string]*service {
+	if n.boot.active == nil || !slices.Contains(n.boot.extensions, "siderolabs/"+withService) {
+		return map[string]*service{}
+	}
+	const id = "ext-" + withService
+	s := &service{}
+	if s.note("Waiting", "Waiting for extension service config"); !n.awaitsExtension() {
+		s.note("Running", "Started task "+id)
+		n.boot.log(id)
+	}
+	return map[string]*service{id: s}
 }

@@ -32,6 +32,7 @@ type Diff struct {
 	moved               []string
 	withoutInstallImage []plan.Change
 	ofSecrets           []plan.Blocker
+	readers             []reader
 }
 
 // WithoutInstallImage returns the changes but for the one to the installer's image, which an upgrade tells itself.
@@ -97,6 +98,7 @@ func (diff *Diff) addDocument(minor int, id string, before, after *tree, r *reda
 		}
 	}
 	d := differ{redactor: r, found: func(keys []string, c plan.Change) {
+		diff.readers = append(diff.readers, readerOf(c.Path, id, keys))
 		diff.addChange(documentChange{
 			Change: c, minor: minor, kind: kind, keys: keys, before: before, after: after, liveLists: liveLists,
 		})

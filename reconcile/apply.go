@@ -20,10 +20,13 @@ type execution struct {
 	*draft
 	redactor *redact.Redactor
 	options  Options
-	// outcomes, stages and failures have an entry for each task.
+	// outcomes, stages, failures and asBefore have an entry for each task.
 	outcomes []plan.Outcome
 	stages   []plan.Stage
 	failures []*plan.Failure
+	asBefore []*asBefore
+	// saved names the snapshot that the run has saved.
+	saved string
 	// abort ends the run at once, when another takes the Lease.
 	abort context.CancelCauseFunc
 	lease *kube.Lease
@@ -66,6 +69,7 @@ func (x *execution) adopt(d *draft) {
 	x.outcomes = slices.Repeat([]plan.Outcome{plan.NotReached}, len(d.Tasks))
 	x.stages = slices.Repeat([]plan.Stage{plan.StageGates}, len(d.Tasks))
 	x.failures = make([]*plan.Failure, len(d.Tasks))
+	x.asBefore = make([]*asBefore, len(d.Tasks))
 }
 
 func (x *execution) apply(ctx context.Context, replan func() (*draft, error)) error {
@@ -96,6 +100,18 @@ func (x *execution) apply(ctx context.Context, replan func() (*draft, error)) er
 	}
 	if x.restore != nil {
 		return x.restoreAll(ctx, refresh)
+	}
+	if x.revives {
+		if err := x.revive(ctx); err != nil {
+			return err
+		}
+		if err := refresh(); err != nil {
+			return err
+		}
+		if x.revives {
+			return fmt.Errorf("%w: the Kubernetes API comes and goes", ErrPlanChanged)
+		}
+		return x.apply(ctx, replan)
 	}
 	if !x.view.Founding {
 		if err := x.takeLease(ctx); err != nil {

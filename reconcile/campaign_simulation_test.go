@@ -122,7 +122,8 @@ func newSimulation(t *testing.T, distribution simulatedDistribution, founding bo
 	base, _ := distribution.base()
 	s.layers = []string{campaignLayer, base}
 	names := []string{"cp1", "cp2", "cp3", "worker1", "worker2"}
-	if k3s, isK3s := distribution.(*simulatedK3s); isK3s && k3s.sqlite {
+	k3s, isK3s := distribution.(*simulatedK3s)
+	if talos, isTalos := distribution.(*simulatedTalos); isK3s && k3s.sqlite || isTalos && talos.alone {
 		names = []string{"cp1", "worker1", "worker2"}
 	}
 	for _, name := range names {

@@ -30,7 +30,9 @@ type simulatedTalos struct {
 	// start, if set, is the spec that the machines start on.
 	start string
 	// era, if set, is one of those around Talos 1.14, and has its own start and changes.
-	era      *talosEra
+	era *talosEra
+	// alone makes it a cluster with one control plane.
+	alone    bool
 	hardware talosnode.Hardware
 	// schematics are those that the factory knows, by their IDs.
 	schematics map[string]string

@@ -27,7 +27,7 @@ import (
 var (
 	schedules = flag.Int("schedules", 200, "number of schedules in the fault campaign")
 	firstSeed = flag.Int("seed", 1, "seed of the fault campaign's first schedule")
-	onlyKind  = flag.String("kind", "", "make every schedule a rollout, watch, restore or rotation")
+	onlyKind  = flag.String("kind", "", "make every schedule a rollout, watch, restore, rotation or undo")
 )
 
 // kindOf goes by odd numbers, since each distribution takes every other seed.
@@ -41,6 +41,8 @@ func kindOf(seed int) string {
 		return "restore"
 	case seed%7 == 6:
 		return "rotation"
+	case seed%11 == 1:
+		return "undo"
 	}
 	return "rollout"
 }
@@ -50,6 +52,7 @@ var scheduleKinds = map[string]func(t *testing.T, seed int) *schedule{
 	"watch":    func(t *testing.T, seed int) *schedule { return playWatch(t, seed, nil) },
 	"restore":  func(t *testing.T, seed int) *schedule { return playRestore(t, seed, nil) },
 	"rotation": func(t *testing.T, seed int) *schedule { return playRotation(t, seed, nil) },
+	"undo":     playUndo,
 }
 
 func TestCampaign(t *testing.T) {

@@ -108,7 +108,7 @@ func TestAPanicIsTheRunsError(t *testing.T) {
 	undone := false
 	inCheck, inRun := driver.NodeTask(plan.Configure, "worker1"), driver.NodeTask(plan.Configure, "worker1")
 	inCheck.Check, inRun.Run = explode, explode
-	inRun.Undo = func(context.Context, driver.Run) error { undone = true; return nil }
+	inRun.Undo = func(context.Context, driver.Run) driver.Undoing { undone = true; return driver.Untouched() }
 
 	onLab(t, &simulatedK3s{}, func(t *testing.T, s *schedule) {
 		for name, adapt := range map[string]func(*Reconciler){

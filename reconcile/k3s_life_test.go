@@ -92,7 +92,7 @@ func TestAServerStaysOnItsNewMinor(t *testing.T) {
 			s.commitLayer("k3s: {version: " + c.to + "}")
 			l := s.newLink("upgrade")
 			// The kubelet is late, and all else of the new version runs.
-			_, err := s.applyWith(l, Request{Progress: func(e Event) {
+			result, err := s.applyWith(l, Request{Progress: func(e Event) {
 				if e.Target == c.slow && strings.HasPrefix(e.Message, "restarting") {
 					s.inject(c.slow, sim.NoKubelet)
 				}
@@ -102,8 +102,9 @@ func TestAServerStaysOnItsNewMinor(t *testing.T) {
 			}
 			if c.runs == minor {
 				record, _ := s.cluster.Kube.Record(t.Context())
-				if record.Snapshot == "" || !strings.Contains(err.Error(), record.Snapshot) {
-					t.Errorf("the snapshot %q is not named in: %v", record.Snapshot, err)
+				if left := result.Failures[0].Aftermath; record.Snapshot == "" || left.Snapshot != record.Snapshot ||
+					left.Obstacle != plan.OneWay {
+					t.Errorf("the snapshot %q is not named in %+v", record.Snapshot, left)
 				}
 				// Nor does a revert put the former binary back, even while the server is not ready.
 				s.inject(c.slow, sim.EtcdAlarm)

@@ -63,6 +63,16 @@ func (d *draft) batchEnd(first int) int {
 		limit = len(d.Tasks)
 	}
 	end := first + 1
+	// A killed run began these together, and each must get its undo although another fails.
+	resumes := func(t driver.Task) bool {
+		return t.Traits().Resumes && t.Phase == lead.Phase && !d.byName[t.Node].controlPlane()
+	}
+	if resumes(lead) {
+		for end < len(d.Tasks) && resumes(d.Tasks[end]) {
+			end++
+		}
+		return end
+	}
 	if d.turn(lead) != turnWorker {
 		return end
 	}

@@ -23,6 +23,8 @@ type draft struct {
 	plan    *Plan
 	// rekeys is true while a change of SOPS recipients waits to be accepted.
 	rekeys bool
+	// revives is true when the plan's only step awaits the Kubernetes API, or brings it back.
+	revives bool
 	// restore is nil unless the plan is that of a restore.
 	restore *restoration
 }
@@ -135,7 +137,7 @@ func (d *draft) propose(ctx context.Context, addOns driver.Proposer) (err error)
 	if d.Proposal, err = d.observation.Propose(ctx, d.view); err != nil {
 		return err
 	}
-	if d.Rescue {
+	if d.planRevival(); d.Rescue {
 		d.forgoAPI()
 	}
 	if d.request.partial() {

@@ -136,12 +136,15 @@ func (x *execution) recordSuccess(ctx context.Context) error {
 // recordFailure keeps the controller from trying the revision again. If the API is down,
 // the failed node's mark still keeps a retry from reaching a second node.
 func (x *execution) recordFailure(ctx context.Context) {
-	if x.request.Revision == "" || len(x.request.Reboot) > 0 || x.lease == nil {
-		return
-	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	err := x.whole().Record(ctx, func(record *kube.Record) { record.FailedRevision = x.request.Revision })
+	var err error
+	if x.request.Revision != "" && len(x.request.Reboot) == 0 && x.lease != nil {
+		err = x.whole().Record(ctx, func(record *kube.Record) { record.FailedRevision = x.request.Revision })
+	}
+	if err == nil {
+		err = x.unmarkAsBefore(ctx)
+	}
 	if err != nil {
 		x.whole().Say("the failure could not be recorded in the cluster: " + err.Error())
 	}

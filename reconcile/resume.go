@@ -14,6 +14,9 @@ import (
 // and how late a trial's timer may fire.
 const sentGrace = 5 * time.Second
 
+// revivalGrace is what a run may need between the end of its wait and its undo, to look at the failure.
+const revivalGrace = 2 * time.Minute
+
 // addFinishes plans the end of each step that a killed or failed run left marked, unless
 // the node's own next step does that.
 func (d *draft) addFinishes() {
@@ -33,11 +36,61 @@ func (d *draft) addFinishes() {
 		}
 		task := driver.FinishTask(n.Name, plan.Action(n.mark.Action))
 		task.Before, task.After = n.live.Live, n.live.Live
-		if d.Converged != nil {
-			task.Done = d.Converged(n.Name)
+		if d.Finish != nil {
+			d.Finish(&task)
 		}
 		d.Add(task)
 	}
+}
+
+// planRevival plans one step and nothing else, if a killed run may have taken the Kubernetes API down with a change
+// that can be undone.
+func (d *draft) planRevival() {
+	if d.view.HasAPI() || d.Rescue || d.request.SkipGates || d.request.partial() || d.Founds() {
+		return
+	}
+	i := slices.IndexFunc(d.Tasks, func(t driver.Task) bool {
+		n := d.byName[t.Node]
+		return t.Traits().Resumes && t.Phase == driver.Nodes && t.Undo != nil && n.controlPlane() && n.broken()
+	})
+	if i < 0 {
+		return
+	}
+	task := d.Tasks[i]
+	task.Summary += ", or undo it if the Kubernetes API stays down"
+	// Once the API answers, an ordinary plan sees the step through, under the Lease.
+	task.Complete, task.Done = nil, nil
+	d.Tasks, d.Blockers, d.Rescue, d.revives = []driver.Task{task}, nil, true, true
+	d.Inputs = append(d.Inputs, "revival")
+}
+
+// revive carries that step out. There is no Lease to ask, so it waits for longer than a run that is still alive would
+// take to begin its own undo.
+func (x *execution) revive(ctx context.Context) error {
+	timeout := x.cluster.Rollout.NodeTimeout + x.cluster.Rollout.Settle + revivalGrace
+	x.Tasks[0].Run = func(ctx context.Context, run driver.Run) error {
+		return run.Await(ctx, timeout, func(ctx context.Context) (string, error) {
+			client, err := run.Kube(ctx)
+			if err == nil {
+				_, err = client.Record(ctx)
+			}
+			if err != nil {
+				return driver.AwaitedAPI(err), nil
+			}
+			return "", nil
+		})
+	}
+	err := x.step(0).execute(ctx)
+	if err != nil && ctx.Err() == nil {
+		x.recordFailure(ctx)
+	}
+	return err
+}
+
+// regainAPI makes a revival an ordinary run again, so that its failure is recorded.
+func (x *execution) regainAPI(ctx context.Context) error {
+	x.request.SkipGates = false
+	return x.takeLease(ctx)
 }
 
 // inFlight says what a killed run's last request may still do to the node, or "".
@@ -52,6 +105,8 @@ func (n *node) inFlight(health driver.Health, nodeTimeout time.Duration) string 
 		return ""
 	case onTrial, cutOffByTrial:
 		return "an interrupted trial on " + n.Name + " to roll back"
+	case health.Problem != "" && now.Before(mark.Undoing.Add(nodeTimeout)):
+		return n.Name + " to recover from an interrupted undo"
 	case now.After(mark.Sent.Add(nodeTimeout)):
 		return ""
 	case !health.Reachable && n.State == clusters.Present:

@@ -23,9 +23,11 @@ const (
 type stepRun struct {
 	*execution
 	index int
+	// prepared is true once the step has got to the task's Prepare, and sent once its Run has been called.
+	prepared, sent bool
 }
 
-func (x *execution) step(index int) *stepRun { return &stepRun{x, index} }
+func (x *execution) step(index int) *stepRun { return &stepRun{execution: x, index: index} }
 func (x *execution) whole() *stepRun         { return x.step(-1) }
 
 func (r *stepRun) Kube(ctx context.Context) (*kube.Client, error) {

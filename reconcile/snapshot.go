@@ -121,6 +121,7 @@ func (r *stepRun) snapshot(ctx context.Context, task driver.Task) error {
 		return r.withoutSnapshot(fmt.Errorf("%w\nthat folder will not last; --allow %s goes on with it",
 			uploadErr, allowLostStore))
 	}
+	r.saved = saved.Name
 	// A retry saves a cluster that is half changed, so the first snapshot stays until the change is through.
 	err = r.Record(ctx, func(record *kube.Record) { record.Snapshot = cmp.Or(record.Snapshot, saved.Name) })
 	if err != nil {

@@ -46,7 +46,7 @@ func (r *stepRun) execute(ctx context.Context) error {
 		// An undo would take the evidence away.
 		failure := r.diagnose(ctx, err)
 		r.enter(plan.StageUndo)
-		aftermath, undoErr := r.retreat(ctx, task)
+		aftermath, undoErr := r.retreat(ctx, task, failure.Stage)
 		r.enter(failure.Stage)
 		r.explain(ctx, failure, aftermath)
 		err = errors.Join(err, undoErr)
@@ -96,11 +96,12 @@ func (r *stepRun) mark(ctx context.Context, task driver.Task) error {
 	}
 	return r.Mark(ctx, func(mark *kube.Mark) {
 		mark.Before, mark.After = r.view.Key(task.Before), r.view.Key(task.After)
-		mark.Boot, mark.Sent = "", time.Time{}
+		mark.Boot, mark.Sent, mark.Undoing = "", time.Time{}, time.Time{}
 	})
 }
 
 func (r *stepRun) prepare(ctx context.Context, task driver.Task) error {
+	r.prepared = true
 	return r.call(ctx, task.Prepare)
 }
 
@@ -150,6 +151,7 @@ func (r *stepRun) send(ctx context.Context, task driver.Task) error {
 			return err
 		}
 	}
+	r.sent = task.Run != nil
 	return r.call(ctx, task.Run)
 }
 
@@ -198,8 +200,12 @@ func (r *stepRun) settle(ctx context.Context, task driver.Task) error {
 // release records the node as we left it, and only then drops the mark that excused its change.
 func (r *stepRun) release(ctx context.Context, task driver.Task) error {
 	r.enter(plan.StageRelease)
-	if !r.marksNode() {
+	if r.revives {
+		// The step has yet to settle, in the plan that follows.
 		return nil
+	}
+	if err := r.call(ctx, task.Forget); err != nil || !r.marksNode() {
+		return err
 	}
 	err := r.Record(ctx, func(record *kube.Record) {
 		switch task.Baseline {

@@ -33,8 +33,10 @@ type Traits struct {
 	OnlyObjects bool
 	// Window waits for a rollout window, although nothing goes down.
 	Window bool
-	// Undoable lets the engine call Task.Undo after a failure.
-	Undoable bool
+	// Stays says why a failed step that has begun is left, where its Undo does not tell. Obstacle is that reason's
+	// kind, and defaults to plan.NeedsCommit.
+	Stays    string
+	Obstacle plan.Obstacle
 	// Salvages saves a node's data beside the snapshots, under the same guards.
 	Salvages bool
 	// Person says why the action never runs unattended.
@@ -54,52 +56,65 @@ const (
 	NoBaseline
 )
 
-const restoring = "it restores a snapshot"
+const keepsObjects = "the objects that it has changed stay as they are"
 
 var actions = map[plan.Action]Traits{
-	plan.Configure: {Phase: Nodes, Baseline: NewBaseline, Undoable: true},
-	plan.Restart:   {Phase: Nodes, Disrupts: true, Baseline: NewBaseline, Undoable: true},
-	plan.Reboot:    {Phase: Nodes, Disrupts: true, Drains: true, Undoable: true},
-	plan.Label:     {Phase: Nodes, Instant: true},
-	plan.Finish:    {Phase: Nodes, Baseline: NewBaseline, Resumes: true, Undoable: true},
+	plan.Configure: {Phase: Nodes, Baseline: NewBaseline},
+	plan.Restart:   {Phase: Nodes, Disrupts: true, Baseline: NewBaseline},
+	plan.Reboot:    {Phase: Nodes, Disrupts: true, Drains: true, Stays: "a reboot cannot be taken back"},
+	plan.Label:     {Phase: Nodes, Instant: true, Stays: "the labels and taints that it has set stay"},
+	plan.Finish: {
+		Phase: Nodes, Baseline: NewBaseline, Resumes: true, Stays: "the earlier run has left no way back",
+	},
 	plan.Upgrade: {
-		Phase: Nodes, Disrupts: true, Drains: true, Snapshot: true, Baseline: NewBaseline,
-		Upgrades: true, Undoable: true,
+		Phase: Nodes, Disrupts: true, Drains: true, Snapshot: true, Baseline: NewBaseline, Upgrades: true,
 	},
 	plan.UpgradeKubernetes: {
 		Verb: "upgrade Kubernetes on", Phase: Kubernetes, Snapshot: true, Baseline: NewBaseline,
-		Upgrades: true, Window: true, Undoable: true,
+		Upgrades: true, Window: true,
 	},
 
-	plan.Bootstrap: {Phase: Create, Baseline: NewBaseline, Founds: true, Undoable: true, Person: "it founds a cluster"},
-	plan.Enroll:    {Phase: Join, Baseline: NewBaseline, Joins: true, Undoable: true},
+	plan.Bootstrap: {
+		Phase: Create, Baseline: NewBaseline, Founds: true, Person: "it founds a cluster",
+		Stays: "the cluster may have been founded", Obstacle: plan.OneWay,
+	},
+	plan.Enroll: {Phase: Join, Baseline: NewBaseline, Joins: true, Stays: "the machine may have joined the cluster"},
 	plan.Remove: {
 		Phase: Remove, Disrupts: true, Drains: true, Snapshot: true, Baseline: NoBaseline,
 		Leaves: true, Deletes: true, Person: "it removes a node",
+		Stays: "the node may have left the cluster", Obstacle: plan.OneWay,
 	},
-	plan.Forget: {Phase: Remove},
+	plan.Forget: {Phase: Remove, Stays: "what it has removed stays away", Obstacle: plan.OneWay},
 	plan.Wait:   {Verb: "wait for", Phase: Ready},
 
-	plan.Apply:   {Phase: AddOns, OnlyObjects: true},
-	plan.Install: {Phase: AddOns},
-	plan.Prune:   {Phase: Prune, Deletes: true, OnlyObjects: true},
-	plan.Release: {Phase: Prune, OnlyObjects: true},
+	plan.Apply:   {Phase: AddOns, OnlyObjects: true, Stays: keepsObjects},
+	plan.Install: {Phase: AddOns, Stays: keepsObjects},
+	plan.Prune:   {Phase: Prune, Deletes: true, OnlyObjects: true, Stays: "the objects that it has deleted stay away"},
+	plan.Release: {Phase: Prune, OnlyObjects: true, Stays: keepsObjects},
 
 	plan.Rotate: {
-		Verb: "rotate on", Phase: Rotation, Snapshot: true, Baseline: NewBaseline, Undoable: true,
-		Person: "it replaces credentials of the cluster",
+		Verb: "rotate on", Phase: Rotation, Snapshot: true, Baseline: NewBaseline,
+		Person:   "it replaces credentials of the cluster",
+		Stays:    "a rotation only goes forward, since the cluster may rely on the new secrets by now",
+		Obstacle: plan.OneWay,
 	},
 
-	plan.Lock:    {Phase: Create, Person: restoring},
-	plan.Upload:  {Verb: "upload to", Phase: Create, Undoable: true, Person: restoring},
-	plan.Stop:    {Phase: Create, Disrupts: true, Undoable: true, Person: restoring},
-	plan.Salvage: {Verb: "save what is left on", Phase: Create, Salvages: true, Undoable: true, Person: restoring},
-	plan.Wipe:    {Phase: Create, Disrupts: true, Undoable: true, Person: restoring},
-	plan.Restore: {Verb: "restore on", Phase: Create, Disrupts: true, Undoable: true, Person: restoring},
-	plan.Rejoin:  {Phase: Create, Undoable: true, Person: restoring},
-	plan.Unlock:  {Phase: Create, Person: restoring},
+	plan.Lock:    ofRestore(Traits{}),
+	plan.Upload:  ofRestore(Traits{Verb: "upload to"}),
+	plan.Stop:    ofRestore(Traits{Disrupts: true}),
+	plan.Salvage: ofRestore(Traits{Verb: "save what is left on", Salvages: true}),
+	plan.Wipe:    ofRestore(Traits{Disrupts: true}),
+	plan.Restore: ofRestore(Traits{Verb: "restore on", Disrupts: true}),
+	plan.Rejoin:  ofRestore(Traits{}),
+	plan.Unlock:  ofRestore(Traits{}),
 
 	plan.Rekey: {Phase: Keys, OnlyObjects: true, Person: "it changes who can read the secrets and etcd snapshots"},
+}
+
+func ofRestore(traits Traits) Traits {
+	traits.Phase, traits.Person = Create, "it restores a snapshot"
+	traits.Stays, traits.Obstacle = "a restore only goes forward", plan.OneWay
+	return traits
 }
 
 // TraitsOf returns an action's row. An action without one is taken to disrupt, and needs a person,

@@ -21,8 +21,8 @@ type Proposal struct {
 	// Rescue is true when the tasks are what brings the Kubernetes API back. They run without it and without gates,
 	// and nothing else is planned.
 	Rescue bool
-	// Converged, if set, awaits what a killed run's last write to the node set going.
-	Converged func(node string) Probe
+	// Finish, if set, completes a FinishTask that the engine adds, with what awaits or undoes the earlier run's step.
+	Finish func(*Task)
 	// InSync records baselines for what needs no task. Every apply calls each, an empty one too.
 	InSync []func(*kube.Record)
 	// NewDownloads becomes the plan's.

@@ -43,7 +43,7 @@ const (
 
 // Task is a step and the means to carry it out. NodeTask and ClusterTask start one. On a node the
 // engine does: gates, Check, snapshot, mark, Prepare, drain, Run, poll Done, Complete, hold for
-// settle, uncordon, unmark. For any other task: Check, Run, poll Done. Every function may be nil.
+// settle, Forget, uncordon, unmark. For any other task: Check, Run, poll Done. Every function may be nil.
 type Task struct {
 	// Step is shown, so it is already redacted. The engine honours its Drain and Snapshot,
 	// clears Drain on a cluster's only node, and sets Role, Window, and Drift for a node.
@@ -71,8 +71,10 @@ type Task struct {
 	Done Probe
 	// Complete writes what has to wait for Done, which it therefore needs.
 	Complete Stage
-	// Undo is called when any stage from Prepare on fails.
-	Undo Stage
+	// Undo is called when a stage from Prepare to the end of the hold fails.
+	Undo Undo
+	// Forget drops what was kept for an Undo, once the task has settled or is no longer in effect.
+	Forget Stage
 	// Diagnose names what is unwell after a failure that the nodes' own components would not explain, as of an add-on.
 	// It only reads, and leaves masking to the engine.
 	Diagnose func(ctx context.Context) []plan.Component

@@ -200,7 +200,7 @@ func (p *proposal) revivalTask(o *observed, getsReady bool) driver.Task {
 		case bootOf(now.status) == bootOf(s.status) || now.ownLeaf().expired():
 			return "K3s to renew its certificates", nil
 		case getsReady && now.problem() != "":
-			return awaitedStart(now.unit, now.problem()), nil
+			return awaitedStart(now.problem()), nil
 		}
 		return "", nil
 	}

@@ -238,7 +238,7 @@ func (c *change) done(ctx context.Context) (string, error) {
 	client, err := c.Kubernetes(ctx)
 	renewed := err == nil && c.lease.renewed(ctx, client, n.kubeName, bootOf(status))
 	if problem := problemOf(s.unit, s.config.server, status); problem != "" {
-		return awaitedStart(s.unit, problem), nil
+		return awaitedStart(problem), nil
 	}
 	if err != nil {
 		return driver.AwaitedAPI(err), nil
@@ -257,9 +257,7 @@ func (c *change) done(ctx context.Context) (string, error) {
 	return "", nil
 }
 
-func awaitedStart(unit k3sconf.Unit, problem string) string {
-	return fmt.Sprintf(`K3s to come up (%s; see "journalctl -u %s" on the host)`, problem, unit)
-}
+func awaitedStart(problem string) string { return "K3s to come up (" + problem + ")" }
 
 // complete labels the Node, which a new node has only now, and closes the journal.
 func (c *change) complete(ctx context.Context, run driver.Run) error {

@@ -101,7 +101,9 @@ func (p *proposal) proposeChange(ctx context.Context, o *observed) error {
 		task = p.restartTask(ctx, o, running, why)
 		task.Drift = behindOurBack && len(task.Changes) == 0
 	case s.open != nil:
-		task = p.finishTask(o)
+		task = p.finishTask(o, s.open)
+	case p.wasSettling(o):
+		task = p.finishTask(o, s.last)
 	case due:
 		task = p.renewalTask(o, leaf)
 	case len(labels.Changes) > 0:
@@ -140,9 +142,14 @@ func (p *proposal) restartTask(ctx context.Context, o *observed, running, why st
 	return task
 }
 
+// wasSettling reports whether a run ended after K3s had come up on a step's files, and before it had stayed up.
+func (p *proposal) wasSettling(o *observed) bool {
+	mark, last := p.view.Marks[o.kubeName], o.survey.last
+	return last != nil && !last.enrolls() && mark.Boot == last.Boot && last.Config == o.survey.config.digest("")
+}
+
 // finishTask sees a step through whose restart a killed run had already sent.
-func (p *proposal) finishTask(o *observed) driver.Task {
-	open := o.survey.open
+func (p *proposal) finishTask(o *observed, open *journal) driver.Task {
 	task := driver.FinishTask(o.Name, open.Action)
 	task.Before, task.After = o.liveDigest, o.wantedDigest
 	if open.enrolls() {

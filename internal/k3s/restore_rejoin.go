@@ -128,7 +128,7 @@ func (r *restoration) awaitRestoredAPI(ctx context.Context, run driver.Run) erro
 	o, boot := r.founder, r.staged[r.founder].journal.Boot
 	err := run.Await(ctx, r.cluster.Rollout.NodeTimeout, func(ctx context.Context) (string, error) {
 		if health := o.health(ctx); health.Problem != "" || health.Boot == boot {
-			return awaitedStart(o.survey.unit, health.Problem), nil
+			return awaitedStart(health.Problem), nil
 		}
 		return "", nil
 	})

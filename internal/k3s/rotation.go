@@ -161,14 +161,14 @@ func (r *rotation) task(o *observed, rank int, summary string) (driver.Task, *re
 	step := &restart{change: change{Driver: r.Driver, seen: o, stays: o.survey.facts.Version}}
 	task.Prepare, task.Done = o.dropJournal, step.done
 	// New tokens and authorities are never taken back, since the datastore may have them by now.
-	task.Undo = func(ctx context.Context, _ driver.Run) error {
+	task.Undo = func(ctx context.Context, _ driver.Run) driver.Undoing {
 		for _, n := range r.nodes {
 			if n == o || o.server() && n.server() {
 				// The next apply overwrites what cannot be deleted now.
 				_ = n.host.Do(ctx, removeStagedTokens())
 			}
 		}
-		return nil
+		return task.Traits().Left()
 	}
 	return task, step
 }
@@ -229,12 +229,11 @@ func (r *rotation) revive(ctx context.Context, run driver.Run, down ...*observed
 			case s.problem() == "":
 				continue
 			}
-			if awaiting = awaitedStart(s.unit, s.problem()); s.status.Busy || s.status.State == "active" {
+			if awaiting = awaitedStart(s.problem()); s.status.Busy || s.status.State == "active" {
 				continue
 			}
 			if tried[o.Name] == len(tokens) {
-				return "", fmt.Errorf(`K3s on %s exits with each known token; see "journalctl -u %s" there`,
-					o.Name, s.unit)
+				return "", fmt.Errorf("K3s on %s exits with each known token", o.Name)
 			}
 			run.Say("starting K3s on " + o.Name)
 			ops := []host.Op{unitOp(host.Restart, s.unit)}

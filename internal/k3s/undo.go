@@ -1,16 +1,16 @@
 package k3s
 
 import (
-	"cmp"
 	"context"
-	"fmt"
+	"errors"
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // undo leaves the host on files that work, after a failure at any stage of the change.
-func (c *change) undo(ctx context.Context, run driver.Run) error {
+func (c *change) undo(ctx context.Context, run driver.Run) driver.Undoing {
 	n := c.seen.node
 	defer n.latest.Store(nil)
 	var ops []host.Op
@@ -20,58 +20,72 @@ func (c *change) undo(ctx context.Context, run driver.Run) error {
 	if c.journal == nil {
 		// Nothing is in use yet, and the next run overwrites what cannot be deleted now.
 		_ = n.host.Do(ctx, ops)
-		return nil
+		return driver.Untouched()
 	}
 	s, err := n.read(ctx)
 	if err != nil {
-		return fmt.Errorf("the former files could not be restored, and the next apply takes the step up again: %w", err)
+		return driver.Left(plan.Unreachable, "the host cannot be read (%v)", err)
 	}
-	back, restarts := c.wayBack(s)
-	if err := n.host.Do(ctx, append(ops, back...)); err != nil {
-		return fmt.Errorf("restore the former files: %w", err)
+	back, undoing := c.wayBack(s)
+	if undoing.Converged != nil {
+		run.Say("restoring the former files, and restarting " + string(s.unit) + " on them")
 	}
-	if j := c.journal; j.final(s) {
-		return fmt.Errorf("%s stays on K3s %s, since %s may not read what that has written. Apply again once it is "+
-			"healthy; the way back is to revert the version and run gitopsctl restore with %s",
-			n.Name, s.facts.Version, j.From, cmp.Or(j.Snapshot, "a snapshot from before the upgrade"))
+	// The command runs on without us if all of it arrived, and the wait for the restart then tells.
+	err = n.host.Do(ctx, append(ops, back...))
+	if err != nil && len(back) > 0 && (undoing.Converged == nil || !errors.Is(err, host.ErrLost)) {
+		return driver.Left(plan.Unreachable, "the former files could not be restored (%v)", err)
 	}
-	if !restarts {
-		return nil
-	}
-	run.Say("restored the former files, and restarting " + string(s.unit) + " on them")
-	n.latest.Store(nil)
-	err = run.Await(ctx, c.cluster.Rollout.NodeTimeout, func(ctx context.Context) (string, error) {
-		if health := n.health(ctx); health.Problem != "" || health.Boot == bootOf(s.status) {
-			return "K3s to come up on its former files", nil
+	if undoing.Fate == plan.Undone {
+		if now, err := n.read(ctx); err == nil {
+			undoing.Live = now.digest()
 		}
-		return "", nil
-	})
-	if err == nil {
-		run.Say("K3s runs on its former files again")
 	}
-	return err
+	return undoing
 }
 
-func (c *change) wayBack(s *survey) (ops []host.Op, restarts bool) {
-	j := c.journal
+// wayBack returns the operations that undo the journal's step, and what they come to.
+func (c *change) wayBack(s *survey) (ops []host.Op, _ driver.Undoing) {
+	j, forget := c.journal, removals(openJournal, lastJournal)
 	if (s.open == nil || s.open.ID != j.ID) && (s.last == nil || s.last.ID != j.ID) {
-		return nil, false
+		if !j.sent(s.status) {
+			return nil, driver.Untouched()
+		}
+		return nil, driver.Left(plan.Overtaken, "K3s has restarted, and the host's journal is not this step's")
 	}
-	forget := removals(openJournal, lastJournal)
 	switch {
 	case j.enrolls() && !s.joined():
 		if s.installed {
 			ops = []host.Op{unitOp(host.Disable, s.unit)}
 		}
-		return append(append(ops, j.restore()...), forget...), false
+		return append(append(ops, j.restore()...), forget...), driver.Undone("", nil)
 	case !j.sent(s.status):
-		return append(j.restore(), forget...), false
+		return append(j.restore(), forget...), driver.Untouched()
 	case j.final(s):
-		return nil, false
+		left := driver.Left(plan.OneWay, "K3s %s may not read what %s has written", j.From, s.facts.Version)
+		left.Snapshot = j.Snapshot
+		return nil, left
+	case j.enrolls():
+		// It may be an etcd member, which must not be stopped.
+		return nil, driver.Left(plan.NeedsCommit, "the node has joined the cluster")
 	case !j.Restore:
-		// The former files did not work either. And a node that has joined may be an etcd
-		// member, which must not be stopped.
-		return nil, false
+		return nil, driver.NotHealthyBefore()
 	}
-	return append(append(j.restore(), unitOp(host.Restart, s.unit)), forget...), true
+	ops = append(append(j.restore(), unitOp(host.Restart, s.unit)), forget...)
+	return ops, driver.Undone("", c.restartedSince(bootOf(s.status)))
+}
+
+// restartedSince awaits another run of K3s, and its kubelet.
+func (c *change) restartedSince(boot string) driver.Probe {
+	n := c.seen.node
+	var lease leaseWatch
+	return func(ctx context.Context) (string, error) {
+		health := n.health(ctx)
+		if health.Problem != "" || health.Boot == boot {
+			return "K3s to come up on its former files", nil
+		}
+		if client, err := c.Kubernetes(ctx); err != nil || !lease.renewed(ctx, client, n.kubeName, health.Boot) {
+			return "the kubelet to renew its Lease", nil
+		}
+		return "", nil
+	}
 }

@@ -34,6 +34,8 @@ type Mark struct {
 	TrialUntil time.Time `json:"trialUntil,omitzero"`
 	// Sent is when the request that takes the node down was about to be sent.
 	Sent time.Time `json:"sent,omitzero"`
+	// Undoing is when the step, having failed, began to be undone.
+	Undoing time.Time `json:"undoing,omitzero"`
 	// Cordoned is true when the cordon is ours to lift.
 	Cordoned bool `json:"cordoned,omitempty"`
 }
@@ -58,6 +60,14 @@ func (c *Client) Mark(ctx context.Context, name string, change func(*Mark)) erro
 	})
 }
 
+// Remark changes a Node's mark, if it has one.
+func (c *Client) Remark(ctx context.Context, name string, change func(*Mark)) error {
+	return c.changeNode(ctx, name, func(_ *corev1.Node, mark *Mark) bool {
+		change(mark)
+		return mark.Action != ""
+	})
+}
+
 // Cordon cordons a Node and says so in its mark, in one write. Another's cordon stays theirs.
 func (c *Client) Cordon(ctx context.Context, name string) error {
 	return c.changeNode(ctx, name, func(node *corev1.Node, mark *Mark) bool {
@@ -68,10 +78,11 @@ func (c *Client) Cordon(ctx context.Context, name string) error {
 	})
 }
 
-// Uncordon lifts our cordon, and keeps the mark.
+// Uncordon lifts our cordon from a node that is healthy again, and keeps the mark.
 func (c *Client) Uncordon(ctx context.Context, name string) error {
 	return c.changeNode(ctx, name, func(node *corev1.Node, mark *Mark) bool {
 		uncordon(node, mark)
+		mark.Undoing = time.Time{}
 		return mark.Action != ""
 	})
 }

@@ -71,11 +71,33 @@ const (
 	Left Fate = "left"
 )
 
+// Obstacle is the kind of reason for which a change was left.
+type Obstacle string
+
+// The obstacles.
+const (
+	// NeedsCommit changes are taken back or mended by another commit.
+	NeedsCommit Obstacle = "needs-commit"
+	// OneWay changes are not safe to take back, not even by a revert.
+	OneWay Obstacle = "one-way"
+	// Worked changes are fine, and the step failed after them.
+	Worked Obstacle = "worked"
+	// NotRecovered nodes have got back what they had, and were not seen healthy on it.
+	NotRecovered Obstacle = "not-recovered"
+	// Unreachable is a node, or the Kubernetes API, that did not answer or refused. The next run takes the step up.
+	Unreachable Obstacle = "unreachable"
+	// Overtaken targets are another run's now, or somebody else has changed them.
+	Overtaken Obstacle = "overtaken"
+)
+
 // Aftermath is how a failed step left its target.
 type Aftermath struct {
 	Fate Fate `json:"fate"`
-	// Why says, for Left, why the change was not undone.
-	Why string `json:"why,omitempty"`
+	// Obstacle and Why say, for Left, why the change was not undone.
+	Obstacle Obstacle `json:"obstacle,omitempty"`
+	Why      string   `json:"why,omitempty"`
+	// Snapshot names the one from before an upgrade that is OneWay, if that is known.
+	Snapshot string `json:"snapshot,omitempty"`
 	// Healthy is true if the target is a node, and was seen healthy afterwards. Problem is set if it was seen not to be.
 	Healthy bool   `json:"healthy,omitempty"`
 	Problem string `json:"problem,omitempty"`

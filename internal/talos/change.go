@@ -17,6 +17,10 @@ import (
 // or REBOOT, so a node reboots only when the plan said so.
 type change struct {
 	*node
+	undoable
+	action plan.Action
+	// wanted is the digest of the condition that the spec asks for.
+	wanted   string
 	key      func(string) string
 	from, to condition
 	// seen is what the plan saw, which for the node's first task may be unsaved.
@@ -47,6 +51,7 @@ func (c *change) upgrades() bool {
 
 // task returns the change as an upgrade if it is one, and else as the given action.
 func (c *change) task(action plan.Action) driver.Task {
+	c.action = action
 	task := driver.NodeTask(action, c.Name)
 	if c.upgrades() {
 		task = driver.NodeTask(plan.Upgrade, c.Name)
@@ -54,7 +59,8 @@ func (c *change) task(action plan.Action) driver.Task {
 	}
 	task.Reboot, task.Drain, task.Disrupts, task.Trial = c.reboots, c.reboots, c.reboots, c.trial != nil
 	task.Before, task.After = c.from.digest(), c.to.digest()
-	task.Check, task.Prepare, task.Run, task.Done, task.Undo = c.check, c.prepare, c.run, c.done, c.undo
+	task.Check, task.Prepare, task.Run, task.Done = c.check, c.prepare, c.run, c.done
+	task.Undo, task.Forget = c.undo, c.forget
 	if c.upgrades() && (c.from.origin+c.to.origin != "" || !c.inOneCall || c.waiting != nil) {
 		task.Complete = c.complete
 	}
@@ -102,9 +108,12 @@ func (c *change) prepare(ctx context.Context, run driver.Run) error {
 		}
 	}
 	if c.movesManifests {
-		if err := setSystemManifestsDue(ctx, run, true); err != nil {
+		if err := c.oweManifests(ctx, run); err != nil {
 			return err
 		}
+	}
+	if err := c.keepWayBack(ctx, run); err != nil {
+		return err
 	}
 	if c.trial != nil {
 		if err := c.try(ctx, run); err != nil {
@@ -142,7 +151,9 @@ func (c *change) run(ctx context.Context, run driver.Run) error {
 		if c.trial == c.to.config {
 			return nil
 		}
-		return c.apply(ctx, run, c.to.config, machineapi.ApplyConfigurationRequest_NO_REBOOT)
+		err := c.apply(ctx, run, c.to.config, machineapi.ApplyConfigurationRequest_NO_REBOOT)
+		c.applied = c.applied || err == nil
+		return err
 	}
 	return c.writeOnce(ctx, run, upgradeTimeout, func(ctx context.Context, talos *client.Client) error {
 		// A reboot activates whatever is staged, and the drain gave others time to stage.
@@ -173,7 +184,16 @@ func (c *change) run(ctx context.Context, run driver.Run) error {
 func (n *node) apply(
 	ctx context.Context, run driver.Run, config *config, mode machineapi.ApplyConfigurationRequest_Mode,
 ) error {
+	sent := false
 	return n.writeSurely(ctx, run, writeTimeout, func(ctx context.Context, c *client.Client) error {
+		if sent {
+			// A second write would date the config after what it has set going, and so hide a restart that is to come.
+			now, err := n.readStored(ctx, c)
+			if err != nil || now.next != nil && now.next.digest == config.digest && !now.unsaved() {
+				return err
+			}
+		}
+		sent = true
 		err := config.send(ctx, c, &machineapi.ApplyConfigurationRequest{Mode: mode})
 		return failed("apply the config", err)
 	})
@@ -208,34 +228,4 @@ func (c *change) done(ctx context.Context) (string, error) {
 		return c.Name + " to run the new config", nil
 	}
 	return c.converged(ctx)
-}
-
-// undo keeps a later reboot, by anyone, from bringing in a config or a Talos whose step failed.
-func (c *change) undo(ctx context.Context, run driver.Run) error {
-	err := c.unstage(ctx, run)
-	if c.waiting == nil || !c.upgrades() {
-		return err
-	}
-	if health := c.health(ctx, false); c.boot != "" && (health.Boot != c.boot || health.Problem != "") {
-		// It has rebooted, or is about to.
-		return err
-	}
-	if failure := c.takeBack(ctx, run); failure != nil {
-		return errors.Join(err, fmt.Errorf("its next reboot may start %s: %w", c.to.release, failure))
-	}
-	return err
-}
-
-func (c *change) unstage(ctx context.Context, run driver.Run) error {
-	if !c.staged {
-		return nil
-	}
-	now, err := c.now(ctx)
-	if err != nil || !now.stored.unsaved() || now.stored.next == nil || now.stored.next.digest != c.to.config.digest {
-		return nil
-	}
-	if err := c.apply(ctx, run, now.stored.active, machineapi.ApplyConfigurationRequest_NO_REBOOT); err != nil {
-		return fmt.Errorf("the new config stays staged: %w", err)
-	}
-	return nil
 }

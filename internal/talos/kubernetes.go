@@ -143,14 +143,13 @@ func (r *route) moveKubernetes(final *config) error {
 			// Within a minor no order is needed, and every other step would wait for this node.
 			rank = -1
 		}
-		r.movesManifests = true
 		adapt := func(task *driver.Task) {
 			move := plan.Move{Component: c.Name, From: cmp.Or(live, "default"), To: wanted}
 			task.Rank, task.Move = rank, move
 			task.Summary = fmt.Sprintf("%s %s to %s", move.Component, move.From, move.To)
 			task.Snapshot = r.kubernetes.lowest.Minor != r.kubernetes.wanted.Minor
 			task.Losses = append(task.Losses, r.lostByMove(move)...)
-			task.Prepare = n.prepareComponent(c, image)
+			task.Prepare = inOrder(n.pullComponent(c, image), task.Prepare)
 			if c.Name == talosdoc.Kubelet {
 				task.Done = both(task.Done, n.kubeletReports(wanted))
 			}
@@ -175,11 +174,8 @@ func (p *planner) lostByMove(move plan.Move) (losses []plan.Loss) {
 	return driver.Downgraded("Kubernetes", from, to)
 }
 
-func (n *node) prepareComponent(c talosdoc.Component, image string) driver.Stage {
+func (n *node) pullComponent(c talosdoc.Component, image string) driver.Stage {
 	return func(ctx context.Context, run driver.Run) error {
-		if err := setSystemManifestsDue(ctx, run, true); err != nil {
-			return err
-		}
 		switch {
 		case n.rendered.text(c.Disabled) == "true" || c.Name == talosdoc.Proxy:
 			return nil

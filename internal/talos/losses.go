@@ -68,7 +68,7 @@ func (r *reading) lostOverlay() []plan.Loss {
 }
 
 // lostByConfig lists what a node's workloads lose between two configs.
-func (r *reading) lostByConfig(from, to *config) (losses []plan.Loss) {
+func (n *node) lostByConfig(from, to *config) (losses []plan.Loss) {
 	if from.digest == to.digest {
 		return nil
 	}
@@ -88,9 +88,9 @@ func (r *reading) lostByConfig(from, to *config) (losses []plan.Loss) {
 	for _, c := range talosdoc.Components {
 		// Talos stops a static pod. What it has put in Kubernetes, such as kube-proxy, it never deletes.
 		stops := staticPods[c.Name] != "" && from.text(c.Disabled) != "true" && to.text(c.Disabled) == "true"
-		if stops && r.controlPlane() {
+		if stops && n.controlPlane() {
 			losses = append(losses, plan.Loss{Kind: plan.LostCapability, Target: c.Name, Why: "it is disabled"})
 		}
 	}
-	return append(losses, r.takenDisks(from.documents, to.documents)...)
+	return append(losses, n.takenDisks(from.documents, to.documents)...)
 }

@@ -33,7 +33,6 @@ type planner struct {
 // Propose implements driver.Proposer.
 func (o *observation) Propose(ctx context.Context, view driver.View) (driver.Proposal, error) {
 	p := &planner{observation: o, view: view, foundersInstall: map[string]string{}}
-	p.Converged = func(name string) driver.Probe { return o.node(name).settled }
 	if !view.Offline {
 		p.CertificateExpiry = o.credentials.expiry()
 	}
@@ -43,6 +42,7 @@ func (o *observation) Propose(ctx context.Context, view driver.View) (driver.Pro
 		return p.Proposal, nil
 	}
 
+	p.Finish = p.resumeChanges(ctx)
 	p.mendEtcd(ctx)
 	p.planKubernetesMove(ctx)
 	for _, r := range p.readings {

@@ -11,7 +11,6 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	"github.com/siderolabs/talos/pkg/machinery/meta"
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
-	"google.golang.org/grpc/codes"
 )
 
 // notePrefix tells our value in META from the user's own.
@@ -36,14 +35,22 @@ type noteSlot struct {
 	taken bool
 }
 
-func readNote(ctx context.Context, c *client.Client) (noteSlot, error) {
+func readMeta(ctx context.Context, c *client.Client) (map[string]string, error) {
 	list, err := safe.StateListAll[*runtime.MetaKey](ctx, c.COSI)
 	if err != nil {
-		return noteSlot{}, failed("list the keys of META", err)
+		return nil, failed("list the keys of META", err)
 	}
 	values := map[string]string{}
 	for key := range list.All() {
 		values[key.Metadata().ID()] = key.TypedSpec().Value
+	}
+	return values, nil
+}
+
+func readNote(ctx context.Context, c *client.Client) (noteSlot, error) {
+	values, err := readMeta(ctx, c)
+	if err != nil {
+		return noteSlot{}, err
 	}
 	return findNote(values)
 }
@@ -59,7 +66,8 @@ func findNote(values map[string]string) (slot noteSlot, _ error) {
 			}
 			return slot, nil
 		}
-		if !used && slot.key == 0 {
+		// A restore takes the marks back too, so nothing is left to undo.
+		if (!used || strings.HasPrefix(value, wayBackPrefix)) && slot.key == 0 {
 			slot.key = key
 		}
 	}
@@ -68,8 +76,10 @@ func findNote(values map[string]string) (slot noteSlot, _ error) {
 
 var errNoFreeKey = errors.New("all three user keys of its META are taken, and a restore needs one for its mark")
 
-// changeNote is safe to repeat. It removes a note that has nothing left in it.
-func (n *node) changeNote(ctx context.Context, change func(*note)) (err error) {
+// changeMeta repeats a change until the node, which has proved who it is, has answered.
+func (n *node) changeMeta(
+	ctx context.Context, change func(_ context.Context, _ *client.Client, values map[string]string) error,
+) (err error) {
 	write := func(ctx context.Context, c *client.Client) error {
 		name, err := n.identify(ctx, c)
 		if err != nil {
@@ -78,7 +88,24 @@ func (n *node) changeNote(ctx context.Context, change func(*note)) (err error) {
 		if name != n.kubeName() {
 			return fmt.Errorf("it now calls itself %s", name)
 		}
-		slot, err := readNote(ctx, c)
+		values, err := readMeta(ctx, c)
+		if err != nil {
+			return err
+		}
+		return change(ctx, c, values)
+	}
+	for range 3 {
+		if err = n.readWithin(ctx, readTimeout, write); !unanswered(err) {
+			break
+		}
+	}
+	return err
+}
+
+// changeNote is safe to repeat. It removes a note that has nothing left in it.
+func (n *node) changeNote(ctx context.Context, change func(*note)) error {
+	return n.changeMeta(ctx, func(ctx context.Context, c *client.Client, values map[string]string) error {
+		slot, err := findNote(values)
 		if err != nil {
 			return err
 		}
@@ -87,10 +114,7 @@ func (n *node) changeNote(ctx context.Context, change func(*note)) (err error) {
 		case empty && !slot.taken:
 			return nil
 		case empty:
-			if err := failed("delete from META", c.MetaDelete(ctx, slot.key)); !hasCode(err, codes.NotFound) {
-				return err
-			}
-			return nil
+			return deleteMeta(ctx, c, slot.key)
 		case slot.key == 0:
 			return errNoFreeKey
 		}
@@ -99,13 +123,7 @@ func (n *node) changeNote(ctx context.Context, change func(*note)) (err error) {
 			return err
 		}
 		return failed("write to META", c.MetaWrite(ctx, slot.key, append([]byte(notePrefix), text...)))
-	}
-	for range 3 {
-		if err = n.readWithin(ctx, readTimeout, write); !unanswered(err) {
-			break
-		}
-	}
-	return err
+	})
 }
 
 // RestoreMark implements driver.Restorer.

@@ -93,7 +93,7 @@ func (r *route) take(l leg) error {
 	}
 	movesEtcd := r.reading.movesEtcd(r.at.config, to.config)
 	c := r.changeTo(to, diff.Reboot && !l.rebootFollows || movesEtcd || r.at.release != to.release)
-	if c.movesManifests = diff.SystemManifests; rebootsFirst {
+	if c.movesManifests = diff.SystemManifests || l.action == plan.UpgradeKubernetes; rebootsFirst {
 		c.dropsKeysOf = dropsKeysOf
 	}
 	if diff.Network {
@@ -135,7 +135,8 @@ func (r *route) take(l leg) error {
 func (r *route) changeTo(to condition, reboots bool) *change {
 	c := &change{
 		node: r.reading.node, key: r.view.Key, seen: r.reading.stored, from: r.at, to: to, reboots: reboots,
-		changesOrigin: r.changesOrigin, former: r.reading.formerInstaller(r.at.release, r.goal),
+		wanted: r.reading.state.Wanted, changesOrigin: r.changesOrigin,
+		former: r.reading.formerInstaller(r.at.release, r.goal),
 	}
 	if reboots || r.at.release == r.goal {
 		c.waiting, r.waiting = r.waiting, nil

@@ -42,6 +42,7 @@ func (c *change) try(ctx context.Context, run driver.Run) error {
 		return failed("try the config", err)
 	})
 	if err == nil {
+		c.applied = true
 		c.moveTo(c.Address)
 		if err = c.survives(ctx, run, time.Until(until)*3/4, was); err != nil {
 			c.moveTo(before)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/git"
@@ -103,7 +104,9 @@ func (t *trace) find(ctx context.Context, told string) error {
 			return err
 		case slices.ContainsFunc(t.merged, func(m *mergedChange) bool { return m.pr.Number == pr.Number }):
 		case isNew:
-			t.take(ctx, pr)
+			if err := t.take(ctx, pr); err != nil {
+				return err
+			}
 		default:
 			line, reported, err := t.lineOn(ctx, pr)
 			if err != nil {
@@ -111,7 +114,9 @@ func (t *trace) find(ctx context.Context, told string) error {
 			}
 			open := reported && !line.settled() || !reported && recent && !caughtUp
 			if open || reported && len(fresh) > 0 {
-				t.take(ctx, pr)
+				if err := t.take(ctx, pr); err != nil {
+					return err
+				}
 			}
 			caughtUp = caughtUp || !open
 		}
@@ -151,33 +156,62 @@ func (t *trace) lineOn(ctx context.Context, pr forge.PullRequest) (_ outcome, re
 }
 
 // take adds a pull request, with what the commits after it have made of its change.
-func (t *trace) take(ctx context.Context, pr forge.PullRequest) {
+func (t *trace) take(ctx context.Context, pr forge.PullRequest) error {
 	at := slices.IndexFunc(t.walked, func(c git.Commit) bool { return c.Hash == pr.MergeCommit })
 	if at < 0 {
 		at = len(t.walked) - 1
 	}
-	// A merge commit or a squashed one holds the whole change, and a rebased one may hold only its end.
-	merge := t.walked[at]
-	before, after := merge.Parents[0], merge.Hash
-	if len(merge.Parents) == 1 && t.fetchHead(ctx, pr) == nil {
-		if start, err := t.host.Repo.MergeBase(before, pr.Head); err == nil {
-			before, after = start, pr.Head
-		}
+	before, after, err := t.ownCommits(ctx, pr)
+	if err != nil {
+		return err
 	}
-	m := &mergedChange{pr: pr, edit: t.editOf(t.cluster, before, after, merge.Hash)}
+	m := &mergedChange{pr: pr, edit: t.editOf(t.cluster, before, after, t.walked[at].Hash)}
 	t.merged = append(t.merged, m)
 	for _, i := range slices.Backward(t.changed) {
 		switch later := t.walked[i]; {
 		case i >= at:
 		case m.edit.revertedBy(later):
 			m.revertedBy, m.changedBy = later.Hash, ""
-			return
+			return nil
 		case m.edit.intactAt(later.Hash):
 			m.changedBy = ""
 		case m.changedBy == "":
 			m.changedBy = later.Hash
 		}
 	}
+	return nil
+}
+
+// ownCommits returns two commits whose difference is a merged pull request's own change, however it was merged.
+func (s *Service) ownCommits(ctx context.Context, pr forge.PullRequest) (before, after string, _ error) {
+	merge, err := s.host.Repo.Commit(pr.MergeCommit)
+	if err != nil || len(merge.Parents) == 0 {
+		return pr.MergeCommit, pr.MergeCommit, nil // A force push has taken it off the branch.
+	}
+	if len(merge.Parents) > 1 {
+		return merge.Parents[0], merge.Hash, nil
+	}
+	// A rebased commit may hold only the end of the change, and nothing tells it from a squashed one.
+	base := merge.Parents[0]
+	if pr.Head == merge.Hash {
+		// After a fast-forward, only our plan still says where the branch was.
+		t, err := s.readThread(ctx, pr.Number)
+		if err != nil {
+			return "", "", err
+		}
+		note, _, _ := t.lastPlan()
+		if _, noted, ok := strings.Cut(note, " base="); ok {
+			if noted, _, _ = strings.Cut(noted, " "); s.includes(base, noted) {
+				base = noted
+			}
+		}
+	} else if err := s.fetchHead(ctx, pr); errors.Is(err, git.ErrNotFound) || errors.Is(err, git.ErrTooLarge) {
+		return base, merge.Hash, nil
+	} else if err != nil {
+		return "", "", err
+	}
+	start, err := s.host.Repo.MergeBase(base, pr.Head)
+	return start, pr.Head, err
 }
 
 // mergedWith finds the pull request that brought the last of the walked commits. A rebase merge
@@ -196,12 +230,9 @@ func (t *trace) mergedWith(ctx context.Context, mayBeRecordedLate bool) (forge.P
 		if err != nil || i == last {
 			return pr, err
 		}
-		if err := t.fetchHead(ctx, pr); err != nil {
+		before, after, err := t.ownCommits(ctx, pr)
+		if err != nil || !t.includes(before, t.walked[last].Hash) && t.changes(t.cluster, before, after) {
 			return pr, err
-		}
-		start, err := t.host.Repo.MergeBase(t.walked[last].Parents[0], pr.Head)
-		if err == nil && t.changes(t.cluster, start, pr.Head) {
-			return pr, nil
 		}
 		break
 	}

@@ -1,12 +1,7 @@
 package pullrequest
 
 import (
-	"bytes"
 	"cmp"
-	"compress/flate"
-	"encoding/base64"
-	"encoding/json"
-	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,10 +12,8 @@ import (
 
 const (
 	mergedSubject = "merged"
-	// ledgerNote starts the note of that comment's marker. A ledger follows, as JSON, deflated and in base64.
+	// ledgerNote starts the note of that comment's marker. The packed ledger follows.
 	ledgerNote = "record1="
-	// maxLedger bounds what a note may inflate to.
-	maxLedger = 4 << 20
 )
 
 // ledger is all that a merged pull request has been told. Its comment's marker holds it, so that any later process
@@ -131,15 +124,7 @@ func (l *ledger) dropLogs() {
 	}
 }
 
-// note is in base64, since a forge looks for mentions and references even in hidden text.
-func (l *ledger) note() string {
-	var packed bytes.Buffer
-	// None of these fails on plain data and a buffer.
-	w, _ := flate.NewWriter(&packed, flate.DefaultCompression)
-	_ = json.NewEncoder(w).Encode(l)
-	_ = w.Close()
-	return ledgerNote + base64.StdEncoding.EncodeToString(packed.Bytes())
-}
+func (l *ledger) note() string { return ledgerNote + pack(l) }
 
 // readLedger returns an empty ledger for a pull request that has no report.
 func readLedger(t *thread, pr forge.PullRequest) *ledger {
@@ -163,16 +148,9 @@ func readLedger(t *thread, pr forge.PullRequest) *ledger {
 
 func parseNote(note string) *ledger {
 	encoded, ok := strings.CutPrefix(note, ledgerNote)
-	packed := base64.NewDecoder(base64.StdEncoding, strings.NewReader(encoded))
 	var l ledger
-	if !ok || json.NewDecoder(io.LimitReader(flate.NewReader(packed), maxLedger)).Decode(&l) != nil {
+	if !ok || !unpack(encoded, &l) || slices.ContainsFunc(l.Entries, entry.forged) {
 		return nil
-	}
-	for _, e := range l.Entries {
-		known := func(p checkPhrase) bool { return p.verdict == string(e.Standing) }
-		if !slices.ContainsFunc(checkPhrases, known) {
-			return nil
-		}
 	}
 	return &l
 }

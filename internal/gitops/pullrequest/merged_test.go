@@ -162,6 +162,15 @@ func (s *mergeStory) mergeOpen(number int) mergedPR {
 	return m
 }
 
+// mergedByHand pushes the clone's main, as the merge of a pull request.
+func (s *mergeStory) mergedByHand(number int) mergedPR {
+	pr := must(s.process().forge.PullRequest(s.t.Context(), number))(s.t)
+	pr.State, pr.MergeCommit = forge.Merged, s.git("rev-parse", "main")
+	s.byHand[pr.MergeCommit] = pr
+	check(s.t, s.Push(s.clone, "main"))
+	return mergedPR{number, pr.MergeCommit}
+}
+
 // want checks a merged pull request's one report and its check. A text that starts with "!" must be missing.
 func (s *mergeStory) want(m mergedPR, status string, texts ...string) string {
 	s.t.Helper()
@@ -286,18 +295,15 @@ func TestSquashesAndRebasesAreTracedAsAWhole(t *testing.T) {
 		t.Run(style, func(t *testing.T) {
 			s := newMergeStory(t)
 			s.commit("change", map[string]string{zoneOfC: zone("bad")})
-			number, head := s.propose("change", "shared.yaml", zone("one"))
+			number, _ := s.propose("change", "shared.yaml", zone("one"))
 			s.push("main", "README.md", "The base moves.")
 			s.git("cherry-pick", "main..change")
 			if style == "squash" {
 				s.git("reset", "--soft", "HEAD~2")
 				s.git("commit", "--message", "Revert nothing")
 			}
-			check(t, s.Push(s.clone, "main"))
-			bad := mergedPR{number, s.git("rev-parse", "main")}
-			pr := must(s.process().forge.PullRequest(t.Context(), number))(t)
-			pr.State, pr.Head, pr.MergeCommit = forge.Merged, head, bad.commit
-			s.byHand[bad.commit], s.broken = pr, "c"
+			bad := s.mergedByHand(number)
+			s.broken = "c"
 			s.look("c", "a")
 			s.want(bad, "failure: Failed on c; not started on b; applied to a")
 
@@ -305,6 +311,27 @@ func TestSquashesAndRebasesAreTracedAsAWhole(t *testing.T) {
 			s.look("c", "a")
 			s.want(bad, "failure: Failed on c; not started on b; applied to a",
 				"Reverted by `"+report.ShortCommit(revert))
+		})
+	}
+}
+
+func TestADirectCommitIsNotTakenForPartOfTheNextMerge(t *testing.T) {
+	for _, style := range []string{"squash", "fast-forward"} {
+		t.Run(style, func(t *testing.T) {
+			s := newMergeStory(t)
+			s.push("main", zoneOfC, zone("bad"))
+			s.commit("change", map[string]string{"shared.yaml": zone("one")})
+			number, _ := s.propose("change", "README.md", "Its last commit changes no cluster.")
+			check(t, s.ci(Job{PullRequest: number}))
+			s.git("switch", "main")
+			if s.git("merge", "--ff-only", "change"); style == "squash" {
+				s.git("reset", "--soft", "HEAD~2")
+				s.git("commit", "--message", "Squash")
+			}
+			m := s.mergedByHand(number)
+			s.broken = "c"
+			s.look("c", "a")
+			s.want(m, "pending: Not started on b; applied to a")
 		})
 	}
 }
@@ -370,6 +397,18 @@ func TestARolloutWhoseProcessDiedDoesNotStayApplying(t *testing.T) {
 	s.fleet.with("c", func(state *fakeState) { state.paused = "storage" })
 	s.look("c")
 	s.want(m, "pending: Waiting on c", "An earlier run began its rollout", "paused")
+}
+
+func TestAnErrorBeforeTheRolloutIsNotHeldAgainstTheChange(t *testing.T) {
+	s := newMergeStory(t)
+	m, c := s.merge(zoneOfC, zone("one")), s.process()
+	record := recordWith()
+	record.Cluster, record.Commit = "c", s.tip(c).Commit
+	c.Report(record.Ended(errors.New("the fetch timed out")))
+	c.Flush(t.Context())
+	s.want(m, "failure: Failed on c", "the fetch timed out")
+	s.look("c")
+	s.want(m, "success: Applied to c", "!failed")
 }
 
 func TestARolloutThatAShutdownStopsIsInterrupted(t *testing.T) {

@@ -41,19 +41,19 @@ func (u *update) write(ctx context.Context) error {
 		return nil
 	}
 	u.ledger, u.entry, u.room = l, l.entry(u.record.Cluster), t.room()
+	first := l.subject != mergedSubject && l.Check == ""
+	if first {
+		if err := u.listClusters(ctx); err != nil {
+			return err
+		}
+	}
 	before := l.note()
 	u.revise(ctx)
 	l.setEntry(u.entry)
 	changed := l.note() != before
-	if l.subject != mergedSubject && l.Check == "" {
-		if !changed {
-			// A comment of the first release that is still right stays as it is.
-			u.merged.over = true
-			return nil
-		}
-		if err := u.listClusters(ctx); err != nil {
-			return err
-		}
+	if first && l.subject != "" && !changed {
+		// A comment of the first release that is still right stays as it is.
+		return nil
 	}
 	// The check comes first, so that the comment never notes one that was not set.
 	state, verdict := checkOf(l.outcomes())
@@ -84,12 +84,11 @@ func (u *update) write(ctx context.Context) error {
 
 // listClusters gives a line to each cluster that the pull request changes, and that is still there to be run.
 func (u *update) listClusters(ctx context.Context) error {
-	pr := u.merged.pr
-	if err := u.fetchHead(ctx, pr); err != nil {
-		u.host.Log.Warn("cannot tell which clusters a pull request changes", "pullRequest", pr.Number, "error", err)
-		return nil
+	before, after, err := u.ownCommits(ctx, u.merged.pr)
+	if err != nil {
+		return err
 	}
-	names, err := u.mergedClusters(pr)
+	names, err := u.affectedBetween(before, after)
 	if err != nil {
 		return err
 	}
@@ -214,7 +213,7 @@ func (u *update) carries(commit string) bool {
 // fold makes a run the line's last. A failure stays on show until another rollout begins.
 func (u *update) fold(ctx context.Context, r runner.Record) {
 	e := &u.entry
-	if e.Standing == standingFailed && !r.RolledOut() && r.Ending != runner.Done {
+	if e.Standing == standingFailed && e.FailedAt != "" && !r.RolledOut() && r.Ending != runner.Done {
 		return
 	}
 	u.set(outcomeOf(r))
@@ -260,13 +259,7 @@ func (u *update) keepFailures(ctx context.Context, r runner.Record) {
 }
 
 // sharers is among how many clusters some room is divided. Past the most, a share would be too small to read.
-func (u *update) sharers(most int) int {
-	if u.ledger.subject == "" {
-		names, _ := u.mergedClusters(u.merged.pr)
-		return min(max(len(names), 1), most)
-	}
-	return min(max(len(u.ledger.Entries), 1), most)
-}
+func (u *update) sharers(most int) int { return min(max(len(u.ledger.Entries), 1), most) }
 
 // advise shows a plan that waits, and what it takes to go on.
 func (u *update) advise(ctx context.Context) {

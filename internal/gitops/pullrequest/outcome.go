@@ -68,7 +68,7 @@ func outcomeOf(r runner.Record) outcome {
 		if !r.RolledOut() {
 			o.Standing = standingNotStarted
 			if o.Why != "" {
-				o.Standing = standingWaiting
+				o.Standing, o.Why = standingWaiting, "waiting for "+o.Why
 			}
 		}
 	case r.Ending == runner.Done && len(r.Steps) == 0:
@@ -80,7 +80,10 @@ func outcomeOf(r runner.Record) outcome {
 	case r.Ending == runner.Failed && r.Plan == nil && !r.RolledOut():
 		o.Standing = standingUnplanned
 	case r.Ending == runner.Failed:
-		o.Standing, o.FailedAt = standingFailed, r.Commit.Hash
+		// An error before the rollout, such as a fetch that failed, says nothing about the change.
+		if o.Standing = standingFailed; r.RolledOut() {
+			o.FailedAt = r.Commit.Hash
+		}
 		o.noteStep(r.Steps, plan.Failed)
 		if o.Why = r.Error; len(r.Failures) > 0 {
 			o.Why = ""

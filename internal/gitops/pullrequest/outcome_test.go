@@ -37,7 +37,7 @@ func TestALineAndACheckFollowTheRecord(t *testing.T) {
 		line   string
 	}{
 		{recordWith(), forge.Pending, "**not started**. No run has reached it."},
-		{locked, forge.Pending, "**waiting**. The run of `c0ffee` has taken no step: `the Lease`."},
+		{locked, forge.Pending, "**waiting**. The run of `c0ffee` has taken no step: `waiting for the Lease`."},
 		{settling, forge.Pending, "**applying**. The run of `c0ffee` is at step 2/2, `configure agent`, " +
 			"stage `settle`, and awaits `the kubelet`."},
 		{gated, forge.Pending, "**applying**. The run of `c0ffee` is at step 2/2, `configure agent`, " +

@@ -16,56 +16,81 @@ const apiCheckTimeout = 5 * time.Second
 
 // advise says what to do after a failure. It is read at a terminal, in a comment and on the page, so each command
 // is whole, and says where it is run.
-func (r *stepRun) advise(ctx context.Context, f plan.Failure) (next []plan.NextStep) {
-	task := r.Tasks[r.index]
-	stillBroken := f.Aftermath.Fate == plan.Left && f.Aftermath.Problem != ""
-	silent := slices.DeleteFunc(slices.Clone(f.Unreachable), func(name string) bool {
-		return name == task.Node && f.Aftermath.Healthy
-	})
-	if len(silent) > 0 {
-		next = append(next, plan.NextStep{Text: fmt.Sprintf(
-			"Look at the console of %s, and bring it back. Meanwhile, state: paused in the spec lets the others go on",
-			plan.Few(silent, " and "))})
-	}
+func (r *stepRun) advise(ctx context.Context, f plan.Failure) []plan.NextStep {
+	next := r.consoles(f)
 	if !r.blamesChange(f) {
-		// The step's own node may have recovered since.
-		sick := slices.IndexFunc(f.Unwell, func(c plan.Component) bool {
-			return c.Node != "" && (c.Node != task.Node || !f.Aftermath.Healthy)
-		})
-		if sick >= 0 {
-			node := f.Unwell[sick].Node
+		next = append(next, r.mend(f)...)
+		next = append(next, r.retry(f, len(next) > 0))
+		if f.Aftermath.Snapshot != "" {
 			next = append(next, plan.NextStep{
-				Text:    "Mend " + node + ". To see what it logs now, run at a terminal",
-				Command: "gitopsctl logs " + f.Cluster + " " + node,
+				Text: "A revert alone is not safe. The way back is to revert the version, and then to restore the " +
+					"snapshot from before the upgrade at a terminal, which loses what was written since",
+				Command: "gitopsctl restore " + f.Cluster + " --snapshot " + f.Aftermath.Snapshot,
 			})
 		}
-		return append(next, r.retry(f, len(next) > 0))
+		return next
 	}
 
-	next = append(next, r.takeBack())
-	if stillBroken && len(silent) == 0 && task.Node != "" && !r.apiAnswers(ctx) {
+	answers := len(next) == 0
+	next = append(next, r.takeBack(f))
+	node := r.Tasks[r.index].Node
+	switch {
+	case f.Aftermath.Fate == plan.Left && f.Aftermath.Problem != "" && answers && !r.view.Founding && !r.apiAnswers(ctx):
 		return append(next, plan.NextStep{
 			Text:    "The Kubernetes API is down, so then mend the node from a terminal",
-			Command: fmt.Sprintf("gitopsctl apply %s --node %s --skip-gates", f.Cluster, task.Node),
+			Command: fmt.Sprintf("gitopsctl apply %s --node %s --skip-gates", f.Cluster, node),
 		})
-	}
-	if !r.request.Unattended && r.request.PullRequest == "" {
+	case !r.request.Unattended && r.request.By.Via != plan.ViaComment:
 		return append(next, plan.NextStep{Text: "Then apply again at a terminal", Command: r.command()})
 	}
 	return next
 }
 
-// blamesChange is true where the spec is the likely cause, and taking the change back is the way out. It is none for
-// what needs a person anyway, such as a rotation or a removal: that has to be seen through.
+// consoles sends the operator to the machines that do not answer.
+func (r *stepRun) consoles(f plan.Failure) []plan.NextStep {
+	silent := slices.DeleteFunc(slices.Clone(f.Unreachable), func(name string) bool { return r.recovered(f, name) })
+	if len(silent) == 0 {
+		return nil
+	}
+	return []plan.NextStep{{Text: "Look at the console of " + plan.Few(silent, " and ") + ", and bring it back. " +
+		"Meanwhile, state: paused in the spec lets the other nodes go on, as far as quorum allows"}}
+}
+
+// mend names the first node that is still unwell.
+func (r *stepRun) mend(f plan.Failure) []plan.NextStep {
+	for _, c := range f.Unwell {
+		if r.byName[c.Node] != nil && !r.recovered(f, c.Node) {
+			return []plan.NextStep{{
+				Text:    "Mend " + c.Node + ". To see what it logs now, run at a terminal",
+				Command: "gitopsctl logs " + f.Cluster + " " + c.Node,
+			}}
+		}
+	}
+	return nil
+}
+
+// recovered is true for the step's own node, if that was seen healthy after the diagnosis.
+func (r *stepRun) recovered(f plan.Failure, node string) bool {
+	return node == r.Tasks[r.index].Node && f.Aftermath.Healthy
+}
+
+// blamesChange is true where the spec is the likely cause, and changing it is the way out. That is not so for what
+// needs a person anyway, such as a rotation or a removal: it has to be seen through.
 func (r *stepRun) blamesChange(f plan.Failure) bool {
 	task := r.Tasks[r.index]
 	if len(r.request.Reboot) > 0 || task.Traits().Person != "" && !task.Traits().Founds {
 		return false
 	}
-	// An upgrade, or the end of an interrupted step, has no field to point at.
-	struck := slices.ContainsFunc(f.Unwell, func(c plan.Component) bool { return c.Node == task.Node })
-	wasWell := r.node() == nil || !r.node().broken() || task.Traits().Resumes
-	return len(f.Suspects) > 0 || f.Aftermath.Fate == plan.Undone || r.wasSent() && struck && wasWell
+	switch f.Aftermath.Obstacle {
+	case plan.Worked, plan.Overtaken, plan.NotRecovered:
+		return false
+	case plan.OneWay:
+		// What is left is to commit a fix of a field, and an upgrade has none.
+		return f.Evidence == plan.NamedInLog && !task.Traits().Upgrades
+	}
+	// An upgrade has no field to point at.
+	struck := slices.ContainsFunc(f.Unwell, func(c plan.Component) bool { return task.Node == "" || c.Node == task.Node })
+	return len(f.Suspects) > 0 || r.wasSent() && struck && r.wasWell()
 }
 
 // retry says how the same change goes on.
@@ -81,7 +106,7 @@ func (r *stepRun) retry(f plan.Failure, afterMending bool) plan.NextStep {
 	case r.request.Unattended && f.Stage == plan.StageGates:
 		return plan.NextStep{Text: when + "the next run goes on by itself"}
 	case r.request.PullRequest != "":
-		return plan.NextStep{Text: when + "read the new plan and apply it"}
+		return plan.NextStep{Text: when + "read the pull request's new plan, and apply it"}
 	}
 	return plan.NextStep{Text: when + "try again at a terminal", Command: r.command()}
 }
@@ -105,8 +130,10 @@ func (r *stepRun) command() string {
 }
 
 // takeBack says how the change leaves the spec.
-func (r *stepRun) takeBack() plan.NextStep {
+func (r *stepRun) takeBack(f plan.Failure) plan.NextStep {
 	switch {
+	case f.Aftermath.Obstacle == plan.OneWay:
+		return plan.NextStep{Text: "Fix the change in the spec. It is not safe to revert it"}
 	case r.request.PullRequest != "":
 		return plan.NextStep{Text: "Push a fix to the pull request, or close it. Do not merge it as it is"}
 	case r.request.Revision == "" || r.view.Founding:

@@ -23,7 +23,6 @@ func (r *stepRun) suspect(f *plan.Failure) {
 	own := slices.DeleteFunc(slices.Clone(f.Unwell), func(c plan.Component) bool {
 		return task.Node != "" && c.Node != task.Node
 	})
-	wasWell := r.node() == nil || !r.node().broken()
 	var suspects []plan.Change
 	switch {
 	case f.Stage == plan.StageGates || f.Stage == plan.StageDrain || f.Stage == plan.StageRelease:
@@ -35,7 +34,7 @@ func (r *stepRun) suspect(f *plan.Failure) {
 		switch named := namedIn([]string{f.Error}, task.Changes); {
 		case f.Evidence == plan.JustMade && f.Awaited == "" && len(named) > 0:
 			suspects, f.Evidence = named, plan.NamedInLog
-		case f.Evidence != plan.NamedInLog && !wasWell, f.Evidence == plan.JustMade && !struck:
+		case f.Evidence != plan.NamedInLog && !r.wasWell(), f.Evidence == plan.JustMade && !struck:
 			suspects = nil
 		}
 	}
@@ -45,6 +44,11 @@ func (r *stepRun) suspect(f *plan.Failure) {
 	}
 	shown := min(len(suspects), mostSuspects)
 	f.Suspects, f.MoreSuspects = suspects[:shown], len(suspects)-shown
+}
+
+// wasWell is false for a node that was broken before its change. That of an interrupted step has its change already.
+func (r *stepRun) wasWell() bool {
+	return r.node() == nil || !r.node().broken() || r.Tasks[r.index].Traits().Resumes
 }
 
 // likeliest narrows changes down as far as the unwell components allow.

@@ -160,7 +160,8 @@ func TestK3sFaults(t *testing.T) {
 			`{rollout: {nodeTimeout: 6s}, workers: {kubelet: {extraArgs: {system-reserved: "$(touch pwned)'; \"x"}}}}`)
 		f.inject(t, "worker1", sim.Hang)
 		before := k3sFiles(f, "worker1")
-		f.run(t, "apply", "--yes").wantCode(t, 2).wantText(t, "timed out", "activating", "is as it was before, and healthy")
+		f.run(t, "apply", "--yes").wantCode(t, 2).wantText(t,
+			"timed out", "activating", "is as it was before, and healthy")
 		if version, _ := worker.Running(); version == "" || !maps.Equal(before, k3sFiles(f, "worker1")) {
 			t.Fatalf("worker1 runs %q on %v", version, k3sFiles(f, "worker1"))
 		}

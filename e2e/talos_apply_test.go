@@ -170,7 +170,7 @@ func testSwappedAddresses(t *testing.T, f fleet) {
 func TestTalosRecovery(t *testing.T) {
 	t.Parallel()
 	newFleet(t, lab.Options{ControlPlanes: 3, Workers: 1}).tell(t,
-		story{"a broken API server stops the rollout", testBrokenAPIServer},
+		story{"a broken API server stops the rollout, and is undone", testBrokenAPIServer},
 		story{"a killed reboot is finished", testKilledReboot},
 		story{"a second apply is refused, and pause stops the first", testLeaseAndPause},
 	)
@@ -180,17 +180,13 @@ func testBrokenAPIServer(t *testing.T, f fleet) {
 	since := f.lab.Events.FromNow()
 	f.edit(t, "{rollout: {nodeTimeout: 5s}, controlPlanes: {patches: [{cluster: {apiServer: {extraArgs: "+
 		"{bogus-flag: x}}}}]}}")
-	f.run(t, "apply", "--yes").wantCode(t, 2).wantText(t, "timed out after", "kube-apiserver")
-	broken := since().Nodes(sim.EventConfigure)
-	if len(broken) != 1 {
-		t.Fatalf("want one control plane changed, got %v", broken)
+	f.run(t, "apply", "--yes").wantCode(t, 2).wantText(t,
+		"timed out after", "kube-apiserver", "is as it was before, and healthy")
+	if changed := since().Nodes(sim.EventConfigure); len(changed) != 2 || changed[0] != changed[1] {
+		t.Fatalf("want one control plane changed and changed back, got %v", changed)
 	}
-	f.run(t, "apply", "--yes").wantCode(t, 2)
-	wantNodes(t, "configured after a retry", since().Nodes(sim.EventConfigure), broken[0])
-
 	f.discard(t)
-	f.apply(t)
-	wantNodes(t, "configured after the revert", since().Nodes(sim.EventConfigure), broken[0], broken[0])
+	f.wantEmptyPlan(t)
 }
 
 func testKilledReboot(t *testing.T, f fleet) {

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -46,14 +47,12 @@ func (d *draft) addFinishes() {
 // planRevival plans one step and nothing else, if a killed run may have taken the Kubernetes API down with a change
 // that can be undone.
 func (d *draft) planRevival() {
-	if d.view.HasAPI() || d.Rescue || d.request.SkipGates || d.request.partial() || d.Founds() {
-		return
-	}
 	i := slices.IndexFunc(d.Tasks, func(t driver.Task) bool {
 		n := d.byName[t.Node]
 		return t.Traits().Resumes && t.Phase == driver.Nodes && t.Undo != nil && n.controlPlane() && n.broken()
 	})
-	if i < 0 {
+	if i < 0 || d.view.HasAPI() || d.Rescue || d.request.SkipGates || d.request.partial() || d.Founds() {
+		d.Tasks = slices.DeleteFunc(d.Tasks, func(t driver.Task) bool { return t.Outdated })
 		return
 	}
 	task := d.Tasks[i]
@@ -64,27 +63,39 @@ func (d *draft) planRevival() {
 	d.Inputs = append(d.Inputs, "revival")
 }
 
-// revive carries that step out. There is no Lease to ask, so it waits for longer than a run that is still alive would
-// take to begin its own undo.
+// revive carries that step out.
 func (x *execution) revive(ctx context.Context) error {
-	timeout := x.cluster.Rollout.NodeTimeout + x.cluster.Rollout.Settle + revivalGrace
-	x.Tasks[0].Run = func(ctx context.Context, run driver.Run) error {
-		return run.Await(ctx, timeout, func(ctx context.Context) (string, error) {
-			client, err := run.Kube(ctx)
-			if err == nil {
-				_, err = client.Record(ctx)
-			}
-			if err != nil {
-				return driver.AwaitedAPI(err), nil
-			}
-			return "", nil
-		})
-	}
-	err := x.step(0).execute(ctx)
-	if err != nil && ctx.Err() == nil {
+	run := x.step(0)
+	x.Tasks[0].Run = func(ctx context.Context, _ driver.Run) error { return run.awaitAPI(ctx) }
+	err := run.execute(ctx)
+	if err != nil && ctx.Err() == nil && !x.Tasks[0].Outdated {
 		x.recordFailure(ctx)
 	}
 	return err
+}
+
+// awaitAPI has no Lease to ask, so it waits for longer than a run that is still alive would take to begin its own undo.
+func (r *stepRun) awaitAPI(ctx context.Context) error {
+	task, timeout := r.Tasks[r.index], r.cluster.Rollout.NodeTimeout+r.cluster.Rollout.Settle+revivalGrace
+	err := r.Await(ctx, timeout, func(ctx context.Context) (string, error) {
+		client, err := r.Kube(ctx)
+		if err == nil {
+			_, err = client.Record(ctx)
+		}
+		if err != nil {
+			return driver.AwaitedAPI(err), nil
+		}
+		return "", nil
+	})
+	if err == nil || ctx.Err() != nil || !task.Outdated {
+		return err
+	}
+	// It is not this spec that has failed.
+	aftermath, undoErr := r.retreat(ctx, task, plan.StageChange)
+	if aftermath.Fate != plan.Undone {
+		return err
+	}
+	return cmp.Or(undoErr, r.unmarkAsBefore(ctx))
 }
 
 // regainAPI makes a revival an ordinary run again, so that its failure is recorded.

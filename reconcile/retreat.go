@@ -37,19 +37,20 @@ func (r *stepRun) retreat(ctx context.Context, task driver.Task, failedIn plan.S
 }
 
 func (r *stepRun) undo(ctx context.Context, task driver.Task, failedIn plan.Stage) driver.Undoing {
-	switch resumes := task.Traits().Resumes; {
+	resumes := task.Traits().Resumes
+	switch {
 	case failedIn == plan.StageRelease:
 		return driver.Left(plan.Worked, "the change works, and only its record is missing")
 	case !resumes && (!r.prepared || task.Undo == nil && !r.sent):
 		return driver.Untouched()
 	case task.Undo == nil:
-		return task.Traits().Left()
+		return task.Left()
 	}
 	switch err := r.beginUndo(ctx); {
 	case errors.Is(err, ErrLocked):
 		r.abort(err)
 		return driver.Left(plan.Overtaken, "another run has taken the cluster's Lease")
-	case err != nil && failedIn == plan.StageSettle && r.distribution.Health(ctx, task.Node).Problem == "":
+	case err != nil && (resumes || failedIn == plan.StageSettle) && r.distribution.Health(ctx, task.Node).Problem == "":
 		// Only this run may be cut off, and another may have seen the step through by now.
 		return driver.Left(plan.Unreachable,
 			"the Kubernetes API does not answer, and the node shows no fault that the change could have caused")
@@ -153,7 +154,7 @@ func (r *stepRun) tidy(ctx context.Context, task driver.Task, aftermath plan.Aft
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	var err error
-	if aftermath.Fate != plan.Left {
+	if aftermath.Fate != plan.Left || aftermath.Obstacle == plan.NotRecovered {
 		err = r.call(ctx, task.Forget)
 	}
 	if !r.marksNode() {

@@ -18,10 +18,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/edit/rotate"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/talos"
+	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 )
 
 // oneWorkerAtATime leaves one failure to look at.
@@ -41,7 +43,8 @@ func (s *schedule) fail(request Request, adapt func(*Reconciler)) plan.Failure {
 func (s *schedule) wantAftermath(f plan.Failure, fate plan.Fate, obstacle plan.Obstacle, healthy bool) {
 	s.t.Helper()
 	got := f.Aftermath
-	if got.Fate != fate || got.Obstacle != obstacle || got.Healthy != healthy || (got.Why != "") != (fate == plan.Left) {
+	if got.Fate != fate || got.Obstacle != obstacle || got.Healthy != healthy ||
+		(got.Why != "") != (fate == plan.Left) {
 		s.t.Errorf("after %q, got %+v\n%s", f.Error, got, s.events.All())
 	}
 }
@@ -116,7 +119,7 @@ func TestAKillInAFailingStepResumes(t *testing.T) {
 		func() simulatedDistribution { return &simulatedK3s{} },
 		func() simulatedDistribution { return withOneControlPlane(&simulatedK3s{}) },
 	} {
-		// The run dies in its wait for the bad config, as it sends the former one, and before it has recorded the failure.
+		// The run dies in its wait for the bad config, as it sends the former one, or before it records the failure.
 		for _, moment := range []string{"waiting", "undoing", "undone"} {
 			t.Run(fmt.Sprint(distribution().name(), " ", moment), func(t *testing.T) {
 				onLab(t, distribution(), func(t *testing.T, s *schedule) {
@@ -140,7 +143,7 @@ func TestAKillInAFailingStepResumes(t *testing.T) {
 						t.Fatalf("the run was not killed\n%s", b.since())
 					}
 					if k3s, isK3s := s.distribution.(*simulatedK3s); isK3s && k3s.sqlite && moment == "undoing" {
-						// Its undo goes on without the run, and nothing can be planned until that has brought the API back.
+						// Its undo goes on without the run, and nothing is planned until the API is back.
 						time.Sleep(3 * simulatedReboot)
 					}
 					s.wantAftermath(s.fail(Request{Unattended: true}, nil), plan.Undone, "", true)
@@ -149,6 +152,81 @@ func TestAKillInAFailingStepResumes(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestARevertAfterAKillBringsTheOnlyAPIServerBack(t *testing.T) {
+	for _, request := range []Request{
+		{Revision: "revert", Unattended: true}, {Nodes: []string{"cp1"}, SkipGates: true},
+	} {
+		onLab(t, withOneControlPlane(&simulatedTalos{}), func(t *testing.T, s *schedule) {
+			b, l := s.commitBad(badAPIServer(s.distribution)), s.newLink("killed")
+			time.AfterFunc(5*time.Second, l.kill)
+			_ = b.run(l)
+			s.layers = b.layers
+			s.load()
+			s.must(s.perform(s.newLink("revert"), request))
+			record, err := s.cluster.Kube.Record(t.Context())
+			if s.must(err); record.AppliedRevision != request.Revision || record.FailedRevision != "" ||
+				s.machineOf("cp1") != b.before["cp1"] || len(s.talosMachine("cp1").Meta()) > 0 {
+				t.Errorf("%+v: the record is %+v\n%s", request, record, b.since())
+			}
+		})
+	}
+}
+
+func TestK3sUndoesAStepThatFailsInItsHoldAfterAKill(t *testing.T) {
+	onLab(t, &simulatedK3s{}, func(t *testing.T, s *schedule) {
+		b := s.commitBad(change{layer: "{rollout: {settle: 8s}, workers: {k3sConfig: {debug: true}}}"},
+			change{layer: oneWorkerAtATime})
+		l := s.newLink("killed")
+		_, _ = s.applyWith(l, Request{Progress: func(e Event) {
+			if strings.Contains(e.Awaiting, "to stay healthy") {
+				l.kill()
+			}
+		}}, nil)
+		b.wantUndoneWhenSick()
+	})
+}
+
+// wantUndoneWhenSick fails a change that the lab's machines could run.
+func (b *badCommit) wantUndoneWhenSick() {
+	b.t.Helper()
+	failure := b.fail(Request{}, func(r *Reconciler) { r.distribution = &sickOnceChanged{r.distribution, b} })
+	b.wantAftermath(failure, plan.Undone, "", true)
+	b.wantUndone()
+}
+
+func TestAKeyThatMayHaveWrittenSecretsStays(t *testing.T) {
+	key := func(name string, secret []byte) string {
+		text := base64.StdEncoding.EncodeToString(secret)
+		return fmt.Sprintf("{secretbox: {keys: [{name: %s, secret: %s}]}}", name, text)
+	}
+	old, added := key("key2", campaignSecretbox()), key("key3", make([]byte, 32))
+	for providers, fate := range map[string]plan.Fate{old + ", " + added: plan.Undone, added + ", " + old: plan.Left} {
+		onLab(t, onNewContract.lab(), func(t *testing.T, s *schedule) {
+			config := "config: {resources: [{resources: [secrets], providers: [" + providers + "]}]}"
+			s.commitBad(badAPIServer(s.distribution), change{layer: "controlPlanes: " + patches(
+				document(talosdoc.EncryptionKind, "$patch: delete"), document(talosdoc.EncryptionKind, config))})
+			got := s.fail(Request{Allow: []string{"encryption-key"}}, nil).Aftermath
+			if got.Fate != fate || (got.Obstacle == plan.OneWay) != (fate == plan.Left) {
+				t.Errorf("want %s, got %+v", fate, got)
+			}
+		})
+	}
+}
+
+func TestARotationIsNotUndone(t *testing.T) {
+	onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
+		b := s.commitBad()
+		var err error
+		s.secrets, err = rotate.Talos.Text(s.secretsFile(), "tokens")
+		s.must(err)
+		s.load()
+		failure := s.fail(Request{}, func(r *Reconciler) { r.distribution = &sickOnceChanged{r.distribution, b} })
+		if s.wantAftermath(failure, plan.Left, plan.OneWay, false); failure.Action != plan.Rotate {
+			t.Errorf("got %+v", failure)
+		}
+	})
 }
 
 func TestARunBesideAnOutageLeavesTheUndoToTheFirst(t *testing.T) {
@@ -281,9 +359,11 @@ func TestWhatIsNotSafeToUndoIsLeft(t *testing.T) {
 		"another's staged config": {obstacle: plan.Overtaken, strike: func(s *schedule) {
 			s.sendByHand("worker1", machineapi.ApplyConfigurationRequest_STAGED)
 		}},
-		"another's Lease":    {obstacle: plan.Overtaken, strike: (*schedule).stealLease},
-		"a node that is off": {obstacle: plan.Unreachable, strike: func(s *schedule) { s.inject("worker1", sim.Disconnect) }},
-		"a reboot":           {obstacle: plan.NeedsCommit, layer: "workers: " + patches("{machine: {env: {A: b}}}")},
+		"another's Lease": {obstacle: plan.Overtaken, strike: (*schedule).stealLease},
+		"a node that is away": {obstacle: plan.Unreachable, strike: func(s *schedule) {
+			s.inject("worker1", sim.Disconnect)
+		}},
+		"a reboot": {obstacle: plan.NeedsCommit, layer: "workers: " + patches("{machine: {env: {A: b}}}")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
@@ -295,7 +375,9 @@ func TestWhatIsNotSafeToUndoIsLeft(t *testing.T) {
 					}
 					since = s.events.FromNow()
 				})
-				failure := s.fail(Request{}, func(r *Reconciler) { r.distribution = &beforeUndo{r.distribution, strike} })
+				failure := s.fail(Request{}, func(r *Reconciler) {
+					r.distribution = &beforeUndo{r.distribution, strike}
+				})
 				undid := since().Count(sim.EventConfigure) > 0
 				s.wantAftermath(failure, plan.Left, c.obstacle, false)
 				if undid {
@@ -322,7 +404,8 @@ func TestAnUndoThatDoesNotHelpIsNotCalledOne(t *testing.T) {
 	for _, distribution := range campaignDistributions {
 		onLab(t, distribution(), func(t *testing.T, s *schedule) {
 			b := s.commitBad(change{layer: oneWorkerAtATime}, badKubelet)
-			failure := s.fail(Request{Progress: when("waiting", func(Event) { s.inject("worker1", sim.NoKubelet) })}, nil)
+			stop := when("waiting", func(Event) { s.inject("worker1", sim.NoKubelet) })
+			failure := s.fail(Request{Progress: stop}, nil)
 			if s.wantAftermath(failure, plan.Left, plan.NotRecovered, false); s.spec.Talos != nil &&
 				s.machineOf("worker1") != b.before["worker1"] {
 				t.Error("worker1 lacks its former config")
@@ -335,12 +418,11 @@ func TestOnlyAnAPIServersNewMinorStays(t *testing.T) {
 	for tag, fate := range map[string]plan.Fate{"v1.34.4": plan.Undone, "v1.35.2": plan.Left} {
 		onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
 			b := s.commitBad(change{layer: "kubernetes: {version: " + tag + "}"})
-			failure := s.fail(Request{}, func(r *Reconciler) { r.distribution = &sickOnceChanged{r.distribution, b} })
 			if fate == plan.Undone {
-				s.wantAftermath(failure, fate, "", true)
-				b.wantUndone()
+				b.wantUndoneWhenSick()
 				return
 			}
+			failure := s.fail(Request{}, func(r *Reconciler) { r.distribution = &sickOnceChanged{r.distribution, b} })
 			s.wantAftermath(failure, fate, plan.OneWay, false)
 			if record, _ := s.cluster.Kube.Record(t.Context()); failure.Aftermath.Snapshot != record.Snapshot ||
 				record.Snapshot == "" || !strings.Contains(s.machineOf(failure.Target), "kube-apiserver:"+tag) {
@@ -370,7 +452,8 @@ func TestTheFateOfOtherFailures(t *testing.T) {
 	onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
 		early, late := driver.ClusterTask(Step{Action: plan.Apply}), driver.ClusterTask(Step{Action: plan.Apply})
 		early.Prepare, late.Run = refuse, refuse
-		s.wantAftermath(s.fail(Request{}, func(r *Reconciler) { r.addOns = proposing{early} }), plan.Untouched, "", false)
+		s.wantAftermath(s.fail(Request{}, func(r *Reconciler) { r.addOns = proposing{early} }),
+			plan.Untouched, "", false)
 		s.wantAftermath(s.fail(Request{}, func(r *Reconciler) { r.addOns = proposing{late} }),
 			plan.Left, plan.NeedsCommit, false)
 
@@ -386,7 +469,7 @@ func TestTheFateOfOtherFailures(t *testing.T) {
 		layer string
 		fate  plan.Fate
 	}{
-		"a pull":    {"workers: " + patches("{machine: {kubelet: {image: 'registry.test/broken:v1.34.4'}}}"), plan.Untouched},
+		"a pull":    {"workers: " + patches("{machine: {kubelet: {image: 'a.test/broken:v1.34.4'}}}"), plan.Untouched},
 		"a refusal": {"workers: " + patches(document("FutureConfig", "word: a")), plan.Untouched},
 		"a trial":   {"workers: {interfaces: [{name: eth0, addresses: [192.0.2.5/24]}]}", plan.Undone},
 	} {

@@ -59,6 +59,9 @@ type Task struct {
 	// Disrupts is true when the node or its etcd member goes down. It calls for the quorum
 	// gate and an open window.
 	Disrupts bool
+	// Outdated marks a FinishTask whose change the spec no longer asks for. It runs only to bring the Kubernetes API
+	// back, and its undo is then no failure.
+	Outdated bool
 	// NeedsPerson says why this task must not run unattended, although its action may.
 	NeedsPerson string
 

@@ -41,6 +41,14 @@ func (t Traits) Left() Undoing {
 	return Left(cmp.Or(t.Obstacle, plan.NeedsCommit), "%s", cmp.Or(t.Stays, "nothing takes such a step back"))
 }
 
+// Left is that of the task's action. What is done to nodes too, such as an upgrade, changes only objects elsewhere.
+func (t Task) Left() Undoing {
+	if t.Node == "" && t.Traits().Phase == Nodes {
+		return TraitsOf(plan.Apply).Left()
+	}
+	return t.Traits().Left()
+}
+
 // NotHealthyBefore is the Undoing of a node that has nothing to go back to.
 func NotHealthyBefore() Undoing {
 	return Left(plan.NeedsCommit, "the node was not healthy before the step either")

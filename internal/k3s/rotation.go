@@ -168,7 +168,7 @@ func (r *rotation) task(o *observed, rank int, summary string) (driver.Task, *re
 				_ = n.host.Do(ctx, removeStagedTokens())
 			}
 		}
-		return task.Traits().Left()
+		return task.Left()
 	}
 	return task, step
 }

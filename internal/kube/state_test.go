@@ -45,11 +45,12 @@ func TestFormatVersion1(t *testing.T) {
 	mark, _, err := MarkOf(
 		&corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"gitopsctl/step": `{"version":1,
 		"action":"upgrade","boot":"b","before":"1","after":"2","staged":["s"],"trial":"t",
-		"trialUntil":"2026-01-01T00:00:00Z","sent":"2026-01-01T00:00:00Z","cordoned":true}`}}})
+		"trialUntil":"2026-01-01T00:00:00Z","sent":"2026-01-01T00:00:00Z","cordoned":true,
+		"undoing":"2026-01-01T00:00:00Z"}`}}})
 	moment := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	wantMark := Mark{
 		Version: 1, Action: "upgrade", Boot: "b", Before: "1", After: "2", Staged: []string{"s"}, Trial: "t",
-		TrialUntil: moment, Sent: moment, Cordoned: true,
+		TrialUntil: moment, Sent: moment, Cordoned: true, Undoing: moment,
 	}
 	if err != nil || !reflect.DeepEqual(mark, wantMark) {
 		t.Errorf("mark: %+v, %v", mark, err)

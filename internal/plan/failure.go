@@ -98,7 +98,7 @@ type Aftermath struct {
 	Why      string   `json:"why,omitempty"`
 	// Snapshot names the one from before an upgrade that is OneWay, if that is known.
 	Snapshot string `json:"snapshot,omitempty"`
-	// Healthy is true if the target is a node, and was seen healthy afterwards. Problem is set if it was seen not to be.
+	// Healthy is true if the target is a node, and was seen healthy afterwards. Problem is set if it was seen unwell.
 	Healthy bool   `json:"healthy,omitempty"`
 	Problem string `json:"problem,omitempty"`
 }

@@ -21,7 +21,7 @@ import (
 type undoable struct {
 	// begun is true from just before the change's first write to the node, and applied once a config has gone live.
 	begun, applied bool
-	// back is nil for a change that stays if it fails, and stays then says why. kept is true if the node holds back too.
+	// back is nil for a change that is left if it fails, and stays says why. kept is true if the node holds back too.
 	back  *wayBack
 	kept  bool
 	stays driver.Undoing
@@ -59,7 +59,7 @@ func (c *change) keepWayBack(ctx context.Context, run driver.Run) error {
 		if c.kept = err == nil; unanswered(err) {
 			return err
 		} else if err != nil {
-			run.Say(fmt.Sprintf("only this run can undo the change, since the node cannot keep its former config: %v", err))
+			run.Say("only this run can undo the change, since the node cannot keep its former config: " + err.Error())
 		}
 	}
 	if earlier != nil && !c.kept {
@@ -237,16 +237,16 @@ func (c *change) unstage(ctx context.Context, run driver.Run) error {
 
 // forget takes the former config off the node, and with a change that is gone the sync that only it had called for.
 func (c *change) forget(ctx context.Context, run driver.Run) error {
-	if c.gone && c.madeManifestsDue {
-		if err := setSystemManifestsDue(ctx, run, false); err != nil {
+	// A write whose reply was lost may have left one too.
+	if c.back != nil {
+		if err := c.dropWayBack(ctx, run); err != nil {
 			return err
 		}
 	}
-	// A write whose reply was lost may have left one too.
-	if c.back == nil {
-		return nil
+	if c.gone && c.madeManifestsDue {
+		return setSystemManifestsDue(ctx, run, false)
 	}
-	return c.dropWayBack(ctx, run)
+	return nil
 }
 
 func (n *node) dropWayBack(ctx context.Context, run driver.Run) error {
@@ -267,8 +267,8 @@ func (c *change) oweManifests(ctx context.Context, run driver.Run) error {
 	})
 }
 
-// resumeChanges plans the end of each live change that a killed run has left open and the spec still asks for, ahead
-// of the node's other steps. It returns what completes the engine's own FinishTask.
+// resumeChanges plans the end of each live change that a killed run has left open, ahead of the node's other steps.
+// If the spec has moved on, those steps mend the node instead. It returns what completes the engine's own FinishTask.
 func (p *planner) resumeChanges(ctx context.Context) func(*driver.Task) {
 	open := map[string]*change{}
 	finish := func(task *driver.Task) {
@@ -276,7 +276,8 @@ func (p *planner) resumeChanges(ctx context.Context) func(*driver.Task) {
 		task.Done, task.Forget = n.settled, n.dropWayBack
 		if c := open[n.Name]; c != nil {
 			task.Undo, task.Forget = c.undo, c.forget
-			task.Changes = c.back.former.parsed.DiffOn(c.to.version.Minor, c.to.config.parsed, p.redactor).Changes
+			diff := c.back.former.parsed.DiffOn(c.to.version.Minor, c.to.config.parsed, p.redactor)
+			task.Changes, task.Affects = diff.Changes, diff.Affects
 		}
 	}
 	for _, r := range p.staying() {
@@ -300,9 +301,9 @@ func (p *planner) resumeChanges(ctx context.Context) func(*driver.Task) {
 				begun: true, applied: true, back: kept, kept: true, madeManifestsDue: kept.MadeManifestsDue,
 			},
 		}
-		if kept.Wanted == r.state.Wanted {
+		if outdated := kept.Wanted != r.state.Wanted; !outdated || outage {
 			task := driver.FinishTask(r.Name, plan.Action(cmp.Or(mark.Action, string(plan.Configure))))
-			task.Before, task.After = r.state.Live, r.state.Live
+			task.Before, task.After, task.Outdated = r.state.Live, r.state.Live, outdated
 			finish(&task)
 			p.Add(task)
 		}

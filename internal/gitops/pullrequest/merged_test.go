@@ -380,6 +380,16 @@ func TestAMergedPullRequestOffersOnlyWhatWouldWork(t *testing.T) {
 	}
 }
 
+func TestNoCommandIsOfferedAheadOfAnEarlierCluster(t *testing.T) {
+	s := newMergeStory(t)
+	s.push("main", "clusters/a/cluster.yaml", spec("a", 1)+"after: [b]\nsync: {policy: manual}\n")
+	m := s.merge("shared.yaml", zone("one"))
+	s.look("a")
+	s.want(m, "pending: Waiting on a; not started on b", "`a` comes after `b`", "!comment `gitopsctl")
+	s.look("b")
+	s.want(m, "pending: Waiting on a; applied to b", "comment `gitopsctl apply a --plan")
+}
+
 func TestARolloutWhoseProcessDiedDoesNotStayApplying(t *testing.T) {
 	s := newMergeStory(t)
 	m, dying := s.merge(zoneOfC, zone("one")), s.process()

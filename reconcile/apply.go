@@ -33,6 +33,7 @@ type execution struct {
 	// endWatch is set with lease.
 	endWatch func()
 	recorder *runlog.Recorder
+	keeper   *keeper
 }
 
 // Apply plans again and carries that plan out. The first failure stops it. The result is nil
@@ -46,11 +47,12 @@ func (r *Reconciler) Apply(ctx context.Context, request Request) (*Result, error
 		return nil, r.redactor.Error(err)
 	}
 	x := &execution{redactor: r.redactor, options: r.options, abort: abort}
-	x.recorder = runlog.New(request.commit(), request.By, request.Progress, request.Watch)
+	x.recorder, x.keeper = r.record(ctx, request)
+	// The history tells by the Lease whether a run lives, so it gets the run's end first.
+	defer x.releaseLease(ctx)
 	x.adopt(d)
 	replan := func() (*draft, error) { return r.draft(ctx, request) }
 	err = parallel.Try(func() error { return x.apply(ctx, replan) })
-	x.releaseLease(ctx)
 	if err == nil && request.Restore != nil && !request.Restore.Abandon {
 		r.settleRestore(ctx, request, x.whole().Say)
 	}
@@ -59,7 +61,7 @@ func (r *Reconciler) Apply(ctx context.Context, request Request) (*Result, error
 		err = r.redactor.Error(err)
 		result.Error = err.Error()
 	}
-	x.recorder.End(result, err)
+	x.keep(ctx, result, err)
 	return result, err
 }
 
@@ -191,6 +193,10 @@ func (x *execution) takeLease(ctx context.Context) error {
 	x.recorder.EndWait(run.index)
 	if err == nil {
 		x.endWatch = x.watchForRestore(ctx)
+		// A restore gives the Lease up after its first step.
+		if x.restore == nil {
+			x.keeper.lease.Store(x.lease)
+		}
 	}
 	return locked(err)
 }

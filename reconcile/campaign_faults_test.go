@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -133,7 +134,7 @@ func (l *link) toMachine(write bool, send func() error) error {
 	return l.pass(write, send)
 }
 
-// toAPI does not count the Lease's renewals, which would otherwise draw most of the faults.
+// toAPI does not count the Lease's renewals or the history's writes, which would otherwise draw most of the faults.
 func (l *link) toAPI(action clienttesting.Action, send func() error) error {
 	l.mu.Lock()
 	cut := time.Now().Before(l.apiBack)
@@ -162,7 +163,7 @@ func (l *link) toAPI(action clienttesting.Action, send func() error) error {
 		strike(drained)
 	}
 	reads := action.GetVerb() == "get" || action.GetVerb() == "list"
-	writes := !reads && action.GetResource().Resource != "leases"
+	writes := !reads && action.GetResource().Resource != "leases" && !writesHistory(action)
 	patch, _ := action.(clienttesting.PatchActionImpl)
 	if writes && len(patch.PatchOptions.DryRun) == 0 {
 		l.announce(false)
@@ -172,6 +173,17 @@ func (l *link) toAPI(action clienttesting.Action, send func() error) error {
 		return errNoAPI
 	}
 	return err
+}
+
+func writesHistory(action clienttesting.Action) bool {
+	name := ""
+	switch action := action.(type) {
+	case clienttesting.CreateAction:
+		name = action.GetObject().(metav1.Object).GetName()
+	case clienttesting.DeleteAction:
+		name = action.GetName()
+	}
+	return strings.HasPrefix(name, kube.RunPrefix)
 }
 
 // fault arranges for something to go wrong in a run. Whatever it starts beside the run goes in the group.

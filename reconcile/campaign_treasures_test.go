@@ -73,6 +73,8 @@ func (w *watch) readCluster() {
 	masks, _ := w.cluster.Kube.Masks(ctx)
 	nodes, _ := w.core().Nodes().List(ctx, metav1.ListOptions{})
 	w.readText(fmt.Sprint(record, string(masks.Digests)))
+	runs, _ := w.cluster.Kube.Runs(ctx, nil)
+	w.readText(fmt.Sprint(runs))
 	for _, node := range nodes.Items {
 		w.readText(fmt.Sprint(node.Annotations["gitopsctl/step"]))
 	}

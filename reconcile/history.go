@@ -3,8 +3,11 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"time"
 
+	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 )
 
 type (
@@ -23,18 +26,47 @@ type (
 	Via     = plan.Via
 )
 
-// Runs returns the cluster's latest runs, whoever started them. It only reads. It leaves out those of the known runs
-// that have ended, and does not download them again.
+// Runs returns the cluster's latest runs, whoever started them. It only reads. It does not download those of the known
+// runs that have ended, and may leave them out. Beside an error, it returns the runs that this machine could not give
+// to the cluster.
 func (r *Reconciler) Runs(ctx context.Context, known ...Run) (Runs, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	var runs Runs
+	// In this order, a run that is sent meanwhile is not missed.
+	local := r.unsent().read()
+	var kept Runs
 	client, err := r.distribution.Kubernetes(ctx)
 	if err == nil {
-		runs, err = client.Runs(ctx, known)
+		kept, err = client.Runs(ctx, known)
 	}
 	if err != nil {
-		return runs, r.redactor.Error(fmt.Errorf("read the history: %w", err))
+		return local, r.redactor.Error(fmt.Errorf("read the history: %w", err))
 	}
-	return runs, nil
+	return Runs{List: runlog.Merged(local.List, kept.List), Skipped: append(kept.Skipped, local.Skipped...)}, nil
+}
+
+// record sets up the run's record, and its way into the history.
+func (r *Reconciler) record(ctx context.Context, request Request) (*runlog.Recorder, *keeper) {
+	k := &keeper{unsent: r.unsent(), connect: r.distribution.Kubernetes}
+	return runlog.New(request.commit(), request.By, request.Progress, func(p *Plan, run Run) {
+		k.note(ctx, run)
+		if request.Watch != nil {
+			request.Watch(p, run)
+		}
+	}), k
+}
+
+// keep ends the run's record, and puts it in the history. Nothing that goes wrong with that fails the run.
+func (x *execution) keep(ctx context.Context, result *Result, err error) {
+	x.recorder.End(result, err)
+	problem := parallel.Try(func() error {
+		if err == nil && len(x.Tasks) == 0 && x.view.Kube != nil && x.restoring == nil {
+			x.keeper.catchUp(ctx, x.view.Kube)
+		}
+		return x.keeper.end(ctx, result.Run, x.restore != nil)
+	})
+	if problem != nil && x.request.Progress != nil {
+		message := x.redactor.Text(problem.Error())
+		x.request.Progress(Event{Time: time.Now(), Step: -1, Outcome: plan.Running, Message: message})
+	}
 }

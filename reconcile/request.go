@@ -2,7 +2,7 @@
 // without losing quorum. Talos, K3s and the add-ons share its planner and its executor.
 //
 // It reaches nodes, the Kubernetes API and downloads only through those drivers, and writes no
-// file but snapshots and cached downloads.
+// file but snapshots, cached downloads, and the records of runs that the cluster could not take.
 package reconcile
 
 import (
@@ -18,8 +18,8 @@ import (
 type Options struct {
 	// CacheDir holds downloads. It defaults to the user's cache folder.
 	CacheDir string
-	// StateDir holds etcd snapshots, unless the spec names a folder. It defaults to the
-	// user's state folder.
+	// StateDir holds etcd snapshots, unless the spec names a folder, and the runs that a cluster's history does not
+	// have yet. It defaults to the user's state folder.
 	StateDir string
 	// Holder is shown to whoever finds the Lease taken. It defaults to the host's name.
 	Holder string

@@ -278,6 +278,9 @@ func (x *execution) restoreAll(ctx context.Context, refresh func() error) error 
 		return err
 	}
 	x.restore.leased = x.lease != nil
+	if x.view.Kube != nil {
+		x.keeper.salvage(ctx, x.view.Kube)
+	}
 	for first, end := 0, 0; first < len(x.Tasks); first = end {
 		end = x.batchEnd(first)
 		if err := x.restore.checkTurn(ctx); err != nil {

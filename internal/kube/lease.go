@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -88,7 +87,7 @@ func (l *Lease) take(ctx context.Context, waiting func(holder string)) error {
 			current = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: stateName}, Spec: l.claim()}
 			_, err = leases.Create(ctx, current, metav1.CreateOptions{})
 		case err != nil:
-		case holder == "" || holder == l.holder || diedHere(holder[strings.LastIndex(holder, " ")+1:]):
+		case holder == "" || holder == l.holder || diedHere(witnessOf(holder)):
 			current.Spec = l.claim()
 			_, err = leases.Update(ctx, current, metav1.UpdateOptions{})
 		case first != nil && !first.Spec.RenewTime.Equal(current.Spec.RenewTime):

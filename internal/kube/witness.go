@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"syscall"
 )
 
@@ -43,17 +44,26 @@ func (w *witness) close() {
 	}
 }
 
-// diedHere reports whether the run with this ID left its file behind, unlocked.
-func diedHere(id string) bool {
+// witnessOf returns the ID with which a Lease's holder ends.
+func witnessOf(holder string) string { return holder[strings.LastIndex(holder, " ")+1:] }
+
+// askWitness reports whether the run with this ID has left its file on this machine and, if so, whether it lives.
+func askWitness(id string) (lives, here bool) {
 	if !witnessID.MatchString(id) {
-		return false
+		return false, false
 	}
 	file, err := os.Open(witnessPath(id))
 	if err != nil {
-		return false
+		return false, false
 	}
 	defer file.Close()
-	return lock(file) && os.Remove(file.Name()) == nil
+	return syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) != nil, true
+}
+
+// diedHere reports whether the run with this ID left its file behind, unlocked. It says so only once.
+func diedHere(id string) bool {
+	lives, here := askWitness(id)
+	return here && !lives && os.Remove(witnessPath(id)) == nil
 }
 
 func lock(file *os.File) bool {

@@ -3,6 +3,7 @@ package fakekube
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"sync"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -18,12 +19,15 @@ import (
 	"k8s.io/client-go/applyconfigurations"
 	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/gitopsctl/gitopsctl/internal/kube"
 )
 
 // unnamed is the field manager of a request that names none. A real server takes the user agent.
 const unnamed = "unnamed"
 
 // untracked resources are written all the time and never applied, so their fields are not worth the time.
+// The same goes for the Secrets of the history.
 var untracked = []string{"nodes", "pods", "leases"}
 
 var typeConverter = sync.OnceValue(func() managedfields.TypeConverter {
@@ -74,7 +78,8 @@ func (s *Server) write(
 	action clienttesting.Action, object runtime.Object, manager string, create bool,
 ) (_ runtime.Object, err error) {
 	resource, namespace := action.GetResource(), action.GetNamespace()
-	if !slices.Contains(untracked, resource.Resource) {
+	isRun := strings.HasPrefix(object.(metav1.Object).GetName(), kube.RunPrefix)
+	if !isRun && !slices.Contains(untracked, resource.Resource) {
 		old, kind, _, err := s.stored(resource, namespace, object.(metav1.Object).GetName())
 		if err != nil {
 			return nil, err

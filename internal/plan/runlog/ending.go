@@ -87,11 +87,7 @@ func CutOff(run plan.Run) plan.Run {
 	if len(run.Failures) > 0 {
 		run.Result = plan.RunFailed
 	}
-	run.Finished = run.Started
-	if len(run.Events) > 0 && run.Events[len(run.Events)-1].Time.After(run.Started) {
-		run.Finished = run.Events[len(run.Events)-1].Time
-	}
-	run.Lost = true
+	run.Finished, run.Lost = lastSign(run), true
 	return atRest(run)
 }
 

@@ -1,4 +1,5 @@
-// Package runlog builds the record of an apply from its events, and says how the apply ended. It touches nothing.
+// Package runlog builds the record of an apply from its events, and says how the apply ended and which records a
+// history keeps. It touches nothing.
 package runlog
 
 import (
@@ -36,6 +37,9 @@ func New(
 	run := plan.Run{ID: hex.EncodeToString(id), Commit: commit, By: by, Result: plan.RunRunning}
 	return &Recorder{progress: progress, watch: watch, run: run}
 }
+
+// IsID reports whether a text has the form of a run's ID, which goes into the names of objects and files.
+func IsID(text string) bool { return len(text) == 8 && strings.Trim(text, "0123456789abcdef") == "" }
 
 // WithPlan returns the run with a plan's steps, none of them reached.
 func WithPlan(run plan.Run, p *plan.Plan) plan.Run {
@@ -131,8 +135,8 @@ func (r *Recorder) EndWait(index int) {
 func (r *Recorder) Explain(failure plan.Failure) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	others := slices.DeleteFunc(slices.Clone(r.run.Failures), func(f plan.Failure) bool { return f.Step == failure.Step })
-	r.run.Failures = append(others, failure)
+	sameStep := func(f plan.Failure) bool { return f.Step == failure.Step }
+	r.run.Failures = append(slices.DeleteFunc(slices.Clone(r.run.Failures), sameStep), failure)
 }
 
 // End gives an apply's result its run. watch does not see that last state.

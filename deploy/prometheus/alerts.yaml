@@ -19,6 +19,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }} cannot be planned, or its plan is blocked."
+      - alert: GitopsctlNodesUnhealthy
+        expr: gitopsctl_cluster_unhealthy_nodes > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }} has nodes that are not healthy. Its status page names them."
       - alert: GitopsctlClusterDrifted
         expr: gitopsctl_cluster_drift == 1
         for: 30m

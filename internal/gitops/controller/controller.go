@@ -116,7 +116,7 @@ func (c *Controller) host() pullrequest.Host {
 	return pullrequest.Host{
 		Repo: c.source.repo, Branch: c.config.Branch, DataDir: c.config.DataDir,
 		Interval: c.config.Interval, PublicURL: c.config.PublicURL, Runner: c.runner, Log: c.log,
-		Selects: c.selects, Lock: c.lock, Wake: c.wake, Keep: c.keep, Memory: c.memory,
+		Selects: c.selects, Lock: c.lock, Wake: c.wake, Follow: c.follow, Memory: c.memory,
 		Tip: func(ctx context.Context) (string, error) { return c.source.tipHash(ctx, 0) },
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -56,6 +57,12 @@ type standIn struct {
 	snapshots         reconcile.Backups
 	backupErr         error
 	stalls, restoring bool
+
+	// runs is the cluster's history, and downloads counts the records that were read from it.
+	runs      []plan.Run
+	downloads int
+	// lease, if set, keeps a rollout waiting before its first step until it receives.
+	lease chan struct{}
 }
 
 // newWorld commits the named clusters, which are in sync with release 1.
@@ -193,7 +200,7 @@ func (e standInEngine) Plan(ctx context.Context, request reconcile.Request) (*pl
 	}
 	for i, live := range s.live {
 		node := plan.Node{Name: fmt.Sprint("n", i), State: "present", Healthy: !s.sick, InSync: live == e.release}
-		node.CertificateExpiry = time.Unix(1e9, 0)
+		node.CertificateExpiry, node.Reachable = time.Unix(1e9, 0), true
 		p.Nodes = append(p.Nodes, node)
 		if !node.InSync {
 			p.Steps = append(p.Steps,
@@ -222,6 +229,11 @@ func (e standInEngine) Apply(ctx context.Context, request reconcile.Request) (_ 
 		if err := request.Approve(p); err != nil {
 			return result, err
 		}
+		var lease chan struct{}
+		if e.with(e.name, func(s *standIn) { lease = s.lease }); lease != nil {
+			request.Progress(plan.Event{Step: -1, Awaiting: "the Lease"})
+			<-lease
+		}
 	}
 	for i, step := range p.Steps {
 		select {
@@ -232,10 +244,17 @@ func (e standInEngine) Apply(ctx context.Context, request reconcile.Request) (_ 
 		request.Progress(plan.Event{Step: i, Target: step.Target, Outcome: plan.Running})
 		if err := e.step(ctx, request.Revision, int(step.Target[1]-'0')); err != nil {
 			result.Outcomes = append(result.Outcomes, plan.Failed)
+			if ctx.Err() == nil {
+				result.Failures = []plan.Failure{{
+					Cluster: e.name, Step: i, Action: step.Action, Target: step.Target, Error: err.Error(),
+					Next: []plan.NextStep{{Text: "Revert it", Command: "git revert"}},
+				}}
+			}
 			e.with(e.name, func(s *standIn) { result.Failures = s.reports })
 			return result, err
 		}
 		result.Outcomes = append(result.Outcomes, plan.Done)
+		request.Progress(plan.Event{Step: i, Target: step.Target, Outcome: plan.Done})
 	}
 	e.with(e.name, func(s *standIn) { s.applied, s.failed = request.Revision, "" })
 	return result, nil
@@ -344,4 +363,12 @@ func wantText(t *testing.T, got string, wanted ...string) {
 	}
 }
 
-func (standInEngine) Runs(context.Context, ...plan.Run) (plan.Runs, error) { return plan.Runs{}, nil }
+func (e standInEngine) Runs(_ context.Context, known ...plan.Run) (runs plan.Runs, _ error) {
+	e.with(e.name, func(s *standIn) {
+		runs.List = slices.DeleteFunc(slices.Clone(s.runs), func(run plan.Run) bool {
+			return slices.ContainsFunc(known, func(k plan.Run) bool { return k.ID == run.ID })
+		})
+		s.downloads += len(runs.List)
+	})
+	return runs, nil
+}

@@ -2,11 +2,14 @@ package controller
 
 import (
 	"log/slog"
+	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/history"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 )
 
 // journal writes the history in the background, so that no rollout waits for the disk.
@@ -18,17 +21,50 @@ type journal struct {
 	// store is nil until the file could be opened.
 	store   atomic.Pointer[history.Store]
 	failure atomic.Pointer[string]
+
+	mu sync.Mutex
+	// fresh holds each cluster's runs that this process has under way, or that the file does not have yet.
+	fresh map[string][]plan.Run
 }
 
 func newJournal(path string, log *slog.Logger) *journal {
 	pending := make(chan func(*history.Store) error, 1024)
-	return &journal{path: path, log: log, pending: pending, done: make(chan struct{})}
+	return &journal{path: path, log: log, pending: pending, done: make(chan struct{}), fresh: map[string][]plan.Run{}}
 }
 
 func (j *journal) close() { close(j.done) }
 
 func (j *journal) put(run plan.Run) {
-	j.enqueue(func(s *history.Store) error { return s.Put(run) })
+	j.mu.Lock()
+	j.fresh[run.Cluster] = runlog.Kept(runlog.Merged(j.fresh[run.Cluster], []plan.Run{runlog.Trimmed(run)}))
+	j.mu.Unlock()
+	name := run.Cluster
+	j.enqueue(func(s *history.Store) error { return j.save(s, name) })
+}
+
+// save writes a cluster's fresh runs as they are by now, which makes up for any write that has failed.
+func (j *journal) save(store *history.Store, cluster string) error {
+	runs := j.freshRuns(cluster)
+	if err := store.Put(runs...); err != nil {
+		return err
+	}
+	saved := func(run plan.Run) bool {
+		return run.Result != plan.RunRunning && slices.ContainsFunc(runs, func(written plan.Run) bool {
+			return runlog.Same(run, written) && !runlog.Further(run, written)
+		})
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.fresh[cluster] = slices.DeleteFunc(slices.Clone(j.fresh[cluster]), saved); len(j.fresh[cluster]) == 0 {
+		delete(j.fresh, cluster)
+	}
+	return nil
+}
+
+func (j *journal) freshRuns(cluster string) []plan.Run {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.fresh[cluster]
 }
 
 func (j *journal) prune(inFleet func(string) bool) {
@@ -93,14 +129,24 @@ func (j *journal) problem() string {
 	return ""
 }
 
+// runs returns a cluster's runs, newest first, whether or not they are on the disk yet.
 func (j *journal) runs(cluster string) []plan.Run {
-	store := j.store.Load()
-	if store == nil {
-		return nil
+	// A run may begin, or end and be saved, while the file is read.
+	before := j.freshRuns(cluster)
+	var saved []plan.Run
+	if store := j.store.Load(); store != nil {
+		var err error
+		if saved, err = store.Runs(cluster); err != nil {
+			j.report(err.Error())
+		}
 	}
-	runs, err := store.Runs(cluster)
-	if err != nil {
-		j.report(err.Error())
+	fresh := runlog.Merged(before, j.freshRuns(cluster))
+	for i, run := range saved {
+		same := func(other plan.Run) bool { return runlog.Same(run, other) }
+		// The file is one process's at a time, so the run's own was killed before it could say more.
+		if run.Result == plan.RunRunning && !slices.ContainsFunc(fresh, same) {
+			saved[i] = runlog.CutOff(run)
+		}
 	}
-	return runs
+	return runlog.Kept(runlog.Merged(saved, fresh))
 }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -25,6 +26,10 @@ import (
 const (
 	eventFailure = "failure"
 	eventDrift   = "drift"
+
+	// maxMessage leaves room for the rest of a text within the 4,000 characters that chats show as one message.
+	maxMessage = 3500
+	maxReports = 10
 
 	notifyAttempts = 4
 	notifyTimeout  = 10 * time.Second
@@ -43,6 +48,8 @@ type notification struct {
 	Time          time.Time `json:"time"`
 	// Text is what Slack and its likes show.
 	Text string `json:"text"`
+	// Failures are the reports of a rollout's failed steps, which Message has as text.
+	Failures []plan.Failure `json:"failures,omitempty"`
 }
 
 // chatEscaper keeps users' text from becoming a link or a mention in a chat.
@@ -61,6 +68,8 @@ type receiver struct {
 	// url may hold a secret, so logs show name.
 	name, url string
 	pending   chan notification
+	// missed is true if the last notification was not delivered.
+	missed *atomic.Bool
 }
 
 func newNotifier(config Config, log *slog.Logger, sent *prometheus.CounterVec) (*notifier, error) {
@@ -79,16 +88,26 @@ func newNotifier(config Config, log *slog.Logger, sent *prometheus.CounterVec) (
 		if err != nil || parsed.Host == "" || (parsed.Scheme != "http" && parsed.Scheme != "https") {
 			return nil, fmt.Errorf("%s does not have an http or https URL", name)
 		}
-		n.receivers = append(n.receivers, receiver{name, address, make(chan notification, 256)})
+		to := receiver{name, address, make(chan notification, 256), new(atomic.Bool)}
+		n.receivers = append(n.receivers, to)
 	}
 	return n, nil
 }
 
+// notifyFailed announces a rollout that failed.
+func (n *notifier) notifyFailed(run plan.Run) {
+	message := run.Error
+	if len(run.Failures) > 0 {
+		message = report.FailuresWithin(run.Failures, maxMessage)
+	}
+	n.notify(eventFailure, run.Cluster, run.Commit, message, run.Failures[:min(len(run.Failures), maxReports)]...)
+}
+
 // notify never blocks.
-func (n *notifier) notify(event, cluster string, commit plan.Commit, message string) {
+func (n *notifier) notify(event, cluster string, commit plan.Commit, message string, failures ...plan.Failure) {
 	note := notification{
 		FormatVersion: status.FormatVersion, Event: event, Cluster: cluster, Revision: commit.Hash,
-		Message: message, Time: time.Now().UTC(),
+		Message: message, Failures: failures, Time: time.Now().UTC(),
 	}
 	note.Text = fmt.Sprintf("gitopsctl: %s in `%s` at %s\n```\n%s\n```",
 		event, chatEscaper.Replace(cluster), report.ShortCommit(commit.Hash), chatEscaper.Replace(message))
@@ -128,6 +147,7 @@ func (n *notifier) send() {
 }
 
 func (n *notifier) count(to receiver, note notification, err error) {
+	to.missed.Store(err != nil)
 	if err == nil {
 		n.sent.WithLabelValues("succeeded").Inc()
 		return
@@ -135,6 +155,16 @@ func (n *notifier) count(to receiver, note notification, err error) {
 	n.sent.WithLabelValues("failed").Inc()
 	n.log.Error("notification not delivered",
 		"receiver", to.name, "cluster", note.Cluster, "event", note.Event, "error", err)
+}
+
+// problems names the receivers that did not get their last notification. The log has the error, which may name a host.
+func (n *notifier) problems() (problems []string) {
+	for _, to := range n.receivers {
+		if to.missed.Load() {
+			problems = append(problems, to.name+" did not get the last notification; the controller's log says why")
+		}
+	}
+	return problems
 }
 
 func deliver(ctx context.Context, address string, note notification) error {

@@ -157,7 +157,12 @@ func (c *Controller) reconcile(ctx context.Context, r *run) (current *plan.Plan,
 	c.mu.Lock()
 	r.ended = true
 	c.mu.Unlock()
-	if !record.RolledOut() || r.halted() || ctx.Err() != nil {
+	if r.halted() || ctx.Err() != nil {
+		return record.Plan, record
+	}
+	r.leaveLane()
+	c.readHistory(ctx, r, cluster, record.Plan)
+	if !record.RolledOut() {
 		return record.Plan, record
 	}
 	current, err := cluster.Plan(ctx, r.at.Request())
@@ -270,26 +275,20 @@ func (c *Controller) publish(ctx context.Context, r *run, record runner.Record) 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	k, starts := r.cluster, !r.record.RolledOut()
+	c.track(r.record, record)
 	r.record = record
 	switch {
 	case !record.RolledOut():
 	case record.Ending != runner.Running:
-		c.keep(record)
 		// A gate that fails is tried again and again, and is announced once.
 		if record.StepFailed() || (record.Ending == runner.Failed && k.announced != k.fingerprint) {
 			k.announced = k.fingerprint
-			c.notifier.notify(eventFailure, k.name, record.Commit, record.Error)
+			c.notifier.notifyFailed(record.Run)
 		}
 	case starts:
 		k.view.State, k.view.Message, k.view.Plan = status.Applying, "", record.Plan
 		k.view.Commit, k.view.CheckedAt = record.Commit, time.Now()
-		c.journal.put(record.Run)
+		k.others.elsewhere = nil
 		c.announceDrift(r, record.Plan)
 	}
-}
-
-// keep puts a rollout that has ended in the history and the metrics.
-func (c *Controller) keep(record runner.Record) {
-	c.journal.put(record.Run)
-	c.metrics.record(record.Run)
 }

@@ -25,6 +25,7 @@ type cluster struct {
 	run     *run
 	view    status.Cluster
 	backup  backup
+	others  otherRuns
 
 	// failed is the commit of a rollout that failed while the cluster could not record that.
 	failed string

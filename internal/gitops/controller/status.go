@@ -7,6 +7,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 )
 
 // Fleet implements status.Source.
@@ -28,6 +29,7 @@ func (c *Controller) Fleet() status.Fleet {
 	if problem := c.journal.problem(); problem != "" {
 		fleet.Problems = append(fleet.Problems, "history is not being saved: "+problem)
 	}
+	fleet.Problems = append(fleet.Problems, c.notifier.problems()...)
 	if c.pullRequests != nil {
 		fleet.Problems = append(fleet.Problems, c.pullRequests.Problems()...)
 	}
@@ -58,24 +60,22 @@ func (c *Controller) Cluster(name string) (status.Cluster, bool) {
 // Runs implements status.Source.
 func (c *Controller) Runs(name string) []plan.Run {
 	view, _ := c.Cluster(name)
-	var past []plan.Run
-	for _, run := range c.journal.runs(name) {
-		if view.Rollout != nil && run.Started.Equal(view.Rollout.Started) {
-			continue
-		}
-		// Its controller was killed before it could say more.
-		if run.Result == plan.RunRunning {
-			run.Result = plan.RunInterrupted
-		}
-		past = append(past, run)
-	}
-	return past
+	return slices.DeleteFunc(c.journal.runs(name), func(run plan.Run) bool {
+		return run.Result == plan.RunRunning || view.Rollout != nil && runlog.Same(run, *view.Rollout)
+	})
 }
 
 func (k *cluster) status() status.Cluster {
-	view := k.view
-	if k.run != nil && k.run.record.RolledOut() {
-		view.Rollout = new(k.run.record.Run)
+	view, record := k.view, k.others.asked
+	if k.run != nil {
+		record = k.run.record
+	} else if record.RolledOut() {
+		view.State, view.Message, view.Plan = status.Applying, "", record.Plan
+	}
+	if record.RolledOut() {
+		view.Rollout = &record.Run
+	} else {
+		view.Rollout, view.Awaiting = k.others.elsewhere, record.Awaiting
 	}
 	return view
 }

@@ -1,5 +1,5 @@
-// Package history keeps each cluster's latest runs in one file, and touches no other. Nothing depends
-// on it but the status page, so a file that cannot be read is replaced.
+// Package history keeps the controller's copy of each cluster's latest runs in one file, and touches no other. The copy
+// outlasts a cluster that is down or restored. Only the status page needs it, so a file that cannot be read is replaced.
 package history
 
 import (
@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"time"
 
@@ -16,14 +17,11 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 )
 
 const (
 	version = 1
-	// MaxRuns is how many runs are kept of each cluster.
-	MaxRuns = 50
-	// maxEvents is how many of a run's last events are kept.
-	maxEvents = 30
 	// maxAge is how long a cluster's runs outlast its latest one, once it has left the fleet.
 	maxAge = 90 * 24 * time.Hour
 )
@@ -105,33 +103,75 @@ func guard(f func() error) (err error) {
 	return f()
 }
 
-// Put stores a run, in place of an earlier state of the same run.
-func (s *Store) Put(run plan.Run) error {
-	run.Events = run.Events[max(0, len(run.Events)-maxEvents):]
-	value, err := json.Marshal(run)
-	if err != nil {
-		return err
+// Put stores runs, each in place of an earlier state of the same run.
+func (s *Store) Put(runs ...plan.Run) error {
+	if len(runs) == 0 {
+		return nil
 	}
 	return s.update(func(all *bbolt.Bucket) error {
-		runs, err := all.CreateBucketIfNotExists([]byte(run.Cluster))
-		if err != nil {
-			return err
+		ended := map[string]bool{}
+		for _, run := range runs {
+			if err := put(all, runlog.Trimmed(run)); err != nil {
+				return err
+			}
+			if run.Result != plan.RunRunning {
+				ended[run.Cluster] = true
+			}
 		}
-		if err := runs.Put(binary.BigEndian.AppendUint64(nil, uint64(run.Started.UnixNano())), value); err != nil {
-			return err
-		}
-		var keys [][]byte
-		cursor := runs.Cursor()
-		for key, _ := cursor.Last(); key != nil; key, _ = cursor.Prev() {
-			keys = append(keys, key)
-		}
-		for _, key := range keys[min(MaxRuns, len(keys)):] {
-			if err := runs.Delete(key); err != nil {
+		for cluster := range ended {
+			if err := bound(all.Bucket([]byte(cluster))); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+}
+
+func keyOf(run plan.Run) []byte {
+	return binary.BigEndian.AppendUint64(nil, uint64(run.Started.UnixNano()))
+}
+
+func put(all *bbolt.Bucket, run plan.Run) error {
+	bucket, err := all.CreateBucketIfNotExists([]byte(run.Cluster))
+	if err != nil {
+		return err
+	}
+	var kept plan.Run
+	if json.Unmarshal(bucket.Get(keyOf(run)), &kept) == nil && runlog.Further(kept, run) {
+		return nil
+	}
+	value, err := json.Marshal(run)
+	if err != nil {
+		return err
+	}
+	return bucket.Put(keyOf(run), value)
+}
+
+// bound deletes the runs that a history no longer keeps.
+func bound(bucket *bbolt.Bucket) error {
+	runs, err := runsIn(bucket)
+	if err != nil {
+		return err
+	}
+	kept := runlog.Kept(runs)
+	for _, run := range runs {
+		if !slices.ContainsFunc(kept, func(other plan.Run) bool { return runlog.Same(run, other) }) {
+			err = errors.Join(err, bucket.Delete(keyOf(run)))
+		}
+	}
+	return err
+}
+
+func runsIn(bucket *bbolt.Bucket) (runs []plan.Run, _ error) {
+	cursor := bucket.Cursor()
+	for key, value := cursor.Last(); key != nil; key, value = cursor.Prev() {
+		var run plan.Run
+		if err := json.Unmarshal(value, &run); err != nil {
+			return runs, err
+		}
+		runs = append(runs, run)
+	}
+	return runs, nil
 }
 
 // Prune drops the runs of clusters that have left the fleet, and have had no run for 90 days.
@@ -161,20 +201,11 @@ func (s *Store) update(f func(runs *bbolt.Bucket) error) error {
 // Runs returns a cluster's runs, newest first.
 func (s *Store) Runs(cluster string) ([]plan.Run, error) {
 	var runs []plan.Run
-	read := func(tx *bbolt.Tx) error {
-		bucket := tx.Bucket(runsBucket).Bucket([]byte(cluster))
-		if bucket == nil {
-			return nil
+	read := func(tx *bbolt.Tx) (err error) {
+		if bucket := tx.Bucket(runsBucket).Bucket([]byte(cluster)); bucket != nil {
+			runs, err = runsIn(bucket)
 		}
-		cursor := bucket.Cursor()
-		for key, value := cursor.Last(); key != nil; key, value = cursor.Prev() {
-			var run plan.Run
-			if err := json.Unmarshal(value, &run); err != nil {
-				return err
-			}
-			runs = append(runs, run)
-		}
-		return nil
+		return err
 	}
 	err := guard(func() error { return s.db.View(read) })
 	return runs, err

@@ -11,6 +11,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 )
 
 func check(t *testing.T, err error) {
@@ -33,7 +34,7 @@ func TestKeepsTheLatestRunsAcrossRestarts(t *testing.T) {
 	store, path := create(t)
 	start := time.Now()
 	run := plan.Run{Cluster: "lab", Events: make([]plan.Event, 500)}
-	for i := range MaxRuns + 5 {
+	for i := range runlog.MaxRuns + 5 {
 		run.Started = start.Add(time.Duration(i) * time.Second)
 		for _, run.Result = range []plan.RunResult{plan.RunRunning, plan.RunSucceeded} {
 			check(t, store.Put(run))
@@ -49,8 +50,8 @@ func TestKeepsTheLatestRunsAcrossRestarts(t *testing.T) {
 	defer store.Close()
 	runs, err := store.Runs("lab")
 	check(t, err)
-	if len(runs) != MaxRuns || !runs[0].Started.Equal(run.Started) || runs[0].Result != plan.RunSucceeded ||
-		len(runs[0].Events) != maxEvents {
+	if len(runs) != runlog.MaxRuns || !runs[0].Started.Equal(run.Started) || runs[0].Result != plan.RunSucceeded ||
+		len(runs[0].Events) != 30 {
 		t.Errorf("got %d runs, of which the first is %+v", len(runs), runs[0])
 	}
 }

@@ -80,8 +80,8 @@ func (s *Service) asJob(ctx context.Context, job Job, dir string) (*ciRun, error
 	s.host.Lock = func(context.Context, string) (func(), error) { return func() {}, nil }
 	s.host.Wake = func(names ...string) { c.woken = union(c.woken, names) }
 	s.host.Runner.PrintsFailures = job.Output != nil
-	s.host.Keep = func(record runner.Record) {
-		if !c.printFailures(ctx, record) && record.Err != nil {
+	s.host.Follow = func(record runner.Record) {
+		if record.RolledOut() && record.Err != nil && !c.printFailures(ctx, record) {
 			c.host.Log.Warn("the apply did not finish", "cluster", record.Cluster, "error", record.Err)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/git"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // testController is the least of a host: it brings the clusters that a push changes, or that it is woken
@@ -19,8 +20,8 @@ type testController struct {
 	dataDir  string
 	interval time.Duration
 	service  atomic.Pointer[Service]
-	// kept counts the records of commands' rollouts.
-	kept atomic.Int32
+	// kept counts the records of commands' rollouts that have ended, and live those from their middle.
+	kept, live atomic.Int32
 	// kill ends the process as a crash would.
 	kill func()
 }
@@ -54,7 +55,17 @@ func (c *testController) start() {
 	host := c.fleet.host(c.t)
 	s = must(New(c.config, Host{
 		Repo: repo, Branch: "main", DataDir: c.dataDir, Interval: c.interval, PublicURL: "https://status.example.test",
-		Runner: host.Runner, Log: host.Log, Keep: func(runner.Record) { c.kept.Add(1) },
+		Runner: host.Runner, Log: host.Log,
+		Follow: func(r runner.Record) {
+			switch {
+			case r.By.Via != plan.ViaComment || r.By.Who == "" || r.By.PullRequest == "":
+				c.t.Errorf("a command's run was started by %+v", r.By)
+			case r.Ending == runner.Running:
+				c.live.Add(1)
+			default:
+				c.kept.Add(1)
+			}
+		},
 		Tip: func(ctx context.Context) (string, error) {
 			tipLock.Lock()
 			defer tipLock.Unlock()

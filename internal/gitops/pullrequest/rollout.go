@@ -104,9 +104,6 @@ func (r *rollout) applyClusters(ctx context.Context) error {
 		if r.attempt.Merged && ctx.Err() == nil {
 			r.service.Report(record)
 		}
-		if keep := r.service.host.Keep; keep != nil && record.RolledOut() {
-			keep(record)
-		}
 		if record.Ending != runner.Done {
 			return record.Err
 		}
@@ -151,11 +148,21 @@ func (r *rollout) applyCluster(ctx context.Context, i int) (none runner.Record, 
 			return none, err
 		}
 	}
-	record := cluster.ApplyAsked(ctx, head, request, func(record runner.Record) { r.set(i, record) })
+	record := cluster.ApplyAsked(ctx, head, request, func(record runner.Record) {
+		r.set(i, record)
+		s.tellHost(record)
+	})
+	s.tellHost(record)
 	if record.Plan == nil {
 		return none, record.Err
 	}
 	return record, nil
+}
+
+func (s *Service) tellHost(record runner.Record) {
+	if s.host.Follow != nil {
+		s.host.Follow(record)
+	}
 }
 
 // begin looks once more at what may have moved while we waited for the cluster, and then

@@ -51,8 +51,8 @@ type Host struct {
 	Lock func(ctx context.Context, cluster string) (unlock func(), err error)
 	// Wake asks the host to reconcile clusters or, given none, to fetch. It must not block.
 	Wake func(clusters ...string)
-	// Keep takes the record of each rollout that a command asked for. Nil keeps none.
-	Keep func(runner.Record)
+	// Follow takes the record of each apply that a command asked for, as it goes and at its end. It may be nil.
+	Follow func(runner.Record)
 }
 
 // Service runs the workflow for one repository and branch.

@@ -57,8 +57,8 @@ func (c *testController) reviewAndApply() int {
 	c.awaitStatus(head, "apply", "success")
 	c.awaitCluster("a", "two", c.holder(number))
 	c.awaitCluster("b", "two", c.holder(number))
-	if kept := c.kept.Load(); kept != 2 {
-		c.t.Errorf("the host got %d records of two rollouts", kept)
+	if kept := c.kept.Load(); kept != 2 || c.live.Load() == 0 {
+		c.t.Errorf("the host got %d records of two rollouts, and %d while they ran", kept, c.live.Load())
 	}
 	if c.fleet.state("c").opened > 0 {
 		c.t.Error("a cluster that is not affected was contacted")

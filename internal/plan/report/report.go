@@ -66,6 +66,10 @@ func writeJSON(w io.Writer, plans []*plan.Plan) error {
 	for i, p := range plans {
 		document.Clusters[i] = ForJSON(p)
 	}
+	return encodeJSON(w, document)
+}
+
+func encodeJSON[T any](w io.Writer, document T) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
@@ -110,18 +109,9 @@ func statusText(plans []*plan.Plan) string {
 	for i, p := range plans {
 		var out strings.Builder
 		fmt.Fprintln(&out, oneLine(statusVerdict(p)))
-		table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-		columns, nodes := statusTable(p)
-		if len(nodes) > 0 {
-			fmt.Fprintln(table, "  "+strings.ToUpper(strings.Join(columns, "\t")))
+		if table := textTable(statusTable(p)); table != "" {
+			fmt.Fprintln(&out, table)
 		}
-		for _, cells := range nodes {
-			for i := range cells {
-				cells[i] = oneLine(cells[i])
-			}
-			fmt.Fprintln(table, "  "+strings.Join(cells, "\t"))
-		}
-		_ = table.Flush() // It writes to memory.
 		for _, note := range statusNotes(p) {
 			fmt.Fprintln(&out, "  "+oneLine(note))
 		}
@@ -134,18 +124,8 @@ func statusMarkdown(plans []*plan.Plan) string {
 	var blocks []string
 	for _, p := range plans {
 		blocks = append(blocks, "### "+Escape(statusVerdict(p)))
-		columns, nodes := statusTable(p)
-		rows := []string{"| " + strings.Join(columns, " | ") + " |", strings.Repeat("|---", len(columns)) + "|"}
-		for _, cells := range nodes {
-			row := "|"
-			for _, cell := range cells {
-				// A table's bars count even inside code.
-				row += " " + Escape(strings.ReplaceAll(cell, "|", "¦")) + " |"
-			}
-			rows = append(rows, row)
-		}
-		if len(p.Nodes) > 0 {
-			blocks = append(blocks, strings.Join(rows, "\n"))
+		if table := markdownTable(statusTable(p)); table != "" {
+			blocks = append(blocks, table)
 		}
 		blocks = append(blocks, details[0].list("Notes", "- ", statusNotes(p)))
 	}

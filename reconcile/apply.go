@@ -31,9 +31,10 @@ type execution struct {
 	abort context.CancelCauseFunc
 	lease *kube.Lease
 	// endWatch is set with lease.
-	endWatch func()
-	recorder *runlog.Recorder
-	keeper   *keeper
+	endWatch  func()
+	recorder  *runlog.Recorder
+	keeper    *keeper
+	newRecord func() (*runlog.Recorder, *keeper)
 }
 
 // Apply plans again and carries that plan out. The first failure stops it. The result is nil
@@ -47,7 +48,8 @@ func (r *Reconciler) Apply(ctx context.Context, request Request) (*Result, error
 		return nil, r.redactor.Error(err)
 	}
 	x := &execution{redactor: r.redactor, options: r.options, abort: abort}
-	x.recorder, x.keeper = r.record(ctx, request)
+	x.newRecord = func() (*runlog.Recorder, *keeper) { return r.record(ctx, request) }
+	x.recorder, x.keeper = x.newRecord()
 	// The history tells by the Lease whether a run lives, so it gets the run's end first.
 	defer x.releaseLease(ctx)
 	x.adopt(d)
@@ -67,7 +69,7 @@ func (r *Reconciler) Apply(ctx context.Context, request Request) (*Result, error
 
 func (x *execution) adopt(d *draft) {
 	x.draft = d
-	x.recorder.Adopt(d.plan, d.request.partial())
+	x.recorder.Adopt(d.plan, d.request.partial() || d.revives)
 	x.outcomes = slices.Repeat([]plan.Outcome{plan.NotReached}, len(d.Tasks))
 	x.stages = slices.Repeat([]plan.Stage{plan.StageGates}, len(d.Tasks))
 	x.failures = make([]*plan.Failure, len(d.Tasks))
@@ -107,10 +109,14 @@ func (x *execution) apply(ctx context.Context, replan func() (*draft, error)) er
 		if err := x.revive(ctx); err != nil {
 			return err
 		}
-		if err := refresh(); err != nil {
+		d, err := replan()
+		if err != nil {
 			return err
 		}
-		if x.revives {
+		// Another plan is another run.
+		x.keep(ctx, &Result{Outcomes: x.outcomes}, nil)
+		x.recorder, x.keeper = x.newRecord()
+		if x.adopt(d); x.revives {
 			return fmt.Errorf("%w: the Kubernetes API comes and goes", ErrPlanChanged)
 		}
 		return x.apply(ctx, replan)

@@ -260,6 +260,11 @@ func TestAGoodChangeOutlivesAKillWhileTheOnlyAPIServerRestarts(t *testing.T) {
 		if s.wantInSync(); len(s.talosMachine("cp1").Meta()) > 0 {
 			t.Error("the former config stays in META")
 		}
+		// The wait for the API had a plan of its own.
+		runs := s.runsElsewhere().List
+		if wait := runs[1]; runs[0].Partial || !wait.Partial || wait.Count(Done) != 1 || runs[2].Finished.IsZero() {
+			t.Errorf("the history is %+v", runs)
+		}
 	})
 }
 

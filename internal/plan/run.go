@@ -52,7 +52,7 @@ type Run struct {
 	Commit Commit `json:"commit"`
 	PlanID string `json:"planId"`
 	// Partial runs left part of the spec aside, so that their success does not put the cluster at Commit.
-	// They are reboots, restores, and applies to chosen nodes.
+	// They are reboots, restores, applies to chosen nodes, and waits for the only API server.
 	Partial bool `json:"partial,omitempty"`
 	// Started is zero until the first step, or its gate, is reached.
 	Started  time.Time `json:"started"`

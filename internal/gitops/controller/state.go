@@ -23,6 +23,8 @@ func stateOf(p *plan.Plan, record runner.Record, failedBefore bool) (_ status.St
 		return ""
 	}
 	switch {
+	case failedBefore && p == nil && !record.RolledOut():
+		return status.Failed, record.Error + "\n" + errors.Join(reasons...).Error()
 	case failedBefore:
 		return status.Failed, errors.Join(reasons...).Error()
 	case p == nil:
@@ -54,7 +56,9 @@ func stateOf(p *plan.Plan, record runner.Record, failedBefore bool) (_ status.St
 func blockerMessages(p *plan.Plan) string {
 	lines := make([]string, len(p.Blockers))
 	for i, b := range p.Blockers {
-		lines[i] = strings.TrimPrefix(b.Target+": ", ": ") + b.Message
+		if lines[i] = b.Message; b.Target != "" && !strings.HasPrefix(b.Message, b.Target+" ") {
+			lines[i] = b.Target + ": " + b.Message
+		}
 	}
 	return strings.Join(lines, "\n")
 }

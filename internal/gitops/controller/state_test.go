@@ -27,6 +27,7 @@ func TestAStateComesWithThePolicysReason(t *testing.T) {
 		{&plan.Plan{Nodes: sick}, nil, false, status.Unhealthy, "n0: not Ready"},
 		{nil, errors.New("no spec"), false, status.Error, "no spec"},
 		{nil, errors.New("no answer"), true, status.Failed, "to try again"},
+		{nil, errors.New("no answer"), true, status.Failed, "no answer"},
 		{&plan.Plan{Steps: step}, errors.New("no gate"), false, status.Error, "no gate"},
 		{&plan.Plan{Paused: "storage"}, nil, false, status.Paused, "paused (storage); gitopsctl resume"},
 		{&plan.Plan{HeldBy: "r#1", Blockers: blockers}, policy.ErrBlocked, false, status.Held, "pull request: r#1"},

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -131,7 +132,16 @@ func TestTheBannerShowsWhileTextIsSelected(t *testing.T) {
 		},
 	} {
 		t.Log("the controller " + name)
-		trouble.Store(&answer)
+		// The page asks one thing at a time, so once it has met the trouble, no good answer is on its way.
+		met, meet := context.WithTimeout(t.Context(), time.Minute)
+		trouble.Store(new(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/clusters/well" {
+				meet()
+			}
+			answer(w, r)
+		})))
+		<-met.Done()
+		meet()
 		b.await(inSight)
 		b.want(`[getSelection(), getComputedStyle($(".pill.good")).color === "`+green+`"]`, "well,false")
 		// A request that hangs is given up, or no other would follow.
@@ -243,22 +253,30 @@ func TestMarkupStaysText(t *testing.T) {
 	}
 }
 
-// SCREENSHOTS=DIR saves pictures of the pages, from which the one in the docs is taken.
+// SCREENSHOTS=DIR saves pictures of the pages. status-page.png is the one in the docs.
 func TestScreenshots(t *testing.T) {
 	dir := os.Getenv("SCREENSHOTS")
 	if dir == "" {
 		t.Skip("SCREENSHOTS is not set")
 	}
 	b := openTab(t, Handler(newSource("")))
+	save := func(name string, shoot chromedp.Action[[]byte]) {
+		picture, err := chromedp.Run(b.ctx, shoot)
+		b.check(err)
+		b.check(os.WriteFile(filepath.Join(dir, name+".png"), picture, 0o600))
+	}
+	b.do(chromedp.EmulateViewport(1150, 1010))
+	b.visit("/clusters/prod")
+	save("status-page", chromedp.CaptureScreenshot())
 	for _, path := range []string{"/", "/clusters/prod", "/clusters/homelab", "/clusters/sick", "/clusters/dark"} {
-		for look, width := range map[string]int64{"light": 1150, "dark": 1150, "phone": 360} {
-			b.scheme(map[bool]string{false: "light", true: "dark"}[look == "dark"])
-			b.do(chromedp.EmulateViewport(width, 700))
+		for _, look := range []struct {
+			name, scheme string
+			width        int64
+		}{{"light", "light", 1150}, {"dark", "dark", 1150}, {"phone", "light", 360}} {
+			b.scheme(look.scheme)
+			b.do(chromedp.EmulateViewport(look.width, 700))
 			b.visit(path)
-			picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
-			b.check(err)
-			name := filepath.Base("fleet"+path) + "-" + look + ".png"
-			b.check(os.WriteFile(filepath.Join(dir, name), picture, 0o600))
+			save(filepath.Base("fleet"+path)+"-"+look.name, chromedp.FullScreenshot(100))
 		}
 	}
 }

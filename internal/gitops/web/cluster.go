@@ -97,8 +97,8 @@ func (c cluster) Badges() []badge {
 	}
 	if p := c.Plan; p != nil && !c.Changing() {
 		sick := len(policy.Unhealthy(p)) > 0
-		add(badgeOf(status.Unhealthy), sick && c.answers())
-		add(badge{"unreachable", bad}, sick && !c.answers())
+		add(badgeOf(status.Unhealthy), sick && c.Answers())
+		add(badge{"unreachable", bad}, sick && !c.Answers())
 		add(badgeOf(status.Paused), p.Paused != "")
 		add(badgeOf(status.Held), p.HeldBy != "")
 		add(badgeOf(status.Drifted), p.Drifted())
@@ -112,7 +112,9 @@ func (c cluster) worstBadge() badge { return slices.MinFunc(c.Badges(), byUrgenc
 
 // Reason is the message, unless something newer or a failure's report takes its place.
 func (c cluster) Reason() string {
-	if c.Changing() || c.Awaiting != "" || c.State == status.Error && len(c.Failures) > 0 {
+	// How to retry would vie with the report's advice. The plan says that too, and all else that stands in the way.
+	reported := len(c.Failures) > 0 && (c.State == status.Error || c.State == status.Failed && c.Plan != nil)
+	if reported || c.Changing() || c.Awaiting != "" {
 		return ""
 	}
 	return c.Message
@@ -127,7 +129,7 @@ func (c cluster) Brief() (lines []string) {
 		lines = c.Run().Doing()
 	case c.Awaiting != "":
 		lines = []string{"waiting for " + c.Awaiting}
-	case c.Reason() != "" && (c.State != status.Failed || len(c.Failures) == 0):
+	case c.Reason() != "":
 		lines = []string{firstLine(c.Reason())}
 	}
 	if len(c.Failures) > 0 {
@@ -159,8 +161,8 @@ func (c cluster) members() []plan.Node {
 	return slices.DeleteFunc(slices.Clone(c.Plan.Nodes), absent)
 }
 
-// answers is true if any node did. Otherwise the fault may as well be on the way to them.
-func (c cluster) answers() bool {
+// Answers is true if any node did. Otherwise the fault may as well be on the way to them.
+func (c cluster) Answers() bool {
 	return slices.ContainsFunc(c.members(), func(n plan.Node) bool { return n.Reachable })
 }
 
@@ -223,7 +225,7 @@ func (c cluster) Health() badge {
 	switch {
 	case len(members) == 0:
 		return notKnown
-	case !c.answers():
+	case !c.Answers():
 		return badge{"no node answered", unknown}
 	case c.outdated():
 		return badge{fmt.Sprintf("%d of %d were healthy", well, len(members)), unknown}

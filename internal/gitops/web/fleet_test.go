@@ -145,7 +145,7 @@ func (s *source) run(age time.Duration, result plan.RunResult, outcomes ...plan.
 func (s *source) failure(step plan.RunStep) plan.Failure {
 	var log []string
 	for i := range 25 {
-		log = append(log, fmt.Sprintf("I0102 10:04:%02d flags.go:64] FLAG: --advertise-address=198.51.100.201", i))
+		log = append(log, fmt.Sprintf("I0102 10:04:%02d options.go:249] using the address 198.51.100.201", i))
 	}
 	return plan.Failure{
 		Action: step.Action, Target: step.Target, Stage: step.Stage,
@@ -156,7 +156,9 @@ func (s *source) failure(step plan.RunStep) plan.Failure {
 		}},
 		Suspects: []plan.Change{s.change()}, Evidence: plan.NamedInLog,
 		Aftermath: plan.Aftermath{Fate: plan.Undone, Healthy: true},
-		Next:      []plan.NextStep{{Text: "Push a fix, or a revert" + s.extra, Command: "git revert a91f6d20c4b7" + s.extra}},
+		Next: []plan.NextStep{
+			{Text: "Push a fix, or a revert" + s.extra, Command: "git revert a91f6d20c4b7" + s.extra},
+		},
 	}
 }
 

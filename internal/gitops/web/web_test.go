@@ -181,7 +181,7 @@ func TestAFailedClusterBeginsWithItsReport(t *testing.T) {
 	for _, text := range []string{top, runs} {
 		wantAll(t, text, "Failed to configure cp1", "kube-apiserver on cp1: CrashLoopBackOff", lastLogLine,
 			"extraArgs.audit-log-maxsise", "git revert a91f6d20c4b7")
-		wantNone(t, text, "the run's own error")
+		wantNone(t, text, "the run's own error", "to try again")
 	}
 	wantAll(t, row(t, s, "prod"), "Failed to configure cp1 kube-apiserver: CrashLoopBackOff")
 

@@ -53,6 +53,7 @@ func TestOneMistakeOneProblem(t *testing.T) {
 		"defaults: {labels: {}}\nworkers: {labels: [a]}": `cluster.yaml:2: workers.labels must be a map`,
 
 		"a: b\n c: d":                   `cluster.yaml:2: invalid YAML`,
+		"vars:\n  a: 1\n  b: 2\n c: 3":  `cluster.yaml:4: invalid YAML`,
 		"vip: {address: ${{ vars.x }}}": `invalid YAML…put a variable in quotes`,
 		"name: a\nname: b":              `cluster.yaml:2: duplicate key "name"…line 1`,
 		"name: a\n---\nname: b":         `cluster.yaml:3: …one YAML document`,
@@ -157,6 +158,11 @@ func TestEveryProblemAtOnce(t *testing.T) {
 		files{"clusters/a/broken.yaml": "a: b\nc: [d"}),
 		"broken.yaml:…invalid YAML", `cluster.yaml:1: unknown key "vpi"…"vip"`, "cluster.yaml:3: installDisk",
 		"cluster.yaml:5: sync.policy")
+}
+
+func TestAWrongIndentInAPatchHasItsOwnLine(t *testing.T) {
+	patch := files{"clusters/a/p.yaml": "machine:\n  env:\n    A: b\n   B: c\n"}
+	wantProblems(t, talos("defaults: {patches: [p.yaml]}", patch), "p.yaml:4: invalid YAML")
 }
 
 func TestCycles(t *testing.T) {

@@ -36,6 +36,7 @@ func TestABadConfigIsRefusedByName(t *testing.T) {
 		"":                                             `needs "version: 1"`,
 		"version: 2\nlater: true":                      "needs a later release",
 		v1 + "git:\n  tokenfile: x\nbrunch:":           "config.yaml:3: unknown key \"tokenfile\"",
+		v1 + "git:\n  username: a\n caFile: b\n":       "config.yaml:4: invalid YAML",
 		v1 + "git: {token: marker}":                    "use tokenFile or tokenEnv",
 		v1 + "git: marker":                             "config.yaml:2: expected a mapping",
 		v1 + "git: {tokenEnv: marker}":                 "git.tokenEnv: the variable",

@@ -201,6 +201,7 @@ func TestReadPolicy(t *testing.T) {
 		testPolicy + "approvals: -1\n":                       "negative",
 		testPolicy + "plan: ['*']\n":                         "neither a login",
 		testPolicy + "downloadHosts: [https://github.com]\n": "neither a host",
+		"apply:\n  - a\n  - b\n - c\n":                       "pull-requests.yaml:4: invalid YAML",
 		"apply: [operator]\n":                                "apiVersion",
 	} {
 		policy, err := readPolicy(fstest.MapFS{policyFile: {Data: []byte(text)}})

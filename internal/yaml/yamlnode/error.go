@@ -3,6 +3,7 @@ package yamlnode
 import (
 	"bytes"
 	"fmt"
+	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
@@ -31,7 +32,7 @@ func (e Errors) Error() string {
 
 // The library keeps its error types to itself, so its text is all there is to read.
 var (
-	errorPlace  = regexp.MustCompile(`line (\d+)(?:, column \d+)?: `)
+	errorPlace  = regexp.MustCompile(`(?:line (\d+)(?:, column \d+)?|<unknown position>): `)
 	errorOffset = regexp.MustCompile(`^offset (\d+): `)
 	// An unquoted password that starts with * would come back as an anchor's name.
 	anchorName = regexp.MustCompile(`anchor '.*'`)
@@ -42,8 +43,19 @@ func syntaxError(err error, data []byte) *Error {
 	text := anchorName.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "anchor")
 	out := &Error{Line: 1}
 	if places := errorPlace.FindAllStringSubmatchIndex(text, -1); places != nil {
+		lineOf := func(place []int) (line int) {
+			if place[2] >= 0 {
+				line, _ = strconv.Atoi(text[place[2]:place[3]])
+			}
+			// The parser counts lines from 0, which it calls unknown, and the rest of the library from 1. That
+			// includes an unknown anchor, which comes as a pointer to this type.
+			if reflect.TypeOf(err).Name() == "ParserError" {
+				line++
+			}
+			return max(line, 1)
+		}
 		last := places[len(places)-1]
-		out.Line, _ = strconv.Atoi(text[last[2]:last[3]])
+		out.Line = blamedLine(data, text, lineOf(places[0]), lineOf(last))
 		text = text[last[1]:]
 	} else if match := errorOffset.FindStringSubmatch(text); match != nil {
 		offset, _ := strconv.Atoi(match[1])
@@ -66,4 +78,26 @@ func syntaxError(err error, data []byte) *Error {
 		out.Hint = "indent with spaces, not tabs"
 	}
 	return out
+}
+
+// blamedLine chooses between the line on which a value starts and the one on which the library gave up. That is the
+// mistake's own, unless the mistake is that the value never ends.
+func blamedLine(data []byte, problem string, start, end int) int {
+	var first, last []byte
+	lines := 0
+	for line := range bytes.Lines(bytes.TrimRight(data, " \t\n")) {
+		if lines++; lines == start {
+			first = line
+		}
+		if lines == end {
+			last = line
+		}
+	}
+	indent := func(line []byte) int { return len(line) - len(bytes.TrimLeft(line, " ")) }
+	switch {
+	case strings.Contains(problem, "could not find expected ':'"), strings.Contains(problem, "found unexpected"),
+		strings.Contains(problem, "expected ',' or") && indent(last) <= indent(first):
+		end = start
+	}
+	return max(min(end, lines), 1)
 }

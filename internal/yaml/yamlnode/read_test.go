@@ -295,3 +295,32 @@ func TestNothingBetweenBracesIsWrittenAsNull(t *testing.T) {
 		t.Errorf("got %q, %v", text, err)
 	}
 }
+
+// The library's parser and its scanner count lines differently, and name the start of the enclosing block first.
+func TestSyntaxErrorsPointAtTheirOwnLine(t *testing.T) {
+	for text, want := range map[string]int{
+		"a:\n  b: 1\n  c: 2\n d: 3\ne: 4\n":             4,
+		"a:\n  - b\n  - c\n - d\ne: 4\n":                4,
+		"a:\n  b: 1\n  c: 2\n  - d\ne: 4\n":             4,
+		"a:\n  b: 1\n  c: 2\n   d: 3\ne: 4\n":           4,
+		"a:\n  b: 1\n  c: 2\n\td: 3\ne: 4\n":            4,
+		"a:\n  b: 1\n  c: 2\n  d: e: f\ng: 4\n":         4,
+		"x: 1\na:\n  - b: 1\n   c: 2\n":                 4,
+		"a:\r\n  b: 1 # c\r\n  c: 2\r\n d: 3\r\n":       4,
+		"x: 1\n---\n# c\na:\n  b:\n    c: 1\n   d: 2\n": 7,
+		"a:\n  b: 1\n  c: 2\n  d\n  e: 4\nf: 5\n":       4,
+		"a: 1\nb: 2\nc: 3\nd:4\n\n\ne: 5\n":             4,
+		"a: 1\nb: 2\nc: 3\nd: \"e\nf: 5\ng: 6\n":        4,
+		"a: 1\nb: 2\nc: 3\nd: [e, f\n\n\n":              4,
+		"a: 1\nb: 2\nc: 3\nd: {e: f\ng: 5\nh: 6\n":      4,
+		"]":                                 1,
+		"a: 1\nb: 2\nc: 3\nd: [e,\n":        4,
+		"a: [\n  b,\n  c,\n  \"d\" e,\n]\n": 4,
+		"a: \"b\n  c\n  d\n  \\q\"\n":       4,
+	} {
+		_, err := Read([]byte(text))
+		if mistake, ok := errors.AsType[*Error](err); !ok || mistake.Line != want {
+			t.Errorf("%q: got %v, want line %d", text, err, want)
+		}
+	}
+}

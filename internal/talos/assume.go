@@ -10,7 +10,6 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
 	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
@@ -21,8 +20,6 @@ type assumed struct {
 	origin string
 	// unlisted is the repository of an installer whose extensions the revision does not list, or empty.
 	unlisted string
-	// extensions is the change to the schematic's list.
-	extensions []plan.Change
 	// sealed holds the encrypted patches that differ, since not all of one renders without its key.
 	sealed []plan.Change
 	// ciphertext is true when secrets are compared as ciphertext, which also changes when a file is encrypted anew.
@@ -71,7 +68,6 @@ func (r *reading) assume(old *node) {
 	image := installer.Parse(old.installer())
 	r.assumed = assumed{
 		origin:     originOf(old.installer()),
-		extensions: confdiff.Values("extensions", extensionsOf(old), extensionsOf(r.node), r.driver.redactor),
 		sealed:     sealedChanges(old.Patches, r.Patches),
 		ciphertext: old.driver.cluster.Placeholders || r.driver.cluster.Placeholders,
 	}

@@ -103,3 +103,35 @@ func TestAnUpgradeWaitsForANodeToSayHowItHasBooted(t *testing.T) {
 		t.Errorf("got %+v", proposal)
 	}
 }
+
+func TestAnUpgradeNamesEachExtensionThatComesOrGoesOnce(t *testing.T) {
+	listing := func(names string) string {
+		return "defaults: {schematic: {customization: {systemExtensions: {officialExtensions: [" + names + "]}}}}\n"
+	}
+	byID := "defaults: {schematic: " + strings.Repeat("ab", 32) + "}\n"
+	for name, c := range map[string]struct{ before, after, comes, goes string }{
+		"the first": {"{}", listing("a/zfs, a/drbd"), "add a/drbd, add a/zfs", ""},
+		"an exchange": {
+			listing("a/drbd, a/nut"), listing("a/nut, a/zfs"), "add a/zfs", "capability the extension drbd",
+		},
+		"another order":   {listing("a/drbd, a/nut"), listing("a/nut, a/drbd"), "", ""},
+		"another maker's": {listing("a/zfs"), listing("b/zfs"), "add b/zfs", ""},
+		"to a bare ID":    {listing("a/zfs"), byID, "", "capability the extension zfs"},
+		"from a bare ID": {
+			byID, listing("a/zfs"), "add a/zfs, the former installer may have it too; only a live plan can tell",
+			"capability any extension of the former installer",
+		},
+	} {
+		p, _ := proposeSteps(t, between(t, c.before, c.after))
+		var comes []string
+		for _, change := range p.Tasks[0].Changes {
+			if strings.HasPrefix(change.Path, "extensions") {
+				text := fmt.Sprint(change.Op, " ", change.After, ", ", change.Note)
+				comes = append(comes, strings.TrimSuffix(text, ", "))
+			}
+		}
+		if got := strings.Join(comes, ", "); got != c.comes || lossesOf(p) != c.goes {
+			t.Errorf("%s: %q comes, and %q goes", name, got, lossesOf(p))
+		}
+	}
+}

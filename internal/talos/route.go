@@ -116,8 +116,7 @@ func (r *route) take(l leg) error {
 			task.Changes = append(task.Changes, confdiff.Values("installer", nil, c.installer(), r.redactor)...)
 		}
 		task.Losses = slices.Concat(r.upgradeLosses, task.Losses)
-		task.Changes = slices.Concat(
-			releaseChanges(r.at.release, to.release), r.reading.assumed.extensions, task.Changes)
+		task.Changes = slices.Concat(r.reading.releaseChanges(r.at.release, to.release), task.Changes)
 	case movesEtcd:
 		task.Summary = "etcd takes its new address only with a reboot"
 	case takesBack:

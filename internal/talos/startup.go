@@ -34,6 +34,7 @@ type startup struct {
 type schematic struct {
 	overlay    string
 	kernelArgs []string
+	extensions []string
 }
 
 // parseSchematic takes a text that it cannot read for an empty schematic.
@@ -45,6 +46,9 @@ func parseSchematic(text []byte) (s schematic) {
 	s.overlay = yamlnode.Text(root, "overlay", "name")
 	for _, arg := range yamlnode.Items(root, "customization", "extraKernelArgs") {
 		s.kernelArgs = append(s.kernelArgs, strings.Fields(arg.Value)...)
+	}
+	for _, name := range yamlnode.Items(root, "customization", "systemExtensions", "officialExtensions") {
+		s.extensions = append(s.extensions, name.Value)
 	}
 	return s
 }

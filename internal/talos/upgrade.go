@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
 	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/version"
@@ -72,13 +74,39 @@ func describeUpgrade(from, to release) string {
 	return fmt.Sprintf("Talos %s to another installer", from.version)
 }
 
-func releaseChanges(from, to release) (changes []plan.Change) {
+func (r *reading) releaseChanges(from, to release) (changes []plan.Change) {
 	if from.version != to.version {
 		changes = append(changes, plan.NewChange("talos.version", from.version.String(), to.version.String()))
 	}
 	if from.schematic != to.schematic {
 		before, after := cmp.Or(from.schematic, "none"), cmp.Or(to.schematic, "none")
-		changes = append(changes, plan.NewChange("schematic", before, after))
+		change := plan.NewChange("schematic", before, after)
+		if to.schematic != "" && !r.describesInstaller() {
+			change.Note = "the spec has only its ID, so its extensions are not known"
+		}
+		changes = append(changes, change)
+		changes = append(changes, r.newExtensions()...)
+	}
+	return changes
+}
+
+// newExtensions names those that come with the wanted installer. Those that go are the step's losses.
+func (r *reading) newExtensions() (changes []plan.Change) {
+	if !r.describesInstaller() {
+		return nil
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(extensionsOf(r.node)))) {
+		// A node reports an extension under a name of the extension's own, which may not be that of its image.
+		has := slices.Contains(r.startup.built.extensions, name)
+		if has || len(r.startup.built.extensions) == 0 && slices.Contains(r.extensions, path.Base(name)) {
+			continue
+		}
+		for _, change := range confdiff.Values("extensions", nil, name, r.driver.redactor) {
+			if r.assumed.unlisted != "" {
+				change.Note = "the former installer may have it too; only a live plan can tell"
+			}
+			changes = append(changes, change)
+		}
 	}
 	return changes
 }

@@ -43,7 +43,7 @@ func (l *loader) unseal(s *source) bool {
 	if err != nil {
 		hint := ""
 		if errors.Is(err, sops.ErrNoKey) {
-			hint = sops.KeyHint
+			hint = sops.KeyHint()
 		}
 		l.fail(s.start(), hint, "cannot decrypt the file: %v", err)
 		return false

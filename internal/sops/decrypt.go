@@ -18,10 +18,6 @@ import (
 // ErrNoKey means that none of the user's age keys opens a file.
 var ErrNoKey = errors.New("no age key opens it")
 
-// KeyHint says where age keys are looked for.
-const KeyHint = "put the age key in SOPS_AGE_KEY, in the file that SOPS_AGE_KEY_FILE names, " +
-	"or in ~/.config/sops/age/keys.txt"
-
 // Decrypt returns a SOPS file as plain YAML, once its checksum holds. Its errors quote no value.
 func Decrypt(data []byte) ([]byte, error) {
 	f, _, err := open(data)

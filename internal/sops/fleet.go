@@ -131,7 +131,7 @@ func (f Fleet) Rewrite(name string, change func(plain []byte) ([]byte, error), c
 
 func explained(name string, err error) error {
 	if errors.Is(err, ErrNoKey) {
-		return fmt.Errorf("%s: %w\n  hint: %s", name, err, KeyHint)
+		return fmt.Errorf("%s: %w\n  hint: %s", name, err, KeyHint())
 	}
 	if mistake, ok := errors.AsType[*yamlnode.Error](err); ok && mistake.Hint != "" {
 		return fmt.Errorf("%s: %w\n  hint: %s", name, err, mistake.Hint)

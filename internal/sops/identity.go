@@ -1,6 +1,9 @@
 package sops
 
 import (
+	"cmp"
+	"os"
+	"path/filepath"
 	"reflect"
 
 	"filippo.io/age"
@@ -14,6 +17,26 @@ func Identity(likely []string) age.Identity {
 		likely = []string{""}
 	}
 	return &userIdentity{unasked: likely}
+}
+
+// KeyHint is the way forward from ErrNoKey. It quotes no variable, since any of them may hold a key by mistake.
+func KeyHint() string {
+	const places = "in SOPS_AGE_KEY, in the file that SOPS_AGE_KEY_FILE names, or in ~/.config/sops/age/keys.txt"
+	if name := os.Getenv("SOPS_AGE_KEY_FILE"); name != "" {
+		if _, err := os.Stat(name); err != nil {
+			return "SOPS_AGE_KEY_FILE names no file that can be read; a key itself goes in SOPS_AGE_KEY"
+		}
+	}
+	// A command that gives keys may ask a person, and must not do so again for a hint.
+	if os.Getenv("SOPS_AGE_KEY_CMD") != "" {
+		return "see that SOPS_AGE_KEY_CMD prints the right key, or put the key " + places
+	}
+	folder, _ := os.UserConfigDir()
+	_, err := os.Stat(filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), folder), sopsage.SopsAgeKeyUserConfigPath))
+	if err == nil || os.Getenv("SOPS_AGE_KEY") != "" || os.Getenv("SOPS_AGE_KEY_FILE") != "" {
+		return "none of your age keys is the right one: put that " + places
+	}
+	return "no age key was found: put it " + places
 }
 
 type userIdentity struct {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"filippo.io/age"
@@ -39,5 +40,23 @@ func TestIdentityFindsTheKeysThatSOPSDoes(t *testing.T) {
 				t.Errorf("got %v, want %v", err, c.want)
 			}
 		})
+	}
+}
+
+func TestTheHintTellsAMissingKeyFromAWrongOne(t *testing.T) {
+	for _, c := range []struct{ variable, value, want string }{
+		{"SOPS_AGE_KEY", "", "no age key was found"},
+		{"SOPS_AGE_KEY", "MARKER", "none of your age keys is the right one"},
+		{"SOPS_AGE_KEY_FILE", "MARKER", "SOPS_AGE_KEY_FILE names no file"},
+		{"SOPS_AGE_KEY_CMD", "MARKER", "SOPS_AGE_KEY_CMD prints the right key"},
+	} {
+		for _, variable := range []string{"SOPS_AGE_KEY", "SOPS_AGE_KEY_FILE", "SOPS_AGE_KEY_CMD"} {
+			t.Setenv(variable, "")
+		}
+		t.Setenv("XDG_CONFIG_HOME", t.TempDir())
+		t.Setenv(c.variable, c.value)
+		if hint := KeyHint(); !strings.Contains(hint, c.want) || strings.Contains(hint, "MARKER") {
+			t.Errorf("%s=%s: %s", c.variable, c.value, hint)
+		}
 	}
 }

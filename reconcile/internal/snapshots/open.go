@@ -80,7 +80,8 @@ func (s Store) missing(what string) error {
 func (c Choice) Explain(err error) error {
 	switch {
 	case errors.Is(err, sops.ErrNoKey):
-		return fmt.Errorf("%w\n  hint: it needs a key that the secrets had when it was taken; %s", err, sops.KeyHint)
+		return fmt.Errorf("%w\n  hint: it needs a key that the secrets had when it was taken; %s",
+			err, sops.KeyHint())
 	case errors.Is(err, datastore.ErrDamaged) && c.older != "":
 		return fmt.Errorf("%w\n  hint: to use the one before it, add --snapshot %s", err, c.older)
 	}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -44,7 +45,9 @@ func TestTheControllerBacksUpAndStaysOutOfARestore(t *testing.T) {
 
 	// This shell has only the bucket. Its restore is killed once the old data serves.
 	killed := f.start(t, "restore", "lab", "--yes")
-	killed.awaitText(t, "reboot worker1: started")
+	killed.await(t, "the reboot of worker1", func() bool {
+		return regexp.MustCompile(`reboot worker1 +prepare .*started`).MatchString(killed.output())
+	})
 	killed.signal(t, syscall.SIGKILL)
 	if k := c.awaitState(t, commit, status.Blocked); !strings.Contains(k.Message, "has not ended") {
 		t.Errorf("the controller says: %s", k.Message)

@@ -1,7 +1,10 @@
 package reconcile
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
@@ -18,15 +21,28 @@ func (d *draft) blockedBy(name string) bool {
 
 // checkNodes keeps unknown apart from unchanged.
 func (d *draft) checkNodes() {
+	var problems []string
+	unwell := map[string][]string{}
 	for _, n := range d.nodes {
 		switch {
 		case n.State != clusters.Present:
 		case n.live.Presence == driver.Unreachable:
-			d.Block(unreachableBlocker(n))
+			d.Block(d.unreachableBlocker(n))
 		case n.live.Presence == driver.Stranger:
 			d.Block(strangerBlocker(n))
 		case n.broken() && !d.view.Founding:
-			d.Warn("%s is not healthy, and steps on other nodes wait for it: %s", n.Name, n.problem)
+			if unwell[n.problem] == nil {
+				problems = append(problems, n.problem)
+			}
+			unwell[n.problem] = append(unwell[n.problem], n.Name)
+		}
+	}
+	for _, problem := range problems {
+		if names := unwell[problem]; len(names) == 1 {
+			d.Warn("%s is not healthy, and steps on other nodes wait for it: %s", names[0], problem)
+		} else {
+			d.Warn("%s are not healthy, and steps on other nodes wait for them; on each: %s",
+				plan.Few(names, ", "), problem)
 		}
 	}
 	for _, name := range d.unlisted() {
@@ -41,20 +57,60 @@ func (d *draft) checkNodes() {
 	case d.request.SkipGates:
 		d.Warn("the Kubernetes API does not answer, so no node is drained and add-ons are not compared")
 	default:
-		d.Block(plan.Blocker{
-			Name: "kubernetes-api", Final: true,
-			Message: fmt.Sprintf("the Kubernetes API does not answer: %v", d.kubeErr),
-			Hint: "to mend a control plane without it, apply with --node NAME --skip-gates; " +
-				"if etcd has lost its quorum or its data for good, run gitopsctl restore " + d.cluster.Folder,
-		})
+		d.Block(d.apiBlocker())
 	}
 }
 
-func unreachableBlocker(n *node) plan.Blocker {
+// apiBlocker advises commands that no comment takes, so it says where they are run.
+func (d *draft) apiBlocker() plan.Blocker {
+	cause := d.kubeErr
+	if request, ok := errors.AsType[*url.Error](cause); ok {
+		// Which request came first says nothing.
+		cause = request.Err
+	}
+	var all, lost, broken []string
+	for _, n := range d.nodes {
+		if n.State == clusters.Absent || !n.controlPlane() {
+			continue
+		}
+		if all = append(all, n.Name); n.live.Presence == driver.Unreachable {
+			lost = append(lost, n.Name)
+		} else if n.broken() {
+			broken = append(broken, n.Name)
+		}
+	}
+	blocker := plan.Blocker{Name: "kubernetes-api", Final: true}
+	restore := fmt.Sprintf("%q", "gitopsctl restore "+d.cluster.Folder)
+	blocker.Message = fmt.Sprintf("the Kubernetes API does not answer: %v", cause)
+	switch {
+	case len(lost) > 0 && 2*len(lost) >= len(all):
+		blocker.Hint = fmt.Sprintf("etcd has no quorum without %s, so start there; if the quorum is gone for good, "+
+			"run %s at a terminal", plan.Few(lost, ", "), restore)
+	case len(broken) == 0 && len(lost) == 0:
+		blocker.Hint = fmt.Sprintf("the control planes say that they are healthy, so check the way from here to "+
+			"their API; to change a node without it, run %q at a terminal", d.mendCommand("NAME"))
+	default:
+		blocker.Hint = fmt.Sprintf("to mend a control plane without it, correct the spec and run %q at a terminal; "+
+			"if etcd has lost its quorum or its data for good, run %s there",
+			d.mendCommand(slices.Concat(broken, lost)[0]), restore)
+	}
+	return blocker
+}
+
+func (d *draft) mendCommand(node string) string {
+	return "gitopsctl apply " + d.cluster.Folder + " --node " + node + " --skip-gates"
+}
+
+func (d *draft) unreachableBlocker(n *node) plan.Blocker {
+	hint := "mend the node, or set its state to paused or absent"
+	answers := func(n *node) bool { return n.live.Presence != driver.Unreachable }
+	if !slices.ContainsFunc(d.nodes, answers) {
+		hint = "no node answers: check the addresses in the spec, the way from here to them, and that they are on"
+	}
 	return plan.Blocker{
 		Name: allowUnreachable, Target: n.Name,
 		Message: fmt.Sprintf("%s cannot be read at %s: %s", n.Name, n.Address, n.problem),
-		Hint:    "mend the node, or set its state to paused or absent",
+		Hint:    cmp.Or(n.live.Hint, hint),
 	}
 }
 
@@ -62,7 +118,7 @@ func strangerBlocker(n *node) plan.Blocker {
 	return plan.Blocker{
 		Name: "identity", Target: n.Name, Final: true,
 		Message: fmt.Sprintf("the machine at %s is not %s: %s", n.Address, n.Name, n.problem),
-		Hint:    "correct the node's address, or the cluster's secrets",
+		Hint:    cmp.Or(n.live.Hint, "correct the node's address, or the cluster's secrets"),
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/confdiff"
 	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 	"github.com/gitopsctl/gitopsctl/machineconfig"
 	"github.com/gitopsctl/gitopsctl/manifests"
 )
@@ -56,7 +57,7 @@ func Compare(base, head fs.FS, folders []string) ([]*Plan, error) {
 	}
 	group.Wait()
 	if err := errors.Join(failures...); err != nil {
-		return nil, err
+		return nil, report.Once(err)
 	}
 	return plans, nil
 }

@@ -73,7 +73,7 @@ func (x *execution) mayGoOn(ctx context.Context, first, end int) error {
 		}
 	}
 	opens := nextOpening(x.cluster.Rollout.Windows, time.Now())
-	now := Plan{Paused: record.Paused, HeldBy: record.HeldBy, NotBefore: opens}
+	now := Plan{Name: x.plan.Name, Paused: record.Paused, HeldBy: record.HeldBy, NotBefore: opens}
 	for i := first; i < end; i++ {
 		now.Steps = x.plan.Steps[i:]
 		if decision := policy.Decide(&now, x.request.circumstances()); decision.Verdict != policy.Run {

@@ -12,6 +12,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/parallel"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/spec"
 )
 
 // draft is a plan together with the means to carry it out: Tasks[i] does plan.Steps[i].
@@ -123,7 +124,11 @@ func (r *Reconciler) checkNodeNames(request Request) error {
 	for _, name := range slices.Concat(request.Nodes, request.Reboot) {
 		i := slices.IndexFunc(r.cluster.Nodes, func(n clusters.Node) bool { return n.Name == name })
 		if i < 0 {
-			return fmt.Errorf("cluster %s has no node %q", r.cluster.Folder, name)
+			names := make([]string, len(r.cluster.Nodes))
+			for j, n := range r.cluster.Nodes {
+				names[j] = n.Name
+			}
+			return fmt.Errorf("the spec has no node %.80q\n  hint: %s", name, spec.Suggest(name, names))
 		}
 		if state := r.cluster.Nodes[i].State; state != clusters.Present && slices.Contains(request.Reboot, name) {
 			return fmt.Errorf("node %s has state: %s, so it is not rebooted", name, state)

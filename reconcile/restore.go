@@ -176,9 +176,9 @@ func (r *restoration) checkNodes() {
 		case n.live.Presence == driver.Stranger && len(d.tasksOn(n.Name)) == 0:
 			d.Block(strangerBlocker(n))
 		case n.live.Presence == driver.Unreachable && n.controlPlane():
-			blocker := unreachableBlocker(n)
-			blocker.Hint = "go on without it only if it is gone for good, or wiped before it is back: " +
-				"it would return with the data from before"
+			blocker := d.unreachableBlocker(n)
+			blocker.Hint = cmp.Or(n.live.Hint, "go on without it only if it is gone for good, or wiped before it is "+
+				"back: it would return with the data from before")
 			d.Block(blocker)
 		case n.live.Presence == driver.Unreachable:
 			d.Warn("%s cannot be read, and is left as it is; reboot it once it is back", n.Name)

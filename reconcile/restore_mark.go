@@ -150,8 +150,8 @@ func (d *draft) checkRestoring() {
 		Name: plan.BlockerRestoring, Final: true,
 		Message: fmt.Sprintf("a restore of %s began at %s, and has not ended",
 			d.restoring.Snapshot, d.restoring.Started.UTC().Format(timeLayout)),
-		Hint: fmt.Sprintf("if it was interrupted, gitopsctl restore %s goes on with it, and --abandon gives it up",
-			d.cluster.Folder),
+		Hint: fmt.Sprintf("if it was interrupted, run %q at a terminal to go on with it, or add --abandon to give up",
+			"gitopsctl restore "+d.cluster.Folder),
 	})
 }
 

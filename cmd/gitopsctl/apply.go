@@ -5,12 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"strings"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
@@ -118,25 +122,47 @@ func (a *applier) apply(interrupt context.Context, cluster *clusters.Cluster) er
 	shown := false
 	show := func(p *reconcile.Plan) error {
 		shown = true
-		return report.Write(a.stdout, "text", []*reconcile.Plan{p})
+		return commandFor(a.request).Write(a.stdout, "text", []*reconcile.Plan{p})
 	}
 	request := a.fromCheckout(a.request, cluster)
 	request.Stop, request.By = interrupt.Done(), atTerminal()
 	request.Approve = func(p *reconcile.Plan) error { return errors.Join(show(p), a.confirm(ctx, p)) }
-	request.Progress = func(event reconcile.Event) {
-		stepping.Store(stepping.Load() || event.Step >= 0)
-		_, _ = fmt.Fprintln(a.stderr, report.Progress(event))
+	narrator := report.NewNarrator(a.stderr)
+	request.Watch = func(_ *reconcile.Plan, run reconcile.Run) {
+		stepping.Store(!run.Started.IsZero())
+		narrator.Watch(run)
 	}
 	return inCluster(cluster, use(cluster, func(r *reconcile.Reconciler) error {
 		result, err := r.Apply(ctx, request)
 		switch {
-		case result != nil && !shown:
-			return errors.Join(show(result.Plan), err)
-		case result != nil && stepping.Load():
+		case result == nil:
+			return err
+		case !shown:
+			err = errors.Join(show(result.Plan), err)
+		case stepping.Load() || len(result.Failures) > 0:
 			_, _ = fmt.Fprint(a.stdout, "\n", report.Result(result))
 		}
-		return err
+		return a.explain(result, err)
 	}))
+}
+
+// explain shows an apply's failure reports, and returns an error that does not repeat them.
+func (a *applier) explain(result *reconcile.Result, err error) error {
+	failures := result.Failures
+	switch {
+	case errors.Is(err, reconcile.ErrLocked) && len(failures) == 0 && a.request.Restore == nil:
+		return fmt.Errorf("%w\n  hint: try again once that run has ended; %q shows how far it is",
+			err, "gitopsctl history "+result.Plan.Name)
+	case err == nil || len(failures) == 0:
+		return err
+	case os.Getenv("CI") != "":
+		// Nothing here tells who can read a job's output.
+		failures = plan.WithoutLogs(failures)
+	}
+	_, _ = fmt.Fprintln(a.stderr)
+	_ = report.WriteFailures(a.stderr, failures)
+	_, _ = fmt.Fprintln(a.stderr)
+	return report.Reworded(err, "the "+commandFor(a.request).Verb+" failed")
 }
 
 func (a *applier) confirm(ctx context.Context, p *reconcile.Plan) error {
@@ -147,15 +173,27 @@ func (a *applier) confirm(ctx context.Context, p *reconcile.Plan) error {
 	answer := make(chan string, 1)
 	go func() {
 		line, _ := a.answers.ReadString('\n')
-		answer <- strings.ToLower(strings.TrimSpace(line))
+		answer <- line
 	}()
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case text := <-answer:
-		if text == "y" || text == "yes" {
-			return nil
+	case line := <-answer:
+		if !strings.HasSuffix(line, "\n") || !isTerminal(a.stdin) {
+			// No echo has ended the question's line.
+			_, _ = fmt.Fprintln(a.stderr)
 		}
-		return errors.New("not confirmed, so nothing was changed; --yes skips the question")
+		switch text := strings.ToLower(strings.TrimSpace(line)); {
+		case text == "y" || text == "yes":
+			return nil
+		case line != "":
+			return errors.New("not confirmed, so nothing was changed")
+		}
+		return errors.New("not confirmed, so nothing was changed: the input ended; --yes skips the question")
 	}
+}
+
+func isTerminal(input io.Reader) bool {
+	file, ok := input.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
 }

@@ -90,6 +90,10 @@ func (a *app) load(names []string, opts clusters.Options) ([]*clusters.Cluster, 
 // warn prints problems that stop nothing.
 func (a *app) warn(warnings clusters.Problems) {
 	for _, w := range warnings {
+		if a.warned[w] {
+			continue
+		}
+		a.warned[w] = true
 		w.Message = "warning: " + w.Message
 		_, _ = fmt.Fprintln(a.stderr, w.Error())
 	}

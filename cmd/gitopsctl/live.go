@@ -94,6 +94,29 @@ func (a *app) fromCheckout(request reconcile.Request, cluster *clusters.Cluster)
 	return request
 }
 
+// commandFor is the command line that carries a request out.
+func commandFor(request reconcile.Request) report.Command {
+	command := report.Command{Verb: "apply"}
+	add := func(applies bool, words ...string) {
+		if applies {
+			command.Args = append(command.Args, words...)
+		}
+	}
+	if restore := request.Restore; restore != nil {
+		command.Verb = "restore"
+		add(restore.Snapshot != "", "--snapshot", restore.Snapshot)
+		add(restore.Abandon, "--abandon")
+	} else if len(request.Reboot) > 0 {
+		command.Verb = "reboot"
+		add(true, request.Reboot...)
+	}
+	add(len(request.Nodes) > 0, "--node", strings.Join(request.Nodes, ","))
+	add(request.Bootstrap, "--bootstrap")
+	add(request.SkipGates, "--skip-gates")
+	add(len(request.Allow) > 0, "--allow", strings.Join(request.Allow, ","))
+	return command
+}
+
 // blocked is the error of plans that have blockers, which have been shown already.
 func blocked(plans []*reconcile.Plan) error {
 	var names []string

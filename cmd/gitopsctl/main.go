@@ -13,6 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
@@ -34,6 +36,8 @@ type app struct {
 	stdin       io.Reader
 	stdout      io.Writer
 	stderr      io.Writer
+	// warned holds the warnings that have been printed, since clusters share files.
+	warned map[clusters.Problem]bool
 }
 
 func main() {
@@ -47,7 +51,7 @@ func run() int {
 	// make and timeout deliver one signal twice, so a second one counts only after a moment.
 	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) })
 
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, warned: map[clusters.Problem]bool{}}
 	err := execute(ctx, newRootCommand(a), os.Args[1:])
 	switch {
 	case err == nil:
@@ -55,7 +59,7 @@ func run() int {
 	case errors.Is(err, errDiffers):
 		return exitDiffers
 	default:
-		_, _ = fmt.Fprintln(a.stderr, err)
+		_, _ = fmt.Fprintln(a.stderr, report.Plain(report.Once(err).Error()))
 		if bug, ok := errors.AsType[*reconcile.Panic](err); ok {
 			_, _ = fmt.Fprint(a.stderr, bug.Stack)
 		}
@@ -97,5 +101,26 @@ func newRootCommand(a *app) *cobra.Command {
 		newResumeCommand(a))
 	group("Automate", newServeCommand(a), newCICommand(a))
 	root.AddCommand(newVersionCommand(a))
+	root.SetFlagErrorFunc(withUsage)
+	explainArguments(root)
 	return root
+}
+
+// explainArguments makes a wrong number of arguments say which ones a command takes.
+func explainArguments(command *cobra.Command) {
+	if check := command.Args; check != nil {
+		command.Args = func(command *cobra.Command, args []string) error {
+			return withUsage(command, check(command, args))
+		}
+	}
+	for _, child := range command.Commands() {
+		explainArguments(child)
+	}
+}
+
+func withUsage(command *cobra.Command, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w\n  hint: the usage is %q, and --help says more", err, command.UseLine())
 }

@@ -43,7 +43,7 @@ func newResumeCommand(a *app) *cobra.Command {
 func (a *app) setBrake(name, done string, set func(*reconcile.Reconciler) error) error {
 	cluster, err := a.loadOne(name)
 	if err == nil {
-		err = use(cluster, set)
+		err = inCluster(cluster, use(cluster, set))
 	}
 	if err == nil {
 		_, err = fmt.Fprintf(a.stdout, "%s is %s\n", cluster.Folder, done)

@@ -5,7 +5,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
@@ -25,7 +24,7 @@ It exits with 2 if a plan is blocked.`,
 			if len(plans) == 0 {
 				return err
 			}
-			return errors.Join(report.Write(a.stdout, format, plans), err, blocked(plans))
+			return errors.Join(commandFor(request).Write(a.stdout, format, plans), err, blocked(plans))
 		},
 	}
 	addFormatFlag(command, &format)

@@ -5,7 +5,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
 
@@ -42,7 +41,7 @@ No other run touches the cluster until the restore has ended. If it is interrupt
 				if err != nil {
 					return err
 				}
-				return errors.Join(report.Write(a.stdout, format, plans), blocked(plans))
+				return errors.Join(commandFor(applier.request).Write(a.stdout, format, plans), blocked(plans))
 			}
 			cluster, err := a.loadOne(args[0])
 			if err != nil {

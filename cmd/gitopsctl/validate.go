@@ -59,7 +59,7 @@ func (a *app) validate(names []string, strict bool) error {
 	for _, folder := range folders {
 		warnings, problems := validateCluster(tree, folder)
 		problems = append(problems, together[folder]...)
-		a.warn(unseen(warnings))
+		a.warn(warnings)
 		for _, p := range unseen(problems) {
 			_, _ = fmt.Fprintln(a.stderr, p.Error())
 		}

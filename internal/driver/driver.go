@@ -67,6 +67,8 @@ type NodeState struct {
 	Presence Presence
 	// Health.Problem also explains Unreachable and Stranger.
 	Health Health
+	// Hint is the way forward from those two, where it is not to mend the machine or to correct its address.
+	Hint string
 	// ControlPlane is true when the machine runs as one, whatever the spec calls it.
 	ControlPlane bool
 	// KubeName is the name of the Node object, if it differs from Name.

@@ -9,7 +9,7 @@ import (
 // CheckFounding guards a plan that founds a cluster, since a cluster that has lost its data looks much like a new one.
 // witnesses are the nodes that show that it ran before. runbook is where the docs describe a restore.
 func (p *Proposal) CheckFounding(view View, witnesses []string, runbook string) {
-	restore := "restore a snapshot with gitopsctl restore, as " + runbook + " describes"
+	restore := "restore a snapshot with gitopsctl restore at a terminal, as " + runbook + " describes"
 	switch {
 	case len(witnesses) > 0:
 		p.Block(plan.Blocker{
@@ -21,7 +21,8 @@ func (p *Proposal) CheckFounding(view View, witnesses []string, runbook string) 
 		p.Block(plan.Blocker{
 			Name: "bootstrap", Final: true,
 			Message: "no control plane holds a cluster's data, so this plan founds a new, empty cluster",
-			Hint:    "if the cluster has run before, " + restore + "; only if it never has, apply with --bootstrap",
+			Hint: "if the cluster has run before, " + restore +
+				"; only if it never has, plan and apply with --bootstrap",
 		})
 	}
 }

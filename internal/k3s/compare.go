@@ -251,7 +251,7 @@ func versionBlockers(node, field, fromText, toText string) []plan.Blocker {
 	case to.CompareMinor(from) < 0:
 		blocker.Message = fmt.Sprintf("K3s %s to %s is a downgrade", from, to)
 		blocker.Hint = fmt.Sprintf("keep the node on %s, with k3s.version or its k3sVersion; the way back is "+
-			"gitopsctl restore, as %s describes", from.MinorString(), runbook)
+			"gitopsctl restore at a terminal, as %s describes", from.MinorString(), runbook)
 	case !skips:
 		return nil
 	}

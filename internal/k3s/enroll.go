@@ -83,7 +83,7 @@ func (p *proposal) proposeEnrollments(ctx context.Context) {
 		p.Block(plan.Blocker{
 			Name: "no-server", Final: true,
 			Message: "no server has K3s, but agents belong to a cluster, so none is founded",
-			Hint:    "restore a snapshot with gitopsctl restore; or wipe the agents too",
+			Hint:    "restore a snapshot with gitopsctl restore at a terminal; or wipe the agents too",
 		})
 	}
 	if len(servers(blank)) > 0 || p.cluster.K3s.EmbeddedEtcd {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 
@@ -22,6 +23,8 @@ type observed struct {
 	// survey is nil if the host could not be read, and problem then says why.
 	survey  *survey
 	problem string
+	// hint is the way forward from a problem with SSH keys.
+	hint string
 	// twin is true for a stranger that TLS cannot tell from the cluster's own servers.
 	twin bool
 
@@ -75,15 +78,32 @@ func identify(n *node, s *survey, err error) *observed {
 	o := &observed{node: n, survey: s, presence: driver.Configured}
 	switch {
 	case errors.Is(err, host.ErrWrongKey):
-		o.presence, o.problem = driver.Stranger, err.Error()
+		o.presence, o.problem = driver.Stranger, briefly(err)
+		o.hint = "correct the node's address; only if the host was installed anew, check its new key there, " +
+			"and put that in ssh.hostKey or known_hosts"
+	case errors.As(err, new(*host.LoginError)):
+		o.presence, o.problem = driver.Unreachable, briefly(err)
+		o.hint = "the node may be well: check our key (GITOPSCTL_SSH_KEY or ssh-agent), ssh.user and ssh.hostKey"
 	case err != nil:
-		o.presence, o.problem = driver.Unreachable, err.Error()
+		o.presence, o.problem = driver.Unreachable, briefly(err)
 	case s.blank():
 		o.presence, o.problem = driver.Blank, "K3s is not installed"
 	case s.name() != n.kubeName && s.config.readable():
 		o.presence, o.problem = driver.Stranger, fmt.Sprintf("its K3s is the node %q", s.name())
 	}
 	return o
+}
+
+// briefly leaves out of a failed connection the address, which stands beside a node's problem anyway.
+func briefly(err error) string {
+	if login, ok := errors.AsType[*host.LoginError](err); ok {
+		return login.Error()
+	}
+	// What is wrapped has happened on the way, as at a jump host.
+	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "dial" && dial.Error() == err.Error() {
+		return strings.TrimPrefix(dial.Err.Error(), "connect: ")
+	}
+	return err.Error()
 }
 
 // server goes by what the host runs as, and by the spec only where there is no K3s to ask.
@@ -181,8 +201,8 @@ func (ob *observation) Nodes() []driver.NodeState {
 	for i, o := range ob.seen {
 		state := driver.NodeState{
 			Name: o.Name, Presence: o.presence, KubeName: o.kubeName,
-			Health: driver.Health{Problem: o.problem, Reachable: o.survey != nil},
-			Live:   o.liveDigest, Wanted: o.wantedDigest, Piecemeal: true,
+			Health: driver.Health{Problem: o.problem, Reachable: o.survey != nil}, Hint: o.hint,
+			Live: o.liveDigest, Wanted: o.wantedDigest, Piecemeal: true,
 		}
 		if o.presence == driver.Configured {
 			state.Health, state.Version = healthOf(o.survey, o.survey.status), o.survey.facts.Version

@@ -129,7 +129,8 @@ func (p *proposal) checkAgentToken(o *observed, next config, holders []*observed
 		p.Block(plan.Blocker{
 			Name: "agent-token", Final: final,
 			Message: "a server would get an agent token that the datastore does not have, and exit at its next start",
-			Hint:    "to add, change or remove agentToken, also run " + rotateTokens + " before you commit",
+			Hint: "put the former agentToken back in the secrets file; to add, change or remove it, also run " +
+				rotateTokens + " before you commit",
 		})
 	}
 }

@@ -26,7 +26,7 @@ const (
 // HeldError names the run that holds the Lease.
 type HeldError struct{ Holder string }
 
-func (e *HeldError) Error() string { return "the Lease is held by " + e.Holder }
+func (e *HeldError) Error() string { return "its holder is " + e.Holder }
 
 // Lease is one run's right to change a cluster. Unlike client-go's leader election it
 // outlasts an API outage, which a run causes itself: only another holder ends it.

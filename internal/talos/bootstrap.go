@@ -36,7 +36,8 @@ func (p *planner) planBootstrap(ctx context.Context) bool {
 		blank := slices.ContainsFunc(p.readings, func(r *reading) bool { return r.state.Presence == driver.Blank })
 		if blank || p.view.Bootstrap {
 			p.forbid(nil, "etcd-data", fmt.Sprintf("etcd does not answer, and no new cluster is founded: %v", doubt),
-				"bring the existing control planes back; if too many are gone for good, run gitopsctl restore")
+				fmt.Sprintf("bring the existing control planes back; if too many are gone for good, "+
+					"run %q at a terminal", "gitopsctl restore "+p.cluster.Folder))
 		}
 		return false
 	}

@@ -88,6 +88,10 @@ func (n *node) probe(ctx context.Context, address string, callErr error) (driver
 	handshake := n.driver.network.Handshake(ctx, address, n.driver.trust)
 	rejected, ok := errors.AsType[*tls.CertificateVerificationError](handshake)
 	if !ok || len(rejected.UnverifiedCertificates) == 0 {
+		if reply, ok := errors.AsType[*replyError](callErr); ok {
+			// Which call came first says nothing.
+			return driver.Unreachable, reply.reason
+		}
 		return driver.Unreachable, callErr.Error()
 	}
 	leaf := rejected.UnverifiedCertificates[0]

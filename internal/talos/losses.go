@@ -28,17 +28,25 @@ func (r *reading) lostExtensions() (losses []plan.Loss) {
 	if schematicOf(image.Schematic) != "" && image.Schematic == r.booted.schematic {
 		return nil
 	}
+	const unlisted = "the new schematic does not list "
 	why, kept := "nothing tells that the new installer has it", []string(nil)
 	switch {
 	case image.Bare():
 		why = "the new installer has no extensions"
 	case r.describesInstaller():
-		why, kept = "the new schematic does not list it", extensionsOf(r.node)
+		why, kept = unlisted+"it", extensionsOf(r.node)
 	}
 	for _, name := range slices.Sorted(slices.Values(r.extensions)) {
-		if !slices.ContainsFunc(kept, func(full string) bool { return path.Base(full) == name }) {
-			losses = append(losses, plan.Loss{Kind: plan.LostCapability, Target: "the extension " + name, Why: why})
+		named := func(full string) bool { return path.Base(full) == name }
+		if slices.ContainsFunc(kept, named) {
+			continue
 		}
+		loss := plan.Loss{Kind: plan.LostCapability, Target: "the extension " + name, Why: why}
+		if i := slices.IndexFunc(r.startup.built.extensions, named); i >= 0 && r.describesInstaller() {
+			// That is the line to put back.
+			loss.Why = unlisted + r.startup.built.extensions[i]
+		}
+		losses = append(losses, loss)
 	}
 	if r.assumed.unlisted != "" && r.assumed.unlisted != image.Repository {
 		losses = append(losses, plan.Loss{

@@ -90,8 +90,8 @@ func (p *planner) checkEtcdVersion(ctx context.Context, r *reading) {
 	case oldest.CompareMinor(to) > 0 && p.Has(p.removesMember):
 		// An older or a silent member is all that holds the format down, and removals come first.
 		p.forbid(r, "etcd-version", refusal(oldest)+"; the data may become that when the plan removes a member",
-			"go back first, and remove the member in a later commit; or apply the removal alone, with --node or "+
-				"in a commit that keeps the version, and plan again")
+			"go back first, and remove the member in a later commit; or apply the removal alone, in a commit "+
+				"that keeps the version or with --node at a terminal, and plan again")
 	case p.etcdRisesPast(to):
 		p.forbid(r, "etcd-version", fmt.Sprintf("%s would go back to etcd %s while the plan upgrades every member "+
 			"that keeps the data at that version", r.Name, minor),

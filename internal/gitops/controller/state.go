@@ -10,6 +10,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
 // stateOf names what the policy holds against a cluster's plan, which may be nil, or else how its run ended.
@@ -54,11 +55,13 @@ func stateOf(p *plan.Plan, record runner.Record, failedBefore bool) (_ status.St
 }
 
 func blockerMessages(p *plan.Plan) string {
-	lines := make([]string, len(p.Blockers))
-	for i, b := range p.Blockers {
-		if lines[i] = b.Message; b.Target != "" && !strings.HasPrefix(b.Message, b.Target+" ") {
-			lines[i] = b.Target + ": " + b.Message
+	var lines []string
+	for _, b := range report.Blockers(p) {
+		line := b.Message
+		if on := b.Targets(); on != "" && !strings.HasPrefix(line, on+" ") {
+			line = on + ": " + line
 		}
+		lines = append(lines, line)
 	}
 	return strings.Join(lines, "\n")
 }

@@ -29,7 +29,7 @@ func TestAStateComesWithThePolicysReason(t *testing.T) {
 		{nil, errors.New("no answer"), true, status.Failed, "to try again"},
 		{nil, errors.New("no answer"), true, status.Failed, "no answer"},
 		{&plan.Plan{Steps: step}, errors.New("no gate"), false, status.Error, "no gate"},
-		{&plan.Plan{Paused: "storage"}, nil, false, status.Paused, "paused (storage); gitopsctl resume"},
+		{&plan.Plan{Paused: "storage"}, nil, false, status.Paused, "paused (storage); to lift that"},
 		{&plan.Plan{HeldBy: "r#1", Blockers: blockers}, policy.ErrBlocked, false, status.Held, "pull request: r#1"},
 		{&plan.Plan{HeldBy: "r#1", Blockers: blockers}, policy.ErrBlocked, false, status.Held, "blocked: cni"},
 		{&plan.Plan{Steps: step, Paused: "storage"}, policy.ErrPaused, true, status.Failed, "paused (storage)"},

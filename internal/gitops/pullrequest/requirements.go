@@ -182,7 +182,7 @@ func (s *Service) clusterRequirements(
 			unmet = append(unmet, fmt.Sprintf("%s cannot be applied now: %s.", name, code(reason.Error())))
 			continue
 		}
-		for _, b := range report.Blockers(planned) {
+		for _, b := range report.InComment.Blockers(planned) {
 			// A concern is a final blocker too, and is listed above.
 			if !b.Final || len(concerns) == 0 {
 				unmet = append(unmet, blockedText(name, b))

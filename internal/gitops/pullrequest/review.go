@@ -250,7 +250,7 @@ func (s *Service) show(ctx context.Context, t *thread, r *review) error {
 	case len(r.plans) > 0:
 		verdict = report.Verdict(r.plans)
 		footer := r.footer(s.holder(t.number), now.ID)
-		text = report.Markdown(r.plans, report.Options{Limit: t.room(), Footer: footer})
+		text = report.Markdown(r.plans, report.Options{Limit: t.room(), Footer: footer, Base: r.base})
 		if slices.ContainsFunc(r.plans, func(p *plan.Plan) bool { return len(p.Blockers) > 0 }) {
 			state = forge.Failure
 		}

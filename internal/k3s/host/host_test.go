@@ -257,3 +257,29 @@ func TestAPanicFailsOnlyTheConnection(t *testing.T) {
 	}
 	wantFiles(t, h, "/none/", Files{})
 }
+
+func TestOnlyAFaultOfKeysIsALoginError(t *testing.T) {
+	m := newMock(t)
+	right := m.credentials
+	for failure, credentials := range map[string]Credentials{"takes none of our SSH keys": right, "no SSH key": {}} {
+		m.credentials = credentials
+		_, err := m.login(t, clusters.SSH{User: "nobody", HostKey: m.hostKey}).HostKey(t.Context())
+		if wantError(t, err, failure); !errors.As(err, new(*LoginError)) {
+			t.Errorf("%v is taken for a fault of the host", err)
+		}
+	}
+
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	defer listener.Close()
+	go func() {
+		if conn, err := listener.Accept(); err == nil {
+			_ = conn.Close()
+		}
+	}()
+	m.credentials, m.address = right, listener.Addr().String()
+	_, err = m.login(t, clusters.SSH{HostKey: m.hostKey}).HostKey(t.Context())
+	if err == nil || errors.As(err, new(*LoginError)) {
+		t.Errorf("a host that hangs up gives %v", err)
+	}
+}

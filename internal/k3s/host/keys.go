@@ -195,7 +195,7 @@ func (c Credentials) knownHost(address string) (*hostKeyCheck, error) {
 // verify runs in a goroutine of the SSH library, where a panic would end the process.
 func (c *hostKeyCheck) verify(name string, remote net.Addr, key ssh.PublicKey) error {
 	if err := parallel.Try(func() error { return c.accepts(name, remote, key) }); err != nil {
-		return err
+		return &LoginError{err}
 	}
 	if certificate, signed := key.(*ssh.Certificate); signed {
 		key = certificate.Key

@@ -3,10 +3,13 @@ package host
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -21,6 +24,12 @@ const (
 	pingEvery  = 5 * time.Second
 	maxSilence = 30 * time.Second
 )
+
+// LoginError means that keys are at fault, ours or the host's, and that the host itself may be well.
+type LoginError struct{ cause error }
+
+func (e *LoginError) Error() string { return e.cause.Error() }
+func (e *LoginError) Unwrap() error { return e.cause }
 
 // Dialer makes the hosts of one cluster. Those behind one jump host share a connection to it.
 type Dialer struct {
@@ -176,11 +185,11 @@ func (l *link) close() {
 func (l *link) dial(life context.Context) (client *ssh.Client, hostKey string, err error) {
 	check, err := l.credentials.hostKeyCheck(l.address, l.hostKey)
 	if err != nil {
-		return nil, "", err
+		return nil, "", &LoginError{err}
 	}
 	signers, release, err := l.credentials.signers()
 	if err != nil {
-		return nil, "", err
+		return nil, "", &LoginError{err}
 	}
 	defer release()
 
@@ -194,13 +203,22 @@ func (l *link) dial(life context.Context) (client *ssh.Client, hostKey string, e
 	context.AfterFunc(life, hangUp)
 	defer context.AfterFunc(ctx, hangUp)()
 	watched := &watchedConn{Conn: conn, watchdog: time.AfterFunc(maxSilence, hangUp)}
+	// The library has no type for a refused login, but asks for our keys only once it has accepted the host's.
+	var offered atomic.Bool
+	offer := func() ([]ssh.Signer, error) {
+		offered.Store(true)
+		return signers, nil
+	}
 	secured, channels, requests, err := ssh.NewClientConn(watched, l.address, &ssh.ClientConfig{
 		User:              l.user,
-		Auth:              []ssh.AuthMethod{ssh.PublicKeys(signers...)},
+		Auth:              []ssh.AuthMethod{ssh.PublicKeysCallback(offer)},
 		HostKeyAlgorithms: check.algorithms,
 		HostKeyCallback:   check.verify,
 	})
 	if err != nil {
+		if _, broke := errors.AsType[net.Error](err); offered.Load() && !broke && !errors.Is(err, io.EOF) {
+			err = &LoginError{fmt.Errorf("it takes none of our SSH keys for the user %s", l.user)}
+		}
 		return nil, "", fmt.Errorf("SSH to %s@%s: %w", l.user, l.address, cmp.Or(ctx.Err(), err))
 	}
 	return ssh.NewClient(secured, channels, requests), check.seen(), nil

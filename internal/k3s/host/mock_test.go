@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/ed25519"
 	"encoding/pem"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -67,7 +68,12 @@ func newMock(t *testing.T) *mock {
 	check(t, err)
 	m.credentials.Key = m.write(t, "/user.key", string(pem.EncodeToMemory(block)))
 	config := &ssh.ServerConfig{
-		PublicKeyCallback: func(ssh.ConnMetadata, ssh.PublicKey) (*ssh.Permissions, error) { return nil, nil },
+		PublicKeyCallback: func(login ssh.ConnMetadata, _ ssh.PublicKey) (*ssh.Permissions, error) {
+			if login.User() == "nobody" {
+				return nil, errors.New("refused")
+			}
+			return nil, nil
+		},
 	}
 	config.AddHostKey(signer)
 	go func() {

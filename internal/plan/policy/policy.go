@@ -5,6 +5,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -39,7 +40,8 @@ var (
 )
 
 var errFailedWithAdvice = fmt.Errorf(
-	"%w: to try again, commit a change to this cluster or an empty commit, or run apply", ErrFailedBefore)
+	"%w: revert the change or commit a fix; to try again as it is, make an empty commit or run apply",
+	ErrFailedBefore)
 
 type cause struct {
 	verdict Verdict
@@ -115,7 +117,8 @@ func Reasons(p *plan.Plan, c Circumstances) (reasons []error) {
 	})
 
 	add(len(p.Blockers) > 0, "%w: %s", ErrBlocked, blockerNames(p))
-	add(p.Paused != "", "%w (%s); gitopsctl resume lifts that", ErrPaused, p.Paused)
+	add(p.Paused != "", "%w (%s); to lift that, run %q at a terminal",
+		ErrPaused, p.Paused, "gitopsctl resume "+cmp.Or(p.Name, "CLUSTER"))
 	add(heldByAnother && !c.IgnoreHold,
 		"%w: %s; merge or close it, or comment gitopsctl unlock there", ErrHeld, p.HeldBy)
 	add(unattended && c.FailedBefore, "%w", errFailedWithAdvice)
@@ -124,8 +127,8 @@ func Reasons(p *plan.Plan, c Circumstances) (reasons []error) {
 		"%w: a URL that is not locked has other content than its pull request showed", ErrNeedsPerson)
 	add(unattended && c.MayBeCancelled != nil && slices.ContainsFunc(p.Steps, harmedByAKill),
 		"%w: it drains or reboots a node or saves etcd, and %w", ErrNeedsPerson, c.MayBeCancelled)
-	add(windowClosed,
-		"%w until %s; --allow window overrides that", ErrWindow, p.NotBefore.Format("Mon 2006-01-02 15:04 MST"))
+	add(windowClosed, "%w until %s; to go ahead now, plan and apply with --allow window",
+		ErrWindow, p.NotBefore.Format("Mon 2006-01-02 15:04 MST"))
 	add(unattended && c.Overtaken, "%w", ErrOvertaken)
 	add(unattended && c.Unfetched != "",
 		"%w: the cluster is at %s, which has not been fetched", ErrUnfetched, c.Unfetched)
@@ -175,22 +178,20 @@ func ForPerson(p *plan.Plan, sync Sync) (reasons []string) {
 	return reasons
 }
 
-// lossReason names the first few losses. The plan itself lists them all.
+// lossReason names the first few losses, and gives a reason that several have once. The plan itself lists them all.
 func lossReason(losses []plan.Loss) string {
-	const most = 3
-	var named []string
-	more := 0
+	var reasons []string
+	targets, seen := map[string][]string{}, map[plan.Loss]bool{}
 	for _, loss := range losses {
-		switch text := loss.Target + " (" + loss.Why + ")"; {
-		case slices.Contains(named, text):
-		case len(named) < most:
-			named = append(named, text)
-		default:
-			more++
+		if targets[loss.Why] == nil {
+			reasons = append(reasons, loss.Why)
+		}
+		if !seen[loss] {
+			seen[loss], targets[loss.Why] = true, append(targets[loss.Why], loss.Target)
 		}
 	}
-	if more > 0 {
-		named = append(named, fmt.Sprintf("%d more", more))
+	for i, why := range reasons {
+		reasons[i] = plan.Few(targets[why], ", ") + " (" + why + ")"
 	}
-	return "a revert cannot give back " + strings.Join(named, ", ")
+	return "a revert cannot give back " + plan.Few(reasons, ", ")
 }

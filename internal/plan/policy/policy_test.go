@@ -39,8 +39,12 @@ func TestDecide(t *testing.T) {
 
 		"paused":              {plan.Plan{Steps: step, Paused: "storage"}, automatic, Wait, ErrPaused, "(storage)"},
 		"paused for a person": {plan.Plan{Steps: step, Paused: "x"}, person, Wait, ErrPaused, ""},
-		"held":                {plan.Plan{Steps: step, HeldBy: "r#1"}, person, Wait, ErrHeld, "r#1"},
-		"held by the asker":   {plan.Plan{Steps: step, HeldBy: "r#1"}, Circumstances{PullRequest: "r#1"}, Run, nil, ""},
+		"a pause says where it is lifted": {
+			plan.Plan{Name: "prod", Steps: step, Paused: "x"}, person, Wait, ErrPaused,
+			`"gitopsctl resume prod" at a terminal`,
+		},
+		"held":              {plan.Plan{Steps: step, HeldBy: "r#1"}, person, Wait, ErrHeld, "r#1"},
+		"held by the asker": {plan.Plan{Steps: step, HeldBy: "r#1"}, Circumstances{PullRequest: "r#1"}, Run, nil, ""},
 		"held by another": {
 			plan.Plan{Steps: step, HeldBy: "r#1"}, Circumstances{PullRequest: "r#2"}, Wait, ErrHeld, "",
 		},
@@ -54,7 +58,7 @@ func TestDecide(t *testing.T) {
 		},
 		"manual, by person": {plan.Plan{Steps: step, NeedsPerson: manual}, person, Run, nil, ""},
 		"failed before": {
-			plan.Plan{Steps: step}, Circumstances{FailedBefore: true}, NeedsPerson, ErrFailedBefore, "",
+			plan.Plan{Steps: step}, Circumstances{FailedBefore: true}, NeedsPerson, ErrFailedBefore, "revert",
 		},
 		"a person retries": {plan.Plan{Steps: step}, Circumstances{Attended: true, FailedBefore: true}, Run, nil, ""},
 		"a failure that the plan lists too": {
@@ -162,5 +166,15 @@ func TestForPerson(t *testing.T) {
 		if len(got) != min(len(c.want), 1) || !strings.Contains(strings.Join(got, ""), c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
+	}
+}
+
+func TestLossesWithOneReasonGiveItOnce(t *testing.T) {
+	var losses []plan.Loss
+	for _, node := range []string{"a", "b", "a", "c", "d"} {
+		losses = append(losses, plan.Loss{Target: node, Why: "no baseline"}, plan.Loss{Target: "zfs", Why: "gone"})
+	}
+	if got := lossReason(losses); got != "a revert cannot give back a, b, c, and 1 more (no baseline), zfs (gone)" {
+		t.Error(got)
 	}
 }

@@ -13,9 +13,13 @@ import (
 type Options struct {
 	// Limit is the most bytes that the report may take, or 0 for no limit.
 	Limit int
-	// Footer is Markdown that replaces the lines about the commit and the plan ID. It is never cut.
+	// Footer makes the report a pull request's comment. It is Markdown that replaces the lines about the commit and
+	// the plan ID, and is never cut.
 	Footer string
+	// Base is the commit that plans without an ID are compared with.
+	Base string
 
+	command     Command
 	changesOnly bool
 }
 
@@ -43,7 +47,22 @@ var details = []detail{
 	{1, 0, 0, 200},
 }
 
-const shortened = "_Shortened to fit. Run `gitopsctl plan` to see everything._"
+const shortened = "_Shortened to fit._"
+
+// howToSeeAll sends the reader to a terminal, since the same command in a comment is shortened too.
+func howToSeeAll(plans []*plan.Plan, base string) string {
+	const most = 5
+	words := []string{"gitopsctl", "plan"}
+	if base != "" && !slices.ContainsFunc(plans, func(p *plan.Plan) bool { return p.ID != "" }) {
+		words = []string{"gitopsctl", "diff", "--base", ShortCommit(base)}
+	}
+	if len(plans) <= most {
+		for _, p := range plans {
+			words = append(words, p.Name)
+		}
+	}
+	return "To see everything, check this commit out and run " + Code(strings.Join(words, " ")) + " at a terminal."
+}
 
 // Markdown returns plans as a pull request comment: the verdict, what is lost or removed, what
 // changes, and in which order. To meet a limit it cuts detail before summary, and says so.
@@ -52,15 +71,19 @@ func Markdown(plans []*plan.Plan, opts Options) string {
 	if len(plans) == 1 {
 		heading = "### " + Escape(plans[0].Name) + ": " + Verdict(plans)
 	}
-	return fit(heading, opts.Footer, opts.Limit, len(plans), func(i int, d detail) []string {
+	if opts.Footer != "" {
+		opts.command = InComment
+	}
+	ifCut := shortened + " " + howToSeeAll(plans, opts.Base)
+	return fitSaying(ifCut, heading, opts.Footer, opts.Limit, len(plans), func(i int, d detail) []string {
 		p := plans[i]
 		var blocks []string
 		if len(plans) > 1 {
 			blocks = append(blocks, "#### "+Escape(p.Name)+": "+Verdict(plans[i:i+1]))
 		}
-		blocks = append(blocks, planBlocks(p, d, opts.changesOnly)...)
+		blocks = append(blocks, planBlocks(p, d, opts)...)
 		if opts.Footer == "" && !opts.changesOnly {
-			blocks = append(blocks, howToApply(p))
+			blocks = append(blocks, opts.command.howToApply(p))
 		}
 		return blocks
 	})
@@ -68,6 +91,11 @@ func Markdown(plans []*plan.Plan, opts Options) string {
 
 // fit returns the most detailed document that is within the limit. Sections go last of all.
 func fit(heading, footer string, limit, sections int, section func(i int, d detail) []string) string {
+	return fitSaying(shortened, heading, footer, limit, sections, section)
+}
+
+// fitSaying is fit, with the note for a document that had to be cut.
+func fitSaying(ifCut, heading, footer string, limit, sections int, section func(i int, d detail) []string) string {
 	var parts []string
 	document := func(shown int, note string) string {
 		ending := []string{note, strings.TrimRight(footer, "\n")}
@@ -82,12 +110,12 @@ func fit(heading, footer string, limit, sections int, section func(i int, d deta
 		if text := document(sections, note); limit <= 0 || len(text) <= limit {
 			return text
 		}
-		note = shortened
+		note = ifCut
 	}
 	shown := sections
 	for shown > 0 && len(document(shown, note)) > limit {
 		shown--
-		note = fmt.Sprintf("%s not shown. %s", counted(sections-shown, "cluster is", "clusters are"), shortened)
+		note = fmt.Sprintf("%s not shown. %s", counted(sections-shown, "cluster is", "clusters are"), ifCut)
 	}
 	return document(shown, note)
 }
@@ -98,12 +126,12 @@ func paragraphs(blocks []string) string {
 
 func sentence(text string) string { return strings.ToUpper(text[:1]) + text[1:] }
 
-func planBlocks(p *plan.Plan, d detail, changesOnly bool) []string {
+func planBlocks(p *plan.Plan, d detail, opts Options) []string {
 	// Whatever else has to go, a reader must see that something is lost.
 	always := d
 	always.items = max(d.items, 1)
 	blocks := []string{always.list("Losses, which a revert cannot give back", "- ", Losses(p))}
-	blockers := Blockers(p)
+	blockers := opts.command.Blockers(p)
 	for _, b := range blockers[:min(len(blockers), d.items)] {
 		blocks = append(blocks, blockerBlock(b, d))
 	}
@@ -111,7 +139,7 @@ func planBlocks(p *plan.Plan, d detail, changesOnly bool) []string {
 		blocks = append(blocks, "… and "+counted(hidden, "more blocker", "more blockers"))
 	}
 	blocks = append(blocks, d.list("Removes", "- ", Removals(p)), diffBlock(p, d))
-	if changesOnly {
+	if opts.changesOnly {
 		blocks = append(blocks, d.list("Actions", "- ", Order(unexplained(p), false)))
 	} else {
 		blocks = append(blocks, d.list("Steps", "1. ", Order(p, false)))
@@ -208,7 +236,7 @@ func diffBlock(p *plan.Plan, d detail) string {
 	return block
 }
 
-func howToApply(p *plan.Plan) string {
+func (c Command) howToApply(p *plan.Plan) string {
 	if p.ID == "" || len(p.Steps) == 0 {
 		return ""
 	}
@@ -219,5 +247,5 @@ func howToApply(p *plan.Plan) string {
 	if len(p.Blockers) > 0 {
 		return text + "."
 	}
-	return text + ". To apply exactly this: " + Code("gitopsctl apply "+p.Name+" --plan "+p.ID)
+	return text + ". To apply exactly this: " + Code(c.line(p.Name, "--plan", p.ID))
 }

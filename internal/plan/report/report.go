@@ -26,22 +26,27 @@ func CheckFormat(format string) error {
 
 // Write shows plans: what changes, and in which order.
 func Write(w io.Writer, format string, plans []*plan.Plan) error {
+	return Command{}.Write(w, format, plans)
+}
+
+// Write shows plans that were made for this command.
+func (c Command) Write(w io.Writer, format string, plans []*plan.Plan) error {
 	return write(w, format, plans,
-		func() string { return plansText(plans, paletteFor(w), true) },
-		func() string { return Markdown(plans, Options{}) })
+		func() string { return c.plansText(plans, paletteFor(w), true) },
+		func() string { return Markdown(plans, Options{command: c}) })
 }
 
 // Diff shows what plans change, without their steps.
 func Diff(w io.Writer, format string, plans []*plan.Plan) error {
 	return write(w, format, plans,
-		func() string { return plansText(plans, paletteFor(w), false) },
+		func() string { return Command{}.plansText(plans, paletteFor(w), false) },
 		func() string { return Markdown(plans, Options{changesOnly: true}) })
 }
 
 // Status shows the nodes of each cluster.
 func Status(w io.Writer, format string, plans []*plan.Plan) error {
 	return write(w, format, plans,
-		func() string { return statusText(plans) },
+		func() string { return statusText(plans, paletteFor(w)) },
 		func() string { return statusMarkdown(plans) })
 }
 

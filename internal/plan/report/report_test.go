@@ -67,7 +67,7 @@ lab: 1 blocker, 4 nodes change, 4 upgrades, 1 removal, 4 reboots
 Blockers
   cni on cp1, cp2: the CNI changes
     hint: do not
-    to go ahead anyway: --allow cni
+    to go ahead anyway: gitopsctl apply lab --allow cni
 
 Removals
   - ConfigMap/apps/old
@@ -149,7 +149,7 @@ func TestOnlyABlockerThatCanBeLiftedOffersAllow(t *testing.T) {
 		plans := []*plan.Plan{{Name: "lab", ID: c.id, Blockers: []plan.Blocker{
 			{Name: "cni", Message: "the CNI changes", Hint: "think before any --allow", Final: c.final},
 		}}}
-		for _, got := range []string{plansText(plans, nil, true), Markdown(plans, Options{})} {
+		for _, got := range []string{Command{}.plansText(plans, nil, true), Markdown(plans, Options{})} {
 			if strings.Contains(got, "--allow cni") != c.want || !strings.Contains(got, "think before") {
 				t.Errorf("%+v:\n%s", c, got)
 			}
@@ -294,7 +294,7 @@ func prose(markdown string) string {
 func TestUsersTextStaysText(t *testing.T) {
 	pieces := []string{
 		"@all", "#1", "!2", "<b>", "[a](b)", "`", "```", "\n", "\r", " ", "/close", "\x1b[2J", "\u202e", "\u009b", "|",
-		"\\", "www.a.test", "(", ":", "x",
+		"\\", "www.a.test", "(", ":", "x", "\x1b[31m",
 	}
 	text := rapid.Custom(func(t *rapid.T) string {
 		return strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 1, 8).Draw(t, "pieces"), "")
@@ -317,8 +317,18 @@ func TestUsersTextStaysText(t *testing.T) {
 		if found := markup.FindString(prose(markdown)); found != "" || strings.Contains(markdown, "\n/") {
 			t.Fatalf("%q is live in\n%s", found, markdown)
 		}
-		all := markdown + plansText(plans, nil,
-			true) + statusText(plans) + Result(result) + Progress(plan.Event{Target: s, Message: s})
+		text := func(colours palette) string {
+			var progress strings.Builder
+			narrator := NewNarrator(&progress)
+			narrator.colours = colours
+			narrator.Watch(plan.Run{Steps: []plan.RunStep{{Target: s}}, Events: []plan.Event{{Message: s}}})
+			return Command{Args: []string{s}}.plansText(plans, colours, true) + statusText(plans, colours) +
+				colours.failures([]plan.Failure{{Target: s, Error: s}}) + progress.String()
+		}
+		if got := colourCode.ReplaceAllString(text(terminalColours), ""); got != text(nil) {
+			t.Fatalf("colours change more than the colour of %q: %q", text(nil), got)
+		}
+		all := markdown + text(nil) + Result(result) + Progress(plan.Event{Target: s, Message: s})
 		if control.MatchString(all) {
 			t.Fatalf("a control character is in %q", all)
 		}

@@ -85,7 +85,9 @@ func NodeHealth(n plan.Node) string {
 func statusVerdict(p *plan.Plan) string {
 	verdict := "in sync"
 	if !p.InSync() {
-		verdict = "out of sync"
+		if verdict = "out of sync"; nothingKnown(p) {
+			verdict = "unknown"
+		}
 		if len(p.Steps)+len(p.Blockers) > 0 {
 			verdict += " (" + Verdict([]*plan.Plan{p}) + ")"
 		}
@@ -99,25 +101,55 @@ func statusVerdict(p *plan.Plan) string {
 func statusNotes(p *plan.Plan) []string {
 	notes := prefixed("Would lose ", Losses(p))
 	for _, b := range Blockers(p) {
-		notes = append(notes, "Blocked ("+b.Subject()+"): "+b.Message)
+		said := b.Message
+		inTable := func(n plan.Node) bool {
+			return n.Problem != "" && slices.Contains(b.targets, n.Name) && strings.Contains(b.Message, n.Problem)
+		}
+		if b.Hint != "" && slices.ContainsFunc(p.Nodes, inTable) {
+			said = b.Hint
+		}
+		notes = append(notes, "Blocked ("+b.Subject()+"): "+said)
 	}
 	return append(append(notes, Notices(p)...), prefixed("Warning: ", p.Warnings)...)
 }
 
-func statusText(plans []*plan.Plan) string {
+func statusText(plans []*plan.Plan, colours palette) string {
 	texts := make([]string, len(plans))
 	for i, p := range plans {
 		var out strings.Builder
-		fmt.Fprintln(&out, oneLine(statusVerdict(p)))
-		if table := textTable(statusTable(p)); table != "" {
-			fmt.Fprintln(&out, table)
+		fmt.Fprintln(&out, colours.paint(bold, oneLine(statusVerdict(p))))
+		if len(p.Nodes) > 0 {
+			fmt.Fprintln(&out, nodesText(p, colours))
 		}
 		for _, note := range statusNotes(p) {
-			fmt.Fprintln(&out, "  "+oneLine(note))
+			fmt.Fprintln(&out, "  "+colours.paint(caution, oneLine(note)))
 		}
 		texts[i] = out.String()
 	}
 	return strings.Join(texts, "\n")
+}
+
+func nodesText(p *plan.Plan, colours palette) string {
+	columns, rows := statusTable(p)
+	return paintedTable(columns, rows, func(row, column int, cell string) string {
+		config, health := nodeStyles(p.Nodes[row])
+		return colours.paint(map[string]string{"Config": config, "Health": health}[columns[column]], cell)
+	})
+}
+
+func nodeStyles(n plan.Node) (config, health string) {
+	switch sync := NodeSync(n); sync {
+	case NodePaused, NodeAbsent:
+		return faint, faint
+	case NodeInSync:
+		config = good
+	default:
+		config = caution
+	}
+	if n.Reachable && n.Healthy {
+		return config, good
+	}
+	return config, bad
 }
 
 func statusMarkdown(plans []*plan.Plan) string {

@@ -2,43 +2,19 @@ package report
 
 import (
 	"fmt"
-	"io"
-	"os"
 	"strings"
-
-	"golang.org/x/term"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
-// palette maps a diff's marks, and bold, to terminal colours. It is nil for anything but a terminal.
-type palette map[string]string
-
-const bold = "bold"
-
-func paletteFor(w io.Writer) palette {
-	file, ok := w.(*os.File)
-	if !ok || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" || !term.IsTerminal(int(file.Fd())) {
-		return nil
-	}
-	return palette{"+": "32", "-": "31", "~": "33", " ": "2", bold: "1"}
-}
-
-func (p palette) paint(style, text string) string {
-	if p[style] == "" {
-		return text
-	}
-	return "\x1b[" + p[style] + "m" + text + "\x1b[0m"
-}
-
-func plansText(plans []*plan.Plan, colours palette, withSteps bool) string {
+func (c Command) plansText(plans []*plan.Plan, colours palette, withSteps bool) string {
 	if len(plans) == 0 {
 		return "no changes\n"
 	}
 	var out strings.Builder
 	previous := ""
 	for _, p := range plans {
-		text := planText(p, colours, withSteps)
+		text := c.planText(p, colours, withSteps)
 		// Clusters that take one line each stay together.
 		if previous != "" && strings.Count(previous+text, "\n") > 2 {
 			out.WriteByte('\n')
@@ -49,7 +25,7 @@ func plansText(plans []*plan.Plan, colours palette, withSteps bool) string {
 	return out.String()
 }
 
-func planText(p *plan.Plan, colours palette, withSteps bool) string {
+func (c Command) planText(p *plan.Plan, colours palette, withSteps bool) string {
 	var out strings.Builder
 	out.WriteString(colours.paint(bold, oneLine(p.Name)+": "+Verdict([]*plan.Plan{p})) + "\n")
 	section := func(title, style string, lines []string) {
@@ -61,9 +37,9 @@ func planText(p *plan.Plan, colours palette, withSteps bool) string {
 		}
 	}
 
-	section("Losses, which a revert cannot give back", "-", prefixed("! ", Losses(p)))
-	section("Blockers", "-", blockerLines(p))
-	section("Removals", "-", prefixed("- ", Removals(p)))
+	section("Losses, which a revert cannot give back", bad, prefixed("! ", Losses(p)))
+	section("Blockers", bad, blockerLines(c.Blockers(p)))
+	section("Removals", bad, prefixed("- ", Removals(p)))
 	for _, group := range Groups(p, Layout{}) {
 		out.WriteString("\n" + colours.paint(bold, group.Title) + "\n")
 		for _, line := range group.Lines {
@@ -75,7 +51,7 @@ func planText(p *plan.Plan, colours palette, withSteps bool) string {
 	} else {
 		section("Actions", "", Order(unexplained(p), true))
 	}
-	section("Warnings", "~", p.Warnings)
+	section("Warnings", caution, p.Warnings)
 	section("Notes", "", Notices(p))
 	if withSteps && p.ID != "" && len(p.Steps) > 0 {
 		fmt.Fprintf(&out, "\nPlan ID: %s\n", oneLine(p.ID))
@@ -83,9 +59,9 @@ func planText(p *plan.Plan, colours palette, withSteps bool) string {
 	return out.String()
 }
 
-func blockerLines(p *plan.Plan) []string {
+func blockerLines(blockers []*SharedBlocker) []string {
 	var lines []string
-	for _, b := range Blockers(p) {
+	for _, b := range blockers {
 		line := b.Subject() + ": " + b.Message
 		for _, advice := range b.Advice() {
 			line += "\n" + advice.Label + ": " + advice.Text

@@ -164,7 +164,7 @@ func (k *keeper) end(ctx context.Context, run Run, restores bool) error {
 	}
 	k.unsent.prune()
 	if refusal != nil {
-		return fmt.Errorf("the cluster did not take this run's record, so it stays in %s until the next apply", k.unsent)
+		return fmt.Errorf("the cluster did not take this run's record; it stays in %s until the next apply", k.unsent)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -13,10 +14,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/lab/fakekube"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 )
 
 // runsElsewhere reads the history as another machine does, which has none of this one's files.
@@ -169,6 +173,42 @@ func TestAnUnsentRunWhoseProcessIsGoneIsInterrupted(t *testing.T) {
 	if err := k.lock.Close(); err != nil || !folder.read().List[0].Lost {
 		t.Fatalf("got %+v and %v", folder.read(), err)
 	}
+}
+
+func TestWhatAHugeRunWritesGrowsWithItsDuration(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		written, last := 0, Run{}
+		client := fakekube.New().Client(func(action clienttesting.Action, send func() error) error {
+			if writesHistory(action) {
+				data := action.(clienttesting.CreateAction).GetObject().(*corev1.Secret).Data[kube.RunKey]
+				stored, _ := kube.DecodeRun(data)
+				written, last = written+len(data), stored.Run
+			}
+			return send()
+		})
+		lease, err := client.AcquireLease(t.Context(), "test", nil, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer lease.Release(t.Context())
+		k := &keeper{connect: func(context.Context) (*kube.Client, error) { return client, nil }}
+		k.lease.Store(lease)
+		recorder := runlog.New(Commit{}, Starter{}, nil, func(_ *Plan, run Run) { k.note(t.Context(), run) })
+		p := &Plan{}
+		for range 1000 {
+			p.Steps = append(p.Steps, Step{Action: plan.Configure, Target: rand.Text()})
+		}
+		recorder.Adopt(p, false)
+		for i := range p.Steps {
+			time.Sleep(50 * time.Millisecond)
+			recorder.Event(Event{Step: i, Outcome: Done})
+		}
+		result := &Result{}
+		recorder.End(result, nil)
+		if err := k.end(t.Context(), result.Run, false); err != nil || last.Count(Done) != 1000 || written > 1<<20 {
+			t.Errorf("%d bytes were written for %d steps: %v", written, last.Count(Done), err)
+		}
+	})
 }
 
 func TestFoundingIsInTheHistory(t *testing.T) {

@@ -38,7 +38,7 @@ Markdown has no logs, and no format has any where the variable CI is set.`,
 			histories, err := readHistories(command.Context(), loaded)
 			if one {
 				if histories = withRun(histories, id); len(histories) == 0 {
-					return errors.Join(err, fmt.Errorf("no run with the ID %q was found; without --run, all are listed", id))
+					return errors.Join(err, fmt.Errorf("found no run %q; leave --run out to list them", id))
 				}
 			}
 			// Nothing here tells who can read a job's output.
@@ -75,8 +75,9 @@ func readHistories(ctx context.Context, loaded []*clusters.Cluster) (histories [
 
 // withRun narrows histories down to one run.
 func withRun(histories []report.ClusterHistory, id string) (found []report.ClusterHistory) {
+	matches := func(run plan.Run) bool { return strings.EqualFold(run.ID, id) }
 	for _, history := range histories {
-		if i := slices.IndexFunc(history.List, func(run plan.Run) bool { return strings.EqualFold(run.ID, id) }); i >= 0 {
+		if i := slices.IndexFunc(history.List, matches); i >= 0 {
 			history.List = history.List[i : i+1]
 			found = append(found, history)
 		}

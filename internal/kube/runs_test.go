@@ -134,7 +134,8 @@ func TestAHugeRunKeepsItsOutcomesAndItsFirstReport(t *testing.T) {
 func TestARunsEndIsNeverOverwritten(t *testing.T) {
 	client := &Client{Typed: fake.NewSimpleClientset()}
 	running := numberedRun(1, plan.RunRunning)
-	for _, run := range []plan.Run{runlog.CutOff(running), numberedRun(1, plan.RunFailed), running, runlog.CutOff(running)} {
+	lost := runlog.CutOff(running)
+	for _, run := range []plan.Run{lost, numberedRun(1, plan.RunFailed), running, lost} {
 		mustPut(t, client, StoredRun{Run: run})
 	}
 	if got := mustRuns(t, client).List; len(got) != 1 || got[0].Result != plan.RunFailed {
@@ -167,7 +168,8 @@ func TestTheLeaseTellsWhetherARunLives(t *testing.T) {
 			lease := &coordinationv1.Lease{
 				ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: stateName},
 				Spec: coordinationv1.LeaseSpec{
-					HolderIdentity: new(holder + c.otherHolder), RenewTime: new(metav1.NewMicroTime(time.Now().Add(-c.silent))),
+					HolderIdentity: new(holder + c.otherHolder),
+					RenewTime:      new(metav1.NewMicroTime(time.Now().Add(-c.silent))),
 				},
 			}
 			client := &Client{Typed: fake.NewSimpleClientset(lease)}

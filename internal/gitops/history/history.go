@@ -1,5 +1,5 @@
 // Package history keeps the controller's copy of each cluster's latest runs in one file, and touches no other. The copy
-// outlasts a cluster that is down or restored. Only the status page needs it, so a file that cannot be read is replaced.
+// outlasts a cluster that is down or restored. Only the status page needs it, so an unreadable file is replaced.
 package history
 
 import (

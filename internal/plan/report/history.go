@@ -121,10 +121,11 @@ func (s historyStyle) blocks(h ClusterHistory, withSteps bool) []string {
 
 // failureLead keeps an old report's advice from being taken for today's.
 func failureLead(later []plan.Run, run plan.Run) string {
+	text := "The last run that failed was " + run.ID + "."
 	if slices.ContainsFunc(later, func(run plan.Run) bool { return run.Result == plan.RunSucceeded }) {
-		return "The last run that failed was " + run.ID + ". A later one has succeeded, so its report may be out of date."
+		text += " A later one has succeeded, so its report may be out of date."
 	}
-	return "The last run that failed was " + run.ID + "."
+	return text
 }
 
 func (s historyStyle) steps(run plan.Run) []string {

@@ -18,7 +18,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gitopsctl/gitopsctl/internal/driver"
-	"github.com/gitopsctl/gitopsctl/internal/edit/rotate"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
@@ -218,10 +217,7 @@ func TestAKeyThatMayHaveWrittenSecretsStays(t *testing.T) {
 func TestARotationIsNotUndone(t *testing.T) {
 	onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
 		b := s.commitBad()
-		var err error
-		s.secrets, err = rotate.Talos.Text(s.secretsFile(), "tokens")
-		s.must(err)
-		s.load()
+		s.commitTalosRotation("tokens")
 		failure := s.fail(Request{}, func(r *Reconciler) { r.distribution = &sickOnceChanged{r.distribution, b} })
 		if s.wantAftermath(failure, plan.Left, plan.OneWay, false); failure.Action != plan.Rotate {
 			t.Errorf("got %+v", failure)

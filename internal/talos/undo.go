@@ -283,7 +283,8 @@ func (p *planner) resumeChanges(ctx context.Context) func(*driver.Task) {
 	for _, r := range p.staying() {
 		mark, marked := p.view.Marks[r.kubeName()]
 		outage := !p.view.HasAPI() && r.controlPlane() && r.state.Health.Problem != ""
-		if p.view.Offline || !marked && !outage {
+		// A config that is on trial, or staged, has a step of its own.
+		if p.view.Offline || !marked && !outage || r.stored.unsaved() {
 			continue
 		}
 		// One that cannot be read leaves the step without an undo.

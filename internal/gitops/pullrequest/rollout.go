@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -25,8 +26,10 @@ type rollout struct {
 	// attempt lacks its outcomes, which derive from the records.
 	attempt attempt
 
-	// saying guards the thread, and mu the records.
+	// saying guards the thread, and checked, which is what the status last said.
 	saying  sync.Mutex
+	checked string
+
 	mu      sync.Mutex
 	records []runner.Record
 }
@@ -128,7 +131,7 @@ func (r *rollout) applyCluster(ctx context.Context, i int) (none runner.Record, 
 		defer s.host.Wake(planned.Name) // The status page is to show the hold.
 	}
 	defer unlock()
-	if err := r.begin(ctx, i); err != nil {
+	if err := r.begin(ctx, planned.Name); err != nil {
 		return none, err
 	}
 	cluster := s.cluster(r.review.after, planned.Name, r.trust[i])
@@ -167,8 +170,8 @@ func (s *Service) tellHost(record runner.Record) {
 
 // begin looks once more at what may have moved while we waited for the cluster, and then
 // records that this command must never start again.
-func (r *rollout) begin(ctx context.Context, i int) error {
-	s, p, cluster := r.service, r.review.proposal, r.records[i].Cluster
+func (r *rollout) begin(ctx context.Context, cluster string) error {
+	s, p := r.service, r.review.proposal
 	pr, err := s.forge.PullRequest(ctx, p.pr.Number)
 	if err != nil {
 		return fmt.Errorf("%w: %w", errTryLater, err)
@@ -192,14 +195,26 @@ func (r *rollout) begin(ctx context.Context, i int) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", errTryLater, err)
 	}
-	if !r.attempt.Merged {
-		r.saying.Lock()
-		defer r.saying.Unlock()
-		a := r.now()
-		a.Outcomes[i].Standing = standingApplying
-		s.checkHead(ctx, r.thread, r.review.checked(), a)
-	}
+	r.saying.Lock()
+	defer r.saying.Unlock()
+	r.check(ctx)
 	return nil
+}
+
+// check sets the head's status while the apply runs, if that has news. r.saying must be held.
+func (r *rollout) check(ctx context.Context) {
+	a := r.now()
+	next := slices.IndexFunc(a.Outcomes, func(o outcome) bool { return !o.settled() })
+	if a.Merged || next < 0 {
+		return
+	}
+	if a.Outcomes[next].Standing == standingNotStarted {
+		a.Outcomes[next].Standing = standingApplying
+	}
+	if _, news := checkOf(a.Outcomes); news != r.checked {
+		r.checked = news
+		r.service.checkHead(ctx, r.thread, r.review.checked(), a)
+	}
 }
 
 func (r *rollout) set(i int, record runner.Record) {
@@ -241,6 +256,10 @@ func (r *rollout) reportProgress(ctx context.Context) (stop func()) {
 func (r *rollout) say(ctx context.Context) error {
 	r.saying.Lock()
 	defer r.saying.Unlock()
+	// Until the first write the command may yet be refused, which would leave a status pending.
+	if r.checked != "" {
+		r.check(ctx)
+	}
 	a := r.now()
 	return r.thread.sayNoting(ctx, r.posted.subject(), a.note(), a.reply(r.thread, r.service.host.Branch, nil, nil))
 }

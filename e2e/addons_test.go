@@ -205,7 +205,7 @@ func (f addOnFleet) cilium(t *testing.T) {
 	f.edit(t, "cilium: {version: 1.19.5, values: {debug: null, cluster: null}}")
 	f.kubectl(t, "-n", "kube-system", "create", "configmap", ciliumjob.FaultMap, "--from-literal=fault="+ciliumjob.Fail)
 	outputs = append(outputs, f.run(t, "apply", "--yes").wantCode(t, 2).
-		wantText(t, "Cilium 1.18.11 to 1.19.5", "cilium.values.debug.enabled", "its log ends",
+		wantText(t, "Cilium 1.18.11 to 1.19.5", "cilium.values.debug.enabled", "Pod kube-system/cilium-upgrade-",
 			"the lab was told to fail"))
 	f.kubectl(t, "-n", "kube-system", "delete", "configmap", ciliumjob.FaultMap)
 	outputs = append(outputs, f.apply(t).wantText(t, "after revision 2 failed"))

@@ -35,6 +35,10 @@ func (r *stepRun) diagnose(ctx context.Context, err error) plan.Failure {
 	defer cancel()
 	_ = parallel.Try(func() error {
 		unwell, unreachable := r.findUnwell(ctx)
+		if explained, ok := errors.AsType[*driver.ExplainedError](err); ok {
+			explained.By.Node = r.Tasks[r.index].Node
+			unwell = slices.Insert(unwell[:min(len(unwell), mostUnwell-1)], 0, explained.By)
+		}
 		for _, component := range unwell {
 			failure.Unwell = append(failure.Unwell, r.masked(component))
 		}

@@ -316,7 +316,7 @@ func TestAK3sRestoreThatFails(t *testing.T) {
 	onK3sWithSnapshot(t, "a reset that hangs has a deadline", withEtcd, func(x *k3sRestore) {
 		x.inject("cp1", sim.Hang)
 		err := x.run(x.newLink("hangs"))
-		if err == nil || !strings.Contains(err.Error(), "journalctl -u gitopsctl-reset") {
+		if err == nil || !strings.Contains(err.Error(), "gitopsctl logs lab cp1 gitopsctl-reset") {
 			x.t.Fatalf("got %v", err)
 		}
 		x.wantNoPlainSnapshot("cp1")

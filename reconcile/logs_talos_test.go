@@ -56,7 +56,8 @@ func TestTalosSaysWhatIsUnwell(t *testing.T) {
 		}{
 			{
 				"{cluster: {apiServer: {extraArgs: {bogus: x}}}}", false,
-				"kube-apiserver: CrashLoopBackOff, restarted 2 times, last exit code 1.", "Error: unknown flag: --bogus",
+				"kube-apiserver: CrashLoopBackOff, restarted 2 times, last exit code 1.",
+				"Error: unknown flag: --bogus",
 			},
 			{"", false, "", ""},
 			{
@@ -107,7 +108,8 @@ func TestATalosLogIsFollowedFromStartToStart(t *testing.T) {
 		var lines []string
 		err := r.distribution.Log(ctx, "cp1", "kube-apiserver", driver.LogOptions{Tail: 5, Follow: true},
 			func(line string) { lines = append(lines, line) })
-		if !errors.Is(err, ctx.Err()) || !slices.Equal(lines, slices.Repeat([]string{"Error: unknown flag: --bogus"}, 3)) {
+		want := slices.Repeat([]string{"Error: unknown flag: --bogus"}, 3)
+		if !errors.Is(err, ctx.Err()) || !slices.Equal(lines, want) {
 			t.Errorf("got %v after %q", err, lines)
 		}
 	})

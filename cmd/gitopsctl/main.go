@@ -94,9 +94,8 @@ func newRootCommand(a *app) *cobra.Command {
 		newBumpCommand(a))
 	group("Read specs", newValidateCommand(a), newRenderCommand(a), newExplainCommand(a), newArtifactsCommand(a),
 		newSchemaCommand(a))
-	group("Look at clusters", newDiffCommand(a), newPlanCommand(a), newStatusCommand(a), newHistoryCommand(a),
-		newKubeconfigCommand(a),
-		newTalosconfigCommand(a), newSnapshotCommand(a))
+	group("Look at clusters", newDiffCommand(a), newPlanCommand(a), newStatusCommand(a), newLogsCommand(a),
+		newHistoryCommand(a), newKubeconfigCommand(a), newTalosconfigCommand(a), newSnapshotCommand(a))
 	group("Change clusters", newApplyCommand(a), newRebootCommand(a), newRestoreCommand(a), newPauseCommand(a),
 		newResumeCommand(a))
 	group("Automate", newServeCommand(a), newCICommand(a))

@@ -204,6 +204,8 @@ func (p *planner) planCilium(ctx context.Context, live ciliumState) error {
 	task.Before, task.After = live.digest(), goal.digest()
 	task.Check = p.in(func(ctx context.Context, in session) error { return p.ciliumUnmoved(ctx, in, live) })
 	task.Run = p.in(func(ctx context.Context, in session) error { return p.runCilium(ctx, in, live, goal, repair) })
+	diagnosing(&task, ciliumWorkload("DaemonSet", agentsName), ciliumWorkload("DaemonSet", envoyName),
+		ciliumWorkload("Deployment", operatorName))
 	p.add(task)
 	return nil
 }

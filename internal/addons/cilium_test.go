@@ -111,9 +111,17 @@ func killCilium(t *testing.T, b *bench, spec func(string, string) *clusters.Clus
 
 	// A deployed release is not enough.
 	broken := spec("1.18.12, values: {operator: {image: {repository: broken}}}", "v1.3.0")
-	if err := b.plan(t, broken).run(t.Context(), b.killedAt("cilium-operator to roll out")); !errors.Is(err,
-		errKilled) {
-		t.Fatalf("want a wait for the operator, got %v", err)
+	failing := b.plan(t, broken)
+	err := failing.run(t.Context(), runner{client: b.Client, waiting: func(awaiting string) error {
+		unwell := fmt.Sprint(failing.Tasks[0].Diagnose(t.Context()))
+		if strings.Contains(awaiting, "cilium-operator to roll out") &&
+			strings.Contains(unwell, "Pod kube-system/cilium-operator") && strings.Contains(unwell, "BackOff, on cp1") {
+			return errKilled
+		}
+		return nil
+	}})
+	if !errors.Is(err, errKilled) {
+		t.Fatalf("want a wait for the operator, whose pod is named, got %v", err)
 	}
 	b.plan(t, broken).wantSteps(t, "upgrade cilium").wantText(t, "wait until it has rolled out")
 	b.plan(t, c).wantSteps(t, "upgrade cilium").wantUnattended(t)
@@ -130,7 +138,12 @@ func killCilium(t *testing.T, b *bench, spec func(string, string) *clusters.Clus
 func leavePending(t *testing.T, b *bench, spec func(string, string) *clusters.Cluster) {
 	c := spec("1.19.5", "v1.3.0")
 	b.fault(t, ciliumjob.Crash)
-	wantText(t, b.plan(t, c).run(t.Context(), runner{client: b.Client}), "signal: killed")
+	err := b.plan(t, c).run(t.Context(), runner{client: b.Client})
+	explained, _ := errors.AsType[*driver.ExplainedError](err)
+	if explained == nil || strings.Contains(err.Error(), "signal: killed") {
+		t.Fatalf("want the Job's log beside the error and not in it, got %v", err)
+	}
+	wantText(t, explained.By, "Pod kube-system/cilium-upgrade-", "last exit code", "signal: killed")
 	b.fault(t, "")
 	hint := b.plan(t, c).wantBlockers(t, "cilium-pending").Blockers[0].Hint
 	_, secret, _ := strings.Cut(hint, "delete secret ")

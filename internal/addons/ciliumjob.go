@@ -1,7 +1,6 @@
 package addons
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,14 +14,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gitopsctl/gitopsctl/internal/addons/cilium"
+	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
-const (
-	keptJobs = 5
-	logLines = 20
-)
+const keptJobs = 5
 
 // runCilium brings the release to the goal, with a Job if it takes one, and awaits the rollout.
 // repair runs the Job although the release already is the goal.
@@ -67,8 +64,8 @@ func (p *planner) awaitOtherJobs(ctx context.Context, in session) (live ciliumSt
 		return "", nil
 	})
 	if err != nil && waitedFor != "" {
-		err = fmt.Errorf("%w%s\nif it cannot finish, run \"kubectl -n %s delete job %s\" and apply again",
-			err, in.account(ctx, waitedFor), cilium.Namespace, waitedFor)
+		err = fmt.Errorf("%w\nif it cannot finish, run \"kubectl -n %s delete job %s\" and apply again",
+			in.explained(ctx, err, waitedFor), cilium.Namespace, waitedFor)
 	}
 	return live, err
 }
@@ -105,7 +102,7 @@ func (p *planner) runJob(ctx context.Context, in session, goal ciliumGoal, live 
 		return "", nil
 	})
 	if err != nil {
-		return fmt.Errorf("%w%s", err, in.account(ctx, name))
+		return in.explained(ctx, err, name)
 	}
 	return nil
 }
@@ -153,38 +150,20 @@ func jobOutcome(job *batchv1.Job) batchv1.JobConditionType {
 	return ""
 }
 
-// account returns what a Job's last Pod has to say, as the end of an error message.
-func (s session) account(ctx context.Context, job string) string {
+// explained adds what a Job's last Pod has to say to an error, but not to its text.
+func (s session) explained(ctx context.Context, failure error, job string) error {
 	k, err := s.run.Kube(ctx)
 	if err != nil {
-		return ""
+		return failure
 	}
-	pods := k.Typed.CoreV1().Pods(cilium.Namespace)
-	list, err := pods.List(ctx, metav1.ListOptions{LabelSelector: "job-name=" + job})
-	if err != nil || len(list.Items) == 0 {
-		return "; it has no Pod"
+	list, err := k.Typed.CoreV1().Pods(cilium.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "job-name=" + job})
+	switch {
+	case err != nil:
+		return failure
+	case len(list.Items) == 0:
+		return fmt.Errorf("%w; it has no Pod", failure)
 	}
-	pod := slices.MaxFunc(list.Items, func(a, b corev1.Pod) int {
-		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
-	})
-	text := ""
-	tail := &corev1.PodLogOptions{TailLines: new(int64(logLines)), LimitBytes: new(int64(16 << 10))}
-	if log, err := pods.GetLogs(pod.Name, tail).DoRaw(ctx); err == nil {
-		text = string(log)
-	}
-	// With the network broken the kubelet may be out of reach, but it has copied the log's end to the Pod.
-	for _, container := range pod.Status.ContainerStatuses {
-		if state := container.State; state.Terminated != nil {
-			text = cmp.Or(text, state.Terminated.Message)
-		} else if state.Waiting != nil {
-			text = cmp.Or(text, state.Waiting.Reason+": "+state.Waiting.Message)
-		}
-	}
-	if text == "" {
-		return fmt.Sprintf("; its Pod %s is %s, and has no log", pod.Name, pod.Status.Phase)
-	}
-	lines := strings.Split(strings.TrimSpace(text), "\n")
-	return "; its log ends:\n  " + strings.Join(lines[max(0, len(lines)-logLines):], "\n  ")
+	return &driver.ExplainedError{Err: failure, By: describePod(ctx, k, newest(list.Items))}
 }
 
 // removeOldJobs only tidies, so it fails nothing. The bootstrap Job stays, or Talos would create it again.

@@ -128,6 +128,7 @@ func (p *planner) addManifest(
 ) {
 	task := driver.ClusterTask(step)
 	task.Before, task.After, task.Run = contentDigest(writes), s.digest, p.in(run)
+	diagnosing(&task, s.wanted...)
 	for _, c := range writes {
 		task.Losses = append(task.Losses, c.losses...)
 	}

@@ -123,5 +123,6 @@ func (p *planner) planRestart() {
 		}
 		return in.record(ctx, func(all inventories) { delete(all, restartEntry) })
 	})
+	diagnosing(&task, ciliumWorkload("Deployment", operatorName))
 	p.add(task)
 }

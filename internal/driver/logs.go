@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // UnknownComponentError is a Diagnoser's answer to a name that a node has no log of.
@@ -61,4 +63,25 @@ func (w *LineWriter) Flush() {
 		w.Line(colours().ReplaceAllString(strings.TrimRight(string(w.pending), "\r\n"), ""))
 	}
 	w.pending = w.pending[:0]
+}
+
+// ExplainedError carries the output of a program that has failed to the failure's report. Its own text holds none of
+// that, since an error reaches places where no log may be shown.
+type ExplainedError struct {
+	Err error
+	By  plan.Component
+}
+
+func (e *ExplainedError) Error() string { return e.Err.Error() }
+func (e *ExplainedError) Unwrap() error { return e.Err }
+
+// LinesOf splits a program's output. If its start was cut off, so is what is left of that line.
+func LinesOf(output string, cut bool) (lines []string) {
+	if cut {
+		_, output, _ = strings.Cut(output, "\n")
+	}
+	w := LineWriter{Line: func(line string) { lines = append(lines, line) }}
+	_, _ = w.Write([]byte(output))
+	w.Flush()
+	return lines
 }

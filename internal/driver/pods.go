@@ -50,16 +50,25 @@ func ViewOf(status corev1.PodStatus) PodView {
 		view.State, view.Message = cmp.Or(c.State.Waiting.Reason, "waiting"), c.State.Waiting.Message
 	}
 	view.Earlier = last != nil && c.State.Terminated == nil
-	if c.RestartCount == 1 {
-		view.State += ", restarted once"
-	} else if c.RestartCount > 1 {
-		view.State += fmt.Sprintf(", restarted %d times", c.RestartCount)
-	}
+	exitCode := 0
 	if last != nil {
-		view.State += fmt.Sprintf(", last exit code %d", last.ExitCode)
-		if view.Earlier && last.Reason == "OOMKilled" {
-			view.State += " (out of memory)"
-		}
+		exitCode = int(last.ExitCode)
+	}
+	if view.State += Restarts(int(c.RestartCount), exitCode); view.Earlier && last.Reason == "OOMKilled" {
+		view.State += " (out of memory)"
 	}
 	return view
+}
+
+// Restarts is the end of the state of a process that keeps exiting. It leaves out what is 0.
+func Restarts(count, exitCode int) (text string) {
+	if count == 1 {
+		text = ", restarted once"
+	} else if count > 1 {
+		text = fmt.Sprintf(", restarted %d times", count)
+	}
+	if exitCode != 0 {
+		text += fmt.Sprintf(", last exit code %d", exitCode)
+	}
+	return text
 }

@@ -20,7 +20,7 @@ import (
 
 const (
 	// resetUnit runs K3s's reset, so that it outlives our connection, has a deadline, and never runs twice at once.
-	resetUnit = "gitopsctl-reset.service"
+	resetUnit = resetService + ".service"
 	// Its files are gone after a reboot.
 	resetUnitFile = "/run/systemd/system/" + resetUnit
 	resetEnvFile  = resetUnitFile + ".env"
@@ -171,8 +171,8 @@ func (r *restoration) reset(ctx context.Context, run driver.Run, s *survey) erro
 	if err != nil {
 		return err
 	}
-	const log = `see "journalctl -u ` + resetUnit + `" on the host`
-	const advice = log + ", and run the restore again"
+	log := "see " + o.logsCommand(resetService)
+	advice := log + ", and run the restore again"
 	err = run.Await(ctx, deadline, func(ctx context.Context) (string, error) {
 		status, err := o.host.Status(ctx, resetUnit, "", "")
 		switch {

@@ -338,7 +338,7 @@ func (r *rotation) storeAuthorities(ctx context.Context, o *observed, s *survey,
 		return nil
 	}
 	if err := o.host.StoreAuthorities(ctx, request); err != nil {
-		return fmt.Errorf("k3s certificate rotate-ca: %w", err)
+		return fmt.Errorf("store the authorities: %w", err)
 	}
 	return nil
 }

@@ -180,7 +180,7 @@ func (r *rotation) storeTokens(ctx context.Context, run driver.Run, among ...*ob
 			return fmt.Sprintf("a server that can store the token (%v)", err), nil
 		}
 		if err := r.storeThrough(ctx, o, s); err != nil {
-			return fmt.Sprintf("%s to store the token (%v)", o.Name, err), nil
+			return fmt.Sprintf("%s to store the token (%v; see %s)", o.Name, err, o.logsCommand(Service)), nil
 		}
 		return "", nil
 	})

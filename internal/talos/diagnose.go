@@ -23,6 +23,15 @@ var essential = []string{
 	"machined", "containerd", "udevd", "apid", "trustd", talosdoc.CRI, talosdoc.Etcd, talosdoc.Kubelet,
 }
 
+// UsualServices names what has a log on every control plane, or on every worker.
+func UsualServices(controlPlane bool) []string {
+	names := append(slices.Clone(essential), talosdoc.Controllers)
+	if controlPlane {
+		return append(names, talosdoc.APIServer, talosdoc.ControllerManager, talosdoc.Scheduler)
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return name == talosdoc.Etcd || name == "trustd" })
+}
+
 // part is a component, and the way to its log.
 type part struct {
 	plan.Component

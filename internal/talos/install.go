@@ -16,6 +16,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/kube"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/talos/installer"
 	"github.com/gitopsctl/gitopsctl/internal/talos/talosdoc"
 	"github.com/gitopsctl/gitopsctl/internal/yaml/yamlnode"
@@ -219,7 +220,7 @@ var switchingBoot = []recognised{
 // errMayHaveSwitched marks each failure of an installer that is not known to leave the next boot as it was.
 var errMayHaveSwitched = errors.New("it may have changed what the node boots next")
 
-// streamInstaller never relays the installer's own words, which may quote the config.
+// streamInstaller keeps the installer's own words, which may quote the config, out of its error's text.
 func streamInstaller(ctx context.Context, c *client.Client, request *machineapi.LifecycleServiceUpgradeRequest) error {
 	const keptOutput = 64 << 10
 	var output string
@@ -233,7 +234,13 @@ func streamInstaller(ctx context.Context, c *client.Client, request *machineapi.
 		if ended {
 			// The node takes no other installer until this call has ended.
 			_, _ = stream.Recv()
-			return installerFailure(exit.ExitCode, output)
+			if err := installerFailure(exit.ExitCode, output); err != nil {
+				return &driver.ExplainedError{Err: err, By: plan.Component{
+					Name: "installer", State: fmt.Sprint("exited with code ", exit.ExitCode),
+					Log: driver.LinesOf(output, len(output) == keptOutput),
+				}}
+			}
+			return nil
 		}
 	}
 	if errors.Is(err, io.EOF) {
@@ -247,7 +254,7 @@ func installerFailure(code int32, output string) error {
 	if code == 0 {
 		return nil
 	}
-	failure := fmt.Sprintf("the installer failed with exit code %d (talosctl logs machined shows its output)", code)
+	failure := fmt.Sprintf("the installer failed with exit code %d", code)
 	if reason, late := recognise(output, switchingBoot); late {
 		return fmt.Errorf("%s: %s, and %w", failure, reason, errMayHaveSwitched)
 	}

@@ -118,7 +118,7 @@ func (d etcdDisk) failure() string {
 			return reason
 		}
 	}
-	return "its etcd service has ended; talosctl service etcd says why"
+	return "its etcd service has ended; gitopsctl logs says why"
 }
 
 // listFolder returns what is in a folder. One that does not exist is empty.

@@ -22,6 +22,9 @@ type Host interface {
 	Inspect(ctx context.Context, binary string, paths []string) (Facts, error)
 	// Status reads a unit. Given a kubeconfig, it also asks the machine's own API server.
 	Status(ctx context.Context, unit, binary, kubeconfig string) (Status, error)
+	// Journal writes the last lines that a unit has logged, or all for a negative tail. With follow it goes on until
+	// the context ends, and leaves no process on the machine.
+	Journal(ctx context.Context, unit string, tail int, follow bool, to io.Writer) error
 	// Addresses lists the machine's own addresses in the kernel's order, or none if it has no "ip" to ask.
 	Addresses(ctx context.Context) ([]Address, error)
 	// Modified returns when a file was last written, to the second.
@@ -80,6 +83,8 @@ type Status struct {
 	Busy bool
 	// Ready is true if the API server was asked, and it and its datastore are ready.
 	Ready bool
+	// Restarts counts how often systemd has started it again by itself. ExitCode is 0 while a process runs.
+	Restarts, ExitCode int
 }
 
 // Cluster tells one cluster from another that has the same certificate authority.

@@ -62,7 +62,7 @@ func TestUsersTextStaysText(t *testing.T) {
 func TestAnyLoginShellPassesTheScriptsOn(t *testing.T) {
 	for _, script := range []string{
 		preamble, readScript, inspectScript, statusScript, putScript, doScript, etcdScript, sqliteScript,
-		downloadScript, freeScript,
+		downloadScript, freeScript, journalScript, authoritiesScript, leavesScript,
 	} {
 		if strings.ContainsAny(script, `'\`) {
 			t.Errorf("a single quote or a backslash in\n%s", script)

@@ -112,10 +112,20 @@ func (m *mock) session(channel ssh.Channel, request *ssh.Request) {
 			sent.Command = m.answer
 		}
 	})
-	input, _ := io.ReadAll(channel)
 	shell := exec.Command("/bin/sh", "-c", sent.Command)
 	shell.Dir, shell.Env = m.root, []string{"GITOPSCTL_ROOT=" + m.root, "PATH=" + m.root + "/bin:/usr/bin:/bin"}
-	shell.Stdin, shell.Stdout, shell.Stderr = strings.NewReader(string(input)), channel, channel.Stderr()
+	shell.Stdout, shell.Stderr = channel, channel.Stderr()
+	if strings.Contains(sent.Command, "--follow") {
+		// Its input stays open.
+		stdin, _ := shell.StdinPipe()
+		go func() {
+			_, _ = io.Copy(stdin, channel)
+			_ = stdin.Close()
+		}()
+	} else {
+		input, _ := io.ReadAll(channel)
+		shell.Stdin = strings.NewReader(string(input))
+	}
 	_ = shell.Run()
 	status := struct{ Status uint32 }{uint32(shell.ProcessState.ExitCode())}
 	_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(status))

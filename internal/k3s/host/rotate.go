@@ -91,7 +91,7 @@ func (s *Shell) dialOwn(ctx context.Context, port string) (net.Conn, error) {
 }
 
 // authoritiesScript takes two lines for each file, and then "end" without a line break.
-const authoritiesScript = `IFS= read -r binary
+const authoritiesScript = refusing + `IFS= read -r binary
 IFS= read -r data
 IFS= read -r server
 IFS= read -r force
@@ -106,7 +106,8 @@ while IFS= read -r name && IFS= read -r content; do
 	echo "$content" | base64 -d >"$stage/tls/$name"
 done
 [ "$name" = end ]
-".$binary" certificate rotate-ca "--data-dir=${PWD%/}$data" "--server=$server" "--path=$stage" "--force=$force" >&2
+".$binary" certificate rotate-ca "--data-dir=${PWD%/}$data" "--server=$server" "--path=$stage" "--force=$force" >&2 ||
+	refused "certificate rotate-ca"
 `
 
 // StoreAuthorities implements Host.
@@ -119,7 +120,7 @@ func (s *Shell) StoreAuthorities(ctx context.Context, request Authorities) error
 }
 
 // leavesScript spares the copies that were there before. K3s is started again whatever has failed.
-const leavesScript = `IFS= read -r unit
+const leavesScript = refusing + `IFS= read -r unit
 IFS= read -r binary
 IFS= read -r data
 trap "" HUP PIPE
@@ -131,8 +132,7 @@ for copy in ".$data"/server/tls-* ".$data"/agent/tls-*; do
 	case $before in *"<$copy>"*) ;; *) rm -rf "$copy" || status=$? ;; esac
 done
 systemctl restart --no-block "$unit"
-if [ "$status" != 0 ]; then echo "$said" >&2; fi
-exit "$status"
+if [ "$status" != 0 ]; then echo "$said" >&2; refused "certificate rotate" "$status"; fi
 `
 
 // ReplaceLeaves implements Host.

@@ -17,6 +17,13 @@ echo
 echo ` + marker + `
 `
 
+// refusal starts the line with which a script ends after a command of K3s's has failed. The last line of a script
+// becomes its error, and K3s's own are a log.
+const refusal = "K3s failed at "
+
+const refusing = `refused() { code=$?; echo >&2; echo "` + refusal + `$1" >&2; exit "${2:-$code}"; }
+`
+
 const readScript = `set --
 while IFS= read -r path; do
 	case $path in
@@ -43,7 +50,7 @@ IFS= read -r binary
 IFS= read -r kubeconfig
 read -r boot <./proc/sys/kernel/random/boot_id
 echo "BootID=$boot"
-systemctl show --property=ActiveState,InvocationID,Job "$unit"
+systemctl show --property=ActiveState,InvocationID,Job,NRestarts,ExecMainCode,ExecMainStatus "$unit"
 if [ -f ".$kubeconfig" ] &&
 	".$binary" kubectl --kubeconfig ".$kubeconfig" --request-timeout=4s get --raw=/readyz >/dev/null 2>&1
 then
@@ -116,17 +123,17 @@ done
 
 // etcdScript gives K3s an absolute path, since it looks for its own programs there. It keeps the host's bucket out
 // of it, which K3s would take from the config.
-const etcdScript = `IFS= read -r binary
+const etcdScript = refusing + `IFS= read -r binary
 IFS= read -r data
 IFS= read -r dir
 IFS= read -r name
 IFS= read -r server
 set -- --data-dir "${PWD%/}$data" --etcd-s3=false ${server:+"--etcd-server=$server"}
-".$binary" etcd-snapshot save "$@" --name "$name" --etcd-snapshot-compress=false >&2
+".$binary" etcd-snapshot save "$@" --name "$name" --etcd-snapshot-compress=false >&2 || refused "etcd-snapshot save"
 for file in ".$dir/$name"-*; do
 	if [ ! -f "$file" ]; then echo "K3s wrote no snapshot to $dir; its log says why" >&2; exit 1; fi
 	cat "$file"
-	".$binary" etcd-snapshot delete "$@" "${file##*/}" >&2 || rm -f "$file"
+	".$binary" etcd-snapshot delete "$@" "${file##*/}" >/dev/null 2>/dev/null || rm -f "$file"
 done
 `
 

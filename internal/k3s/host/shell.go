@@ -11,9 +11,14 @@ import (
 	"io/fs"
 	"net"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // maxOutput bounds all that a host may answer, but for a snapshot.
@@ -100,7 +105,7 @@ func execute(client *ssh.Client, command string, stdin io.Reader, read reader) e
 	_, _ = io.Copy(io.Discard, output)
 	err = session.Wait()
 	if exit, exited := errors.AsType[*ssh.ExitError](err); exited {
-		return fmt.Errorf("%s (exit status %d)", complaint.text(), exit.ExitStatus())
+		return complaint.failure(exit.ExitStatus())
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrLost, err)
@@ -123,10 +128,33 @@ func skipToMarker(output *bufio.Reader) error {
 // tail keeps the end of a command's error output.
 type tail struct{ end []byte }
 
+const keptComplaint = 4096
+
 func (t *tail) Write(data []byte) (int, error) {
 	t.end = append(t.end, data...)
-	t.end = t.end[max(0, len(t.end)-4096):]
+	t.end = t.end[max(0, len(t.end)-keptComplaint):]
 	return len(data), nil
+}
+
+// knownRefusals are parts of what K3s's commands say that hold nothing of a host's own.
+var knownRefusals = []string{
+	"no space left", "etcd datastore disabled", "failed to get CA certs", "failed to initialize S3", "see server log",
+}
+
+func (t *tail) failure(status int) error {
+	command, ofK3s := strings.CutPrefix(t.text(), refusal)
+	if !ofK3s {
+		return fmt.Errorf("%s (exit status %d)", t.text(), status)
+	}
+	said := strings.TrimSpace(string(t.end[:bytes.LastIndex(t.end, []byte(refusal))]))
+	state := fmt.Sprintf("failed with exit status %d", status)
+	message := fmt.Sprintf(`"k3s %s" %s`, command, state)
+	if i := slices.IndexFunc(knownRefusals, func(part string) bool { return strings.Contains(said, part) }); i >= 0 {
+		message += ": " + knownRefusals[i]
+	}
+	return &driver.ExplainedError{Err: errors.New(message), By: plan.Component{
+		Name: "k3s " + command, State: state, Log: driver.LinesOf(said, len(t.end) == keptComplaint),
+	}}
 }
 
 func (t *tail) text() string {
@@ -228,10 +256,16 @@ func (s *Shell) Status(ctx context.Context, unit, binary, kubeconfig string) (St
 	}
 	// Without a job, an older systemd prints 0 and a newer one nothing.
 	hasJob := property["Job"] != "" && property["Job"] != "0"
-	return Status{
+	status := Status{
 		BootID: property["BootID"], Invocation: property["InvocationID"], State: property["ActiveState"],
 		Busy: hasJob, Ready: property["Ready"] == "yes",
-	}, nil
+	}
+	status.Restarts, _ = strconv.Atoi(property["NRestarts"])
+	// Any other code says that the status is a signal's number.
+	if property["ExecMainCode"] == "1" {
+		status.ExitCode, _ = strconv.Atoi(property["ExecMainStatus"])
+	}
+	return status, nil
 }
 
 // Active implements Host.

@@ -114,7 +114,9 @@ func (h *Host) systemctl(verb, unit string, now bool) (string, error) {
 		if h.busy {
 			job = "42"
 		}
-		return fmt.Sprintf("ActiveState=%s\nInvocationID=%s\nJob=%s", h.state, h.invocation, job), nil
+		return fmt.Sprintf("ActiveState=%s\nInvocationID=%s\nJob=%s\n"+
+			"NRestarts=%d\nExecMainCode=%d\nExecMainStatus=%[5]d",
+			h.state, h.invocation, job, h.restarts, h.exitCode()), nil
 	case verb == "reboot":
 		h.after(h.site.RebootTime/10, h.reboot)
 	case !exists:

@@ -126,6 +126,7 @@ func (d Direct) Status(ctx context.Context, unit, _, kubeconfig string) (status 
 		status = host.Status{BootID: h.bootID(), State: h.oneshotState(unit)}
 		if unit == h.unit {
 			status.Invocation, status.State, status.Busy = h.invocation, h.state, h.busy
+			status.Restarts, status.ExitCode = h.restarts, h.exitCode()
 			status.Ready = kubeconfig != "" && h.ready()
 		}
 		return nil

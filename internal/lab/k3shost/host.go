@@ -38,6 +38,8 @@ type Host struct {
 	otherUnits []string
 	// saving counts the snapshots that K3s will refuse, since it takes another.
 	saving int
+	// journal holds the lines of each unit.
+	journal map[string][]string
 	service
 }
 

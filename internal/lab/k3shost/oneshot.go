@@ -90,6 +90,7 @@ func (h *Host) launch(unit string) error {
 			if run.state = "active"; err != nil {
 				run.state = "failed"
 				h.record(EventCrash, err.Error())
+				h.logExit(unit, err)
 			}
 		})
 	}

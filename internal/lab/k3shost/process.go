@@ -156,16 +156,14 @@ func (p *process) supervisorPort() string {
 	return cmp.Or(p.get("supervisor-port"), p.get("https-listen-port"), "6443")
 }
 
-// check fails where K3s would exit. An argument that starts with "bogus" stands for any that a
-// component does not know.
+// check fails where K3s would exit.
 func (p *process) check() error {
 	for name, values := range p.flags {
 		if flag, _ := k3sconf.Lookup(name); !p.server && !flag.Agent {
 			return fmt.Errorf("flag provided but not defined: -%s", name)
 		}
-		bogus := slices.ContainsFunc(values, func(v string) bool { return strings.HasPrefix(v, "bogus") })
-		if strings.HasSuffix(name, "-arg") && bogus {
-			return fmt.Errorf("unknown flag in %s", name)
+		if err := exitOn(name, values); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -22,6 +22,9 @@ type service struct {
 	invocation    string
 	starts        int
 	hung          bool
+	// restarts counts the starts after an exit, and exited is true between the two.
+	restarts int
+	exited   bool
 	// forbidden are the files that keep each unit from starting.
 	forbidden map[string][]string
 	oneshot   *oneshot
@@ -58,7 +61,7 @@ func (h *Host) stop() {
 			h.flush()
 		}
 	}
-	h.state, h.busy, h.hung = "inactive", false, false
+	h.state, h.busy, h.hung, h.restarts, h.exited = "inactive", false, false, 0, false
 	h.publish()
 }
 
@@ -72,12 +75,15 @@ func (h *Host) halt() {
 
 func (h *Host) start(unit string) {
 	h.starts++
+	h.exited = false
+	h.log(unit, "Starting "+unit+" - Lightweight Kubernetes...")
 	h.unit, h.state, h.busy, h.invocation = unit, "activating", true, fmt.Sprintf("%032x", h.starts)
 	if h.hung = h.strikes(sim.Hang); h.hung {
 		return
 	}
 	p, err := readProcess(h.Disk, unit)
 	if err == nil {
+		h.log(unit, logrus("info", "Starting k3s "+p.version))
 		p.machine, p.invocation = h.Name, h.invocation
 		err = cmp.Or(h.beforeStart(), p.check())
 	}
@@ -117,6 +123,7 @@ func (h *Host) comeUp(p *process, err error) {
 	h.process, h.started, h.state, h.busy = p, time.Now(), "active", false
 	h.dataEpoch = h.site.Cluster.DataEpoch()
 	h.record(sim.EventUp, "")
+	h.log(h.unit, logrus("info", "k3s is up and running"), "Started "+h.unit+" - Lightweight Kubernetes.")
 	h.publish()
 	h.retryPassword()
 }
@@ -124,8 +131,21 @@ func (h *Host) comeUp(p *process, err error) {
 // crash is an exit under Restart=always.
 func (h *Host) crash(why error) {
 	h.record(EventCrash, why.Error())
-	h.busy = false
-	h.after(2*h.site.RebootTime, func() { h.start(h.unit) })
+	h.logExit(h.unit, why)
+	h.busy, h.exited = false, true
+	h.after(2*h.site.RebootTime, func() {
+		h.restarts++
+		h.log(h.unit, fmt.Sprintf("%s: Scheduled restart job, restart counter is at %d.", h.unit, h.restarts))
+		h.start(h.unit)
+	})
+}
+
+// exitCode is that of the unit's process, which systemd forgets as it starts the next.
+func (h *Host) exitCode() int {
+	if h.exited {
+		return 1
+	}
+	return 0
 }
 
 // publish tells the cluster what the host now contributes to it.

@@ -27,6 +27,7 @@ read -r status <&3
 while IFS= read -r line <&3 && [ "$line" != . ]; do [ -z "$line" ] || echo "$line"; done
 exit "$status"
 `,
+	"/run/lab/bin/journalctl": journalctl,
 	"/run/lab/bin/sudo": `#!/bin/sh
 if [ "$1" = -n ]; then shift; fi
 exec "$@"

@@ -96,7 +96,9 @@ func (machineAPI) ServiceList(ctx context.Context, _ *emptypb.Empty) (*machine.S
 			last := s.events[len(s.events)-1]
 			list.Services = append(list.Services, &machine.ServiceInfo{
 				Id: name, State: last.State, Events: &machine.ServiceEvents{Events: slices.Clone(s.events)},
-				Health: &machine.ServiceHealth{Unknown: !s.running && !s.exited, Healthy: s.healthy, LastChange: last.Ts},
+				Health: &machine.ServiceHealth{
+					Unknown: !s.running && !s.exited, Healthy: s.healthy, LastChange: last.Ts,
+				},
 			})
 		}
 		return &machine.ServiceListResponse{Messages: []*machine.ServiceList{list}}, nil

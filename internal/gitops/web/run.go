@@ -32,16 +32,18 @@ func (r run) Badge() badge { return badgeOf(r.Result) }
 // Starter is empty for a run of the first release.
 func (r run) Starter() string { return report.Starter(r.By) }
 
-func (r run) Took() string { return took(r.Started, r.Finished, r.Live()) }
+func (r run) Took() string { return r.took(r.Started, r.Finished, true) }
 
-// took is empty where the end was not recorded.
-func took(started, finished time.Time, live bool) string {
+// took is empty where the end was not recorded. goingOn is false for a step that has reached its outcome.
+func (r run) took(started, finished time.Time, goingOn bool) string {
 	switch {
 	case started.IsZero():
 		return ""
+	case !finished.IsZero() && goingOn && r.Lost:
+		return finished.Sub(started).Round(time.Second).String() + " or more"
 	case !finished.IsZero():
 		return finished.Sub(started).Round(time.Second).String()
-	case live:
+	case goingOn && r.Live():
 		return max(0, time.Since(started)).Round(time.Second).String() + " so far"
 	default:
 		return ""
@@ -89,7 +91,7 @@ type step struct {
 func (r run) Rows() []step {
 	rows := make([]step, len(r.Steps))
 	for i, s := range r.Steps {
-		row := step{s, badgeOf(s.Outcome), took(s.Started, s.Finished, r.Live() && s.Outcome == plan.Running)}
+		row := step{s, badgeOf(s.Outcome), r.took(s.Started, s.Finished, s.Outcome == plan.Running)}
 		if !r.Live() {
 			row.Awaiting = ""
 		}

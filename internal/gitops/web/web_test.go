@@ -231,3 +231,11 @@ func TestJSON(t *testing.T) {
 		`"steps":[]`, `"runs":[]`, `"applied":{"hash":"`+newHash)
 	get(t, s, "/api/clusters/other", http.StatusNotFound)
 }
+
+func TestAKilledRunsLastSignOfLifeIsNotShownAsItsEnd(t *testing.T) {
+	s := newSource("")
+	killed := &s.runs["well"][1]
+	last := killed.Events[len(killed.Events)-1].Time
+	killed.Lost, killed.Finished, killed.Steps[1].Finished = true, last, last
+	wantAll(t, clusterPage(t, s, "well"), "2m20s or more", "1m10s unfinished", "1m10s or more not reached")
+}

@@ -98,9 +98,14 @@ func TestAFailedInstallerSaysWhyAndCostsNoReboot(t *testing.T) {
 		s.commitLayer("defaults: {installImage: own.test/oversized-installer}")
 		l := s.newLink("run")
 		l.atDrain = func(node string) { t.Errorf("%s is drained", node) }
-		_, err := s.applyWith(l, Request{}, nil)
+		result, err := s.applyWith(l, Request{}, nil)
 		if !strings.Contains(fmt.Sprint(err), "boot partition is full") || s.events.All().Count(sim.EventDown) > 0 {
 			t.Errorf("got %v after\n%s", err, s.events.All())
+		}
+		const output = "no space left on device"
+		if unwell := fmt.Sprint(result.Failures[0].Unwell); !strings.Contains(unwell, output) ||
+			strings.Contains(fmt.Sprint(err), output) {
+			t.Errorf("want the installer's output in %s, and not in %v", unwell, err)
 		}
 		s.commitLayer("defaults: {installImage: null}")
 		s.wantInSync()

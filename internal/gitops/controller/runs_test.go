@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -40,7 +41,8 @@ func TestAfterACrashTheStepsThatWereDoneShowAsDone(t *testing.T) {
 	t.Parallel()
 	w, hold, dir := newWorld(t, "lab"), make(chan struct{}), t.TempDir()
 	w.with("lab", func(s *standIn) { s.live, s.hold = [2]string{"0", "0"}, hold })
-	c := w.serve(Config{DataDir: dir})
+	c, release := w.serve(Config{DataDir: dir}), sync.OnceFunc(func() { close(hold) })
+	defer release()
 	hold <- struct{}{}
 	w.await("the second step to be saved", func() bool {
 		store := c.journal.store.Load()
@@ -56,7 +58,7 @@ func TestAfterACrashTheStepsThatWereDoneShowAsDone(t *testing.T) {
 	// This is the file as a crash would leave it.
 	file, err := os.ReadFile(filepath.Join(dir, "history.db"))
 	check(t, err)
-	close(hold)
+	release()
 	c.awaitState("lab", status.InSync)
 	c.stop()
 	check(t, os.WriteFile(filepath.Join(dir, "history.db"), file, 0o600))
@@ -74,12 +76,13 @@ func TestAWaitBeforeTheFirstStepIsShownAndIsNoRollout(t *testing.T) {
 	t.Parallel()
 	w, lease := newWorld(t, "lab"), make(chan struct{})
 	w.with("lab", func(s *standIn) { s.live[0], s.lease = "0", lease })
-	c := w.serve(Config{})
+	c, release := w.serve(Config{}), sync.OnceFunc(func() { close(lease) })
+	defer release()
 	view := c.awaitView("the wait", func(view status.Cluster) bool { return view.Awaiting == "the Lease" })
 	if view.Rollout != nil || view.State == status.Applying || len(c.Runs("lab")) > 0 {
 		t.Errorf("got %+v", view)
 	}
-	close(lease)
+	release()
 	if view := c.awaitState("lab", status.InSync); view.Awaiting != "" {
 		t.Errorf("it still awaits %s", view.Awaiting)
 	}

@@ -86,7 +86,7 @@ func (r *stepRun) blamesChange(f plan.Failure) bool {
 		return false
 	case plan.OneWay:
 		// What is left is to commit a fix of a field, and an upgrade has none.
-		return f.Evidence == plan.NamedInLog && !task.Traits().Upgrades
+		return (f.Evidence == plan.NamedInLog || f.Evidence == plan.NamedInError) && !task.Traits().Upgrades
 	}
 	// An upgrade has no field to point at.
 	struck := slices.ContainsFunc(f.Unwell, func(c plan.Component) bool { return task.Node == "" || c.Node == task.Node })

@@ -27,13 +27,13 @@ func (r *stepRun) suspect(f *plan.Failure) {
 	switch {
 	case f.Stage == plan.StageGates || f.Stage == plan.StageDrain || f.Stage == plan.StageRelease:
 	case !r.wasSent():
-		suspects, f.Evidence = namedIn([]string{f.Error}, task.Changes), plan.NamedInLog
+		suspects, f.Evidence = namedIn([]string{f.Error}, task.Changes), plan.NamedInError
 	default:
 		suspects, f.Evidence = likeliest(task.Changes, own, task.Affects)
 		struck := len(own) > 0 || slices.Contains(f.Unreachable, task.Node) || f.Stage == plan.StagePrepare
 		switch named := namedIn([]string{f.Error}, task.Changes); {
 		case f.Evidence == plan.JustMade && f.Awaited == "" && len(named) > 0:
-			suspects, f.Evidence = named, plan.NamedInLog
+			suspects, f.Evidence = named, plan.NamedInError
 		case f.Evidence != plan.NamedInLog && !r.wasWell(), f.Evidence == plan.JustMade && !struck:
 			suspects = nil
 		}

@@ -34,8 +34,9 @@ type Evidence string
 
 // The kinds of evidence, the strongest first.
 const (
-	// NamedInLog changes are named by the error, or by the log of a component that is unwell.
-	NamedInLog Evidence = "named"
+	// NamedInLog changes are named by the log of a component that is unwell, and NamedInError by the step's error.
+	NamedInLog   Evidence = "log"
+	NamedInError Evidence = "error"
 	// ReadByUnwell changes are settings of a component that is unwell.
 	ReadByUnwell Evidence = "setting"
 	// JustMade changes only came before the failure.
@@ -46,7 +47,7 @@ const (
 type Component struct {
 	// Node is empty where the component belongs to no node of the spec.
 	Node string `json:"node,omitempty"`
-	// Name is what "gitopsctl logs" takes as its service, such as "kubelet" or "kube-apiserver".
+	// Name is that of a service, as "gitopsctl logs" takes it, or else of a pod or of a command that has failed.
 	Name string `json:"name"`
 	// State is one short phrase, such as "CrashLoopBackOff, restarted 4 times, last exit code 1".
 	State   string `json:"state"`

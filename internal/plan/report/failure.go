@@ -74,6 +74,8 @@ func causeFinding(f plan.Failure) Finding {
 	}
 	switch f.Evidence {
 	case plan.NamedInLog:
+		finding.Text += ", which the log names"
+	case plan.NamedInError:
 		finding.Text += ", which the error names"
 	case plan.ReadByUnwell:
 		finding.Text += " to the settings of what is unwell"

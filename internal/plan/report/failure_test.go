@@ -29,7 +29,7 @@ func TestAFailureAtATerminal(t *testing.T) {
   Unwell:         kube-apiserver on cp1: CrashLoopBackOff
       starting
       Error: unknown flag: --bogus
-  Likely cause:   This change, which the error names
+  Likely cause:   This change, which the log names
       + cluster.apiServer.extraArgs.bogus: x
   Afterwards:     The change was undone on cp1, which is healthy again
   What to do:     Push a fix of the change, or a revert:

@@ -40,6 +40,10 @@ type (
 	// Aftermath is how a failed step left its target, and Fate what became of its change.
 	Aftermath = plan.Aftermath
 	Fate      = plan.Fate
+	// Obstacle is the kind of reason for which a change was not undone.
+	Obstacle = plan.Obstacle
+	// Evidence is what points to a change as the cause of a failure.
+	Evidence = plan.Evidence
 	// NextStep is one thing for the operator to do after a failure.
 	NextStep = plan.NextStep
 	// Outcome is how far a step got.

@@ -129,7 +129,12 @@ func (s *story) play() {
 	}
 	// Every goroutine is at rest between two events, so these need no locks.
 	for synctest.Wait(); len(s.events) < storyLength && !s.t.Failed(); {
-		if !pick(s, events)() {
+		event := pick(s, events)
+		// Left to chance, few restarts would meet a rollout.
+		if s.busy("") && s.random.IntN(4) == 0 {
+			event = s.restart
+		}
+		if !event() {
 			continue
 		}
 		// Some events come so close together that the comments lag behind.
@@ -228,6 +233,9 @@ func (s *story) apply() bool {
 	if strings.HasPrefix(command, "gitopsctl apply --") && s.random.IntN(3) == 0 {
 		command += " " + pick(s, s.affected(p))
 	}
+	if s.random.IntN(3) == 0 {
+		s.slowDown(pick(s, s.affected(p)))
+	}
 	asker := fmt.Sprint("user", s.forge.lastID)
 	p.askers[asker] = s.forge.addComment(p.number, asker, command)
 	s.note("#%d: %s says %s", p.number, asker, command)
@@ -323,10 +331,14 @@ func (s *story) hinder() bool {
 		c.flaky = true
 		s.note("the next step on %s fails", name)
 	default:
-		c.slow = cmp.Or(c.slow, make(chan struct{}))
-		s.note("%s is slow", name)
+		s.slowDown(name)
 	}
 	return true
+}
+
+func (s *story) slowDown(name string) {
+	s.fleet.clusters[name].slow = cmp.Or(s.fleet.clusters[name].slow, make(chan struct{}))
+	s.note("%s is slow", name)
 }
 
 func (s *story) relieve() bool {
@@ -352,7 +364,7 @@ func (*story) hurry(c *trueCluster) {
 }
 
 func (s *story) restart() bool {
-	if !slices.ContainsFunc(s.fleet.deeds, func(d *deed) bool { return d.fate == fateGoing }) && s.random.IntN(3) > 0 {
+	if !s.busy("") && s.random.IntN(3) > 0 {
 		return false
 	}
 	how := pick(s, []string{"is killed", "is killed, and loses its data", "shuts down"})

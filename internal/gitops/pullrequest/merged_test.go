@@ -213,6 +213,24 @@ func TestAFailedPullRequestStaysFailedAfterItsRevert(t *testing.T) {
 	s.want(bad, "failure: Failed on a; reverted on b", said)
 }
 
+func TestAnotherPullRequestsApplyEndsAFailure(t *testing.T) {
+	s := newMergeStory(t)
+	other, _ := s.propose("other", "clusters/a/cluster.yaml", "# A comment.\n"+spec("a", 1))
+	failed := s.merge("shared.yaml", zone("one"))
+	s.broken = "a"
+	s.look("a", "b")
+	s.want(failed, "failure: Failed on a; applied to b")
+
+	s.broken = ""
+	check(t, s.Approve(reviewer, other))
+	check(t, s.process().sync(t.Context(), other))
+	must(s.Comment(operator, other, s.offered(s.await(other, "plan"))))(t)
+	check(t, s.process().sync(t.Context(), other))
+	s.mergeOpen(other)
+	s.look("a")
+	s.want(failed, "success: Applied to a, b", "`a`: **applied**. It failed first")
+}
+
 func TestWhatFollowsAFailure(t *testing.T) {
 	for name, c := range map[string]struct {
 		then   func(*mergeStory)

@@ -142,6 +142,9 @@ func (u *update) catchUp(ctx context.Context) {
 	}
 	// What was applied before the merge may have been taken back since.
 	inSync := u.record.Ending == runner.Done && len(p.Steps) == 0
+	if inSync && e.FailedAt != "" && u.foldAnothersApply(ctx) {
+		return
+	}
 	applied := u.carries(p.AppliedRevision) && (p.AppliedRevision != head || inSync || head == u.merged.pr.MergeCommit)
 	failed := p.FailedRevision != e.FailedAt && (p.FailedRevision != e.Commit || e.Standing != standingFailed) &&
 		u.carries(p.FailedRevision)
@@ -166,6 +169,26 @@ func (u *update) catchUp(ctx context.Context) {
 		}
 		u.set(reached)
 	}
+}
+
+// foldAnothersApply takes in the last rollout of a cluster that is in sync, if a command on another pull request asked
+// for it. That ran its merge with the branch, and so this change too, but is recorded under a head that may lack it.
+func (u *update) foldAnothersApply(ctx context.Context) bool {
+	p, m := u.record.Plan, u.merged
+	if p.FailedRevision != "" || m.revertedBy != "" || m.changedBy != "" || u.carries(p.AppliedRevision) {
+		return false
+	}
+	runs := u.history()
+	if len(runs) == 0 {
+		return false
+	}
+	last := runs[0]
+	brought := last.By.Via == plan.ViaComment && last.Result == plan.RunSucceeded &&
+		last.Commit.Hash == p.AppliedRevision && last.Started.After(u.entry.Seen)
+	if brought {
+		u.fold(ctx, recordOfRun(last))
+	}
+	return brought
 }
 
 // isUnheard is true for a past run of this change that came after the line's, and before the one that is reported.

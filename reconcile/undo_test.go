@@ -133,7 +133,7 @@ func TestAKillInAFailingStepResumes(t *testing.T) {
 						case moment == "waiting" && e.Stage == plan.StageSettle && e.Awaiting != "":
 							l.kill()
 						case moment == "undoing" && undoing && e.Awaiting == "":
-							time.AfterFunc(simulatedReboot*7/10, l.kill)
+							time.AfterFunc(simulatedReboot/10, l.kill)
 						case moment == "undone" && undoing && strings.HasSuffix(e.Message, "and healthy"):
 							l.kill()
 						}
@@ -141,6 +141,8 @@ func TestAKillInAFailingStepResumes(t *testing.T) {
 					if record, _ := s.cluster.Kube.Record(t.Context()); record.FailedRevision != "" {
 						t.Fatalf("the run was not killed\n%s", b.since())
 					}
+					// A restart on the same machine takes the Lease at once, while the node is still on its way.
+					s.handLeaseTo("")
 					if k3s, isK3s := s.distribution.(*simulatedK3s); isK3s && k3s.sqlite && moment == "undoing" {
 						// Its undo goes on without the run, and nothing is planned until the API is back.
 						time.Sleep(3 * simulatedReboot)
@@ -325,11 +327,11 @@ func trustOf(s *schedule, talosconfig []byte) *tls.Config {
 	}
 }
 
-func (s *schedule) stealLease() {
+func (s *schedule) handLeaseTo(holder string) {
 	leases := s.cluster.Kube.Typed.CoordinationV1().Leases(kube.Namespace)
 	lease, err := leases.Get(s.t.Context(), "gitopsctl", metav1.GetOptions{})
 	s.must(err)
-	lease.Spec.HolderIdentity = new("somebody else")
+	lease.Spec.HolderIdentity = &holder
 	_, err = leases.Update(s.t.Context(), lease, metav1.UpdateOptions{})
 	s.must(err)
 }
@@ -360,7 +362,7 @@ func TestWhatIsNotSafeToUndoIsLeft(t *testing.T) {
 		"another's staged config": {obstacle: plan.Overtaken, strike: func(s *schedule) {
 			s.sendByHand("worker1", machineapi.ApplyConfigurationRequest_STAGED)
 		}},
-		"another's Lease": {obstacle: plan.Overtaken, strike: (*schedule).stealLease},
+		"another's Lease": {obstacle: plan.Overtaken, strike: func(s *schedule) { s.handLeaseTo("another") }},
 		"a node that is away": {obstacle: plan.Unreachable, strike: func(s *schedule) {
 			s.inject("worker1", sim.Disconnect)
 		}},

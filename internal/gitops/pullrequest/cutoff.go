@@ -129,10 +129,18 @@ func (s *Service) retrace(ctx context.Context, t *thread, a attempt) (cutOff, er
 				patience = 0
 			}
 			o, traced.failures = attemptedOutcome(recordOfRun(run)), append(traced.failures, run.Failures...)
+			for j, earlier := range a.Outcomes[:i] {
+				if earlier.Steps == 0 {
+					a.Outcomes[j].Standing = standingUnchanged
+				}
+			}
 			if !a.Merged {
 				traced.held = append(traced.held, o.Cluster)
 			}
 		case o.settled():
+		case o.Steps == 0:
+			// A plan without steps leaves no run, so only a later cluster can tell whether the apply got past it.
+			continue
 		case errors.Is(err, errNoRun) && !o.Begun:
 			o = outcome{Cluster: o.Cluster, Standing: standingNotStarted, Why: "the apply was cut off"}
 		case ctx.Err() != nil:

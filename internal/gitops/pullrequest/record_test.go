@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	storyCount = flag.Int("stories", 16, "how many random stories the comments are held to")
+	storyCount = flag.Int("stories", 14, "how many random stories the comments are held to")
 	firstStory = flag.Int("first-story", 0, "the seed of the first story")
 	storyLog   = flag.Bool("story-log", false, "show the processes' logs")
 )
@@ -41,7 +41,12 @@ nodes:
 func TestCommentsAndChecksAreARecord(t *testing.T) {
 	t.Parallel()
 	secrets := encrypted(t, "token: "+secretMarker)
-	for seed := *firstStory; seed < *firstStory+*storyCount; seed++ {
+	// These have found faults that the first few do not.
+	seeds := []int{56, 442}
+	for i := range *storyCount {
+		seeds = append(seeds, *firstStory+i)
+	}
+	for _, seed := range slices.Compact(slices.Sorted(slices.Values(seeds))) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) { newStory(t, seed, secrets).play() })

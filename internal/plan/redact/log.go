@@ -33,7 +33,8 @@ func (r *Redactor) LogStream() func(line string) string {
 	log := logState{afterEncoded: true, blockIndent: -1}
 	return func(line string) string {
 		line = strings.TrimRight(line, "\r\n")
-		line = r.mask(line, slices.Concat(log.keys(line), log.encoded(line), log.values(line), shapes(line)))
+		parts := slices.Concat(log.keys(line), log.encoded(line), log.values(line), distantValues(line), shapes(line))
+		line = r.mask(line, parts)
 		if len(line) > maxLogLine {
 			line = strings.ToValidUTF8(line[:maxLogLine], "") + "…"
 		}

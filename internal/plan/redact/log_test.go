@@ -20,6 +20,15 @@ func TestLogKeepsWhatExplainsAFailure(t *testing.T) {
 		"pulling example.org/external-secrets:v1@sha256:" + strings.Repeat("0f", 32),
 		"open /var/lib/rancher/k3s/server/tls/etcd/serverclient/certificates: no such file",
 		"starting ValidatingAdmissionPolicyBindingStatusController",
+		`failed to fetch oauth token: 401 Unauthorized`,
+		`failed to validate token: token CA hash does not match`,
+		`may require authorization: server message: insufficient_scope`,
+		`error reading private key: data does not contain a valid RSA or ECDSA private key`,
+		`error loading server.key: asn1: structure error`,
+		`secret "hubble-certs" not found, and unable to transform key "/registry/secrets/a/b"`,
+		`Env:[]EnvVar{EnvVar{Name:PORT,Value:80,ValueFrom:nil,},EnvVar{Name:TOKEN,Value:,ValueFrom:nil,},}`,
+		`issuer.url: Invalid value: "http://example.org": must be https`,
+		"flag provided but not defined: -bogus-token",
 		"",
 	} {
 		if got := New("unrelated").Log([]string{line}); got[0] != line {
@@ -55,6 +64,15 @@ func TestLogMasksTheValueAlone(t *testing.T) {
 		"joining with abc123.0123456789abcdef now":  "joining with # now",
 		"K10" + strings.Repeat("a", 64) + "::s:p x": "# x",
 		`put {"data":{"a":"Yg=="},"kind":"Secret"}`: `put {"data":#`,
+		"k3s agent -token abc -v 2":                 "k3s agent -token # -v 2",
+		"sent Authorization: Token abc to it":       "sent Authorization: # to it",
+		`the token "abc" is not valid`:              `the token "#" is not valid`,
+		"    client-key-data: abc":                  "    client-key-data: #",
+
+		`EnvVar{Name:DB_PASSWORD,Value:a, b,ValueFrom:nil,},`: `EnvVar{Name:DB_PASSWORD,Value:#,ValueFrom:nil,},`,
+		`[{"name":"API_TOKEN","value":"a b"}]`:                `[{"name":"API_TOKEN","value":"#"}]`,
+		`e="{\"name\":\"API_TOKEN\",\"value\":\"a\"}"`:        `e="{\"name\":\"API_TOKEN\",\"value\":\"#\"}"`,
+		`e="k[0].secret: Invalid value: \"a b\": short"`:      `e="k[0].secret: Invalid value: \"#\": short"`,
 
 		`invalid argument "a b" for "--token" flag: parsing "a b": bad`: `invalid argument "#" for "--token" flag: ` +
 			`parsing "#": bad`,

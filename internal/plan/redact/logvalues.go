@@ -1,14 +1,53 @@
 package redact
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 )
 
 // reasons are how a sentence goes on after "cannot get the token:" or "--token". No credential is one of them.
-var reasons = strings.Fields(`and bad can cannot connection context could dial does eof error expired failed flag
-	forbidden get has illegal invalid is missing must no not open or permission post read requires rpc secrets
-	stat the timed timeout tls unable unauthorized unexpected unknown was x509`)
+var reasons = strings.Fields(`400 401 403 404 429 500 502 503 and asn1 bad can cannot connection context could data dial
+	does eof error expired failed flag forbidden get has illegal invalid is missing must no not open or permission post
+	read requires rpc secrets server stat the timed timeout tls token unable unauthorized unexpected unknown was x509`)
+
+// leads match a name, and all that stands between it and its value, where that is more than a sign.
+var leads = []func() *regexp.Regexp{
+	// A container's variable, in JSON.
+	lazily(`"name\\*": ?\\*"([\w.-]+)\\*", ?\\*"value\\*":`),
+	// A field that Kubernetes refuses.
+	lazily(`(\w+): (?:Invalid|Unsupported|Duplicate) value:`),
+	// A flag of Go's own kind, and a key in a kubeconfig.
+	lazily(`(?:^|\s)-(\w[\w-]+) `), lazily(`\b(key)-data:`),
+}
+
+var (
+	// variable is how a kubelet prints those of a container that it cannot start.
+	variable = lazily(`\bName:([\w.-]+),Value:(.*?),ValueFrom:`)
+	// quotedSecret leaves out "secret" and "key", after which a log quotes only a name.
+	quotedSecret = lazily(`(?i)\b(?:token|password|passphrase) \\*"([^\s"\\]+)\\*"`)
+)
+
+// distantValues finds the values that do not follow their names at once.
+func distantValues(line string) (parts []span) {
+	for _, lead := range leads {
+		for _, match := range lead().FindAllStringSubmatchIndex(line, -1) {
+			done := len(parts) > 0 && parts[len(parts)-1].start <= match[1] && match[1] < parts[len(parts)-1].end
+			if !done && Name(line[match[2]:match[3]]) {
+				parts = append(parts, valueAfter(line, span{match[0], match[1]}))
+			}
+		}
+	}
+	for _, match := range variable().FindAllStringSubmatchIndex(line, -1) {
+		if Name(line[match[2]:match[3]]) {
+			parts = append(parts, span{match[4], match[5]})
+		}
+	}
+	for _, match := range quotedSecret().FindAllStringSubmatchIndex(line, -1) {
+		parts = append(parts, span{match[2], match[3]})
+	}
+	return parts
+}
 
 // values finds what is given to a name that Name accepts.
 func (s *logState) values(line string) (parts []span) {
@@ -54,12 +93,13 @@ func valueAfter(line string, name span) span {
 	plain := strings.ToLower(strings.TrimRight(word, `:,."}`))
 	isFlag := line[name.end-1] == ' '
 	inSentence := isFlag || start > name.end
+	isHeader := strings.HasSuffix(strings.ToLower(line[name.start:name.end]), "authorization:")
 	switch {
+	case (plain == "basic" || plain == "bearer" || plain == "token" && isHeader) && len(word) < len(rest):
+		word = rest[:len(word)+1] + firstWord(rest[len(word)+1:])
 	case plain == "true" || plain == "false", isFlag && strings.HasPrefix(word, "--"),
 		inSentence && slices.Contains(reasons, plain):
 		return span{start, start}
-	case (plain == "basic" || plain == "bearer") && len(word) < len(rest):
-		word = rest[:len(word)+1] + firstWord(rest[len(word)+1:])
 	}
 	return span{start, start + len(strings.TrimSuffix(word, `"`))}
 }

@@ -1,6 +1,9 @@
 package plan
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Commit is a revision of the fleet.
 type Commit struct {
@@ -79,6 +82,17 @@ func (r Run) Count(outcome Outcome) (n int) {
 		}
 	}
 	return n
+}
+
+// IsReboot is true for the run of a person who only asked for reboots.
+func (r Run) IsReboot() bool {
+	other := func(s RunStep) bool { return s.Action != Reboot }
+	return r.Partial && len(r.Steps) > 0 && !slices.ContainsFunc(r.Steps, other)
+}
+
+// IsRestore is true for the run that restores a snapshot, or gives that up.
+func (r Run) IsRestore() bool {
+	return r.Partial && len(r.Steps) > 0 && r.Steps[len(r.Steps)-1].Action == Unlock
 }
 
 // Runs is what could be read of a cluster's history.

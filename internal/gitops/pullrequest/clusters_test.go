@@ -115,7 +115,7 @@ func (e fakeEngine) Plan(_ context.Context, r reconcile.Request) (*plan.Plan, er
 
 func (e fakeEngine) Apply(ctx context.Context, r reconcile.Request) (*plan.Result, error) {
 	p, _ := e.Plan(ctx, r)
-	result := runner.Planned(p).ForReport()
+	result := &plan.Result{Plan: p, Outcomes: slices.Repeat([]plan.Outcome{plan.NotReached}, len(p.Steps))}
 	recorder := runlog.New(r.Commit, r.By, r.Progress, r.Watch)
 	recorder.Adopt(p, false)
 	r.Progress = recorder.Event

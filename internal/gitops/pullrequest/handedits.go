@@ -1,21 +1,19 @@
 package pullrequest
 
 import (
-	"regexp"
 	"slices"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
-
-// plainValue is a switch, a small number or a version.
-var plainValue = regexp.MustCompile(`^(|true|false|\d{1,5}|v\d+\.\d+\.\d+(\+k3s\d+)?)$`)
 
 // overwritesHandEdits is true for a plan that may show values which were never in git.
 func overwritesHandEdits(p *plan.Plan) bool { return slices.ContainsFunc(p.Steps, overwritesHandEdit) }
 
 func overwritesHandEdit(s plan.Step) bool {
-	return s.Drift || slices.ContainsFunc(s.Losses, func(loss plan.Loss) bool {
+	// A finish step shows what a killed run has replaced, and nothing tells any more who had set that.
+	unknown := s.Action == plan.Finish && len(s.Changes) > 0
+	return s.Drift || unknown || slices.ContainsFunc(s.Losses, func(loss plan.Loss) bool {
 		return loss.Kind == plan.LostHandEdit || loss.Kind == plan.LostCredential
 	})
 }
@@ -32,14 +30,8 @@ func withoutHandEdits(p *plan.Plan, inGit []plan.Step) *plan.Plan {
 	shown := *p
 	shown.Steps = slices.Clone(p.Steps)
 	for i, step := range shown.Steps {
-		if !overwritesHandEdit(step) {
-			continue
-		}
-		shown.Steps[i].Changes = slices.Clone(step.Changes)
-		for j, change := range step.Changes {
-			if !known[change.Before] && !plainValue.MatchString(change.Before) {
-				shown.Steps[i].Changes[j].Before = redact.Mask
-			}
+		if overwritesHandEdit(step) {
+			shown.Steps[i].Changes = report.WithoutFormerValues(step.Changes, known)
 		}
 	}
 	return &shown

@@ -43,6 +43,8 @@ type mergedChange struct {
 	edit *edit
 	// revertedBy and changedBy are as an outcome's.
 	revertedBy, changedBy string
+	// later are the commits that have changed the cluster since, oldest first.
+	later []string
 	// over is set once the line can change no more at this commit.
 	over bool
 }
@@ -168,8 +170,11 @@ func (t *trace) take(ctx context.Context, pr forge.PullRequest) error {
 	m := &mergedChange{pr: pr, edit: t.editOf(t.cluster, before, after, t.walked[at].Hash)}
 	t.merged = append(t.merged, m)
 	for _, i := range slices.Backward(t.changed) {
-		switch later := t.walked[i]; {
-		case i >= at:
+		if i >= at {
+			continue
+		}
+		later := t.walked[i]
+		switch m.later = append(m.later, later.Hash); {
 		case m.edit.revertedBy(later):
 			m.revertedBy, m.changedBy = later.Hash, ""
 			return nil

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/gitops/forge"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
 const (
@@ -120,6 +121,16 @@ func (l *ledger) dropLogs() {
 	for i, p := range l.Parts {
 		if p.Public != "" {
 			l.Parts[i] = newPart(p.Cluster, p.Kind, p.Public)
+		}
+	}
+}
+
+// dropAdvice takes what to do out of a failure's report, once that is out of date.
+func (l *ledger) dropAdvice(cluster string, kinds ...partKind) {
+	for i, p := range l.Parts {
+		if p.Cluster == cluster && slices.Contains(kinds, p.Kind) {
+			l.Parts[i] = newPart(cluster, p.Kind, report.WithoutAdvice(p.text))
+			l.Parts[i].Public = report.WithoutAdvice(p.Public)
 		}
 	}
 }

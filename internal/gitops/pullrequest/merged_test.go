@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/download"
@@ -68,6 +69,7 @@ func (e historied) Apply(ctx context.Context, r reconcile.Request) (*plan.Result
 		result.Failures = []plan.Failure{{
 			Action: plan.Configure, Target: "server", Error: err.Error(),
 			Unwell: []plan.Component{{Node: "server", Name: "kubelet", Log: []string{kubeletLog, "::error::x"}}},
+			Next:   []plan.NextStep{{Text: "Take it back", Command: "git revert it"}},
 		}}
 		result.Run.Failures = result.Failures
 	}
@@ -251,11 +253,15 @@ func TestWhatFollowsAFailure(t *testing.T) {
 		},
 		"a fix of its own line": {
 			func(s *mergeStory) { s.merge(zoneOfC, zone("good")) },
-			"failure: Failed on c", []string{"**failed**", "has changed the same lines", "!Reverted"},
+			"failure: Failed on c", []string{"**failed**", "has overridden", "!Reverted"},
 		},
 		"an override in another file": {
 			func(s *mergeStory) { s.merge("clusters/c/cluster.yaml", spec("c", 3)+zone("start")) },
 			"failure: Failed on c", []string{"**failed**", "found nothing to do"},
+		},
+		"an override in another file, with steps of its own": {
+			func(s *mergeStory) { s.merge("clusters/c/cluster.yaml", spec("c", 3)+zone("good")) },
+			"failure: Failed on c", []string{"**failed**", "has overridden", "!**applied**"},
 		},
 		"a revert that is applied before its merge": {
 			func(s *mergeStory) {
@@ -285,6 +291,100 @@ func TestWhatFollowsAFailure(t *testing.T) {
 			s.want(bad, c.status, append(c.texts, "the kubelet is down")...)
 		})
 	}
+}
+
+func TestAChangeThatAnotherFileOverridesBeforeItRunsIsSuperseded(t *testing.T) {
+	s := newMergeStory(t)
+	first := s.merge(zoneOfC, zone("one"))
+	second := s.merge("clusters/c/cluster.yaml", spec("c", 3)+zone("two"))
+	s.look("c")
+	s.want(first, "success: Superseded on c", "`"+second.short()+"` has overridden")
+	s.want(second, "success: Applied to c")
+}
+
+func TestWhatOverridesAChange(t *testing.T) {
+	step := func(target, before, after string) []plan.Step {
+		return []plan.Step{{Target: target, Changes: []plan.Change{plan.NewChange("a.b", before, after)}}}
+	}
+	for _, c := range []struct {
+		made, later []plan.Step
+		want        bool
+	}{
+		{step("cp1", "1", "2"), step("cp1", "2", "3"), true},
+		{step("cp1", "1", "2"), step("cp2", "1", "3"), false},
+		{step("cp1", "[a]", "[a, b]"), step("cp1", "[a, b]", "[b, c]"), false},
+		{step("cp1", "[a]", "[a, b]"), step("cp1", "[a, b]", "[a]"), true},
+		{step("cp1", "on", ""), step("cp1", "", "on"), true},
+	} {
+		if got := overrides(c.later, c.made); got != c.want {
+			t.Errorf("%v, then %v: got %t", c.made[0].Changes, c.later[0].Changes, got)
+		}
+	}
+}
+
+func TestAReportAdvisesOnlyUntilItsClusterIsBackInSync(t *testing.T) {
+	for sick, says := range map[bool]string{false: "with every node healthy", true: "but not every node was healthy"} {
+		t.Run(says, func(t *testing.T) {
+			s := newMergeStory(t)
+			check(t, s.SetVisibility(hosting.Private))
+			bad := s.merge(zoneOfC, zone("bad"))
+			s.broken = "c"
+			s.look("c")
+			s.want(bad, "failure: Failed on c", "git revert it", "!has since")
+
+			s.broken = ""
+			s.fleet.with("c", func(state *fakeState) { state.zones["server"], state.paused = "bad", "storage" })
+			revert, lasting := s.merge(zoneOfC, zone("start")), s.process()
+			_ = s.lookWith(lasting, "c")
+			s.want(bad, "failure: Failed on c", "Reverted by", "git revert it", "has yet to finish", "!has since")
+
+			s.fleet.with("c", func(state *fakeState) { state.sick, state.paused = sick, "" })
+			if sick {
+				s.atTerminal("main", "c")
+				check(t, s.SetVisibility(hosting.Public))
+			}
+			_ = s.lookWith(lasting, "c")
+			s.want(bad, "failure: Failed on c", "the kubelet is down", "!git revert it", "!has yet to finish",
+				"has since taken `"+revert.short()+"`, "+says)
+		})
+	}
+}
+
+func TestThePlanThatWaitedOutlastsARunAtATerminalThatDidNotFinish(t *testing.T) {
+	const manual = "sync: {policy: manual}\n"
+	for name, run := range map[string]plan.Run{
+		"killed":  {Result: plan.RunInterrupted, Lost: true},
+		"in part": {Result: plan.RunSucceeded, Partial: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newMergeStory(t)
+			m := s.merge(zoneOfC, zone("one")+manual)
+			s.look("c")
+			run.Commit.Hash, run.Started, run.By.Via = m.commit, time.Now(), plan.ViaTerminal
+			run.Steps = []plan.RunStep{{Action: plan.Configure, Target: "server", Outcome: plan.Done}}
+			s.runs["c"] = []plan.Run{run}
+			s.fleet.with("c", func(state *fakeState) { state.zones["server"] = "one" })
+			s.look("c")
+			s.want(m, "pending: Waiting on c", "An earlier run began", "as it waited", "what was left of the plan",
+				"comment `gitopsctl apply c --plan")
+		})
+	}
+}
+
+func TestARebootOrARestoreIsNoRunOfAChange(t *testing.T) {
+	s := newMergeStory(t)
+	bad := s.merge(zoneOfC, zone("bad"))
+	s.broken = "c"
+	s.atTerminal("main", "c")
+	for _, actions := range [][]plan.Action{{plan.Reboot}, {plan.Restore, plan.Unlock}} {
+		run := plan.Run{Commit: plan.Commit{Hash: bad.commit}, Started: time.Now(), Result: plan.RunFailed, Partial: true}
+		for _, action := range actions {
+			run.Steps = append(run.Steps, plan.RunStep{Action: action, Target: "agent", Outcome: plan.Failed})
+		}
+		s.runs["c"] = slices.Insert(s.runs["c"], 0, run)
+	}
+	s.look("c")
+	s.want(bad, "failure: Failed on c", "step 1/2, `configure server`")
 }
 
 func TestAFailureThatNobodyReportedIsFoundInTheCluster(t *testing.T) {

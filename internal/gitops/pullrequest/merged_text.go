@@ -21,6 +21,8 @@ type nextMove struct {
 	After []string `json:"after,omitempty"`
 	// Mend is for a failure that is not tried again.
 	Mend bool `json:"mend,omitempty"`
+	// Reverting is for a failure whose revert the cluster has not taken yet.
+	Reverting bool `json:"reverting,omitempty"`
 }
 
 // comment returns the text and the note, within room bytes together. It drops from the ledger what does not fit.
@@ -79,7 +81,7 @@ func urgency(o outcome) int {
 	switch {
 	case o.faulty():
 		return 0
-	case !o.settled() && o.RevertedBy == "":
+	case !o.final():
 		return 1
 	}
 	return 2
@@ -102,6 +104,9 @@ func (l *ledger) lines(limit int) string {
 
 func (l *ledger) advice(e entry, pr forge.PullRequest) string {
 	move, name := e.Advice, code(e.Cluster)
+	if move.Reverting {
+		return "Do not revert this again: the branch has its revert, and " + name + " has yet to finish a run of that."
+	}
 	if move.Mend {
 		return "The rollout on " + name + " is not tried again by itself. Revert this pull request, or merge a fix."
 	}

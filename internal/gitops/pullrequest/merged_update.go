@@ -49,6 +49,7 @@ func (u *update) write(ctx context.Context) error {
 	}
 	before := l.note()
 	u.revise(ctx)
+	u.closeFailure()
 	l.setEntry(u.entry)
 	changed := l.note() != before
 	if first && l.subject != "" && !changed {
@@ -75,7 +76,7 @@ func (u *update) write(ctx context.Context) error {
 	if err := t.sayNoting(ctx, cmp.Or(l.subject, mergedSubject), note, text); err != nil {
 		return err
 	}
-	u.merged.over = (u.entry.settled() || u.entry.RevertedBy != "") && l.Check != "refused"
+	u.merged.over = u.entry.final() && (u.entry.FailedAt == "" || u.entry.PastAt != "") && l.Check != "refused"
 	if !u.showsPlan || !l.hasPart(u.entry.Cluster, u.entry.planKind()) {
 		return nil
 	}
@@ -129,8 +130,29 @@ func (u *update) revise(ctx context.Context) {
 			e.Standing, e.Why = standingInterrupted, ""
 		}
 	}
-	if e.settled() || e.RevertedBy != "" {
+	if e.final() {
 		e.Advice = nextMove{}
+	}
+}
+
+// closeFailure says how the cluster came out of a failure that is over, and takes back the advice of its reports.
+func (u *update) closeFailure() {
+	e, r := &u.entry, u.record
+	if e.FailedAt == "" || e.PastAt != "" || !e.final() {
+		return
+	}
+	done := r.Ending == runner.Done
+	if done {
+		// A step on a node is done only once that is healthy.
+		e.PastAt, e.LeftSick = r.Commit.Hash, slices.ContainsFunc(r.Plan.Nodes, func(n plan.Node) bool {
+			mended := slices.ContainsFunc(r.Steps, func(s plan.RunStep) bool { return s.Target == n.Name })
+			return !n.Healthy && !mended && n.State != string(clusters.Absent)
+		})
+	}
+	// Until the revert has run, a node may still need what the report says.
+	e.Advice = nextMove{Reverting: !done && !e.settled() && !errors.Is(r.Err, errRemoved)}
+	if !e.Advice.Reverting {
+		u.ledger.dropAdvice(e.Cluster, firstFailure, lastFailure)
 	}
 }
 
@@ -149,6 +171,12 @@ func (u *update) catchUp(ctx context.Context) {
 	failed := p.FailedRevision != e.FailedAt && (p.FailedRevision != e.Commit || e.Standing != standingFailed) &&
 		u.carries(p.FailedRevision)
 	if !applied && !failed && u.merged.revertedBy == "" {
+		// What is left must not take the place of the plan that waited.
+		if !e.Begun && u.ledger.hasPart(e.Cluster, waitedPlan) {
+			e.Begun = slices.ContainsFunc(u.history(), func(run plan.Run) bool {
+				return run.Commit.Hash != head && u.isUnheard(run) && recordOfRun(run).Touched()
+			})
+		}
 		return
 	}
 	for _, run := range slices.Backward(u.history()) {
@@ -195,26 +223,18 @@ func (u *update) foldAnothersApply(ctx context.Context) bool {
 func (u *update) isUnheard(run plan.Run) bool {
 	now := cmp.Or(u.record.Started, u.record.Finished)
 	cutOff := run.Started.Equal(u.entry.Seen) && u.entry.Standing == standingApplying
-	return run.Result != plan.RunRunning && (run.Started.After(u.entry.Seen) || cutOff) &&
-		(now.IsZero() || run.Started.Before(now)) && u.carries(run.Commit.Hash)
+	return run.Result != plan.RunRunning && !run.IsReboot() && !run.IsRestore() &&
+		(run.Started.After(u.entry.Seen) || cutOff) && (now.IsZero() || run.Started.Before(now)) &&
+		u.carries(run.Commit.Hash)
 }
 
 func (u *update) foldPast(ctx context.Context, run plan.Run, stillApplied bool) {
-	past := runner.Record{Run: run, Ending: runner.Interrupted}
-	switch {
-	case run.Result == plan.RunFailed && (!run.Partial || run.Commit.Hash == u.record.Plan.FailedRevision):
-		past.Ending = runner.Failed
-	case run.Partial:
-		u.entry.Begun = u.entry.Begun || slices.ContainsFunc(run.Steps, func(s plan.RunStep) bool {
-			return s.Outcome != plan.NotReached && s.Action != plan.Reboot
-		})
-		return
-	case run.Result == plan.RunSucceeded && run.Commit.Hash == u.merged.pr.Head && !stillApplied:
-		return
-	case run.Result == plan.RunSucceeded:
-		past.Ending = runner.Done
+	switch past := recordOfRun(run); {
+	case run.Partial && (past.Ending != runner.Failed || run.Commit.Hash != u.record.Plan.FailedRevision):
+		u.entry.Begun = u.entry.Begun || past.Touched()
+	case past.Ending != runner.Done || run.Commit.Hash != u.merged.pr.Head || stillApplied:
+		u.fold(ctx, past)
 	}
-	u.fold(ctx, past)
 }
 
 // carries reports whether a rollout of a commit is a rollout of this change. The commit may be on another branch,
@@ -255,6 +275,8 @@ func (u *update) set(o outcome) {
 	o.Cluster, o.FailedAt, o.Begun = e.Cluster, cmp.Or(e.FailedAt, o.FailedAt), e.Begun || o.Begun
 	if changedBy != "" && u.includes(o.Commit, changedBy) {
 		o.ChangedBy = changedBy
+	} else if o.settled() {
+		o.ChangedBy = u.overriderOf(u.merged, o.Commit)
 	}
 	e.outcome = o
 }
@@ -273,6 +295,7 @@ func (u *update) keepFailures(ctx context.Context, r runner.Record) {
 			return
 		}
 		kind, title = lastFailure, "last failure"
+		u.ledger.dropAdvice(name, firstFailure)
 	}
 	p := newPart(name, kind, text(failures))
 	if hasLogs(failures) {

@@ -53,8 +53,11 @@ type outcome struct {
 	Begun bool `json:"begun,omitempty"`
 	// RevertedBy is the commit that took the change off the branch.
 	RevertedBy string `json:"revertedBy,omitempty"`
-	// ChangedBy is a later commit that rewrote the change before it was applied.
+	// ChangedBy is a later commit that rewrote the change, or overrode it elsewhere, before it was applied.
 	ChangedBy string `json:"changedBy,omitempty"`
+	// PastAt is the commit at which the cluster got past the failure. LeftSick is true if a node was unwell then.
+	PastAt   string `json:"pastAt,omitempty"`
+	LeftSick bool   `json:"leftSick,omitempty"`
 }
 
 // outcomeOf reads a run's record. The record of an apply that has not begun gives "not started".
@@ -113,6 +116,9 @@ func (o outcome) settled() bool {
 	return o.Standing == standingApplied || o.Standing == standingUnchanged
 }
 
+// final is true once no run can bring the change any further.
+func (o outcome) final() bool { return o.settled() || o.RevertedBy != "" }
+
 // faulty is true for an outcome that turns a check red. Only a run that applies the change ends a failure.
 func (o outcome) faulty() bool {
 	switch o.Standing {
@@ -138,7 +144,15 @@ func (o outcome) verdict() string {
 
 // line is a cluster's item in a Markdown list.
 func (o outcome) line() string {
-	return fmt.Sprintf("- %s: **%s**. %s", code(o.Cluster), o.verdict(), strings.Join(o.sentences(), " "))
+	line := fmt.Sprintf("- %s: **%s**. %s", code(o.Cluster), o.verdict(), strings.Join(o.sentences(), " "))
+	switch taken := " The cluster has since taken " + commitCode(o.PastAt); {
+	case o.PastAt == "" || !o.faulty() && !o.LeftSick:
+		return line
+	case o.LeftSick:
+		return line + taken + ", but not every node was healthy."
+	default:
+		return line + taken + ", with every node healthy."
+	}
 }
 
 func (o outcome) sentences() (sentences []string) {
@@ -146,7 +160,7 @@ func (o outcome) sentences() (sentences []string) {
 		sentences = append(sentences, "It failed first, at "+commitCode(o.FailedAt)+".")
 	}
 	if o.ChangedBy != "" {
-		sentences = append(sentences, commitCode(o.ChangedBy)+" has changed the same lines again.")
+		sentences = append(sentences, commitCode(o.ChangedBy)+" has overridden it.")
 	}
 	// What a reverted change last waited for is of no use to anyone.
 	switch over := o.RevertedBy != "" && !o.settled() && !o.faulty(); {
@@ -256,7 +270,7 @@ func checkOf(outcomes []outcome) (forge.StatusState, string) {
 			if o.FailedAt != "" {
 				verdict = string(standingFailed)
 			}
-		} else if state == forge.Success && !o.settled() && o.RevertedBy == "" {
+		} else if state == forge.Success && !o.final() {
 			state = forge.Pending
 		}
 		names[verdict] = append(names[verdict], o.Cluster)

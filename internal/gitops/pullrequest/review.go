@@ -120,7 +120,7 @@ func (s *Service) reviewCluster(ctx context.Context, r *review, name string) (*p
 	}
 	live := s.planLive(ctx, r, name, t)
 	if overwritesHandEdits(live) {
-		live = withoutHandEdits(live, s.offlineSteps(r, name))
+		live = withoutHandEdits(live, s.offlineSteps(r.proposal, name))
 	}
 	return live, t, nil
 }
@@ -159,13 +159,13 @@ func (s *Service) planLive(ctx context.Context, r *review, name string, t trust)
 }
 
 // offlineSteps returns none if there is no memory to compare the revisions in.
-func (s *Service) offlineSteps(r *review, name string) []plan.Step {
+func (s *Service) offlineSteps(p *proposal, name string) []plan.Step {
 	account := s.openAccount()
 	defer account.Close()
-	if s.reserve(account, r.proposal, name) != nil {
+	if s.reserve(account, p, name) != nil {
 		return nil
 	}
-	return offlinePlan(r.proposal, name, nil).Steps
+	return offlinePlan(p, name, nil).Steps
 }
 
 func (r *review) request(repo *git.Repository) reconcile.Request {

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/internal/plan/redact"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
 // shareable is the one gate between a run's failure reports and a comment, a check or a CI job's output. Call it for
@@ -38,14 +38,8 @@ func (s *Service) isPrivate(ctx context.Context) bool {
 func withoutHandEditedSuspects(p *plan.Plan, failures []plan.Failure) []plan.Failure {
 	failures = slices.Clone(failures)
 	for i, f := range failures {
-		if p != nil && f.Step >= 0 && f.Step < len(p.Steps) && !overwritesHandEdit(p.Steps[f.Step]) {
-			continue
-		}
-		failures[i].Suspects = slices.Clone(f.Suspects)
-		for j, change := range f.Suspects {
-			if !plainValue.MatchString(change.Before) {
-				failures[i].Suspects[j].Before = redact.Mask
-			}
+		if p == nil || f.Step < 0 || f.Step >= len(p.Steps) || overwritesHandEdit(p.Steps[f.Step]) {
+			failures[i].Suspects = report.WithoutFormerValues(f.Suspects, nil)
 		}
 	}
 	return failures

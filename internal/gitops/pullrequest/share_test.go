@@ -42,13 +42,13 @@ func TestOnlyAPrivateRepositoryGetsLogs(t *testing.T) {
 }
 
 func TestAReportShowsNoHandEdit(t *testing.T) {
-	p := &plan.Plan{Steps: []plan.Step{{}, {Drift: true}}}
 	suspects := []plan.Change{{Path: "args", Before: "former", After: "wanted"}}
+	p := &plan.Plan{Steps: []plan.Step{{}, {Drift: true}, {Action: plan.Finish, Changes: suspects}}}
 	for _, c := range []struct {
 		plan  *plan.Plan
 		step  int
 		shown bool
-	}{{p, 0, true}, {p, 1, false}, {nil, 0, false}} {
+	}{{p, 0, true}, {p, 1, false}, {p, 2, false}, {nil, 0, false}} {
 		failures := []plan.Failure{{Step: c.step, Suspects: suspects}}
 		got := fmt.Sprint((&Service{}).shareable(t.Context(), c.plan, failures))
 		if strings.Contains(got, "former") != c.shown || !strings.Contains(got, "wanted") {

@@ -44,18 +44,6 @@ func (r Record) Touched() bool { return r.Count(plan.NotReached) < len(r.Steps) 
 // StepFailed is false for a rollout that gave up at a gate: that touched nothing, and is retried.
 func (r Record) StepFailed() bool { return r.Ending == Failed && r.Count(plan.Failed) > 0 }
 
-// ForReport returns a record that has a plan in the form that package report shows.
-func (r Record) ForReport() *plan.Result {
-	result := &plan.Result{Plan: r.Plan, Failures: r.Failures}
-	for _, s := range r.Steps {
-		result.Outcomes = append(result.Outcomes, s.Outcome)
-	}
-	if r.Err != nil {
-		result.Error = r.Err.Error()
-	}
-	return result
-}
-
 // Ended returns the record as it is after an error, or after nil.
 func (r Record) Ended(err error) Record {
 	return Record{Run: runlog.Ended(r.Run, err), Plan: r.Plan, Ending: runlog.EndingOf(r.Run, err), Err: err}

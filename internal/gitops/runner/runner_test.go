@@ -201,7 +201,7 @@ func TestAPanicInAStepIsThatStepsFailure(t *testing.T) {
 	}})
 	var seen []Record
 	got := cluster.ApplyAsked(t.Context(), at, reconcile.Request{}, func(r Record) { seen = append(seen, r) })
-	if got.Result != plan.RunFailed || fmt.Sprint(got.ForReport().Outcomes[1:]) != "[failed not-reached]" {
+	if got.Result != plan.RunFailed || got.Steps[1].Outcome != plan.Failed || got.Steps[2].Outcome != plan.NotReached {
 		t.Errorf("got %+v", got)
 	}
 	if got.PlanID != "1a2b" || got.Commit.Subject != "Change the fleet" || !strings.Contains(got.Error, "internal") {

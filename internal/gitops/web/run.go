@@ -51,14 +51,7 @@ func (r run) took(started, finished time.Time, goingOn bool) string {
 }
 
 // Done counts the steps that are done.
-func (r run) Done() (n int) {
-	for _, s := range r.Steps {
-		if s.Outcome == plan.Done {
-			n++
-		}
-	}
-	return n
-}
+func (r run) Done() int { return r.Count(plan.Done) }
 
 // Doing says what a live run is at, in a few lines however many steps run at once.
 func (r run) Doing() (lines []string) {

@@ -18,6 +18,8 @@ type Finding struct {
 	Log []string
 }
 
+const adviceLabel = "What to do"
+
 // FailureTitle names the step that a report is about.
 func FailureTitle(f plan.Failure) string {
 	step := verb(plan.Step{Action: f.Action}) + " " + f.Target
@@ -50,7 +52,7 @@ func Findings(f plan.Failure) []Finding {
 	}
 	findings = append(findings, Finding{Label: "Afterwards", Text: aftermathText(f)})
 	for _, next := range f.Next {
-		findings = append(findings, Finding{Label: "What to do", Text: next.Text, Code: next.Command})
+		findings = append(findings, Finding{Label: adviceLabel, Text: next.Text, Code: next.Command})
 	}
 	return findings
 }
@@ -147,6 +149,12 @@ func FailuresMarkdown(failures []plan.Failure, limit int) string {
 		}
 	}
 	return text
+}
+
+// WithoutAdvice takes what to do out of a text of FailuresMarkdown's. A log's lines are indented there, and so stay.
+func WithoutAdvice(markdown string) string {
+	isAdvice := func(line string) bool { return strings.HasPrefix(line, "- **"+adviceLabel+":** ") }
+	return strings.Join(slices.DeleteFunc(strings.Split(markdown, "\n"), isAdvice), "\n")
 }
 
 // failureBlocks gives up old log lines first, then further reports, and what to do last.

@@ -83,15 +83,10 @@ func TestAShortenedReportKeepsTheLogsEndAndWhatToDo(t *testing.T) {
 	for i := range 200 {
 		f.Unwell[0].Log = append([]string{fmt.Sprint(i, strings.Repeat(" noise", 100))}, f.Unwell[0].Log...)
 	}
-	result := &plan.Result{
-		Plan:     &plan.Plan{Name: "lab", Steps: []plan.Step{{Action: plan.Configure, Target: "cp1"}}},
-		Outcomes: []plan.Outcome{plan.Failed}, Error: "configure cp1: " + f.Error, Failures: []plan.Failure{f, f, f},
-	}
-	for _, got := range []string{FailuresMarkdown(result.Failures, 1500), ResultsMarkdown([]*plan.Result{result}, 1500)} {
-		for _, want := range []string{"unknown flag", "git revert", "2 reports are left out", "timed out"} {
-			if strings.Count(got, want) != 1 || len(got) > 1500 {
-				t.Errorf("want %q once in these %d bytes:\n%s", want, len(got), got)
-			}
+	got := FailuresMarkdown([]plan.Failure{f, f, f}, 1500)
+	for _, want := range []string{"unknown flag", "git revert", "2 reports are left out", "timed out"} {
+		if strings.Count(got, want) != 1 || len(got) > 1500 {
+			t.Errorf("want %q once in these %d bytes:\n%s", want, len(got), got)
 		}
 	}
 }

@@ -23,7 +23,7 @@ type ClusterHistory struct {
 type HistoryOptions struct {
 	// Steps shows each run's steps, events and reports, in place of the newest failure's report.
 	Steps bool
-	// Public leaves the logs out. Markdown never has any.
+	// Public leaves out the logs, and the former values that may have been set by hand. Markdown never has either.
 	Public bool
 }
 
@@ -35,6 +35,9 @@ func History(w io.Writer, format string, histories []ClusterHistory, options His
 		for j := range runs {
 			if options.Public || format == "markdown" {
 				runs[j].Failures = plan.WithoutLogs(runs[j].Failures)
+				for k, f := range runs[j].Failures {
+					runs[j].Failures[k].Suspects = WithoutFormerValues(f.Suspects, nil)
+				}
 			}
 		}
 		histories[i].List = runs
@@ -123,9 +126,10 @@ func (s historyStyle) blocks(h ClusterHistory, withSteps bool) []string {
 func failureLead(later []plan.Run, run plan.Run) string {
 	text := "The last run that failed was " + run.ID + "."
 	if slices.ContainsFunc(later, func(run plan.Run) bool { return run.Result == plan.RunSucceeded }) {
-		text += " A later one has succeeded, so its report may be out of date."
+		return text + " A later one has succeeded, so its report may be out of date."
 	}
-	return text
+	// A revert that finds nothing to do is no run.
+	return text + " Its report is from that time."
 }
 
 func (s historyStyle) steps(run plan.Run) []string {
@@ -177,9 +181,9 @@ func runCommit(run plan.Run) string {
 	switch {
 	case !run.Partial || len(run.Steps) == 0:
 		return text
-	case run.Steps[len(run.Steps)-1].Action == plan.Unlock:
+	case run.IsRestore():
 		return "(a restore)"
-	case !slices.ContainsFunc(run.Steps, func(step plan.RunStep) bool { return step.Action != plan.Reboot }):
+	case run.IsReboot():
 		return "(a reboot)"
 	}
 	return text + " (in part)"

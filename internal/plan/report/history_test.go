@@ -28,7 +28,8 @@ func someHistories() []ClusterHistory {
 		Events: []plan.Event{{Action: plan.Configure, Target: "cp1", Outcome: plan.Failed, Message: "timed out"}},
 		Failures: []plan.Failure{{
 			Cluster: "prod", Action: plan.Configure, Target: "cp1", Error: "timed out",
-			Unwell: []plan.Component{{Name: "kubelet", State: "exited", Log: []string{"a-line-of-its-log"}}},
+			Unwell:   []plan.Component{{Name: "kubelet", State: "exited", Log: []string{"a-line-of-its-log"}}},
+			Suspects: []plan.Change{plan.NewChange("args", "set-by-hand", "wanted")},
 		}},
 	}
 	return []ClusterHistory{
@@ -49,7 +50,8 @@ func TestHistory(t *testing.T) {
 			want: []string{
 				"prod: 2 runs", "1m0s or more interrupted 1/3 ann@laptop at a terminal uncommitted files",
 				"1m30s failed 0/1 the controller abababababab Ask", "Skipped the Secret x",
-				"failed was 00000001. Failed to configure cp1", "a-line-of-its-log", "quiet: 0 runs",
+				"failed was 00000001. Its report is from that time. Failed to configure cp1", "a-line-of-its-log", "quiet: 0 runs",
+				"set-by-hand",
 			},
 			not: []string{"dead", "\x1b", "ended early"},
 		},
@@ -60,7 +62,7 @@ func TestHistory(t *testing.T) {
 		},
 		"public": {
 			format: "text", options: HistoryOptions{Public: true},
-			want: []string{"kubelet: exited"}, not: []string{"a-line-of-its-log"},
+			want: []string{"kubelet: exited", "wanted"}, not: []string{"a-line-of-its-log", "set-by-hand"},
 		},
 		"public JSON": {
 			format: "json", options: HistoryOptions{Public: true},
@@ -69,7 +71,7 @@ func TestHistory(t *testing.T) {
 		"markdown": {
 			format: "markdown", options: HistoryOptions{Steps: true},
 			want: []string{"| 2026-03-02 `09:10:00` UTC | 1m30s | failed |", "Ask `@all` `¦`", "kubelet: exited"},
-			not:  []string{"a-line-of-its-log", "\x1b"},
+			not:  []string{"a-line-of-its-log", "set-by-hand", "\x1b"},
 		},
 	} {
 		var out strings.Builder

@@ -75,7 +75,7 @@ func Markdown(plans []*plan.Plan, opts Options) string {
 		opts.command = InComment
 	}
 	ifCut := shortened + " " + howToSeeAll(plans, opts.Base)
-	return fitSaying(ifCut, heading, opts.Footer, opts.Limit, len(plans), func(i int, d detail) []string {
+	return fit(ifCut, heading, opts.Footer, opts.Limit, len(plans), func(i int, d detail) []string {
 		p := plans[i]
 		var blocks []string
 		if len(plans) > 1 {
@@ -90,12 +90,8 @@ func Markdown(plans []*plan.Plan, opts Options) string {
 }
 
 // fit returns the most detailed document that is within the limit. Sections go last of all.
-func fit(heading, footer string, limit, sections int, section func(i int, d detail) []string) string {
-	return fitSaying(shortened, heading, footer, limit, sections, section)
-}
-
-// fitSaying is fit, with the note for a document that had to be cut.
-func fitSaying(ifCut, heading, footer string, limit, sections int, section func(i int, d detail) []string) string {
+// ifCut is the note for a document that had to be cut.
+func fit(ifCut, heading, footer string, limit, sections int, section func(i int, d detail) []string) string {
 	var parts []string
 	document := func(shown int, note string) string {
 		ending := []string{note, strings.TrimRight(footer, "\n")}

@@ -223,16 +223,11 @@ func TestResult(t *testing.T) {
 	r := &plan.Result{
 		Plan: samplePlan(), Outcomes: []plan.Outcome{plan.Done, plan.Done, plan.Failed}, Error: "w1 did not come back",
 	}
-	wantExactly(t, ResultsMarkdown([]*plan.Result{r}, 0), `
-### lab: failed, 2 of 5 steps done
-
-- **Done:** upgrade cp2, cp1
-- **Failed:** upgrade w1
-- **Not reached:** upgrade w2; prune apps
-
-´´´text
-w1 did not come back
-´´´
+	wantExactly(t, Result(r), `
+lab: failed, 2 of 5 steps done
+  Done:        upgrade cp2, cp1
+  Failed:      upgrade w1
+  Not reached: upgrade w2; prune apps
 `)
 }
 
@@ -312,8 +307,7 @@ func TestUsersTextStaysText(t *testing.T) {
 			Steps:    []plan.Step{step, {Action: plan.Prune, Target: s}}, Nodes: []plan.Node{{Name: s, Problem: s}},
 		}
 		plans, result := []*plan.Plan{p, p}, &plan.Result{Plan: p, Error: s}
-		markdown := Markdown(plans,
-			Options{}) + "\n" + statusMarkdown(plans) + "\n" + ResultsMarkdown([]*plan.Result{result}, 0)
+		markdown := Markdown(plans, Options{}) + "\n" + statusMarkdown(plans)
 		if found := markup.FindString(prose(markdown)); found != "" || strings.Contains(markdown, "\n/") {
 			t.Fatalf("%q is live in\n%s", found, markdown)
 		}

@@ -71,22 +71,3 @@ func Result(r *plan.Result) string {
 	}
 	return text
 }
-
-// ResultsMarkdown shows how far applies have got, in at most limit bytes unless that is 0.
-func ResultsMarkdown(results []*plan.Result, limit int) string {
-	return fit("", "", limit, len(results), func(i int, d detail) []string {
-		r := results[i]
-		blocks := []string{"### " + Escape(r.Plan.Name) + ": " + resultVerdict(r)}
-		var lines []string
-		for _, o := range outcomes {
-			if phrases, _ := stepsWith(r, o.Outcome); len(phrases) > 0 && d.items > 0 {
-				lines = append(lines, "- **"+o.title+":** "+Escape(d.clip(strings.Join(phrases, "; "))))
-			}
-		}
-		blocks = append(blocks, strings.Join(lines, "\n"))
-		if r.Error != "" && len(r.Failures) == 0 && d.items > 0 {
-			blocks = append(blocks, d.block(r.Error))
-		}
-		return append(blocks, failureBlocks(r.Failures, d)...)
-	})
-}

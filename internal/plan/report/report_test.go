@@ -267,7 +267,7 @@ func prose(markdown string) string {
 			if bare == run && len(run) >= len(open) {
 				open = ""
 			}
-		case len(run) >= 3 && strings.HasPrefix(line, run) && strings.Count(line, "`") == len(run):
+		case len(run) >= 3 && strings.HasPrefix(bare, run) && strings.Count(line, "`") == len(run):
 			open = run
 		default:
 			span, from := "", 0
@@ -307,7 +307,11 @@ func TestUsersTextStaysText(t *testing.T) {
 			Steps:    []plan.Step{step, {Action: plan.Prune, Target: s}}, Nodes: []plan.Node{{Name: s, Problem: s}},
 		}
 		plans, result := []*plan.Plan{p, p}, &plan.Result{Plan: p, Error: s}
-		markdown := Markdown(plans, Options{}) + "\n" + statusMarkdown(plans)
+		failures := []plan.Failure{{
+			Target: s, Summary: s, Error: s, Unwell: []plan.Component{{Node: s, Name: s, State: s, Log: []string{s}}},
+			Suspects: step.Changes, Aftermath: plan.Aftermath{Why: s}, Next: []plan.NextStep{{Text: s, Command: s}},
+		}}
+		markdown := Markdown(plans, Options{}) + "\n" + statusMarkdown(plans) + "\n" + FailuresMarkdown(failures, 0)
 		if found := markup.FindString(prose(markdown)); found != "" || strings.Contains(markdown, "\n/") {
 			t.Fatalf("%q is live in\n%s", found, markdown)
 		}
@@ -317,7 +321,7 @@ func TestUsersTextStaysText(t *testing.T) {
 			narrator.colours = colours
 			narrator.Watch(plan.Run{Steps: []plan.RunStep{{Target: s}}, Events: []plan.Event{{Message: s}}})
 			return Command{Args: []string{s}}.plansText(plans, colours, true) + statusText(plans, colours) +
-				colours.failures([]plan.Failure{{Target: s, Error: s}}) + progress.String()
+				colours.failures(failures) + progress.String()
 		}
 		if got := colourCode.ReplaceAllString(text(terminalColours), ""); got != text(nil) {
 			t.Fatalf("colours change more than the colour of %q: %q", text(nil), got)

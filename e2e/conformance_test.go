@@ -97,4 +97,7 @@ func TestConformanceOnK3s(t *testing.T) {
 			t.Errorf("want %q in:\n%s", want, report)
 		}
 	}
+	if strings.Contains(report, "Starting k3s-agent") {
+		t.Errorf("the report has the node's log:\n%s", report)
+	}
 }

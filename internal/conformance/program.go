@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
 
 // shownLines is how much of a failed command's account goes into the report.
@@ -32,6 +33,8 @@ func (r *run) gitopsctl(ctx context.Context, args ...string) (string, error) {
 	err := command.Run()
 	if err != nil {
 		lines := strings.Split(strings.TrimSpace(stderr.String()), "\n")
+		// The report is meant to be shared, so it gets no node's log.
+		lines = slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, report.BlockIndent) })
 		tail := strings.Join(lines[max(0, len(lines)-shownLines):], "\n")
 		err = fmt.Errorf("gitopsctl %s: %w\n%s", args[0], err, tail)
 	}

@@ -119,6 +119,9 @@ func aftermathText(f plan.Failure) string {
 	return text
 }
 
+// BlockIndent starts each line that FailuresText sets below a finding, and so each line of a log.
+const BlockIndent = "      "
+
 // FailuresText returns the reports as plain text that ends in a newline, or "" if there are none.
 func FailuresText(failures []plan.Failure) string {
 	var reports []string
@@ -131,7 +134,7 @@ func FailuresText(failures []plan.Failure) string {
 			}
 			text += fmt.Sprintf("  %-16s%s\n", finding.Label+":", oneLine(finding.Text))
 			for _, line := range below {
-				text += "      " + strings.ReplaceAll(Plain(line), "\n", "\n      ") + "\n"
+				text += BlockIndent + strings.ReplaceAll(Plain(line), "\n", "\n"+BlockIndent) + "\n"
 			}
 		}
 		reports = append(reports, text)

@@ -70,6 +70,10 @@ func TestAFailedMergeExplainsItself(t *testing.T) {
 	if all := history.String() + logs.String() + s.controller.output(); strings.Contains(all, plantedFlag) {
 		t.Errorf("the secret shows in:\n%s", all)
 	}
+	inJob := s.with("CI=true").ok(t, "history", "lab").wantText(t, "kubelet on worker1")
+	if strings.Contains(inJob.String(), "invalid argument") {
+		t.Errorf("a job's output has a log:\n%s", inJob)
+	}
 }
 
 var tags = regexp.MustCompile(`<[^>]*>`)
@@ -117,7 +121,7 @@ func (s failureStory) mergeAndRevert(t *testing.T, bad badChange) {
 	reverting := s.git(t, "rev-parse", "HEAD")
 	check(t, s.gitea.Push(s.dir, "main"))
 	s.page.awaitState(t, reverting, status.InSync)
-	s.awaitComment(t, number, "**failed**", "Reverted by `"+reverting[:12], bad.path)
+	s.awaitComment(t, number, "**failed**", "Reverted by `"+reverting[:12], bad.path, "with every node healthy")
 	checks, err := s.gitea.Statuses(merge)
 	check(t, err)
 	if got := checks["gitopsctl/apply"]; got.State != "failure" {

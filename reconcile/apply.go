@@ -25,6 +25,8 @@ type execution struct {
 	stages   []plan.Stage
 	failures []*plan.Failure
 	asBefore []*asBefore
+	// beside has the reports of the steps that ended early, without failing by themselves, beside one that did.
+	beside []plan.Failure
 	// saved names the snapshot that the run has saved.
 	saved string
 	// abort ends the run at once, when another takes the Lease.
@@ -268,6 +270,7 @@ func (x *execution) runBatch(ctx context.Context, first, end int) error {
 		running.Go(func() { failures[i-first] = x.step(i).execute(ctx) })
 	}
 	running.Wait()
+	x.explainRest(first, failures)
 	err := errors.Join(failures...)
 	if err != nil && ctx.Err() == nil && slices.Contains(x.outcomes, plan.Failed) {
 		x.recordFailure(ctx)

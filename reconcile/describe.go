@@ -52,6 +52,7 @@ func (d *draft) completeTasks() {
 		if n := d.byName[task.Node]; n != nil {
 			task.Role = string(n.roleIn(*task))
 			task.Drift = task.Drift || n.drifted
+			task.Unvouched = len(task.Changes) > 0 && (n.marked || n.running() && !d.view.HasAPI())
 			if task.Traits().Joins {
 				added := plan.Change{Op: plan.Added, Path: "nodes." + n.Name, After: describe(n.Node)}
 				task.Changes = slices.Insert(task.Changes, 0, added)

@@ -23,11 +23,7 @@ const (
 
 // diagnose looks at the cluster as a failure has left it. Nothing that goes wrong here may keep the undo from running.
 func (r *stepRun) diagnose(ctx context.Context, err error) plan.Failure {
-	step := r.plan.Steps[r.index]
-	failure := plan.Failure{
-		Cluster: r.plan.Name, Step: r.index, Action: step.Action, Target: step.Target, Summary: step.Summary,
-		Stage: r.stages[r.index], Error: r.redactor.Text(err.Error()),
-	}
+	failure := r.failureOf(err)
 	if wait, ok := errors.AsType[*timedOut](err); ok {
 		failure.Awaited = r.redactor.Text(wait.awaiting)
 	}
@@ -47,6 +43,14 @@ func (r *stepRun) diagnose(ctx context.Context, err error) plan.Failure {
 		return nil
 	})
 	return failure
+}
+
+func (r *stepRun) failureOf(err error) plan.Failure {
+	step := r.plan.Steps[r.index]
+	return plan.Failure{
+		Cluster: r.plan.Name, Step: r.index, Action: step.Action, Target: step.Target, Summary: step.Summary,
+		Stage: r.stages[r.index], Error: r.redactor.Text(err.Error()),
+	}
 }
 
 // findUnwell asks the step's own target first. Only if all is well there may another node explain the failure.
@@ -124,11 +128,34 @@ func (r *stepRun) explain(ctx context.Context, failure plan.Failure, aftermath p
 	r.failures[r.index] = &failure
 }
 
+// explainRest gives a report to each other error of a batch that has one, since reports take the place of the errors.
+func (x *execution) explainRest(first int, errs []error) {
+	if len(x.reports()) == 0 {
+		return
+	}
+	for i, err := range errs {
+		if err == nil || x.failures[first+i] != nil {
+			continue
+		}
+		failure := x.step(first + i).failureOf(err)
+		failure.Aftermath, failure.Next = plan.Aftermath{Fate: plan.Untouched}, []plan.NextStep{}
+		if x.outcomes[first+i] != plan.NotReached {
+			failure.Aftermath = plan.Aftermath{
+				Fate: plan.Left, Obstacle: plan.Unreachable, Why: "its step was cut off, and the next run takes that up",
+			}
+			if errors.Is(err, ErrLocked) {
+				failure.Aftermath.Obstacle = plan.Overtaken
+			}
+		}
+		x.beside = append(x.beside, failure)
+	}
+}
+
 func (x *execution) reports() (failures []plan.Failure) {
 	for _, failure := range x.failures {
 		if failure != nil {
 			failures = append(failures, *failure)
 		}
 	}
-	return failures
+	return append(failures, x.beside...)
 }

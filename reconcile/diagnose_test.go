@@ -1,7 +1,9 @@
 package reconcile
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/report"
@@ -171,4 +174,41 @@ func TestTheWayToTakeAChangeBack(t *testing.T) {
 		want(s.pushed(&branch, "second"), "one of the commits second, first")
 		want(Request{Revision: "head", PullRequest: "o/r#1", By: plan.Starter{Via: plan.ViaComment}}, "Do not merge it")
 	})
+}
+
+func TestEachStepOfAFailedBatchHasItsReport(t *testing.T) {
+	onLab(t, &simulatedK3s{}, func(t *testing.T, s *schedule) {
+		s.commitLayer("rollout: {workerConcurrency: 2}")
+		refused := driver.NodeTask(plan.Configure, "worker1")
+		refused.Check = func(context.Context, driver.Run) error { return errors.New("it has changed") }
+		broken := driver.NodeTask(plan.Configure, "worker2")
+		broken.Run = func(context.Context, driver.Run) error { return errors.New("it broke") }
+		result, _ := s.applyWith(s.newLink("failing"), Request{}, func(r *Reconciler) {
+			r.addOns = proposing{refused, broken}
+		})
+		text := report.FailuresText(result.Failures)
+		if len(result.Failures) != 2 || result.Failures[0].Target != "worker2" ||
+			!strings.Contains(text, "Could not start to configure worker1") ||
+			!strings.Contains(text, "it has changed") {
+			t.Errorf("the run ends with %s\nand reports\n%s", result.Error, text)
+		}
+	})
+}
+
+func TestAKillDoesNotVouchForAHandEdit(t *testing.T) {
+	for _, stage := range []plan.Stage{plan.StageChange, plan.StageSettle} {
+		onLab(t, &simulatedTalos{}, func(t *testing.T, s *schedule) {
+			s.setByHand(7654321)
+			l := s.newLink("killed")
+			_, _ = s.applyWith(l, Request{Watch: func(_ *Plan, run Run) {
+				if run.Steps[0].Stage == stage {
+					l.kill()
+				}
+			}}, nil)
+			step := s.plan().Steps[0]
+			if !strings.Contains(fmt.Sprint(step.Changes), "7654321") || !step.Drift && !step.Unvouched {
+				t.Errorf("after a kill in %s, a comment would show %+v", stage, step)
+			}
+		})
+	}
 }

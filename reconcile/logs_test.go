@@ -127,3 +127,18 @@ func TestLogsMaskARetiredSecretEvenWithoutTheAPI(t *testing.T) {
 		}
 	})
 }
+
+func TestK3sIsUnwellBetweenTwoCrashes(t *testing.T) {
+	onLab(t, &simulatedK3s{}, func(t *testing.T, s *schedule) {
+		s.k3sHost("worker1").ExitAfter(5*time.Second, "kubelet exited: too late")
+		s.must(s.k3sHost("worker1").Command("systemctl restart k3s-agent"))
+		time.Sleep(time.Minute)
+		for range 10 {
+			time.Sleep(time.Second)
+			s.wantLogs(LogRequest{Node: "worker1", Tail: 2}, "k3s (false) exits and is started again", "too late")
+		}
+		s.k3sHost("worker1").ExitAfter(0, "")
+		time.Sleep(2 * time.Minute)
+		s.wantLogs(LogRequest{Node: "worker1"}, "k3s (true) running")
+	})
+}

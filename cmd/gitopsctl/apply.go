@@ -155,8 +155,7 @@ func (a *applier) explain(result *reconcile.Result, err error) error {
 			err, "gitopsctl history "+result.Plan.Name)
 	case err == nil || len(failures) == 0:
 		return err
-	case os.Getenv("CI") != "":
-		// Nothing here tells who can read a job's output.
+	case inJob():
 		failures = plan.WithoutLogs(failures)
 	}
 	_, _ = fmt.Fprintln(a.stderr)

@@ -41,8 +41,7 @@ Markdown has no logs, and no format has any where the variable CI is set.`,
 					return errors.Join(err, fmt.Errorf("found no run %q; leave --run out to list them", id))
 				}
 			}
-			// Nothing here tells who can read a job's output.
-			options := report.HistoryOptions{Steps: one, Public: os.Getenv("CI") != ""}
+			options := report.HistoryOptions{Steps: one, Public: inJob()}
 			return errors.Join(report.History(a.stdout, format, histories, options), err)
 		},
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 
@@ -16,6 +17,12 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/talos"
 	"github.com/gitopsctl/gitopsctl/reconcile"
 )
+
+// inJob is true where nothing tells who can read the output.
+func inJob() bool { return os.Getenv("CI") != "" }
+
+var errLogsInJob = errors.New("a log can hold secrets, and the variable CI says that this is a job's output\n" +
+	"  hint: run it at a terminal or, if no stranger can read this job, with CI set to nothing")
 
 func newLogsCommand(a *app) *cobra.Command {
 	var request reconcile.LogRequest
@@ -31,6 +38,9 @@ func newLogsCommand(a *app) *cobra.Command {
 		RunE: func(command *cobra.Command, args []string) error {
 			if !slices.Contains(formats, format) {
 				return fmt.Errorf("no format %q for logs\n  hint: the formats are text and json", format)
+			}
+			if inJob() {
+				return errLogsInJob
 			}
 			cluster, err := a.loadOne(args[0])
 			if err != nil {

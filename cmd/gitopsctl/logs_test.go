@@ -1,6 +1,8 @@
 package main
 
 import (
+	"errors"
+	"io"
 	"strings"
 	"testing"
 
@@ -19,5 +21,25 @@ func TestLogsComeUnderTheirHeadingsAndAsPlainText(t *testing.T) {
 		`{"node":"cp1","service":"kubelet","line":"\\u009b2J"}` + "\n"
 	if out.String() != want {
 		t.Errorf("got %q", &out)
+	}
+}
+
+func TestAJobsOutputGetsNoLogs(t *testing.T) {
+	result := &reconcile.Result{Failures: []reconcile.Failure{{
+		Unwell: []reconcile.Component{{Name: "kubelet", Log: []string{"a line of its log"}}},
+	}}}
+	for _, ci := range []string{"", "true"} {
+		t.Setenv("CI", ci)
+		var out strings.Builder
+		a := &app{root: t.TempDir(), stdout: io.Discard, stderr: &out, rootIsNamed: func() bool { return true }}
+		_ = a.newApplier().explain(result, errors.New("it broke"))
+		if !strings.Contains(out.String(), "kubelet") || strings.Contains(out.String(), "of its log") != (ci == "") {
+			t.Errorf("with CI=%s, apply prints\n%s", ci, &out)
+		}
+		command := newLogsCommand(a)
+		err := command.RunE(command, []string{"lab", "cp1"})
+		if errors.Is(err, errLogsInJob) != (ci != "") {
+			t.Errorf("with CI=%s, logs ends with %v", ci, err)
+		}
 	}
 }

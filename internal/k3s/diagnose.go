@@ -24,6 +24,8 @@ const (
 	// linesOfAStart is more than K3s logs before its components run.
 	linesOfAStart  = 1000
 	journalTimeout = time.Minute
+	// steadyAfter is how long K3s has to run before its exits count as past.
+	steadyAfter = 30 * time.Second
 )
 
 // Embedded are the components that run inside K3s's process. Nothing tells their lines from its own.
@@ -44,6 +46,7 @@ func (d *Driver) Components(ctx context.Context, name string) (components []plan
 	}
 	c := plan.Component{Node: name, Name: Service, State: s.state(), Healthy: s.installed && s.problem() == ""}
 	if crashes(s.status) {
+		c.Healthy = false
 		if lines, err := n.journal(ctx, string(s.unit), linesOfAStart); err == nil {
 			c.State += culprit(untilLastExit(lines))
 		}
@@ -69,8 +72,10 @@ func (d *Driver) proved(ctx context.Context, name string) (*node, *survey, error
 }
 
 // crashes reports whether a unit is down, or starting again, because its process has ended by itself.
+// K3s tells systemd that it is up before all of it runs, so one that keeps exiting is active for moments.
 func crashes(status host.Status) bool {
-	return status.State == "failed" || status.State == "activating" && (!status.Busy || status.Restarts > 0)
+	briefly := status.Restarts > 1 && 0 < status.Age && status.Age < steadyAfter
+	return briefly || status.State == "failed" || status.State == "activating" && (!status.Busy || status.Restarts > 0)
 }
 
 func (s *survey) state() string {
@@ -78,12 +83,12 @@ func (s *survey) state() string {
 	switch {
 	case !s.installed:
 		return "not installed"
-	case problem == "":
+	case problem == "" && !crashes(status):
 		return "running"
 	case problem != problemOf(s.unit, s.config.server, status):
 		// The host's files tell the cause.
 		return problem
-	case status.State == "active" && !status.Busy:
+	case status.State == "active" && !status.Busy && !crashes(status):
 		return "running, but " + problem
 	case !crashes(status):
 		return status.State

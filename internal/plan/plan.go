@@ -132,6 +132,8 @@ type Step struct {
 	Changes []Change `json:"changes"`
 	// Losses are what the step destroys that a revert cannot give back.
 	Losses []Loss `json:"losses,omitempty"`
+	// Unvouched is true where a hand edit would not show as Drift: after a killed run, or with the API down.
+	Unvouched bool `json:"-"`
 }
 
 // Move is a component's change of version.

@@ -11,9 +11,7 @@ import (
 func overwritesHandEdits(p *plan.Plan) bool { return slices.ContainsFunc(p.Steps, overwritesHandEdit) }
 
 func overwritesHandEdit(s plan.Step) bool {
-	// A finish step shows what a killed run has replaced, and nothing tells any more who had set that.
-	unknown := s.Action == plan.Finish && len(s.Changes) > 0
-	return s.Drift || unknown || slices.ContainsFunc(s.Losses, func(loss plan.Loss) bool {
+	return s.Drift || s.Unvouched || slices.ContainsFunc(s.Losses, func(loss plan.Loss) bool {
 		return loss.Kind == plan.LostHandEdit || loss.Kind == plan.LostCredential
 	})
 }

@@ -67,7 +67,8 @@ func outlasts(change plan.Change, value string) bool {
 
 func wordsIn(value string) map[string]bool {
 	words := map[string]bool{}
-	for word := range strings.FieldsFuncSeq(value, func(r rune) bool { return strings.ContainsRune(" \n,[]{}\"'", r) }) {
+	parts := func(r rune) bool { return strings.ContainsRune(" \n,[]{}\"'", r) }
+	for word := range strings.FieldsFuncSeq(value, parts) {
 		words[word] = true
 	}
 	return words

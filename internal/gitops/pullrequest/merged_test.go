@@ -377,7 +377,8 @@ func TestARebootOrARestoreIsNoRunOfAChange(t *testing.T) {
 	s.broken = "c"
 	s.atTerminal("main", "c")
 	for _, actions := range [][]plan.Action{{plan.Reboot}, {plan.Restore, plan.Unlock}} {
-		run := plan.Run{Commit: plan.Commit{Hash: bad.commit}, Started: time.Now(), Result: plan.RunFailed, Partial: true}
+		run := plan.Run{Started: time.Now(), Result: plan.RunFailed, Partial: true}
+		run.Commit.Hash = bad.commit
 		for _, action := range actions {
 			run.Steps = append(run.Steps, plan.RunStep{Action: action, Target: "agent", Outcome: plan.Failed})
 		}

@@ -43,7 +43,7 @@ func TestOnlyAPrivateRepositoryGetsLogs(t *testing.T) {
 
 func TestAReportShowsNoHandEdit(t *testing.T) {
 	suspects := []plan.Change{{Path: "args", Before: "former", After: "wanted"}}
-	p := &plan.Plan{Steps: []plan.Step{{}, {Drift: true}, {Action: plan.Finish, Changes: suspects}}}
+	p := &plan.Plan{Steps: []plan.Step{{}, {Drift: true}, {Unvouched: true}}}
 	for _, c := range []struct {
 		plan  *plan.Plan
 		step  int

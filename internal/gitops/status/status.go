@@ -116,8 +116,8 @@ func (c Cluster) Explained(runs func(name string) []plan.Run) Cluster {
 		if !marked && run.Error != c.Message {
 			break
 		}
-		// A retry that was interrupted says nothing new.
-		if run.Result != plan.RunInterrupted {
+		// A retry that was interrupted says nothing new, nor does the success of a part, such as a reboot.
+		if run.Result != plan.RunInterrupted && (!run.Partial || run.Result == plan.RunFailed) {
 			c.Failures = run.Failures
 			break
 		}

@@ -239,3 +239,13 @@ func TestAKilledRunsLastSignOfLifeIsNotShownAsItsEnd(t *testing.T) {
 	killed.Lost, killed.Finished, killed.Steps[1].Finished = true, last, last
 	wantAll(t, clusterPage(t, s, "well"), "2m20s or more", "1m10s unfinished", "1m10s or more not reached")
 }
+
+func TestARebootHidesNoFailure(t *testing.T) {
+	failed := plan.Run{Result: plan.RunFailed, Failures: []plan.Failure{{Target: "cp1"}}}
+	got := status.Cluster{State: status.Failed}.Explained(func(string) []plan.Run {
+		return []plan.Run{{Result: plan.RunSucceeded, Partial: true}, failed}
+	})
+	if len(got.Failures) != 1 {
+		t.Errorf("a failed cluster has the reports %v", got.Failures)
+	}
+}

@@ -85,6 +85,8 @@ type Status struct {
 	Ready bool
 	// Restarts counts how often systemd has started it again by itself. ExitCode is 0 while a process runs.
 	Restarts, ExitCode int
+	// Age is for how long it has been active. It is 0 if that is not known.
+	Age time.Duration
 }
 
 // Cluster tells one cluster from another that has the same certificate authority.

@@ -109,6 +109,7 @@ func TestStatus(t *testing.T) {
 	m := newMock(t)
 	m.write(t, "/proc/sys/kernel/random/boot_id", "boot\n")
 	m.write(t, "/bin/k3s", "#!/bin/sh\ngrep -q ready \"$3\"")
+	m.write(t, "/proc/uptime", "100.50 180.00\n")
 	m.write(t, "/up.yaml", "ready")
 	m.write(t, "/down.yaml", "")
 	for _, test := range []struct {
@@ -119,8 +120,11 @@ func TestStatus(t *testing.T) {
 		{job: "0", kubeconfig: "/down.yaml"},
 		{job: "412", kubeconfig: "", busy: true},
 	} {
-		m.write(t, "/bin/systemctl", "#!/bin/sh\necho Job="+test.job+"; echo ActiveState=active; echo InvocationID=id")
-		want := Status{BootID: "boot", Invocation: "id", State: "active", Busy: test.busy, Ready: test.ready}
+		m.write(t, "/bin/systemctl", "#!/bin/sh\necho Job="+test.job+"; echo ActiveState=active\n"+
+			"echo InvocationID=id; echo ActiveEnterTimestampMonotonic=97500000")
+		want := Status{
+			BootID: "boot", Invocation: "id", State: "active", Busy: test.busy, Ready: test.ready, Age: 3 * time.Second,
+		}
 		if got, err := m.asRoot(t).Status(t.Context(), "k3s.service", "/bin/k3s", test.kubeconfig); got != want {
 			t.Errorf("%+v: got %+v, %v", test, got, err)
 		}

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -261,6 +262,12 @@ func (s *Shell) Status(ctx context.Context, unit, binary, kubeconfig string) (St
 		Busy: hasJob, Ready: property["Ready"] == "yes",
 	}
 	status.Restarts, _ = strconv.Atoi(property["NRestarts"])
+	up, _ := time.ParseDuration(property["Uptime"] + "s")
+	since, _ := time.ParseDuration(property["ActiveEnterTimestampMonotonic"] + "us")
+	// A container may have an uptime of its own, which is less than systemd's.
+	if status.State == "active" && since > 0 {
+		status.Age = max(up-since, 0)
+	}
 	// Any other code says that the status is a signal's number.
 	if property["ExecMainCode"] == "1" {
 		status.ExitCode, _ = strconv.Atoi(property["ExecMainStatus"])

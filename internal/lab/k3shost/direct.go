@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 	"github.com/gitopsctl/gitopsctl/internal/lab/sim"
@@ -128,6 +129,9 @@ func (d Direct) Status(ctx context.Context, unit, _, kubeconfig string) (status 
 			status.Invocation, status.State, status.Busy = h.invocation, h.state, h.busy
 			status.Restarts, status.ExitCode = h.restarts, h.exitCode()
 			status.Ready = kubeconfig != "" && h.ready()
+			if h.state == "active" {
+				status.Age = max(time.Since(h.started), time.Millisecond)
+			}
 		}
 		return nil
 	})

@@ -25,6 +25,9 @@ type service struct {
 	// restarts counts the starts after an exit, and exited is true between the two.
 	restarts int
 	exited   bool
+	// lifetime, unless it is 0, is how long K3s runs before it exits with lateError.
+	lifetime  time.Duration
+	lateError error
 	// forbidden are the files that keep each unit from starting.
 	forbidden map[string][]string
 	oneshot   *oneshot
@@ -126,6 +129,21 @@ func (h *Host) comeUp(p *process, err error) {
 	h.log(h.unit, logrus("info", "k3s is up and running"), "Started "+h.unit+" - Lightweight Kubernetes.")
 	h.publish()
 	h.retryPassword()
+	if why := h.lateError; h.lifetime > 0 {
+		h.after(h.lifetime, func() {
+			h.record(sim.EventDown, "")
+			h.state = "activating"
+			h.publish()
+			h.crash(why)
+		})
+	}
+}
+
+// ExitAfter has K3s exit that long after each further start, though it has told systemd that it is up. 0 ends that.
+func (h *Host) ExitAfter(lifetime time.Duration, why string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lifetime, h.lateError = lifetime, errors.New(why)
 }
 
 // crash is an exit under Restart=always.

@@ -50,8 +50,8 @@ func TestHistory(t *testing.T) {
 			want: []string{
 				"prod: 2 runs", "1m0s or more interrupted 1/3 ann@laptop at a terminal uncommitted files",
 				"1m30s failed 0/1 the controller abababababab Ask", "Skipped the Secret x",
-				"failed was 00000001. Its report is from that time. Failed to configure cp1", "a-line-of-its-log", "quiet: 0 runs",
-				"set-by-hand",
+				"failed was 00000001. Its report is from that time. Failed to configure cp1",
+				"a-line-of-its-log", "set-by-hand", "quiet: 0 runs",
 			},
 			not: []string{"dead", "\x1b", "ended early"},
 		},

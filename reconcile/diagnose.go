@@ -141,7 +141,8 @@ func (x *execution) explainRest(first int, errs []error) {
 		failure.Aftermath, failure.Next = plan.Aftermath{Fate: plan.Untouched}, []plan.NextStep{}
 		if x.outcomes[first+i] != plan.NotReached {
 			failure.Aftermath = plan.Aftermath{
-				Fate: plan.Left, Obstacle: plan.Unreachable, Why: "its step was cut off, and the next run takes that up",
+				Fate: plan.Left, Obstacle: plan.Unreachable,
+				Why: "its step was cut off, and the next run takes that up",
 			}
 			if errors.Is(err, ErrLocked) {
 				failure.Aftermath.Obstacle = plan.Overtaken

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/report"
 )
@@ -78,7 +79,7 @@ func (r *stepRun) recovered(f plan.Failure, node string) bool {
 // needs a person anyway, such as a rotation or a removal: it has to be seen through.
 func (r *stepRun) blamesChange(f plan.Failure) bool {
 	task := r.Tasks[r.index]
-	if len(r.request.Reboot) > 0 || task.Traits().Person != "" && !task.Traits().Founds {
+	if len(r.request.Reboot) > 0 || task.Outdated || task.Traits().Person != "" && !task.Traits().Founds {
 		return false
 	}
 	switch f.Aftermath.Obstacle {
@@ -124,9 +125,18 @@ func (r *stepRun) command() string {
 		return "gitopsctl reboot " + name + " " + strings.Join(left, " ")
 	case r.view.Founding:
 		return "gitopsctl apply " + name + " --bootstrap"
-	default:
+	case r.Rescue:
+		// The plan has chosen its nodes itself, and does so again.
 		return "gitopsctl apply " + name
 	}
+	command := "gitopsctl apply " + r.plan.Name
+	if len(r.request.Nodes) > 0 {
+		command += " --node " + strings.Join(r.request.Nodes, ",")
+	}
+	if r.request.SkipGates {
+		command += " --skip-gates"
+	}
+	return command
 }
 
 // takeBack says how the change leaves the spec.
@@ -134,6 +144,11 @@ func (r *stepRun) takeBack(f plan.Failure) plan.NextStep {
 	switch {
 	case f.Aftermath.Obstacle == plan.OneWay:
 		return plan.NextStep{Text: "Fix the change in the spec. It is not safe to revert it"}
+	case r.followsNewMinor():
+		return plan.NextStep{
+			Text: "Fix the cause in the spec, and keep the version. It is not safe to revert that, " +
+				"since an API server runs the new minor of Kubernetes already",
+		}
 	case r.request.PullRequest != "":
 		return plan.NextStep{Text: "Push a fix to the pull request, or close it. Do not merge it as it is"}
 	case r.request.Revision == "" || r.view.Founding:
@@ -149,6 +164,12 @@ func (r *stepRun) takeBack(f plan.Failure) plan.NextStep {
 		next.Command = "git revert " + commits[0]
 	}
 	return next
+}
+
+// followsNewMinor reports whether a move to a new minor has got past an API server, in this run or another.
+func (r *stepRun) followsNewMinor() bool {
+	return r.Tasks[r.index].Minor == driver.FollowsMinor ||
+		slices.ContainsFunc(r.Tasks[:r.index], func(t driver.Task) bool { return t.Minor != driver.SameMinor })
 }
 
 // unappliedCommits lists, newest first, the commits that have changed the cluster's files since it last had a whole

@@ -118,6 +118,7 @@ func (x *execution) apply(ctx context.Context, replan func() (*draft, error)) er
 		// Another plan is another run.
 		x.keep(ctx, &Result{Outcomes: x.outcomes}, nil)
 		x.recorder, x.keeper = x.newRecord()
+		x.keeper.lease.Store(x.lease)
 		if x.adopt(d); x.revives {
 			return fmt.Errorf("%w: the Kubernetes API comes and goes", ErrPlanChanged)
 		}

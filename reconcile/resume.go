@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -68,7 +67,10 @@ func (x *execution) revive(ctx context.Context) error {
 	run := x.step(0)
 	x.Tasks[0].Run = func(ctx context.Context, _ driver.Run) error { return run.awaitAPI(ctx) }
 	err := run.execute(ctx)
-	if err != nil && ctx.Err() == nil && !x.Tasks[0].Outdated {
+	switch {
+	case err == nil:
+		return x.unmarkAsBefore(ctx)
+	case ctx.Err() == nil && !x.Tasks[0].Outdated:
 		x.recordFailure(ctx)
 	}
 	return err
@@ -76,8 +78,8 @@ func (x *execution) revive(ctx context.Context) error {
 
 // awaitAPI has no Lease to ask, so it waits for longer than a run that is still alive would take to begin its own undo.
 func (r *stepRun) awaitAPI(ctx context.Context) error {
-	task, timeout := r.Tasks[r.index], r.cluster.Rollout.NodeTimeout+r.cluster.Rollout.Settle+revivalGrace
-	err := r.Await(ctx, timeout, func(ctx context.Context) (string, error) {
+	timeout := r.cluster.Rollout.NodeTimeout + r.cluster.Rollout.Settle + revivalGrace
+	return r.Await(ctx, timeout, func(ctx context.Context) (string, error) {
 		client, err := r.Kube(ctx)
 		if err == nil {
 			_, err = client.Record(ctx)
@@ -87,15 +89,6 @@ func (r *stepRun) awaitAPI(ctx context.Context) error {
 		}
 		return "", nil
 	})
-	if err == nil || ctx.Err() != nil || !task.Outdated {
-		return err
-	}
-	// It is not this spec that has failed.
-	aftermath, undoErr := r.retreat(ctx, task, plan.StageChange)
-	if aftermath.Fate != plan.Undone {
-		return err
-	}
-	return cmp.Or(undoErr, r.unmarkAsBefore(ctx))
 }
 
 // regainAPI makes a revival an ordinary run again, so that its failure is recorded.

@@ -20,11 +20,15 @@ const recoveryTimeout = 5 * time.Minute
 // A healthy node is uncordoned. The error is about that tidying alone.
 func (r *stepRun) retreat(ctx context.Context, task driver.Task, failedIn plan.Stage) (plan.Aftermath, error) {
 	undoing := r.undo(ctx, task, failedIn)
-	if ctx.Err() != nil {
-		return undoing.Aftermath, context.Cause(ctx)
+	aftermath := undoing.Aftermath
+	if ctx.Err() == nil {
+		aftermath = r.watch(ctx, task, undoing)
 	}
-	aftermath := r.watch(ctx, task, undoing)
 	if ctx.Err() != nil {
+		if aftermath.Obstacle == plan.Unreachable || undoing.Converged != nil {
+			// Each call and each wait has ended at once, which says nothing about the node.
+			aftermath = driver.Left(plan.Unreachable, "the run was cut off during the undo").Aftermath
+		}
 		return aftermath, context.Cause(ctx)
 	}
 	if aftermath.Obstacle == plan.OneWay && task.Traits().Upgrades && aftermath.Snapshot == "" {
@@ -50,7 +54,8 @@ func (r *stepRun) undo(ctx context.Context, task driver.Task, failedIn plan.Stag
 	case errors.Is(err, ErrLocked):
 		r.abort(err)
 		return driver.Left(plan.Overtaken, "another run has taken the cluster's Lease")
-	case err != nil && (resumes || failedIn == plan.StageSettle) && r.distribution.Health(ctx, task.Node).Problem == "":
+	case (err != nil || r.revives) && (resumes || failedIn == plan.StageSettle) &&
+		r.distribution.Health(ctx, task.Node).Problem == "":
 		// Only this run may be cut off, and another may have seen the step through by now.
 		return driver.Left(plan.Unreachable,
 			"the Kubernetes API does not answer, and the node shows no fault that the change could have caused")

@@ -34,26 +34,36 @@ func (r *stepRun) execute(ctx context.Context) error {
 	err = parallel.Try(func() error { return r.change(ctx, task) })
 	switch {
 	case err == nil:
-		r.outcomes[r.index] = plan.Done
-		r.report(plan.Done, "done in "+time.Since(started).Round(100*time.Millisecond).String())
-		return nil
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)
 	case errors.Is(err, ErrLocked):
 		// The cluster is another run's now, so nothing is undone or recorded.
 		r.abort(err)
 	default:
-		// An undo would take the evidence away.
-		failure := r.diagnose(ctx, err)
-		r.enter(plan.StageUndo)
-		aftermath, undoErr := r.retreat(ctx, task, failure.Stage)
-		r.enter(failure.Stage)
-		r.explain(ctx, failure, aftermath)
-		err = errors.Join(err, undoErr)
+		err = r.fail(ctx, task, err)
+	}
+	if err == nil {
+		r.outcomes[r.index] = plan.Done
+		r.report(plan.Done, "done in "+time.Since(started).Round(100*time.Millisecond).String())
+		return nil
 	}
 	r.outcomes[r.index] = plan.Failed
 	r.report(plan.Failed, err.Error())
 	return fmt.Errorf("%s %s: %w", task.Action, task.Target, err)
+}
+
+// fail undoes a step and reports on it. It returns nil if the spec has given the change up, and the undo has worked.
+func (r *stepRun) fail(ctx context.Context, task driver.Task, err error) error {
+	// An undo would take the evidence away.
+	failure := r.diagnose(ctx, err)
+	r.enter(plan.StageUndo)
+	aftermath, undoErr := r.retreat(ctx, task, failure.Stage)
+	if task.Outdated && aftermath.Fate == plan.Undone {
+		return undoErr
+	}
+	r.enter(failure.Stage)
+	r.explain(ctx, failure, aftermath)
+	return errors.Join(err, undoErr)
 }
 
 // change is the order of every step. Each stage skips what the task does not ask for.

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/gitopsctl/gitopsctl/internal/plan"
+	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
 // Phase places a task in the rollout. Within a phase the order is: Rank, unhealthy nodes,
@@ -41,6 +42,30 @@ const (
 	Prune
 )
 
+// Minor is a task's part in a move to a higher minor of Kubernetes, which a revert must not take back.
+type Minor int
+
+// The parts.
+const (
+	SameMinor Minor = iota
+	// LeadsMinor moves an API server, and FollowsMinor anything else, which comes after them all.
+	LeadsMinor
+	FollowsMinor
+)
+
+// MinorOf returns the part of a task that moves something between two versions.
+func MinorOf(from, to string, apiServer bool) Minor {
+	old, oldErr := version.Parse(from)
+	wanted, wantedErr := version.Parse(to)
+	switch {
+	case oldErr != nil || wantedErr != nil || wanted.CompareMinor(old) <= 0:
+		return SameMinor
+	case apiServer:
+		return LeadsMinor
+	}
+	return FollowsMinor
+}
+
 // Task is a step and the means to carry it out. NodeTask and ClusterTask start one. On a node the
 // engine does: gates, Check, snapshot, mark, Prepare, drain, Run, poll Done, Complete, hold for
 // settle, Forget, uncordon, unmark. For any other task: Check, Run, poll Done. Every function may be nil.
@@ -56,6 +81,7 @@ type Task struct {
 	// what NodeState.Live is before and after the task, as far as that is known.
 	Before, After string
 	Baseline      Baseline
+	Minor         Minor
 	// Disrupts is true when the node or its etcd member goes down. It calls for the quorum
 	// gate and an open window.
 	Disrupts bool

@@ -15,10 +15,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gitopsctl/gitopsctl/internal/driver"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/host"
 	"github.com/gitopsctl/gitopsctl/internal/k3s/k3sconf"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
-	"github.com/gitopsctl/gitopsctl/internal/version"
 )
 
 const (
@@ -84,11 +84,7 @@ func (j *journal) final(s *survey) bool {
 	return s.config.server && j.sent(s.status) && newMinor(j.From, s.facts.Version)
 }
 
-func newMinor(fromText, toText string) bool {
-	from, fromErr := version.Parse(fromText)
-	to, toErr := version.Parse(toText)
-	return fromErr == nil && toErr == nil && to.CompareMinor(from) > 0
-}
+func newMinor(from, to string) bool { return driver.MinorOf(from, to, true) == driver.LeadsMinor }
 
 // The files beside a path have endings that K3s, the kubelet and systemd all ignore.
 func staged(name string) string { return sibling(name, "new") }

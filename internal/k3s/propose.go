@@ -130,6 +130,7 @@ func (p *proposal) restartTask(ctx context.Context, o *observed, running, why st
 		task = p.taskOn(o, plan.Upgrade)
 		task.Summary, task.Changes = fmt.Sprintf("K3s %s to %s", running, wanted), versionChange(running, wanted)
 		task.Snapshot = o.wanted.server && !o.wanted.externalDatastore()
+		task.Minor = driver.MinorOf(running, wanted, o.server())
 		p.judgeUpgrade(ctx, o, running, &task)
 	case s.facts.Version != wanted:
 		task.Changes = versionChange(s.facts.Version, wanted)

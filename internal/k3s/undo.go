@@ -69,6 +69,11 @@ func (c *change) wayBack(s *survey) (ops []host.Op, _ driver.Undoing) {
 		return nil, driver.Left(plan.NeedsCommit, "the node has joined the cluster")
 	case !j.Restore:
 		return nil, driver.NotHealthyBefore()
+	case s.open == nil && j.Started == "" && c.started == "":
+		// The journal was closed, and not by this run.
+		return nil, driver.Left(plan.Overtaken, "another run has seen the step through")
+	case s.config.digest("") != j.Config:
+		return nil, driver.Left(plan.Overtaken, "somebody else has changed K3s's config on the host")
 	}
 	ops = append(append(j.restore(), unitOp(host.Restart, s.unit)), forget...)
 	return ops, driver.Undone("", c.restartedSince(bootOf(s.status)))

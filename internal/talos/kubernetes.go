@@ -145,7 +145,7 @@ func (r *route) moveKubernetes(final *config) error {
 		}
 		adapt := func(task *driver.Task) {
 			move := plan.Move{Component: c.Name, From: cmp.Or(live, "default"), To: wanted}
-			task.Rank, task.Move = rank, move
+			task.Rank, task.Move, task.Minor = rank, move, driver.MinorOf(live, wanted, c.Name == talosdoc.APIServer)
 			task.Summary = fmt.Sprintf("%s %s to %s", move.Component, move.From, move.To)
 			task.Snapshot = r.kubernetes.lowest.Minor != r.kubernetes.wanted.Minor
 			task.Losses = append(task.Losses, r.lostByMove(move)...)

@@ -82,8 +82,6 @@ func (c *change) obstacle(former *config, worked bool) driver.Undoing {
 		return driver.Left(plan.NeedsCommit, "an upgrade is taken back only by another upgrade")
 	case c.reboots && c.from.config.digest == to.digest:
 		return driver.TraitsOf(plan.Reboot).Left()
-	case c.reboots:
-		return driver.Left(plan.NeedsCommit, "the change came with a reboot, and its undo would take another")
 	case movesAPIMinor(former, to):
 		return driver.Left(plan.OneWay,
 			"the API server may have served the new minor of Kubernetes, whose data the former one may not read")
@@ -91,6 +89,8 @@ func (c *change) obstacle(former *config, worked bool) driver.Undoing {
 		return driver.Left(plan.OneWay, "the way back is not safe: %s", blocked)
 	case slices.ContainsFunc(slices.Concat(c.lostByConfig(former, to), c.lostByConfig(to, former)), loses):
 		return driver.Left(plan.OneWay, "the former config would not give back what the change does to a disk")
+	case c.reboots:
+		return driver.Left(plan.NeedsCommit, "the change came with a reboot, and its undo would take another")
 	case c.trial != nil && c.address() != c.Address:
 		return driver.Left(plan.NeedsCommit, "the node has moved to its new address")
 	case !worked:
@@ -154,7 +154,7 @@ func (c *change) takeChangeBack(ctx context.Context, run driver.Run) driver.Undo
 		// It has rolled a trial back.
 		return driver.Undone("", nil)
 	case c.back == nil && c.trial != nil && c.trial != c.to.config && live.config.digest == c.trial.digest:
-		return driver.Left(c.stays.Obstacle, "the network part of the change has passed its trial, and stays")
+		return driver.Left(plan.NeedsCommit, "the network part of the change has passed its trial, and stays")
 	case c.back == nil:
 		return c.stays
 	case live.config.digest == c.back.former.digest && !now.stored.unsaved():

@@ -106,6 +106,9 @@ func aftermathText(f plan.Failure) string {
 		text, healthy = "The change was undone on "+f.Target, ", which is healthy again"
 	default:
 		text, healthy = "The change was not undone on "+f.Target, ". It is healthy"
+		if after.Obstacle == plan.NotRecovered {
+			text = "The undo did not mend " + f.Target
+		}
 		if after.Why != "" {
 			text += ": " + after.Why
 		}

@@ -50,8 +50,8 @@ IFS= read -r binary
 IFS= read -r kubeconfig
 read -r boot <./proc/sys/kernel/random/boot_id
 echo "BootID=$boot"
-systemctl show --property=ActiveState,InvocationID,Job,NRestarts,ExecMainCode,ExecMainStatus \
-	--property=ActiveEnterTimestampMonotonic "$unit"
+wanted=ActiveState,InvocationID,Job,NRestarts,ExecMainCode,ExecMainStatus,ActiveEnterTimestampMonotonic
+systemctl show "--property=$wanted" "$unit"
 if [ -r ./proc/uptime ] && read -r up rest <./proc/uptime; then echo "Uptime=$up"; fi
 if [ -f ".$kubeconfig" ] &&
 	".$binary" kubectl --kubeconfig ".$kubeconfig" --request-timeout=4s get --raw=/readyz >/dev/null 2>&1

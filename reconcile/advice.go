@@ -35,8 +35,9 @@ func (r *stepRun) advise(ctx context.Context, f plan.Failure) []plan.NextStep {
 	answers := len(next) == 0
 	next = append(next, r.takeBack(f))
 	node := r.Tasks[r.index].Node
+	leftUnwell := f.Aftermath.Fate == plan.Left && f.Aftermath.Problem != ""
 	switch {
-	case f.Aftermath.Fate == plan.Left && f.Aftermath.Problem != "" && answers && !r.view.Founding && !r.apiAnswers(ctx):
+	case leftUnwell && answers && !r.view.Founding && !r.apiAnswers(ctx):
 		return append(next, plan.NextStep{
 			Text:    "The Kubernetes API is down, so then mend the node from a terminal",
 			Command: fmt.Sprintf("gitopsctl apply %s --node %s --skip-gates", f.Cluster, node),
@@ -90,7 +91,9 @@ func (r *stepRun) blamesChange(f plan.Failure) bool {
 		return (f.Evidence == plan.NamedInLog || f.Evidence == plan.NamedInError) && !task.Traits().Upgrades
 	}
 	// An upgrade has no field to point at.
-	struck := slices.ContainsFunc(f.Unwell, func(c plan.Component) bool { return task.Node == "" || c.Node == task.Node })
+	struck := slices.ContainsFunc(f.Unwell, func(c plan.Component) bool {
+		return task.Node == "" || c.Node == task.Node
+	})
 	return len(f.Suspects) > 0 || r.wasSent() && struck && r.wasWell()
 }
 

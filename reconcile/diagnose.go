@@ -72,7 +72,8 @@ func (r *stepRun) findUnwell(ctx context.Context) (unwell []plan.Component, unre
 		return n == r.node() || n.State != clusters.Present || n.live.Presence != driver.Configured && !r.view.Founding
 	})
 	var sick []*node
-	for i, health := range parallel.Read(others, func(n *node) driver.Health { return r.distribution.Health(ctx, n.Name) }) {
+	healths := parallel.Read(others, func(n *node) driver.Health { return r.distribution.Health(ctx, n.Name) })
+	for i, health := range healths {
 		if health.Problem != "" && len(sick) < mostUnwell {
 			sick = append(sick, others[i])
 		}
@@ -83,7 +84,8 @@ func (r *stepRun) findUnwell(ctx context.Context) (unwell []plan.Component, unre
 // wasSent is true once the target may run with the step's change.
 func (r *stepRun) wasSent() bool {
 	stage := r.stages[r.index]
-	return stage == plan.StageChange || stage == plan.StageSettle || stage == plan.StagePrepare && r.Tasks[r.index].Trial
+	onTrial := stage == plan.StagePrepare && r.Tasks[r.index].Trial
+	return onTrial || stage == plan.StageChange || stage == plan.StageSettle
 }
 
 func (r *stepRun) askNodes(ctx context.Context, nodes []*node) (unwell []plan.Component, unreachable []string) {

@@ -109,7 +109,8 @@ func TestAFailureThatIsNotTheChangesBlamesNone(t *testing.T) {
 				budgets := s.cluster.Kube.Typed.PolicyV1().PodDisruptionBudgets("default")
 				budget, err := budgets.Get(s.t.Context(), "app", metav1.GetOptions{})
 				s.must(err)
-				budget.Spec.MaxUnavailable, budget.Status = new(intstr.FromInt32(0)), policyv1.PodDisruptionBudgetStatus{}
+				budget.Spec.MaxUnavailable = new(intstr.FromInt32(0))
+				budget.Status = policyv1.PodDisruptionBudgetStatus{}
 				_, err = budgets.Update(s.t.Context(), budget, metav1.UpdateOptions{})
 				s.must(err)
 				s.startPod("guarded", "worker1", func(pod *corev1.Pod) {

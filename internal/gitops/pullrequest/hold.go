@@ -154,7 +154,7 @@ func (s *Service) tellReleased(
 		note = a.note()
 	}
 	// The clusters have forgotten the holds, so another try would have nothing to tell.
-	say := func() error { return t.sayNoting(ctx, subject, note, "### "+heading+"\n\n"+strings.TrimSpace(text)) }
+	say := func() error { return t.say(ctx, subject, note, "### "+heading+"\n\n"+strings.TrimSpace(text)) }
 	if err := retry(ctx, 3, say); err != nil || len(a.Released) == 0 {
 		return err
 	}
@@ -203,8 +203,8 @@ func (s *Service) closed(ctx context.Context, t *thread, pr forge.PullRequest) e
 		handovers, err := s.release(ctx, pr, names)
 		// A merged pull request gets the report of the branch's run instead.
 		noNews := func(h handover) bool {
-			unread := h.gone || h.err != nil
-			return pr.State == forge.Merged || !(h.released || (unread && slices.Contains(m.Holds, h.cluster)))
+			heldButUnread := (h.gone || h.err != nil) && slices.Contains(m.Holds, h.cluster)
+			return pr.State == forge.Merged || !h.released && !heldButUnread
 		}
 		if handovers = slices.DeleteFunc(handovers, noNews); len(handovers) > 0 {
 			err = errors.Join(err, s.tellReleased(ctx, t, pr, fmt.Sprint(releasedSubject, t.last()), handovers, nil))

@@ -73,7 +73,7 @@ func (u *update) write(ctx context.Context) error {
 		l.dropLogs()
 	}
 	text, note := l.comment(pr, u.room)
-	if err := t.sayNoting(ctx, cmp.Or(l.subject, mergedSubject), note, text); err != nil {
+	if err := t.say(ctx, cmp.Or(l.subject, mergedSubject), note, text); err != nil {
 		return err
 	}
 	u.merged.over = u.entry.final() && (u.entry.FailedAt == "" || u.entry.PastAt != "") && l.Check != "refused"

@@ -222,7 +222,8 @@ func (s *story) fortuneOf(p *storyPull, cluster string) (f fortune) {
 	}
 	for _, d := range s.deedsWith(func(d *deed) bool { return d.cluster == cluster }) {
 		at, wanted := slices.Index(s.forge.branch, d.commit), slices.Contains(d.values, p.value)
-		if at >= p.mergedAt && at < lasted && !f.applied && !(f.everApplied && d.fate == fateFailed) {
+		othersFailure := f.everApplied && d.fate == fateFailed
+		if at >= p.mergedAt && at < lasted && !f.applied && !othersFailure {
 			f.applied, f.failed = d.fate == fateDone, f.failed || d.fate == fateFailed
 		}
 		// The run of a commit that rewrites a value which still waits is the one that it gets.

@@ -257,7 +257,7 @@ func (s *Service) show(ctx context.Context, t *thread, r *review) error {
 	}
 	// A pull request that touches no cluster gets no comment.
 	if state != forge.Success || len(r.plans) > 0 || r.asked.verb == verbPlan || t.find(r.planSubject()) != nil {
-		if err := t.sayNoting(ctx, r.planSubject(), r.commitsNote()+downloadsNote(r.plans), text); err != nil {
+		if err := t.say(ctx, r.planSubject(), r.commitsNote()+downloadsNote(r.plans), text); err != nil {
 			return err
 		}
 	}

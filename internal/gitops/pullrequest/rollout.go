@@ -76,7 +76,7 @@ func (a attempt) concluded(text string) conclusion {
 
 // conclude tells the pull request how an apply ended.
 func (s *Service) conclude(ctx context.Context, t *thread, subject string, c conclusion) error {
-	if err := t.sayNoting(ctx, subject, c.Note, c.Text); err != nil || c.Commit == "" {
+	if err := t.say(ctx, subject, c.Note, c.Text); err != nil || c.Commit == "" {
 		return err
 	}
 	on := checked{c.Commit, c.Ref}
@@ -261,7 +261,7 @@ func (r *rollout) say(ctx context.Context) error {
 		r.check(ctx)
 	}
 	a := r.now()
-	return r.thread.sayNoting(ctx, r.posted.subject(), a.note(), a.reply(r.thread, r.service.host.Branch, nil, nil))
+	return r.thread.say(ctx, r.posted.subject(), a.note(), a.reply(r.thread, r.service.host.Branch, nil, nil))
 }
 
 // now returns the attempt with its outcomes.

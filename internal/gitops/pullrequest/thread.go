@@ -107,17 +107,13 @@ func (t *thread) find(subject string) *forge.Comment {
 	return nil
 }
 
-// say keeps one comment on a subject, so that saying something again never adds another.
-func (t *thread) say(ctx context.Context, subject, text string) error {
-	return t.sayNoting(ctx, subject, "", text)
-}
-
 // reply answers a command that has applied nothing.
 func (t *thread) reply(ctx context.Context, to postedCommand, text string) error {
-	return t.sayNoting(ctx, to.subject(), appliedNothing, text)
+	return t.say(ctx, to.subject(), appliedNothing, text)
 }
 
-func (t *thread) sayNoting(ctx context.Context, subject, note, text string) error {
+// say keeps one comment on a subject, so that saying something again never adds another.
+func (t *thread) say(ctx context.Context, subject, note, text string) error {
 	return t.sayInPlaceOf(ctx, subject, subject, note, text)
 }
 

@@ -2,14 +2,13 @@ package reconcile
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/addons/cilium"
 	"github.com/gitopsctl/gitopsctl/internal/driver"
+	"github.com/gitopsctl/gitopsctl/internal/kube"
 	"github.com/gitopsctl/gitopsctl/internal/kube/ranges"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
@@ -63,11 +62,6 @@ func (d *draft) checkNodes() {
 
 // apiBlocker advises commands that no comment takes, so it says where they are run.
 func (d *draft) apiBlocker() plan.Blocker {
-	cause := d.kubeErr
-	if request, ok := errors.AsType[*url.Error](cause); ok {
-		// Which request came first says nothing.
-		cause = request.Err
-	}
 	var all, lost, broken []string
 	for _, n := range d.nodes {
 		if n.State == clusters.Absent || !n.controlPlane() {
@@ -81,7 +75,7 @@ func (d *draft) apiBlocker() plan.Blocker {
 	}
 	blocker := plan.Blocker{Name: "kubernetes-api", Final: true}
 	restore := fmt.Sprintf("%q", "gitopsctl restore "+d.cluster.Folder)
-	blocker.Message = fmt.Sprintf("the Kubernetes API does not answer: %v", cause)
+	blocker.Message = fmt.Sprintf("the Kubernetes API does not answer: %v", kube.Cause(d.kubeErr))
 	switch {
 	case len(lost) > 0 && 2*len(lost) >= len(all):
 		blocker.Hint = fmt.Sprintf("etcd has no quorum without %s, so start there; if the quorum is gone for good, "+

@@ -15,7 +15,7 @@ func (s *schedule) wantPlanToSay(texts ...string) {
 	s.t.Helper()
 	p, _ := s.unattended(Request{PlanID: "none"})
 	var out strings.Builder
-	s.must(report.Write(&out, "text", []*Plan{p}))
+	s.must(report.Command{}.Write(&out, "text", []*Plan{p}))
 	for _, text := range texts {
 		if strings.Count(out.String(), text) != 1 {
 			s.t.Errorf("want %q once in\n%s", text, &out)

@@ -61,7 +61,8 @@ func (w *watch) readText(text string) {
 func (w *watch) readOutput(p *Plan, err error) {
 	var shown strings.Builder
 	for _, format := range report.Formats {
-		w.must(errors.Join(report.Write(&shown, format, []*Plan{p}), report.Status(&shown, format, []*Plan{p})))
+		w.must(report.Command{}.Write(&shown, format, []*Plan{p}))
+		w.must(report.Status(&shown, format, []*Plan{p}))
 	}
 	w.readText(fmt.Sprint(shown.String(), err))
 }

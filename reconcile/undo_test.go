@@ -108,6 +108,19 @@ func TestABadFlagIsUndone(t *testing.T) {
 	}
 }
 
+// The VIP and the node refuse in turns. With their errors in it, each turn would be a new line of progress.
+func TestTheWaitForTheOnlyAPIServerNamesNoRequest(t *testing.T) {
+	t.Parallel()
+	distribution := withOneControlPlane(&simulatedTalos{})
+	onLab(t, distribution, func(t *testing.T, s *schedule) {
+		s.commitBad(badAPIServer(distribution))
+		const want = "kube-apiserver on cp1 to be ready on the new config (the Kubernetes API does not answer)"
+		if got := s.fail(Request{Unattended: true}, nil).Awaited; got != want {
+			t.Errorf("the step awaited %q", got)
+		}
+	})
+}
+
 var nextPatch = change{layer: "kubernetes: {version: v1.34.4}"}
 
 func TestAKillInAFailingStepResumes(t *testing.T) {

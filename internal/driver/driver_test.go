@@ -72,6 +72,13 @@ func TestOnlyWhatMayPassIsAwaited(t *testing.T) {
 	}
 }
 
+func TestAnOutageIsNamedByItsCause(t *testing.T) {
+	err := &url.Error{Op: "Get", URL: "https://127.0.0.10:6443/api/v1/nodes?timeout=10s", Err: syscall.ECONNREFUSED}
+	if got := AwaitedAPI(err); got != "the Kubernetes API (connection refused)" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestSkippedMinor(t *testing.T) {
 	for move, next := range map[[2]string]string{
 		{"1.12.6", "1.12.7"}: "", {"1.12.6", "1.13.0"}: "", {"1.13.0", "1.12.6"}: "",

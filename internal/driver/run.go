@@ -61,4 +61,4 @@ func Persist(ctx context.Context, run Run, call func(context.Context, *kube.Clie
 }
 
 // AwaitedAPI words an outage as something awaited.
-func AwaitedAPI(err error) string { return fmt.Sprintf("the Kubernetes API (%v)", err) }
+func AwaitedAPI(err error) string { return fmt.Sprintf("the Kubernetes API (%v)", kube.Cause(err)) }

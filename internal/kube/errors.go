@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strings"
 
@@ -43,6 +44,20 @@ func IsOutage(err error) bool {
 		return strings.Contains(err.Error(), starting)
 	}
 	return false
+}
+
+// Cause leaves out the request that met an error. Which one came first says nothing about an outage.
+func Cause(err error) error {
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		return request.Err
+	}
+	return err
+}
+
+// IsUnreachable reports whether a request found no API server to connect to.
+func IsUnreachable(err error) bool {
+	failed, ok := errors.AsType[*net.OpError](err)
+	return ok && failed.Op == "dial" || utilnet.IsConnectionRefused(err)
 }
 
 // IsWebhookDown reports whether a request failed since an admission webhook does not answer.

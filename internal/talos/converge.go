@@ -118,11 +118,14 @@ func (r *reading) awaitedPod(ctx context.Context, c *client.Client, component ta
 	awaiting := fmt.Sprintf("%s on %s to be ready on the new config", component.Name, r.Name)
 	pods := r.driver.kube.Typed.CoreV1().Pods(kube.Namespace)
 	pod, err := pods.Get(ctx, component.Name+"-"+r.kubeName(), metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	switch {
+	case apierrors.IsNotFound(err):
 		return awaiting, nil
-	}
-	if err != nil {
-		return fmt.Sprintf("%s (%v)", awaiting, err), nil
+	case kube.IsUnreachable(err):
+		// The error names whichever address was tried last, and each new wording is a line of progress.
+		return awaiting + " (the Kubernetes API does not answer)", nil
+	case err != nil:
+		return fmt.Sprintf("%s (%v)", awaiting, kube.Cause(err)), nil
 	}
 
 	ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {

@@ -24,12 +24,7 @@ func CheckFormat(format string) error {
 	return nil
 }
 
-// Write shows plans: what changes, and in which order.
-func Write(w io.Writer, format string, plans []*plan.Plan) error {
-	return Command{}.Write(w, format, plans)
-}
-
-// Write shows plans that were made for this command.
+// Write shows plans that were made for this command: what changes, and in which order.
 func (c Command) Write(w io.Writer, format string, plans []*plan.Plan) error {
 	return write(w, format, plans,
 		func() string { return c.plansText(plans, paletteFor(w), true) },

@@ -60,7 +60,7 @@ func TestText(t *testing.T) {
 			plan.Blocker{Name: "cni", Target: node, Message: "the CNI changes", Hint: "do not"})
 	}
 	wantExactly(t, shown(t, func(w *strings.Builder) error {
-		return Write(w, "text", []*plan.Plan{p, {Name: "quiet"}})
+		return Command{}.Write(w, "text", []*plan.Plan{p, {Name: "quiet"}})
 	}), `
 lab: 1 blocker, 4 nodes change, 4 upgrades, 1 removal, 4 reboots
 
@@ -189,7 +189,7 @@ func TestJSONHasNoNullLists(t *testing.T) {
 	wantExactly(t, got, `{"formatVersion":1,"clusters":[{"name":"a","id":"","blockers":[],"warnings":[],"steps":[]},`+
 		`{"name":"b","id":"","blockers":[],"warnings":[],`+
 		`"steps":[{"action":"reboot","target":"cp1","reboot":false,"changes":[]}]}]}`)
-	if Write(&strings.Builder{}, "yaml", plans) == nil {
+	if (Command{}).Write(&strings.Builder{}, "yaml", plans) == nil {
 		t.Error("an unknown format is accepted")
 	}
 }

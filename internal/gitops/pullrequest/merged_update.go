@@ -109,6 +109,7 @@ func (u *update) listClusters(ctx context.Context) error {
 func (u *update) revise(ctx context.Context) {
 	e, m := &u.entry, u.merged
 	if e.RevertedBy != "" {
+		u.foldOvertaken(ctx)
 		return
 	}
 	if sameRun := u.record.RolledOut() && u.record.Started.Equal(e.Seen); !e.settled() && !sameRun {
@@ -133,6 +134,17 @@ func (u *update) revise(ctx context.Context) {
 	if e.final() {
 		e.Advice = nextMove{}
 	}
+}
+
+// foldOvertaken takes in the end of a rollout that was under way when its revert was reported, as by another CI job.
+func (u *update) foldOvertaken(ctx context.Context) {
+	e, r := &u.entry, u.record
+	revert, ended := e.RevertedBy, r.RolledOut() && r.Ending != runner.Running
+	if !ended || e.settled() || e.PastAt != "" || r.Started.Before(e.Seen) || u.includes(r.Commit.Hash, revert) {
+		return
+	}
+	u.fold(ctx, r)
+	e.RevertedBy, e.Advice = revert, nextMove{}
 }
 
 // closeFailure says how the cluster came out of a failure that is over, and takes back the advice of its reports.

@@ -70,6 +70,12 @@ func (s *story) busy(cluster string) bool {
 	})
 }
 
+// awaitsNextJob is true for a cluster whose CI job was killed, while the next job is busy with a cluster before it.
+func (s *story) awaitsNextJob(cluster string) bool {
+	deeds := s.deedsWith(func(d *deed) bool { return d.cluster == cluster })
+	return s.dataDir == "" && s.busy("") && len(deeds) > 0 && deeds[len(deeds)-1].fate == fateCut
+}
+
 func (s *story) judge() {
 	for _, p := range s.pulls {
 		faults := slices.Concat(s.judgeReplies(p), s.judgeHeadChecks(p), s.judgeReleases(p))
@@ -269,7 +275,7 @@ func (s *story) judgeMerged(p *storyPull) (f faults) {
 		case "superseded":
 			f.unless(s.rewritten(p) && is.anyDone, "%s is said to be superseded, and is not", name)
 		case "applying":
-			f.unless(s.busy(name), "%s is said to be applying, and nothing runs", name)
+			f.unless(s.busy(name) || s.awaitsNextJob(name), "%s is said to be applying, and nothing runs", name)
 		case "waiting", "interrupted":
 			f.unless(strings.Contains(line.rest, ": `"), "%s is %s, and does not say why", name, line.verdict)
 		case "not started":

@@ -233,7 +233,9 @@ func (s *story) fortuneOf(p *storyPull, cluster string) (f fortune) {
 			f.applied, f.failed = d.fate == fateDone, f.failed || d.fate == fateFailed
 		}
 		// The run of a commit that rewrites a value which still waits is the one that it gets.
-		rewrites := at >= lasted && !f.applied && s.rewritten(p)
+		// That commit may be the head of a pull request, which was branched off after the rewrite.
+		hasRewrite := func(later *storyPull) bool { return later.rewrites(p) && slices.Contains(d.values, later.value) }
+		rewrites := !f.applied && s.rewritten(p) && (at >= lasted || slices.ContainsFunc(s.pulls, hasRewrite))
 		f.everFailed = f.everFailed || (d.fate == fateFailed && (wanted || rewrites))
 		f.everApplied = f.everApplied || (d.fate == fateDone && wanted)
 		f.anyDone = f.anyDone || (d.fate == fateDone && (at < 0 || at >= p.mergedAt))
@@ -244,9 +246,11 @@ func (s *story) fortuneOf(p *storyPull, cluster string) (f fortune) {
 
 // rewritten is true once a later pull request has given the file another value.
 func (s *story) rewritten(p *storyPull) bool {
-	return slices.ContainsFunc(s.pulls, func(later *storyPull) bool {
-		return later.file == p.file && later.mergedAt > p.mergedAt
-	})
+	return slices.ContainsFunc(s.pulls, func(later *storyPull) bool { return later.rewrites(p) })
+}
+
+func (p *storyPull) rewrites(earlier *storyPull) bool {
+	return p.file == earlier.file && p.mergedAt > earlier.mergedAt
 }
 
 func (s *story) judgeMerged(p *storyPull) (f faults) {

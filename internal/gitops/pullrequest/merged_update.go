@@ -203,8 +203,9 @@ func (u *update) catchUp(ctx context.Context) {
 	}
 	if applied && !e.settled() {
 		reached := outcome{Standing: standingApplied, Commit: p.AppliedRevision}
-		// A later commit may have overridden what failed, and so left nothing to do.
-		if e.FailedAt != "" && u.changes(e.Cluster, e.FailedAt, p.AppliedRevision) {
+		// A later commit may have overridden what failed, and so left nothing to do. The head is no later commit: it
+		// was applied before the merge, and what failed then was another change's.
+		if e.FailedAt != "" && p.AppliedRevision != head && u.changes(e.Cluster, e.FailedAt, p.AppliedRevision) {
 			reached.Standing = standingUnchanged
 		}
 		u.set(reached)

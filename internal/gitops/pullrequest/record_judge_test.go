@@ -72,7 +72,7 @@ func (s *story) busy(cluster string) bool {
 
 // awaitsNextJob is true for a cluster whose CI job was killed, while the next job is busy with a cluster before it.
 func (s *story) awaitsNextJob(cluster string) bool {
-	deeds := s.deedsWith(func(d *deed) bool { return d.cluster == cluster })
+	deeds := s.deedsWith(func(d *deed) bool { return d.cluster == cluster && d.begun })
 	return s.dataDir == "" && s.busy("") && len(deeds) > 0 && deeds[len(deeds)-1].fate == fateCut
 }
 

@@ -158,6 +158,12 @@ func (s *Service) tellReleased(
 	if err := retry(ctx, 3, say); err != nil || len(a.Released) == 0 {
 		return err
 	}
+	// A scheduled job works beside the pull request's own, whose apply may have ended since the thread was read.
+	if !s.remembers() {
+		if err := retry(ctx, 3, func() error { return t.refresh(ctx) }); err != nil {
+			return err
+		}
+	}
 	s.checkHead(ctx, t, checked{pr.Head, pr.StatusRef})
 	return nil
 }

@@ -42,7 +42,7 @@ func TestCommentsAndChecksAreARecord(t *testing.T) {
 	t.Parallel()
 	secrets := encrypted(t, "token: "+secretMarker)
 	// These have found faults that the first few do not.
-	seeds := []int{56, 442, 2363, 2521, 4960}
+	seeds := []int{56, 442, 2363, 2521, 4960, 5015}
 	for i := range *storyCount {
 		seeds = append(seeds, *firstStory+i)
 	}

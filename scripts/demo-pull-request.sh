@@ -72,7 +72,7 @@ show 'Refused'
 say "The reviewer approves, and the operator comments: gitopsctl apply"
 api "$GITEA_TOKEN_REVIEWER" pulls/1/reviews '{"event": "APPROVED"}' >/dev/null
 api "$GITEA_TOKEN_OPERATOR" issues/1/comments '{"body": "gitopsctl apply"}' >/dev/null
-show 'lab: applied'
+show '**applied**'
 
 say "The operator merges. The cluster already has the change, and follows main again"
 await api "$GITEA_TOKEN_OPERATOR" pulls/1/merge '{"Do": "merge"}'

@@ -82,6 +82,8 @@ func (c *testController) start() {
 	}))(c.t)
 	s.progressEvery = 50 * time.Millisecond
 	c.service.Store(s)
+	// The first fetch wakes no cluster, so it must come before whatever the test pushes next.
+	must(s.host.Tip(c.t.Context()))(c.t)
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

@@ -144,8 +144,7 @@ func (s *story) play() {
 		}
 		// Some events come so close together that the comments lag behind.
 		if s.random.IntN(6) == 0 {
-			time.Sleep(stepTime * 5 / 2)
-			synctest.Wait()
+			s.pass(stepTime * 5 / 2)
 			continue
 		}
 		s.settle()
@@ -157,9 +156,19 @@ func (s *story) play() {
 
 // settle gives runs and comments the time that they need, and then reads them.
 func (s *story) settle() {
-	time.Sleep(2 * time.Minute)
-	synctest.Wait()
+	s.pass(2 * time.Minute)
 	s.judge()
+}
+
+// pass lets time go by. It first takes the locks, or the race detector would see no order between the last event and
+// a goroutine that a timer wakes.
+func (s *story) pass(d time.Duration) {
+	s.forge.mu.Lock()
+	s.fleet.mu.Lock()
+	s.fleet.mu.Unlock() //nolint:staticcheck // Taking the lock is the point.
+	s.forge.mu.Unlock()
+	time.Sleep(d)
+	synctest.Wait()
 }
 
 func (s *story) pull(p *storyPull) *forge.PullRequest { return &s.forge.pulls[p.number-1] }

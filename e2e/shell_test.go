@@ -8,17 +8,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gitopsctl/gitopsctl/internal/lab/gitenv"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 )
 
 // isolated is an environment with none of the developer's keys, proxies or git settings.
-func isolated(home string) []string {
-	return []string{
-		"PATH=" + os.Getenv("PATH"), "HOME=" + home, "GIT_CONFIG_NOSYSTEM=1",
-		"GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@example.test",
-		"GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@example.test",
-	}
-}
+func isolated(home string) []string { return gitenv.Tester("HOME=" + home) }
 
 // shell is a folder and an environment to run programs in. It keeps no test, so subtests share it.
 type shell struct {

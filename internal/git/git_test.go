@@ -13,6 +13,7 @@ import (
 	"testing/fstest"
 
 	"github.com/gitopsctl/gitopsctl/internal/git"
+	"github.com/gitopsctl/gitopsctl/internal/lab/gitenv"
 )
 
 // workTree is a repository that the real git program writes.
@@ -23,11 +24,7 @@ type workTree struct {
 }
 
 func newWorkTree(t *testing.T, initFlags ...string) *workTree {
-	w := &workTree{t: t, dir: t.TempDir(), env: []string{
-		"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "GIT_CONFIG_NOSYSTEM=1",
-		"GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@example.test",
-		"GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@example.test",
-	}}
+	w := &workTree{t: t, dir: t.TempDir(), env: gitenv.Tester("HOME=" + t.TempDir())}
 	w.git(append([]string{"init", "--initial-branch=main"}, initFlags...)...)
 	return w
 }

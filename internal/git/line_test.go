@@ -2,23 +2,22 @@ package git
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/gitopsctl/gitopsctl/internal/lab/gitenv"
 )
 
 func TestBehind(t *testing.T) {
 	top, clock := t.TempDir(), time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	run := func(dir string, args ...string) string {
 		t.Helper()
-		identity := []string{"-c", "user.name=test", "-c", "user.email=test@example.test"}
-		command := exec.Command("git", append(identity, args...)...)
-		command.Dir, command.Env = filepath.Join(top, dir), []string{
-			"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_COMMITTER_DATE=" + clock.Format(time.RFC3339),
-		}
+		command := exec.Command("git", args...)
+		command.Dir = filepath.Join(top, dir)
+		command.Env = gitenv.Tester("GIT_COMMITTER_DATE=" + clock.Format(time.RFC3339))
 		output, err := command.Output()
 		if err != nil {
 			t.Fatalf("%s: %v", command, err)

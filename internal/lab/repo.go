@@ -16,6 +16,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/gitopsctl/gitopsctl/clusters"
+	"github.com/gitopsctl/gitopsctl/internal/lab/gitenv"
 	"github.com/gitopsctl/gitopsctl/internal/sops"
 )
 
@@ -95,7 +96,7 @@ func (o overlay) Open(name string) (fs.File, error) {
 func (l *Lab) Git(ctx context.Context, args ...string) error {
 	command := exec.CommandContext(ctx, "git", args...)
 	command.Dir = l.Repo
-	command.Env = []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1"}
+	command.Env = gitenv.Isolated()
 	if output, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("git %s: %w: %s", args[0], err, output)
 	}
@@ -109,6 +110,7 @@ func (l *Lab) commit(ctx context.Context) error {
 		{"config", "user.email", "lab@example.test"},
 		{"config", "commit.gpgSign", "false"},
 		{"config", "receive.denyCurrentBranch", "updateInstead"},
+		{"config", "receive.autoGC", "false"},
 		{"add", "--all"},
 		{"commit", "--message=Describe the lab"},
 	} {

@@ -21,6 +21,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/runner"
 	"github.com/gitopsctl/gitopsctl/internal/gitops/status"
+	"github.com/gitopsctl/gitopsctl/internal/lab/gitenv"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
 	"github.com/gitopsctl/gitopsctl/reconcile"
@@ -87,9 +88,8 @@ func check(t *testing.T, err error) {
 
 func (w *world) git(args ...string) string {
 	w.t.Helper()
-	command := exec.Command("git",
-		append([]string{"-c", "user.name=test", "-c", "user.email=test@example.test"}, args...)...)
-	command.Dir, command.Env = w.dir, []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1"}
+	command := exec.Command("git", args...)
+	command.Dir, command.Env = w.dir, gitenv.Tester()
 	output, err := command.CombinedOutput()
 	if err != nil {
 		w.t.Fatalf("%s: %v\n%s", command, err, output)

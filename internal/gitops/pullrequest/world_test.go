@@ -20,6 +20,7 @@ import (
 
 	"filippo.io/age"
 
+	"github.com/gitopsctl/gitopsctl/internal/lab/gitenv"
 	"github.com/gitopsctl/gitopsctl/internal/lab/hosting"
 	"github.com/gitopsctl/gitopsctl/internal/sops"
 )
@@ -162,9 +163,8 @@ func encrypted(t *testing.T, plain string) string {
 
 func (w *world) git(args ...string) string {
 	w.t.Helper()
-	command := exec.Command("git",
-		append([]string{"-c", "user.name=test", "-c", "user.email=test@example.test"}, args...)...)
-	command.Dir, command.Env = w.clone, []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1"}
+	command := exec.Command("git", args...)
+	command.Dir, command.Env = w.clone, gitenv.Tester()
 	output, err := command.CombinedOutput()
 	if err != nil {
 		w.t.Fatalf("git %v: %v: %s", args, err, output)

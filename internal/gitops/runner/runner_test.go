@@ -15,6 +15,7 @@ import (
 	"github.com/gitopsctl/gitopsctl/clusters"
 	"github.com/gitopsctl/gitopsctl/internal/download"
 	"github.com/gitopsctl/gitopsctl/internal/git"
+	"github.com/gitopsctl/gitopsctl/internal/lab/gitenv"
 	"github.com/gitopsctl/gitopsctl/internal/plan"
 	"github.com/gitopsctl/gitopsctl/internal/plan/policy"
 	"github.com/gitopsctl/gitopsctl/internal/plan/runlog"
@@ -47,9 +48,8 @@ type history struct {
 func newHistory(t *testing.T) history {
 	dir := t.TempDir()
 	run := func(args ...string) string {
-		identity := []string{"-c", "user.name=test", "-c", "user.email=test@example.test"}
-		command := exec.Command("git", append(identity, args...)...)
-		command.Dir, command.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1"}
+		command := exec.Command("git", args...)
+		command.Dir, command.Env = dir, gitenv.Tester()
 		output, err := command.Output()
 		check(t, err)
 		return strings.TrimSpace(string(output))

@@ -5,9 +5,10 @@ package hosting
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"strings"
+
+	"github.com/gitopsctl/gitopsctl/internal/lab/gitenv"
 )
 
 // The accounts. Operator and Reviewer can push, and are the members of Team.
@@ -81,7 +82,7 @@ func git(dir string, args ...string) (string, error) {
 	command := exec.Command("git",
 		append([]string{"-c", "user.name=" + Operator, "-c", "user.email=operator@example.test"}, args...)...)
 	command.Dir = dir
-	command.Env = []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_TERMINAL_PROMPT=0"}
+	command.Env = gitenv.Isolated()
 	output, err := command.CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("git %s: %w: %s", args[0], err, output)

@@ -97,6 +97,9 @@ func newStandIn(dir string, d dialect, mux *http.ServeMux) (*StandIn, error) {
 	if _, err := git(dir, "init", "--bare", "--initial-branch=main"); err != nil {
 		return nil, err
 	}
+	if _, err := git(dir, "config", "receive.autoGC", "false"); err != nil {
+		return nil, err
+	}
 	mux.HandleFunc("/"+standInPath+".git/", s.serveGit)
 	s.server = httptest.NewServer(mux)
 	return s, nil

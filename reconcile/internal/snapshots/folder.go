@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -30,8 +32,7 @@ func (s Store) create(format string, write func(file io.Writer, taken time.Time)
 		return Entry{}, err
 	}
 	defer dir.Close()
-	e := s.freeName(format)
-	file, err := renameio.NewPendingFile(e.Path, renameio.WithTempDir(s.Dir), renameio.WithPermissions(0o600))
+	e, file, err := s.claimName(format)
 	if err != nil {
 		return Entry{}, err
 	}
@@ -50,17 +51,35 @@ func (s Store) create(format string, write func(file io.Writer, taken time.Time)
 	return e, nil
 }
 
-func (s Store) freeName(format string) Entry {
+// claimName starts a file under a name that no snapshot has, or is about to get. It looks only once its own file is
+// there, so of two writers that want one name, at least one sees the other.
+func (s Store) claimName(format string) (Entry, *renameio.PendingFile, error) {
 	if len(s.Recipients) > 0 {
 		format += encryptedSuffix
 	}
 	for taken := time.Now().UTC(); ; taken = taken.Add(time.Millisecond) {
 		e, _ := parseName(fmt.Sprintf(format, taken.Format(stamp)))
 		e.Path = filepath.Join(s.Dir, e.Name)
-		if _, err := os.Lstat(e.Path); err != nil {
-			return e
+		file, err := renameio.NewPendingFile(e.Path, renameio.WithTempDir(s.Dir), renameio.WithPermissions(0o600))
+		if err != nil {
+			return Entry{}, nil, err
 		}
+		if !s.hasRival(e, filepath.Base(file.Name())) {
+			return e, file, nil
+		}
+		_ = file.Cleanup()
 	}
+}
+
+// hasRival reports whether a file other than the unfinished one called own has the entry's name, or will have it.
+func (s Store) hasRival(e Entry, own string) bool {
+	files, _ := os.ReadDir(s.Dir)
+	writing := slices.ContainsFunc(files, func(file fs.DirEntry) bool {
+		return file.Name() != own && strings.HasPrefix(file.Name(), "."+e.Name)
+	})
+	// This comes second, since a listing can miss a file that is renamed meanwhile.
+	_, err := os.Lstat(e.Path)
+	return writing || err == nil
 }
 
 // enterFolder removes what killed runs have left. Each writer holds a shared lock until it closes the folder, so

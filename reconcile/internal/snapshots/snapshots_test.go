@@ -102,6 +102,24 @@ func TestWhatAKillLeftGoesUnlessSomebodyIsWriting(t *testing.T) {
 	wantFiles(t, store, plant(t, store, ".notes1"), outer.Name, inner.Name, save(t, store, "next").Name)
 }
 
+func TestSnapshotsThatStartInOneMomentAllStay(t *testing.T) {
+	// Virtual time stands still, so every writer wants the same name.
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore(t)
+		var during Entry
+		first, err := store.Save(labOrigin, func(to io.Writer) error {
+			during = save(t, store, "during")
+			return writing(holding(t, "first"))(to)
+		})
+		check(t, err)
+		after := save(t, store, "after")
+		wantValue(t, store, first.Name, "first")
+		wantValue(t, store, during.Name, "during")
+		wantValue(t, store, after.Name, "after")
+		wantFiles(t, store, first.Name, during.Name, after.Name)
+	})
+}
+
 func TestRetention(t *testing.T) {
 	for keep, kept := range map[int]int{0: 1, 1: 1, 2: 2, 9: 3} {
 		synctest.Test(t, func(t *testing.T) {
